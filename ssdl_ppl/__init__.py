@@ -1,0 +1,40 @@
+"""Sparse Bayesian neural networks on NumPyro.
+
+Names are imported on first use, so that the command line starts without JAX.
+"""
+
+from importlib import import_module
+from typing import Any
+
+from ssdl_ppl._version import __version__
+
+_SUBPACKAGES = ("distributions", "likelihoods")
+_HOMES = {
+    "ConvergenceWarning": "errors",
+    "DivergenceError": "errors",
+    "GaussianSlab": "models.slabs",
+    "Schedule": "inference.schedule",
+    "SparseBNN": "models.bnn",
+    "SparseBNNRegressor": "estimators.regressor",
+    "SparseELBO": "inference.loss",
+    "SpikeSlabGuide": "guides.spike_slab",
+    "UniformSlab": "models.slabs",
+    "as_posterior": "inference.variational",
+    "fit_svi": "inference.svi",
+    "load": "loading",
+    "sparse_network": "models.network",
+}
+
+__all__ = ["__version__", *_SUBPACKAGES, *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,118 @@
+"""The commands and their options."""
+
+import os
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ssdl_ppl._version import __version__
+from ssdl_ppl.cli.terminal import note
+from ssdl_ppl.errors import DivergenceError, InputError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+TablePath = Annotated[Path, typer.Argument(metavar="TABLE", help="A CSV or other delimited file.")]
+Target = Annotated[
+    str, typer.Option(metavar="COL", help="The column to predict: a name or a number.")
+]
+Use = Annotated[
+    list[str] | None, typer.Option(metavar="COL", help="Use only these inputs. Repeatable.")
+]
+Drop = Annotated[
+    list[str] | None, typer.Option(metavar="COL", help="Leave a column out. Repeatable.")
+]
+Seed = Annotated[
+    int, typer.Option(min=0, max=2**31 - 1, help="The same seed gives the same result.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Sparse Bayesian neural networks: predictions, intervals and the inputs that matter."""
+
+
+@app.command()
+def demo(
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Also save the data and the model here.")
+    ] = None,
+    seed: Seed = 0,
+) -> None:
+    """Fit real data on diabetes, and score the fit on patients that it has not seen."""
+    from ssdl_ppl.cli import fitting
+
+    fitting.demo(out, seed)
+
+
+@app.command()
+def fit(
+    table: TablePath,
+    target: Target,
+    out: Annotated[Path, typer.Option(metavar="MODEL", help="Where to save the model.")],
+    use: Use = None,
+    drop: Drop = None,
+    group: Annotated[
+        str | None,
+        typer.Option(metavar="COL", help="Keep rows with one value here together in splits."),
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="NAME=VALUE", help="An estimator argument, as in hidden=16,16."
+        ),
+    ] = None,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Score a fit on a held-out fifth of the rows, then fit all of them and save the model."""
+    from ssdl_ppl.cli import fitting
+
+    data = fitting.read_training_data(table, target, use, drop, group, out)
+    fitting.fit(data, out, settings or [], seed, as_json)
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A file that `ssdl fit` saved.")],
+    table: TablePath,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE.csv", help="By default, standard output.")
+    ] = None,
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COL", help="Copy a column to the result. Repeatable."),
+    ] = None,
+    level: Annotated[float, typer.Option(metavar="P", help="The intervals' probability.")] = 0.95,
+) -> None:
+    """Write the mean, the sd and an interval for every row of a table."""
+    from ssdl_ppl.cli import predicting
+
+    predicting.predict(model, table, out, keep or [], level)
+
+
+def main() -> None:
+    # Compiling is most of a small fit. JAX reads these on import, and the user's own values win.
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ssdl_ppl"
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
+        try:
+            app()
+        except (InputError, DivergenceError, OSError) as error:
+            note(f"Error: {error}")
+            sys.exit(1 if isinstance(error, DivergenceError) else 2)

@@ -1,0 +1,37 @@
+"""`--set NAME=VALUE` as estimator arguments."""
+
+import ast
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from ssdl_ppl.errors import InputError
+from ssdl_ppl.models.records import SETTING_CLASSES
+
+
+def parse_settings(pairs: Sequence[str], names: Collection[str]) -> dict[str, Any]:
+    settings = {}
+    for pair in pairs:
+        name, equals, text = (part.strip() for part in pair.partition("="))
+        if not equals or name not in names:
+            raise InputError(
+                f"--set takes NAME=VALUE with one of {', '.join(names)}, not {pair!r}."
+            )
+        value = _value(text)
+        settings[name] = (value,) if name == "hidden" and isinstance(value, int) else value
+    return settings
+
+
+def _value(text: str) -> Any:
+    """A Python literal, a slab or likelihood such as `Normal(sd=0.5)`, or else plain text."""
+    try:
+        node = ast.parse(text, mode="eval").body
+        if not (isinstance(node, ast.Call) and ast.unparse(node.func) in SETTING_CLASSES):
+            return ast.literal_eval(node)
+        args = [ast.literal_eval(arg) for arg in node.args]
+        kwargs = {str(item.arg): ast.literal_eval(item.value) for item in node.keywords}
+    except (SyntaxError, ValueError):
+        return text
+    try:
+        return SETTING_CLASSES[ast.unparse(node.func)](*args, **kwargs)
+    except TypeError as error:
+        raise InputError(f"Cannot build {text}: {error}.") from None

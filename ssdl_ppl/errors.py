@@ -1,0 +1,13 @@
+"""The package's own exceptions and warnings."""
+
+
+class InputError(ValueError):
+    """A mistake in the data, the settings or a file. The message names the cause."""
+
+
+class DivergenceError(RuntimeError):
+    """A fit reached an infinite or undefined value, so it has no result."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit returned a result that more work would probably change."""

@@ -1,0 +1,179 @@
+"""What the sparse estimators share: settings, members, inclusion and saving."""
+
+import warnings
+from dataclasses import replace
+from itertools import cycle, islice
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from ssdl_ppl import checks, storage
+from ssdl_ppl.errors import ConvergenceWarning, InputError
+from ssdl_ppl.estimators.members import MemberFitter, budget_path
+from ssdl_ppl.estimators.mixture import Mixture
+from ssdl_ppl.estimators.scaling import Scaling
+from ssdl_ppl.inference.kinds import posterior_from_record
+from ssdl_ppl.likelihoods import Likelihood
+from ssdl_ppl.models import records
+from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.slabs import STANDARD_SLAB
+from ssdl_ppl.progress import progress_bar
+
+# Members take these (hidden, activation) in turn. Smooth units suit smooth targets and ReLU rough
+# ones; one layer is the cheaper in coefficients, and two find interactions.
+_SHAPES = (((16, 16), "silu"), ((32, 32), "relu"), ((32,), "silu"))
+_N_MEMBERS = 6
+
+
+def _is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+class SparseEstimator(BaseEstimator):
+    kind: ClassVar[str]
+
+    hidden: Any
+    n_active: Any
+    likelihood_power: float
+    slab: Any
+    activation: Any
+    method: str
+    n_members: Any
+    n_steps: int
+    random_state: Any
+    n_jobs: int | None
+    verbose: Any
+
+    def _fit_members(
+        self, X: np.ndarray, y: np.ndarray, likelihood: Likelihood, groups: Any
+    ) -> None:
+        """Fit to raw X and to y as the likelihood reads it."""
+        checks.one_of("method", self.method, ("svi",))
+        models = self._models(X.shape, likelihood)
+        n_steps = checks.whole_number("n_steps", self.n_steps)
+        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        if groups is not None:
+            if np.shape(groups) != (len(X),):
+                raise InputError(f"X has {len(X)} rows but groups has shape {np.shape(groups)}.")
+            groups = pd.factorize(np.asarray(groups), use_na_sentinel=False)[0]
+        scaling = Scaling.of_inputs(X)
+        show = None if self.verbose is None else bool(self.verbose)
+        with progress_bar("Fitting", len(models), show=show) as advance, warnings.catch_warnings():
+            # Only the members that are kept matter, and they are looked at below.
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            members = MemberFitter(scaling.apply(X), y, n_steps, advance).fit(
+                models,
+                search_budget=_is_auto(self.n_active),
+                groups=groups,
+                seed=seed,
+                n_jobs=self.n_jobs,
+            )
+        self.posteriors_, self.weights_, self._path = members
+        self._x_scaling, self.feature_range_ = scaling, np.array([X.min(0), X.max(0)])
+        self._mixture = Mixture.of(self.posteriors_, self.weights_, seed)
+        inclusion = self.weights_ @ [posterior.feature_inclusion for posterior in self.posteriors_]
+        self.feature_inclusion_ = np.where(np.isfinite(scaling.scale), inclusion.clip(0, 1), 0.0)
+        doubts = [posterior.doubt() for posterior in self.posteriors_]
+        if self.weights_ @ [doubt is not None for doubt in doubts] > 0.5:
+            warnings.warn(next(filter(None, doubts)), ConvergenceWarning, stacklevel=3)
+
+    def _models(self, shape: tuple[int, ...], likelihood: Likelihood) -> list[SparseBNN]:
+        n_rows, n_features = shape
+        n_members = _N_MEMBERS if _is_auto(self.n_members) else self.n_members
+        n_members = checks.whole_number("n_members", n_members)
+        # One member of a given shape is the paper's posterior, so it keeps to the theory.
+        is_single = n_members == 1 and not _is_auto(self.hidden)
+        models = []
+        for hidden, activation in islice(
+            cycle([((), "relu")] if is_single else _SHAPES), n_members
+        ):
+            model = SparseBNN(
+                n_features,
+                hidden if _is_auto(self.hidden) else self.hidden,
+                1,
+                likelihood_power=self.likelihood_power,
+                slab=STANDARD_SLAB if self.slab is None else self.slab,
+                likelihood=likelihood,
+                activation=activation if _is_auto(self.activation) else self.activation,
+            )
+            size = model.n_coefficients
+            if _is_auto(self.n_active):
+                n_active = budget_path(size, n_rows)[0]
+            elif _is_auto(self.hidden):
+                n_active = min(checks.whole_number("n_active", self.n_active), size)
+            else:
+                n_active = self.n_active
+            models.append(replace(model, n_active=n_active))
+        return models
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_mixture")
+
+    def _standardised(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return self._x_scaling.apply(validate_data(self, X, reset=False, dtype=np.float64))
+
+    @property
+    def n_active_(self) -> int:
+        """The largest S among the members."""
+        return max(posterior.structure.networks[0].n_active for posterior in self.posteriors_)
+
+    @property
+    def input_names_(self) -> list[str]:
+        """The columns' names, or x0, x1, ... if they had none."""
+        return list(
+            getattr(self, "feature_names_in_", (f"x{j}" for j in range(self.n_features_in_)))
+        )
+
+    @property
+    def path_(self) -> pd.DataFrame:
+        """Every S tried for each member, with its ELBO and held-out score in standardised units."""
+        columns = ["member", "n_active", "elbo", "held_out_log_density", "chosen"]
+        return pd.DataFrame(self._path, columns=columns)
+
+    def summary(self) -> pd.DataFrame:
+        """Each input's `inclusion` probability, the highest first."""
+        check_is_fitted(self)
+        names = pd.Index(self.input_names_, name="input")
+        table = pd.DataFrame({"inclusion": self.feature_inclusion_}, names)
+        return table.sort_values("inclusion", ascending=False, kind="stable")
+
+    def save(self, path: storage.PathLike) -> None:
+        """Write one file, which `ssdl_ppl.load` opens without the training data."""
+        storage.write(path, self.kind, self.to_record())
+
+    def to_record(self) -> storage.Record:
+        check_is_fitted(self)
+        settings = self.get_params(deep=False)
+        if isinstance(self.random_state, np.random.RandomState):
+            settings["random_state"] = None
+        names = getattr(self, "feature_names_in_", None)
+        return {
+            "settings": {name: records.encode(value) for name, value in settings.items()},
+            "feature_names": None if names is None else names.tolist(),
+            "x_scaling": vars(self._x_scaling),
+            "feature_range": self.feature_range_,
+            "posteriors": [[member.kind, member.to_record()] for member in self.posteriors_],
+            "weights": self.weights_,
+            "path": self._path,
+            "mixture": self._mixture.to_record(),
+            "feature_inclusion": self.feature_inclusion_,
+        }
+
+    @classmethod
+    def from_record(cls, record: storage.Record) -> Self:
+        self = cls(**{name: records.decode(value) for name, value in record["settings"].items()})
+        if record["feature_names"] is not None:
+            self.feature_names_in_ = np.array(record["feature_names"], dtype=object)
+        self._x_scaling = Scaling(**record["x_scaling"])
+        self.feature_range_ = record["feature_range"]
+        self.posteriors_ = [posterior_from_record(*member) for member in record["posteriors"]]
+        self.weights_, self._path = record["weights"], record["path"]
+        self._mixture = Mixture.from_record(record["mixture"])
+        self.feature_inclusion_ = record["feature_inclusion"]
+        self.n_features_in_ = len(self.feature_inclusion_)
+        return self

@@ -1,0 +1,114 @@
+"""The predictive law of an estimator: fixed draws from its members, evaluated in float64.
+
+Fixing the draws makes a row's prediction the same whatever rows come with it.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from ssdl_ppl.inference.posterior import Posterior
+from ssdl_ppl.likelihoods import Likelihood
+from ssdl_ppl.models import records
+from ssdl_ppl.models.architecture import Architecture
+from ssdl_ppl.pytrees import traced
+from ssdl_ppl.storage import Record
+
+N_DRAWS = 600
+_CHUNK_ROWS = 128
+
+
+@dataclass(frozen=True)
+class MemberDraws:
+    """Draws from one member, without the units and inputs that none of them uses."""
+
+    architecture: Architecture
+    columns: np.ndarray
+    coefficients: np.ndarray
+    likelihood: Likelihood
+    latents: dict[str, np.ndarray]
+    weight: float
+
+    @classmethod
+    def of(cls, posterior: Posterior, weight: float, n_draws: int, seed: int) -> "MemberDraws":
+        sites = posterior.sample(n_draws, seed)
+        (network,) = posterior.structure.networks
+        architecture, kept, columns = network.architecture.pruned(sites["mask"].any(0))
+        coefficients = network.coefficients(sites)[:, kept].astype(np.float64)
+        likelihood = posterior.model.likelihood  # type: ignore[attr-defined]
+        latents = {name: sites[name].astype(np.float64)[:, None] for name in likelihood.priors()}
+        return cls(architecture, columns, coefficients, likelihood, latents, float(weight))
+
+    def laws(self, X: np.ndarray) -> "RowLaws":
+        f = self.architecture.forward(self.coefficients, X[:, self.columns], np)
+        return RowLaws(self.likelihood, f, self.latents, self.weight / len(f))
+
+
+@traced("likelihood", "f", "latents", "weight")
+@dataclass(frozen=True)
+class RowLaws:
+    """One member's law of y for each (draw, row), and the mixture weight of each draw."""
+
+    likelihood: Likelihood
+    f: Any
+    latents: dict[str, Any]
+    weight: Any
+
+    @property
+    def distribution(self) -> Any:
+        return self.likelihood.distribution(self.f, self.latents)
+
+
+@dataclass(frozen=True)
+class Mixture:
+    members: tuple[MemberDraws, ...]
+
+    @classmethod
+    def of(cls, posteriors: Sequence[Posterior], weights: np.ndarray, seed: int) -> "Mixture":
+        # Equal counts give every fit the same shapes, so prediction compiles once.
+        n_draws = max(N_DRAWS // len(posteriors), 50)
+        pairs = enumerate(zip(posteriors, weights, strict=True))
+        return cls(tuple(MemberDraws.of(p, w, n_draws, seed + i) for i, (p, w) in pairs))
+
+    def map_rows(
+        self,
+        summary: Callable[..., jax.Array],
+        X: np.ndarray,
+        per_row: np.ndarray | None = None,
+        **options: Any,
+    ) -> np.ndarray:
+        """`summary(laws, per_row, **options)` on chunks of one size; its first axis is the rows."""
+        parts = []
+        with jax.enable_x64(True):
+            for rows in _chunks(len(X)):
+                laws = [member.laws(X[rows]) for member in self.members]
+                extra = () if per_row is None else (per_row[rows],)
+                parts.append(np.asarray(summary(laws, *extra, **options)))
+        return np.concatenate(parts)[: len(X)]
+
+    def to_record(self) -> list[Record]:
+        return [
+            vars(member)
+            | {
+                name: records.encode(getattr(member, name))
+                for name in ("architecture", "likelihood")
+            }
+            for member in self.members
+        ]
+
+    @classmethod
+    def from_record(cls, record: list[Record]) -> "Mixture":
+        def member(item: Record) -> MemberDraws:
+            decoded = {name: records.decode(item[name]) for name in ("architecture", "likelihood")}
+            return MemberDraws(**item | decoded)
+
+        return cls(tuple(map(member, record)))
+
+
+def _chunks(n_rows: int) -> Iterator[np.ndarray]:
+    """Row numbers in chunks, the last one filled up with its last row."""
+    for start in range(0, n_rows, _CHUNK_ROWS):
+        yield np.minimum(np.arange(start, start + _CHUNK_ROWS), n_rows - 1)

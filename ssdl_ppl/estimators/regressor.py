@@ -1,0 +1,147 @@
+"""The scikit-learn regressor."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.utils.validation import validate_data
+
+from ssdl_ppl import checks
+from ssdl_ppl.errors import InputError
+from ssdl_ppl.estimators import summaries
+from ssdl_ppl.estimators.base import SparseEstimator
+from ssdl_ppl.estimators.scaling import Scaling
+from ssdl_ppl.likelihoods import Likelihood, Normal
+from ssdl_ppl.storage import Record
+
+
+class SparseBNNRegressor(RegressorMixin, SparseEstimator):
+    """A weighted mixture of sparse Bayesian networks. It standardises inside.
+
+    Each member is a tempered posterior with exactly S active coefficients. Its S and its weight
+    are chosen on a held-out fifth of the rows, and it then finishes training on all of them. With
+    `hidden` and an integer `n_active` given and `n_members=1`, the fit is one posterior.
+
+    Parameters
+    ----------
+    hidden : "auto" or sequence of int
+        The hidden widths. With "auto" the members differ in them.
+    n_active : "auto" or int
+        S. With "auto" each member tries a halving path of values.
+    likelihood_power : float
+        α, in (0, 1].
+    slab : GaussianSlab or UniformSlab, optional
+        In standardised units; by default `GaussianSlab(1.0)`.
+    activation : "auto" or str
+        With "auto" the members differ in it, and a single member of given `hidden` has "relu".
+    likelihood : Likelihood, optional
+        By default `Normal()`, which learns the noise. An `sd` is in the target's units.
+    method : {"svi"}
+    n_members : "auto" or int
+    n_steps : int
+        The steps of each member's first fit. Warm starts take 30% as many.
+    random_state : int, RandomState or None
+    n_jobs : int, optional
+        How many members are fitted at once; by default one per core.
+    verbose : bool, optional
+        Whether to show progress. By default a terminal or a notebook gets a bar.
+
+    Attributes
+    ----------
+    posteriors_ : list
+        The members, in standardised units.
+    weights_ : array of shape (members,)
+    feature_inclusion_ : array of shape (features,)
+        The probability that active weights join each input to the output.
+    feature_range_ : array of shape (2, features)
+        The least and the greatest training value of each input.
+    n_active_ : int
+    path_ : DataFrame
+    """
+
+    kind = "regressor"
+
+    def __init__(
+        self,
+        hidden: Any = "auto",
+        n_active: int | str = "auto",
+        *,
+        likelihood_power: float = 0.99,
+        slab: Any = None,
+        activation: Any = "auto",
+        likelihood: Likelihood | None = None,
+        method: str = "svi",
+        n_members: int | str = "auto",
+        n_steps: int = 6000,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: bool | None = None,
+    ) -> None:
+        self.hidden = hidden
+        self.n_active = n_active
+        self.likelihood_power = likelihood_power
+        self.slab = slab
+        self.activation = activation
+        self.likelihood = likelihood
+        self.method = method
+        self.n_members = n_members
+        self.n_steps = n_steps
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Fit the members. Rows with one label in `groups` stay on one side of the inner split."""
+        X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
+        y = checks.targets(y, len(X)).astype(np.float64)
+        likelihood = Normal() if self.likelihood is None else self.likelihood
+        if not isinstance(likelihood, Likelihood):
+            raise InputError(
+                f"likelihood must be an instance such as likelihoods.Normal(), not {likelihood!r}."
+            )
+        scaling = Scaling.of_target(y)
+        self._fit_members(X, scaling.apply(y), likelihood.rescaled(scaling.scale), groups)
+        self._y_scaling = scaling
+        return self
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The predictive mean and, if asked, the predictive sd, which includes the noise."""
+        X = self._standardised(X)
+        mean, sd = self._mixture.map_rows(summaries.mean_and_sd, X).T
+        mean, sd = self._y_scaling.undo(mean), sd * self._y_scaling.scale
+        return (mean, sd) if return_std else mean
+
+    def predict_interval(self, X: Any, level: float = 0.95, noise: bool = True) -> np.ndarray:
+        """Central quantiles of the predictive law, (rows, 2); without `noise`, of the mean."""
+        X, tail = self._standardised(X), (1 - checks.fraction("level", level)) / 2
+        summary = summaries.quantiles if noise else summaries.mean_quantiles
+        bounds = self._mixture.map_rows(summary, X, levels=np.array([tail, 1 - tail]))
+        return self._y_scaling.undo(bounds)
+
+    def sample_predictive(
+        self, X: Any, n_draws: int, noise: bool = True, *, seed: int = 0
+    ) -> np.ndarray:
+        """Joint draws of y, of shape (n_draws, rows); without `noise`, of its mean."""
+        X = self._standardised(X)
+        options = {"seed": seed, "n_draws": checks.whole_number("n_draws", n_draws), "noise": noise}
+        draws = self._mixture.map_rows(summaries.draws, X, np.arange(len(X)), **options)
+        return self._y_scaling.undo(draws.T)
+
+    def log_predictive_density(self, X: Any, y: Any) -> np.ndarray:
+        """Each row's log density in the target's units, with the untempered likelihood."""
+        X = self._standardised(X)
+        y = checks.targets(y, len(X))
+        if y.ndim != 1:
+            raise InputError(f"y must have shape ({len(X)},), not {y.shape}.")
+        density = self._mixture.map_rows(summaries.log_density, X, self._y_scaling.apply(y))
+        return density - math.log(self._y_scaling.scale)
+
+    def to_record(self) -> Record:
+        return super().to_record() | {"y_scaling": vars(self._y_scaling)}
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        self = super().from_record(record)
+        self._y_scaling = Scaling(**record["y_scaling"])
+        return self

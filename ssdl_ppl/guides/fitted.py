@@ -1,0 +1,44 @@
+"""The exact law of a fitted guide, on the host. Every reported figure is computed from it."""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from ssdl_ppl.distributions.fitted_mask import FittedMask
+from ssdl_ppl.guides.slabs import SlabFactors
+
+
+class ActiveDraws(NamedTuple):
+    index: np.ndarray
+    """The active positions, (draws, S)."""
+    values: np.ndarray
+    log_ratio: np.ndarray
+    """log q - log prior of each draw. Its mean is the KL."""
+
+    def over(self, inactive: np.ndarray, values: Any = None) -> np.ndarray:
+        """Write `values`, by default the drawn ones, into `inactive` of shape (draws, T)."""
+        np.put_along_axis(inactive, self.index, self.values if values is None else values, axis=1)
+        return inactive
+
+
+class FittedLaw(Protocol):
+    inclusion: np.ndarray
+    """Each coefficient's probability of being active."""
+    kl: float
+    """KL(q ‖ prior), in closed form."""
+
+    def draw(self, rng: np.random.Generator, n_draws: int) -> ActiveDraws: ...
+
+
+class IndependentLaw:
+    """A conditional Bernoulli mask, and an independent factor for each active coefficient."""
+
+    def __init__(self, mask: FittedMask, slab: SlabFactors) -> None:
+        self.mask, self.slab = mask, slab
+        self.inclusion = mask.mean
+        self.kl = mask.kl + float(mask.mean @ slab.kl())
+
+    def draw(self, rng: np.random.Generator, n_draws: int) -> ActiveDraws:
+        index, mask_ratio = self.mask.draw(rng, n_draws)
+        values, slab_ratio = self.slab.draw(rng, index)
+        return ActiveDraws(index, values, mask_ratio + slab_ratio.sum(-1))

@@ -1,0 +1,49 @@
+"""Gaussian factors for the latent sites outside the networks."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from numpyro.distributions.transforms import biject_to
+
+from ssdl_ppl.guides.family import Params
+from ssdl_ppl.guides.slabs import SPREAD_GAIN
+from ssdl_ppl.models.structure import Latent
+from ssdl_ppl.pytrees import traced
+
+_INITIAL_LOG_SD = -3.0
+
+
+@traced("latent")
+@dataclass(frozen=True)
+class LatentFactor:
+    """Independent Gaussians on the unconstrained scale, as in NumPyro's `AutoNormal`."""
+
+    latent: Latent
+
+    def initial_params(self) -> Params:
+        loc = biject_to(self.latent.support).inv(jnp.asarray(self.latent.typical))
+        return {"loc": loc, "spread": np.full(loc.shape, _INITIAL_LOG_SD / SPREAD_GAIN)}
+
+    def law(self, params: Params) -> dist.Distribution:
+        sd = jnp.exp(SPREAD_GAIN * params["spread"])
+        base = dist.Normal(params["loc"], sd, validate_args=False).to_event(sd.ndim)
+        transform = biject_to(self.latent.support)
+        return dist.TransformedDistribution(base, transform, validate_args=False)
+
+    def draw(self, params: Params, normal: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The value at a standard `normal` draw, and an unbiased estimate of the entropy."""
+        log_sd = SPREAD_GAIN * params["spread"]
+        free, value = self._free(params, normal), self.value(params, normal)
+        stretch = biject_to(self.latent.support).log_abs_det_jacobian(free, value)
+        return value, (log_sd + jnp.log(2 * jnp.pi * jnp.e) / 2).sum() + stretch.sum()
+
+    @jax.jit
+    def value(self, params: Params, normal: jax.Array) -> jax.Array:
+        return biject_to(self.latent.support)(self._free(params, normal))
+
+    @staticmethod
+    def _free(params: Params, normal: jax.Array) -> jax.Array:
+        return params["loc"] + jnp.exp(SPREAD_GAIN * params["spread"]) * normal

@@ -1,0 +1,80 @@
+"""The public guide: it learns the model's structure, then picks a family for each network."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from numpyro.distributions import Distribution
+
+from ssdl_ppl.errors import InputError
+from ssdl_ppl.guides.factorised import FactorisedGuide
+from ssdl_ppl.guides.family import Family
+from ssdl_ppl.guides.latents import LatentFactor
+from ssdl_ppl.guides.moments import MomentsFamily
+from ssdl_ppl.models.network import Network
+from ssdl_ppl.models.structure import Structure, inspect_model
+
+_FAMILIES: dict[tuple[str, str], Callable[[Network], Family]] = {
+    ("moments", "diagonal"): MomentsFamily,
+}
+
+
+class SpikeSlabGuide:
+    """A guide whose every draw has exactly S active coefficients.
+
+    It serves any model that calls `sparse_network`; other latent sites get Gaussian factors.
+    Train it with `fit_svi`, or with stock `SVI` and `SparseELBO`. Like NumPyro's automatic guides,
+    it reads the model's sites on its first call.
+
+    Parameters
+    ----------
+    model : callable
+    mask : {"moments"}
+        "moments" is a conditional Bernoulli law, trained through the mean and variance of the
+        gated coefficients.
+    covariance : {"diagonal"}
+    """
+
+    def __init__(
+        self, model: Callable[..., Any], *, mask: str = "moments", covariance: str = "diagonal"
+    ) -> None:
+        if (mask, covariance) not in _FAMILIES:
+            offered = ", ".join(f"({m!r}, {c!r})" for m, c in _FAMILIES)
+            raise InputError(
+                f"mask={mask!r} with covariance={covariance!r} is not offered. "
+                f"The pairs (mask, covariance) are {offered}."
+            )
+        self.model, self.mask, self.covariance = model, mask, covariance
+        self._factorised: FactorisedGuide | None = None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        self.factorised(*args, **kwargs)()
+
+    def __repr__(self) -> str:
+        return f"SpikeSlabGuide(mask={self.mask!r}, covariance={self.covariance!r})"
+
+    def for_model(self, model: Callable[..., Any]) -> "SpikeSlabGuide":
+        """A new guide of the same family, so that a posterior never shares its guide."""
+        if self.model != model:
+            raise InputError(f"The guide was built for {self.model!r}, not for {model!r}.")
+        return SpikeSlabGuide(model, mask=self.mask, covariance=self.covariance)
+
+    def factorised(self, *args: Any, **kwargs: Any) -> FactorisedGuide:
+        """The guide proper. Only the first call needs the model's arguments."""
+        if self._factorised is None:
+            self._factorised = self.build(inspect_model(self.model, args, kwargs))
+        return self._factorised
+
+    def build(self, structure: Structure) -> FactorisedGuide:
+        """Fix the guide to a model structure that is already known."""
+        family = _FAMILIES[self.mask, self.covariance]
+        self._factorised = FactorisedGuide(
+            tuple(map(family, structure.networks)), tuple(map(LatentFactor, structure.latents))
+        )
+        return self._factorised
+
+    def mask_distributions(self, params: Mapping[str, Any]) -> dict[str, Distribution]:
+        """The exact law of each mask site, given fitted `params`."""
+        if self._factorised is None:
+            raise InputError("The guide has not seen its model yet. Fit it first.")
+        pairs = self._factorised.by_family(params)
+        return {family.network.site("mask"): family.mask_law(own) for family, own in pairs}

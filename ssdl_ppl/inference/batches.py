@@ -1,0 +1,63 @@
+"""How `fit_svi` feeds rows to a training step."""
+
+import inspect
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+import numpyro
+
+from ssdl_ppl import checks
+from ssdl_ppl.errors import InputError
+from ssdl_ppl.guides.noise import Noise
+from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.problem import Problem
+from ssdl_ppl.pytrees import traced
+
+_LEAST_CAPACITY = 4096
+
+
+def choose_batch_size(problem: Problem, given: int | None) -> int:
+    """Rows per step. By default a `SparseBNN` repeats the rows of a small table to fill a batch."""
+    n_rows = problem.n_rows
+    takes_batches = "batch_size" in inspect.signature(problem.model).parameters
+    if given is not None:
+        if checks.whole_number("batch_size", given) < n_rows and not takes_batches:
+            raise InputError("For minibatches the model needs a batch_size argument for its plate.")
+        return min(int(given), n_rows)
+    size = 128 if n_rows <= 16_384 else 512
+    if isinstance(problem.model, SparseBNN):
+        return size
+    return size if takes_batches and n_rows > 2 * size else n_rows
+
+
+def in_batches(problem: Problem, batch_size: int) -> Problem:
+    """The problem whose model takes `batch_size` rows at random, and scales up their likelihood."""
+    if batch_size == problem.n_rows:
+        return problem
+    batched = replace(problem, constants=(*problem.constants, ("batch_size", batch_size)))
+    if not isinstance(problem.model, SparseBNN):
+        return batched
+    # Compiling takes longer than most fits, so tables of different lengths are given one shape.
+    n_rows = problem.n_rows
+    capacity = max(_LEAST_CAPACITY, 1 << (n_rows - 1).bit_length())
+    X, y = (np.pad(a, [(0, capacity - n_rows)] + [(0, 0)] * (a.ndim - 1)) for a in problem.args)
+    # The plate multiplies by capacity / batch_size, where n_rows / batch_size is due.
+    power = problem.model.likelihood_power * n_rows / capacity
+    program = _FirstRows(replace(problem.model, likelihood_power=power), n_rows)
+    return replace(batched, program=program, X=X, y=y)
+
+
+@traced("model", "n_rows")
+@dataclass(frozen=True)
+class _FirstRows:
+    """A model whose minibatches come from the first `n_rows` rows of a padded table."""
+
+    model: SparseBNN
+    n_rows: int
+
+    def __call__(self, X: jax.Array, y: jax.Array, *, batch_size: int, **kwargs: Any) -> None:
+        rows = Noise(numpyro.prng_key()).rows(self.n_rows, batch_size)
+        with numpyro.handlers.substitute(data={"rows": rows}):
+            self.model(X, y, batch_size=batch_size, **kwargs)

@@ -1,0 +1,17 @@
+"""Which class opens each kind of saved posterior."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ssdl_ppl.inference.posterior import Posterior
+from ssdl_ppl.inference.sampled import SampledPosterior
+from ssdl_ppl.inference.variational import VariationalPosterior
+from ssdl_ppl.storage import Record
+
+POSTERIORS: dict[str, Any] = {cls.kind: cls for cls in (VariationalPosterior, SampledPosterior)}
+
+
+def posterior_from_record(
+    kind: str, record: Record, model: Callable[..., Any] | None = None
+) -> Posterior:
+    return POSTERIORS[kind].from_record(record, model)

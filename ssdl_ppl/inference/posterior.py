@@ -1,0 +1,177 @@
+"""What every posterior offers, given a way to draw from it."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, ClassVar
+
+import jax
+import numpy as np
+from scipy.special import logsumexp
+
+from ssdl_ppl import checks, storage
+from ssdl_ppl.errors import InputError
+from ssdl_ppl.models.problem import Problem
+from ssdl_ppl.models.records import Setting
+from ssdl_ppl.models.structure import Structure
+from ssdl_ppl.threads import handler_lock
+
+type Sites = dict[str, np.ndarray]
+
+_INCLUSION_DRAWS = 4000
+_BLOCK_ENTRIES = 2**22
+"""Draws are made in blocks of about this many numbers, which bounds the memory."""
+
+
+class Posterior(ABC):
+    """A fitted posterior. With several networks, coefficients are joined in the order of calls."""
+
+    kind: ClassVar[str]
+
+    def __init__(
+        self, setting: Setting, structure: Structure, seed: int | None, seconds: float
+    ) -> None:
+        self.setting, self.structure = setting, structure
+        self.seed, self.seconds = seed, seconds
+
+    @property
+    def model(self) -> Callable[..., Any]:
+        return self.setting.model
+
+    @abstractmethod
+    def _draw(self, rng: np.random.Generator, n_draws: int, *, whole_slab: bool = True) -> Sites:
+        """Joint draws. Without `whole_slab`, the inactive slab entries may hold anything."""
+
+    @abstractmethod
+    def to_record(self) -> storage.Record: ...
+
+    def doubt(self) -> str | None:
+        """Why the fit may not have converged, or None if nothing suggests it."""
+        return None
+
+    def sample(self, n_draws: int, seed: int = 0) -> Sites:
+        """Joint draws of every latent site, by name, with the draws on the first axis."""
+        return self._draw(np.random.default_rng(seed), checks.whole_number("n_draws", n_draws))
+
+    def sample_coefficients(self, n_draws: int, seed: int = 0) -> np.ndarray:
+        """Draws of shape (n_draws, T), with exactly S active coefficients in each."""
+        sites = self.sample(n_draws, seed)
+        return np.hstack([network.coefficients(sites) for network in self.structure.networks])
+
+    def sample_outputs(
+        self, X: Any, n_draws: int, seed: int = 0, *, model_kwargs: Mapping[str, Any] | None = None
+    ) -> np.ndarray:
+        """Draws of f, of shape (n_draws, rows): the model's site `f`, or its network's output.
+
+        `model_kwargs` replace the fit's where they belong to the rows, as group labels do.
+        """
+        problem = self.problem(X, None, model_kwargs)
+        return self.evaluate(outputs_of, problem, self.sample(n_draws, seed))
+
+    def log_predictive_density(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        n_draws: int = 1000,
+        seed: int = 0,
+        model_kwargs: Mapping[str, Any] | None = None,
+    ) -> np.ndarray:
+        """log E p(y | x, θ) for each row, with the untempered likelihood."""
+        problem = self.problem(X, y, model_kwargs)
+        checks.targets(problem.y, problem.n_rows)
+        blocks = self._blocks(checks.whole_number("n_draws", n_draws), seed, problem.n_rows)
+        sums = [logsumexp(self.evaluate(log_likelihood_of, problem, sites), 0) for sites in blocks]
+        return logsumexp(sums, 0) - math.log(n_draws)
+
+    @cached_property
+    def inclusion_probability(self) -> np.ndarray:
+        """Each coefficient's probability of being active, of shape (T,)."""
+        names = [network.site("mask") for network in self.structure.networks]
+        return self._mask_average(lambda sites: np.hstack([sites[name] for name in names]))
+
+    @cached_property
+    def feature_inclusion(self) -> np.ndarray:
+        """Each input's probability of being joined to an output by active weights.
+
+        It says whether an input is used, not how much it matters.
+        """
+        networks = self.structure.networks
+        if len({network.architecture.n_features for network in networks}) > 1:
+            raise InputError("feature_inclusion needs all the networks to take the same inputs.")
+        if len(networks) == 1 and not networks[0].architecture.hidden:
+            ((weights, _),) = networks[0].architecture.layers(self.inclusion_probability)
+            if weights.shape[1] == 1:
+                return weights[:, 0]
+        return self._mask_average(self.connected_inputs)
+
+    def connected_inputs(self, sites: Sites) -> np.ndarray:
+        """For each draw and input, whether active weights join it to an output."""
+        networks = self.structure.networks
+        reach = [net.architecture.reaches_output(sites[net.site("mask")])[0] for net in networks]
+        return np.any(reach, axis=0)
+
+    def save(self, path: storage.PathLike) -> None:
+        """Write one file, which `ssdl_ppl.load` opens."""
+        storage.write(path, self.kind, self.to_record())
+
+    def problem(self, X: Any, y: Any, model_kwargs: Mapping[str, Any] | None) -> Problem:
+        """The fit's model on other data."""
+        problem = Problem.of(self.model, X, y, self.setting.model_kwargs | dict(model_kwargs or {}))
+        if problem.X.shape[1] != self.setting.x_shape[1]:
+            raise InputError(
+                f"X must have shape (rows, {self.setting.x_shape[1]}), not {problem.X.shape}."
+            )
+        return problem
+
+    def evaluate(self, function: Callable[..., Any], problem: Problem, sites: Sites) -> np.ndarray:
+        """`function(problem, draw)` for each draw in `sites`."""
+        return np.asarray(_map_draws(function, problem, self._point_estimates(), sites), float)
+
+    def _point_estimates(self) -> dict[str, Any]:
+        """Values for any `numpyro.param` sites of the model itself."""
+        return {}
+
+    def _mask_average(self, statistic: Callable[[Sites], np.ndarray]) -> np.ndarray:
+        n_draws = int(np.clip(2e8 / self.structure.n_coefficients, 200, _INCLUSION_DRAWS))
+        return sum(statistic(sites).sum(0) for sites in self._blocks(n_draws, 0)) / np.float64(
+            n_draws
+        )
+
+    def _blocks(self, n_draws: int, seed: int, n_rows: int = 0) -> Iterator[Sites]:
+        rng = np.random.default_rng(seed)
+        size = max(_BLOCK_ENTRIES // (self.structure.n_coefficients + n_rows), 1)
+        for start in range(0, n_draws, size):
+            yield self._draw(rng, min(size, n_draws - start), whole_slab=False)
+
+    def _shared_record(self) -> storage.Record:
+        return {"setting": self.setting.to_record(), "seed": self.seed, "seconds": self.seconds}
+
+
+def outputs_of(problem: Problem, sites: Mapping[str, Any]) -> jax.Array:
+    trace, outputs = problem.trace(sites)
+    if "f" not in trace and len(outputs) > 1:
+        raise InputError("A model with several networks must name its output in a site 'f'.")
+    return trace["f"]["value"] if "f" in trace else outputs[0]
+
+
+def log_likelihood_of(problem: Problem, sites: Mapping[str, Any]) -> jax.Array:
+    """Each row's untempered log-likelihood."""
+    site = target_site(problem.trace(sites)[0])
+    return site["fn"].log_prob(site["value"]).reshape(problem.n_rows, -1).sum(-1)
+
+
+def target_site(trace: Mapping[str, Any]) -> dict[str, Any]:
+    observed = [s for s in trace.values() if s["type"] == "sample" and s["is_observed"]]
+    named_y = [site for site in observed if site["name"] == "y"]
+    if len(named_y or observed) != 1:
+        raise InputError("The model must observe its target in one site, or in a site named 'y'.")
+    return (named_y or observed)[0]
+
+
+@jax.jit(static_argnums=0)
+@jax.default_matmul_precision("highest")
+def _map_draws(function: Callable[..., Any], problem: Problem, params: Any, sites: Any) -> Any:
+    with handler_lock:
+        return jax.lax.map(lambda draw: function(problem, params | draw), sites)

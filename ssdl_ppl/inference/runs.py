@@ -1,0 +1,83 @@
+"""One start of `fit_svi`, from its first step to its last, in chunks."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ssdl_ppl.guides.factorised import FactorisedGuide
+from ssdl_ppl.guides.family import Params
+from ssdl_ppl.inference.checkpoint import Checkpoint
+from ssdl_ppl.inference.elbo import exact_elbo
+from ssdl_ppl.inference.training import Trainer
+from ssdl_ppl.models.problem import Problem
+
+N_CHUNKS = 10
+"""Between chunks the host reports progress, measures the ELBO and writes the checkpoint."""
+
+
+class Start(NamedTuple):
+    """An earlier fit to start from."""
+
+    guide: FactorisedGuide
+    params: Params
+
+
+class Run(NamedTuple):
+    params: Params
+    history: np.ndarray
+
+    @property
+    def diverged(self) -> bool:
+        return not math.isfinite(self.history[-1, 2])
+
+
+@dataclass(frozen=True)
+class Runner:
+    trainer: Trainer
+    problem: Problem
+    """With all its rows, unlike the trainer's."""
+    seed: int
+    start: Start | None
+    checkpoint: Checkpoint
+    advance: Callable[[float], None]
+
+    def run(self, number: int) -> Run:
+        trainer, guide = self.trainer, self.trainer.guide
+        rng = np.random.default_rng([self.seed, number])
+        params = guide.initial_params(rng.standard_normal)
+        if self.start is not None:
+            params = guide.warm_start(params, *self.start)
+        state = trainer.start(int(rng.integers(2**31)), params, self._first_budgets())
+        state, history = self.checkpoint.restore(number, state)
+        step = history[-1][0] if history else 0
+        self.advance(step)
+        ends = np.unique(np.ceil(np.linspace(0, trainer.n_steps, N_CHUNKS + 1)).astype(int))
+        for end in ends[ends > step].tolist():
+            if history and not math.isfinite(history[-1][2]):
+                break
+            state, params, objective = trainer.advance(state, end - step)
+            history.append(self._report(number, end, params, float(objective)))
+            self.checkpoint.store(number, state, history)
+            self.advance(end - step)
+            step = end
+        return Run(jax.device_get(trainer.advance(state, 0)[1]), np.array(history))
+
+    def _first_budgets(self) -> np.ndarray:
+        if self.start is None:
+            return np.array(self.trainer.guide.dense_budgets())
+        return np.array([family.network.n_active for family in self.start.guide.families], float)
+
+    def _report(self, number: int, step: int, params: Params, objective: float) -> list[Any]:
+        """A row of the history."""
+        guide, schedule = self.trainer.guide, self.trainer.schedule
+        finals = np.array([family.network.n_active for family in guide.families])
+        budget = schedule.budget(step / self.trainer.n_steps, self._first_budgets(), finals).sum()
+        elbo = (math.nan, math.nan)
+        if budget <= finals.sum() + 1e-6 and math.isfinite(objective):
+            rng = np.random.default_rng([self.seed, number, step])
+            elbo = exact_elbo(self.problem, guide, jax.device_get(params), rng, n_blocks=1)
+        return [step, float(budget), objective, *elbo]

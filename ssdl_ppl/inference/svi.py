@@ -1,0 +1,184 @@
+"""`fit_svi`: the tuned loop around NumPyro's SVI."""
+
+import math
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from ssdl_ppl import checks
+from ssdl_ppl.errors import ConvergenceWarning, DivergenceError, InputError
+from ssdl_ppl.guides.spike_slab import SpikeSlabGuide
+from ssdl_ppl.inference.batches import choose_batch_size, in_batches
+from ssdl_ppl.inference.checkpoint import Checkpoint
+from ssdl_ppl.inference.elbo import exact_elbo
+from ssdl_ppl.inference.runs import Run, Runner, Start
+from ssdl_ppl.inference.schedule import Schedule
+from ssdl_ppl.inference.training import Trainer
+from ssdl_ppl.inference.variational import VariationalPosterior
+from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.problem import Problem
+from ssdl_ppl.models.records import Setting
+from ssdl_ppl.models.structure import Structure
+from ssdl_ppl.progress import progress_bar
+from ssdl_ppl.storage import PathLike
+from ssdl_ppl.threads import run_all
+
+WARM_SCHEDULE = Schedule(shrink_from=0.0, shrink_until=0.5, first_kl_weight=1.0)
+
+
+def fit_svi(
+    model: Callable[..., Any],
+    X: Any,
+    y: Any,
+    *,
+    guide: SpikeSlabGuide | None = None,
+    optimizer: Any = None,
+    schedule: Schedule | None = None,
+    n_steps: int | None = None,
+    batch_size: int | None = None,
+    n_starts: int | None = None,
+    init: VariationalPosterior | None = None,
+    checkpoint: PathLike | None = None,
+    seed: int = 0,
+    progress: bool = True,
+    model_kwargs: Mapping[str, Any] | None = None,
+    n_jobs: int | None = None,
+) -> VariationalPosterior:
+    """Fit a `SpikeSlabGuide` on the dense-to-sparse schedule, and keep the best of several starts.
+
+    The data are used as they are. The defaults suit inputs and targets of about unit scale.
+
+    Parameters
+    ----------
+    model : callable
+        A `SparseBNN`, or a NumPyro model `model(X, y, **model_kwargs)` that calls `sparse_network`.
+    X, y : arrays of shapes (rows, features) and (rows,)
+    guide : SpikeSlabGuide, optional
+    optimizer : Optax or NumPyro optimiser, optional
+        By default Adam, with a rate that decays once the budget has reached S.
+    schedule : Schedule, optional
+    n_steps : int, optional
+        The steps of each start.
+    batch_size : int, optional
+        Rows per step. Your own model gets minibatches if it has a `batch_size` argument.
+    n_starts : int, optional
+        By default 8 on a small problem, falling to 1 on a large one and with `init`.
+    init : posterior, optional
+        An earlier fit of the same architecture to start from. Its S may differ.
+    checkpoint : path, optional
+        A file that is rewritten during the fit. If it exists, the fit resumes from it, and gives
+        what an uninterrupted one would.
+    seed : int
+    progress : bool
+    model_kwargs : dict, optional
+    n_jobs : int, optional
+        How many starts run at once; by default one per core. It does not change the result.
+
+    Raises
+    ------
+    DivergenceError
+        If every start reaches a value that is not finite.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the ELBO was still rising at the end.
+    """
+    started = time.perf_counter()
+    seed = checks.whole_number("seed", seed, minimum=0)
+    problem = Problem.observed(model, X, y, model_kwargs)
+    setting, structure = Setting.of(problem), problem.structure()
+    guide = _guide_for(model, guide)
+    factorised = guide.build(structure)
+    start = None if init is None else _start_from(init, structure)
+
+    batch_size = choose_batch_size(problem, batch_size)
+    n_steps = checks.whole_number("n_steps", _n_steps(structure) if n_steps is None else n_steps)
+    if n_starts is None:
+        n_starts = 1 if init else int(np.clip(3e5 / (batch_size * structure.n_coefficients), 1, 8))
+    n_starts = checks.whole_number("n_starts", n_starts)
+    schedule = schedule or (WARM_SCHEDULE if init else Schedule())
+    training = {"n_steps": n_steps, "batch_size": batch_size, "n_starts": n_starts} | vars(schedule)
+
+    on_device = jax.device_put(problem)
+    batched = jax.device_put(in_batches(problem, batch_size))
+    trainer = Trainer(batched, factorised, schedule, n_steps, optimizer)
+    name = model if isinstance(model, SparseBNN) else getattr(model, "__qualname__", None)
+    identity = (setting.data_hash, repr(name), guide, training, seed, optimizer is None, start)
+    saved = Checkpoint(checkpoint, (identity, factorised))
+    with progress_bar("Fitting", n_starts * n_steps, show=progress) as advance:
+        runner = Runner(trainer, on_device, seed, start, saved, advance)
+        runs = run_all(runner.run, range(n_starts), n_jobs)
+
+    rng = np.random.default_rng([seed, n_starts])
+    best = _best(runs, runner, rng)
+    # Fresh draws, because those that chose the winner flatter it.
+    elbo = exact_elbo(on_device, factorised, best.params, rng)
+    if not math.isfinite(elbo.value):
+        raise _diverged(n_steps)
+    best.history[-1, -2:] = elbo
+    posterior = VariationalPosterior(
+        setting,
+        structure,
+        guide,
+        best.params,
+        elbo,
+        history=best.history,
+        training=training,
+        seed=seed,
+        seconds=time.perf_counter() - started,
+    )
+    if doubt := posterior.doubt():
+        warnings.warn(doubt, ConvergenceWarning, stacklevel=2)
+    return posterior
+
+
+def _guide_for(model: Callable[..., Any], guide: Any) -> SpikeSlabGuide:
+    if guide is None:
+        return SpikeSlabGuide(model)
+    if not isinstance(guide, SpikeSlabGuide):
+        raise InputError(
+            f"fit_svi trains a SpikeSlabGuide, not {guide!r}. Train your own guide with "
+            "numpyro.infer.SVI, and pass the result to as_posterior."
+        )
+    return guide.for_model(model)
+
+
+def _start_from(init: Any, structure: Structure) -> Start:
+    def shapes(structure: Structure) -> list[Any]:
+        return [(net.name, net.architecture.widths, net.slab) for net in structure.networks]
+
+    if not isinstance(init, VariationalPosterior):
+        raise InputError(f"init must be a result of fit_svi or as_posterior, not {init!r}.")
+    if shapes(init.structure) != shapes(structure):
+        raise InputError(
+            f"init has the (name, widths, slab) {shapes(init.structure)}, "
+            f"but the model has {shapes(structure)}."
+        )
+    return Start(init.factorised, init.params)
+
+
+def _n_steps(structure: Structure) -> int:
+    return 6000 if any(network.architecture.hidden for network in structure.networks) else 4000
+
+
+def _best(runs: list[Run], runner: Runner, rng: np.random.Generator) -> Run:
+    sound = [run for run in runs if not run.diverged]
+    if not sound:
+        raise _diverged(int(runs[0].history[-1, 0]))
+    if len(sound) == 1:
+        return sound[0]
+    guide = runner.trainer.guide
+    elbos = [exact_elbo(runner.problem, guide, run.params, rng, n_blocks=2).value for run in sound]
+    return sound[int(np.argmax(np.nan_to_num(elbos, nan=-np.inf)))]
+
+
+def _diverged(step: int) -> DivergenceError:
+    return DivergenceError(
+        f"The fit diverged: its objective was not finite by step {step}. Standardise X and y, or "
+        "pass an optimizer with a smaller learning rate."
+    )

@@ -1,0 +1,26 @@
+"""Opening saved files."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ssdl_ppl import storage
+from ssdl_ppl.errors import InputError
+from ssdl_ppl.estimators.regressor import SparseBNNRegressor
+from ssdl_ppl.inference.kinds import POSTERIORS, posterior_from_record
+
+
+def load(path: storage.PathLike, model: Callable[..., Any] | None = None) -> Any:
+    """Open a posterior or an estimator that `.save(path)` wrote. This runs no code from the file.
+
+    Parameters
+    ----------
+    path : path
+    model : callable, optional
+        Needed for a posterior of your own model, because a model is code.
+    """
+    kind, record = storage.read(path)
+    if kind in POSTERIORS:
+        return posterior_from_record(kind, record, model)
+    if kind == SparseBNNRegressor.kind:
+        return SparseBNNRegressor.from_record(record)
+    raise InputError(f"{path} holds a {kind}, not a fitted posterior or estimator.")

@@ -1,0 +1,1 @@
+"""The network, its prior, and the NumPyro model built from them."""

@@ -1,0 +1,144 @@
+"""The tempered spike-and-slab network."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+
+from ssdl_ppl import checks
+from ssdl_ppl.errors import InputError
+from ssdl_ppl.likelihoods import Likelihood, Normal
+from ssdl_ppl.models.activations import Activation
+from ssdl_ppl.models.architecture import Architecture
+from ssdl_ppl.models.network import sparse_network
+from ssdl_ppl.models.slabs import STANDARD_SLAB, Slab, check_slab
+from ssdl_ppl.pytrees import traced
+
+_LEARNED_NOISE = Normal()
+
+
+@traced("n_active", "likelihood_power", "likelihood")
+@dataclass(frozen=True)
+class SparseBNN:
+    """A network with exactly `n_active` nonzero coefficients and a tempered likelihood.
+
+    An instance is a NumPyro model, `model(X, y=None, *, batch_size=None)`, with the sites `mask`
+    (T,), `slab` (T,), the likelihood's own, the deterministic `f` and the observed `y`. It does
+    not rescale the data.
+
+    Parameters
+    ----------
+    n_features : int
+    hidden : sequence of int
+        The hidden widths; `()` gives a linear model.
+    n_active : int
+        S, in 1..T. It counts weights and biases alike.
+    likelihood_power : float
+        α, in (0, 1]. The theory needs α < 1, and α = 1 is ordinary Bayes.
+    slab : GaussianSlab or UniformSlab
+        The prior of an active coefficient.
+    likelihood : Likelihood
+    activation : str or callable
+        The theory covers "relu", "leaky_relu", "tanh" and "identity". Outside it are "sigmoid",
+        "softplus", "silu", "gelu" and, unless you have checked it, your own JAX function.
+
+    Examples
+    --------
+    >>> model = SparseBNN(2, (), 2, likelihood_power=0.5)
+    >>> model.n_coefficients
+    3
+    >>> model.forward([2.0, 0.0, 1.0], [[1.0, 5.0], [3.0, 5.0]])
+    array([3., 7.])
+    """
+
+    n_features: int
+    hidden: tuple[int, ...]
+    n_active: int
+    _: KW_ONLY
+    likelihood_power: float
+    slab: Slab = STANDARD_SLAB
+    likelihood: Likelihood = _LEARNED_NOISE
+    activation: Activation = "relu"
+
+    def __call__(self, X: Any, y: Any = None, *, batch_size: int | None = None) -> None:
+        X, y = self._checked(X, y, batch_size)
+        rows = numpyro.plate("rows", len(X), subsample_size=min(batch_size or len(X), len(X)))
+        with rows:
+            X = numpyro.subsample(X, event_dim=1)
+            y = None if y is None else numpyro.subsample(y, event_dim=0)
+        f = sparse_network(
+            None,
+            X,
+            hidden=self.hidden,
+            n_active=self.n_active,
+            n_outputs=self.likelihood.n_outputs,
+            slab=self.slab,
+            activation=self.activation,
+        )
+        latents = {
+            name: numpyro.sample(name, law) for name, law in self.likelihood.priors().items()
+        }
+        numpyro.deterministic("f", f)
+        with rows, numpyro.handlers.scale(scale=self.likelihood_power):
+            numpyro.sample("y", self.likelihood.distribution(f, latents), obs=y)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.likelihood, Likelihood):
+            raise InputError(
+                f"likelihood must be an instance such as likelihoods.Normal(), "
+                f"not {self.likelihood!r}."
+            )
+        check_slab(self.slab)
+        architecture = self.architecture
+        vars(self).update(
+            n_features=architecture.n_features,
+            hidden=architecture.hidden,
+            n_active=architecture.check_budget(self.n_active),
+            likelihood_power=checks.fraction(
+                "likelihood_power", self.likelihood_power, allow_one=True
+            ),
+        )
+
+    @property
+    def architecture(self) -> Architecture:
+        return Architecture(
+            self.n_features, self.hidden, self.likelihood.n_outputs, self.activation
+        )
+
+    @property
+    def n_coefficients(self) -> int:
+        """T, the number of weights and biases."""
+        return self.architecture.n_coefficients
+
+    def forward(self, theta: Any, X: Any) -> Any:
+        """The outputs (..., rows) for coefficients (..., T).
+
+        Coefficients run layer by layer: the weights, of shape (fan_in, fan_out) in row-major order,
+        then the biases. The result is a float64 NumPy array, except under a JAX transformation.
+        """
+        is_traced = isinstance(theta, jax.core.Tracer) or isinstance(X, jax.core.Tracer)
+        xp = jnp if is_traced else np
+        theta, X = xp.asarray(theta, float), xp.asarray(X, float)
+        self.architecture.check_inputs(X)
+        if theta.shape[-1:] != (self.n_coefficients,):
+            raise InputError(
+                f"theta must have {self.n_coefficients} coefficients on its last axis, "
+                f"but has shape {theta.shape}."
+            )
+        return self.architecture.forward(theta, X, xp)
+
+    def _checked(self, X: Any, y: Any, batch_size: int | None) -> tuple[jax.Array, Any]:
+        if not isinstance(X, jax.core.Tracer):
+            X = checks.inputs(X)
+        self.architecture.check_inputs(X)
+        if y is not None:
+            y = y if isinstance(y, jax.core.Tracer) else checks.targets(y, len(X))
+            if y.shape not in {(len(X),), (len(X), 1)}:
+                raise InputError(f"y must have shape ({len(X)},), as X does rows, not {y.shape}.")
+            y = jnp.ravel(y)
+        if batch_size is not None:
+            checks.whole_number("batch_size", batch_size)
+        return jnp.asarray(X), y

@@ -1,0 +1,131 @@
+"""A model together with its data, in a form that compiled code can take as an argument."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro import handlers
+
+from ssdl_ppl import checks
+from ssdl_ppl.errors import InputError
+from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.network import Network, replace_networks
+from ssdl_ppl.models.structure import Structure, inspect_model
+from ssdl_ppl.pytrees import traced
+
+type Trace = dict[str, dict[str, Any]]
+
+
+@traced()
+@dataclass(frozen=True)
+class _OwnModel:
+    """A user's model is code, so compiled functions are cached by its identity."""
+
+    function: Callable[..., Any]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+
+@traced("program", "X", "y", "arrays")
+@dataclass(frozen=True)
+class Problem:
+    """`model(X, y, **model_kwargs)`. Arrays are traced, and other keyword arguments static."""
+
+    program: Any
+    X: Any
+    y: Any
+    arrays: dict[str, Any]
+    constants: tuple[tuple[str, Any], ...]
+
+    @classmethod
+    def of(
+        cls, model: Any, X: Any, y: Any = None, model_kwargs: Mapping[str, Any] | None = None
+    ) -> "Problem":
+        if not callable(model):
+            raise InputError(f"model must be a SparseBNN or a NumPyro model, not {model!r}.")
+        X = checks.inputs(X)
+        arrays, constants = {}, {}
+        for name, value in (model_kwargs or {}).items():
+            if isinstance(value, list) or getattr(value, "ndim", 0) > 0:
+                arrays[name] = checks.finite_array(name, value)
+            else:
+                constants[name] = value.item() if hasattr(value, "item") else value
+        if isinstance(model, SparseBNN):
+            model.architecture.check_inputs(X)
+        program = model if isinstance(model, SparseBNN) else _OwnModel(model)
+        y = None if y is None else checks.targets(y, len(X))
+        return cls(program, X, y, arrays, tuple(sorted(constants.items())))
+
+    @classmethod
+    def observed(
+        cls, model: Any, X: Any, y: Any, model_kwargs: Mapping[str, Any] | None
+    ) -> "Problem":
+        """As `of`, where y is required and every row counts."""
+        if "batch_size" in (model_kwargs or {}):
+            raise InputError("Give batch_size to fit_svi itself, not in model_kwargs.")
+        problem = cls.of(model, X, y, model_kwargs)
+        checks.targets(problem.y, problem.n_rows)
+        return problem
+
+    @property
+    def model(self) -> Callable[..., Any]:
+        return self.program.function if isinstance(self.program, _OwnModel) else self.program
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.X)
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        return (self.X, self.y)
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        return self.arrays | dict(self.constants)
+
+    def structure(self) -> Structure:
+        return inspect_model(self.model, self.args, self.kwargs)
+
+    def digest(self) -> str:
+        """A hash of the data."""
+        digest = hashlib.sha256(repr(self.constants).encode())
+        for array in jax.tree.leaves((self.X, self.y, self.arrays)):
+            digest.update(repr(array.shape).encode())
+            digest.update(np.ascontiguousarray(array, np.float64).data)
+        return digest.hexdigest()
+
+    def trace(self, sites: Mapping[str, Any]) -> tuple[Trace, list[jax.Array]]:
+        """Run the model at given values of its sites. Returns its trace and its networks' outputs.
+
+        The trace lacks the networks' own sites, whose prior every caller has in closed form.
+        """
+        outputs = []
+
+        def forward(network: Network, X: jax.Array) -> jax.Array:
+            outputs.append(network.architecture.forward(network.coefficients(sites), X))
+            return outputs[-1]
+
+        # The seed only serves an unobserved y, whose draw is discarded.
+        with (
+            handlers.trace() as trace,
+            handlers.seed(rng_seed=0),
+            handlers.substitute(data=dict(sites)),
+            replace_networks(forward),
+        ):
+            self.program(*self.args, **self.kwargs)
+        return trace, outputs
+
+
+def log_terms(trace: Trace) -> tuple[jax.Array, jax.Array]:
+    """The log prior of a trace's latent sites, and the tempered log-likelihood of the others."""
+    totals = {False: jnp.zeros(()), True: jnp.zeros(())}
+    for site in trace.values():
+        if site["type"] == "sample":
+            scale = 1.0 if site["scale"] is None else site["scale"]
+            totals[site["is_observed"]] += (scale * site["fn"].log_prob(site["value"])).sum()
+    return totals[False], totals[True]

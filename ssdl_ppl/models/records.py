@@ -1,0 +1,82 @@
+"""Models and their settings as plain records, for saved files."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ssdl_ppl import likelihoods
+from ssdl_ppl.errors import InputError
+from ssdl_ppl.models.architecture import Architecture
+from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.problem import Problem
+from ssdl_ppl.models.slabs import GaussianSlab, UniformSlab
+from ssdl_ppl.storage import Record
+
+SETTING_CLASSES: dict[str, Any] = {
+    name: getattr(likelihoods, name) for name in likelihoods.__all__
+} | {cls.__name__: cls for cls in (Architecture, SparseBNN, GaussianSlab, UniformSlab)}
+
+
+def encode(value: Any) -> Any:
+    """A setting as a record. Raises `InputError` if it holds a user's own code."""
+    if type(value) in SETTING_CLASSES.values():
+        fields = {f.name: encode(getattr(value, f.name)) for f in dataclasses.fields(value)}
+        return {"class": type(value).__name__, "fields": fields}
+    if isinstance(value, tuple):
+        return {"tuple": [encode(item) for item in value]}
+    if callable(value) or dataclasses.is_dataclass(value):
+        raise InputError(f"Cannot save {value!r}, because saved files hold no code.")
+    return value
+
+
+def decode(record: Any) -> Any:
+    if not isinstance(record, dict):
+        return record
+    if "tuple" in record:
+        return tuple(map(decode, record["tuple"]))
+    fields = {name: decode(value) for name, value in record["fields"].items()}
+    return SETTING_CLASSES[record["class"]](**fields)
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    """What a posterior remembers of its problem: all but the values of X and y."""
+
+    model: Callable[..., Any]
+    model_kwargs: dict[str, Any]
+    x_shape: tuple[int, ...]
+    y_shape: tuple[int, ...]
+    y_dtype: str
+    data_hash: str
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Setting":
+        X, y = problem.args
+        return cls(problem.model, problem.kwargs, X.shape, y.shape, y.dtype.str, problem.digest())
+
+    def blank_problem(self) -> Problem:
+        """The problem with zeros for data, which is enough to list the model's sites."""
+        y = np.zeros(self.y_shape, self.y_dtype)
+        return Problem.of(self.model, np.zeros(self.x_shape), y, self.model_kwargs)
+
+    def to_record(self) -> Record:
+        try:
+            model = encode(self.model)
+        except InputError:
+            model = None
+        kwargs = {name: encode(value) for name, value in self.model_kwargs.items()}
+        return vars(self) | {"model": model, "model_kwargs": kwargs}
+
+    @classmethod
+    def from_record(cls, record: Record, model: Callable[..., Any] | None) -> "Setting":
+        model = model or decode(record["model"])
+        if model is None:
+            raise InputError(
+                "This posterior's model is your own code, which a file cannot hold. "
+                "Pass it again, as load(path, model=...)."
+            )
+        kwargs = {name: decode(value) for name, value in record["model_kwargs"].items()}
+        shapes = tuple(record["x_shape"]), tuple(record["y_shape"])
+        return cls(model, kwargs, *shapes, record["y_dtype"], record["data_hash"])

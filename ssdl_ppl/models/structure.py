@@ -1,0 +1,96 @@
+"""What one run of a model reveals: its networks and its other sites."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from numpyro import handlers
+from numpyro.infer import init_to_median
+
+from ssdl_ppl.errors import InputError
+from ssdl_ppl.models.network import Network, replace_networks
+from ssdl_ppl.pytrees import traced
+from ssdl_ppl.threads import handler_lock
+
+
+@traced("support", "typical")
+@dataclass(frozen=True)
+class Latent:
+    """A continuous latent site outside the networks, such as `noise_sd`."""
+
+    name: str
+    support: Any
+    typical: Any
+    """A value near the prior's median."""
+
+
+@traced("networks", "latents")
+@dataclass(frozen=True)
+class Structure:
+    networks: tuple[Network, ...]
+    latents: tuple[Latent, ...]
+    observed: tuple[str, ...]
+    """The names of the observed sites."""
+
+    @property
+    def n_coefficients(self) -> int:
+        return sum(network.n_coefficients for network in self.networks)
+
+    @property
+    def site_names(self) -> list[str]:
+        """Every latent site: the networks', then the others."""
+        own = [network.site(role) for network in self.networks for role in ("mask", "slab")]
+        return own + [latent.name for latent in self.latents]
+
+
+def inspect_model(
+    model: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+) -> Structure:
+    """Run `model` once, hidden from any handlers outside, and list what it samples."""
+    networks: list[Network] = []
+
+    def record(network: Network, X: jax.Array) -> jax.Array:
+        networks.append(network)
+        # A stand-in site shows which plates and scales surround the call, without a costly draw.
+        numpyro.sample(
+            network.site("mask"), numpyro.distributions.Unit(np.zeros(())), obs=np.zeros(0)
+        )
+        shape = (len(X), network.architecture.n_outputs)
+        return jnp.asarray(network.architecture.squeeze(np.zeros(shape)))
+
+    with (
+        handler_lock,
+        handlers.block(),
+        handlers.trace() as trace,
+        handlers.substitute(substitute_fn=init_to_median(num_samples=101)),
+        handlers.seed(rng_seed=0),
+        replace_networks(record),
+    ):
+        model(*args, **kwargs)
+    if not networks:
+        raise InputError("The model must be a SparseBNN or call sparse_network.")
+    for network in networks:
+        site = trace.pop(network.site("mask"), None)
+        if site is None or site["cond_indep_stack"] or site["scale"] is not None:
+            raise InputError(
+                "Call sparse_network outside every plate, handlers.scale and handlers.scope: all "
+                "rows share its coefficients, and their prior is never tempered."
+            )
+    samples = [site for site in trace.values() if site["type"] == "sample"]
+    # An unobserved `y` is a prediction, not a latent.
+    observed = [site["name"] for site in samples if site["is_observed"] or site["name"] == "y"]
+    latents = [_latent(site, trace) for site in samples if site["name"] not in observed]
+    return Structure(tuple(networks), tuple(latents), tuple(observed))
+
+
+def _latent(site: dict[str, Any], trace: Mapping[str, Any]) -> Latent:
+    name = site["name"]
+    if site["fn"].support.is_discrete:
+        raise InputError(f"The latent site {name!r} is discrete. Sum it out, or observe it.")
+    if any(frame.size != trace[frame.name]["args"][0] for frame in site["cond_indep_stack"]):
+        raise InputError(f"The latent site {name!r} is in a subsampled plate. Use the full batch.")
+    return Latent(name, site["fn"].support, site["value"])

@@ -1,0 +1,95 @@
+"""Arrays and JSON in one file. Opening it runs no code, and writing it loses nothing."""
+
+import json
+import os
+import uuid
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ssdl_ppl._version import __version__
+from ssdl_ppl.errors import InputError
+
+FORMAT_VERSION = 1
+
+type PathLike = str | os.PathLike[str]
+type Record = dict[str, Any]
+"""JSON values, with NumPy arrays allowed at any depth."""
+
+_HEADER = "ssdl_ppl"
+_ARRAY = "__array__"
+_LIBRARIES = ("jax", "numpyro", "numpy", "optax")
+
+
+def check_writable(path: PathLike) -> None:
+    """Refuse a path that could not be written, before any work is spent on its content."""
+    path = Path(path)
+    if path.is_dir():
+        raise InputError(f"Cannot write {path}: it is a folder.")
+    if not path.parent.is_dir():
+        raise InputError(f"Cannot write {path}: the folder {path.parent} does not exist.")
+    if not os.access(path.parent, os.W_OK):
+        raise InputError(f"Cannot write {path}: the folder {path.parent} is read-only.")
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yield a temporary path, which replaces `path` only if the block succeeds."""
+    check_writable(path)
+    temporary = Path(path).with_name(f".{uuid.uuid4().hex}{Path(path).suffix}")
+    try:
+        yield temporary
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write(path: PathLike, kind: str, record: Record) -> None:
+    arrays: dict[str, Any] = {}
+
+    def set_aside(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        if not hasattr(value, "__array__") or np.asarray(value).dtype.hasobject:
+            raise InputError(
+                f"Cannot save {value!r}: only numbers, text and arrays of them can be."
+            )
+        arrays[name := f"array_{len(arrays)}"] = np.asarray(value)
+        return {_ARRAY: name}
+
+    versions = {"ssdl_ppl": __version__} | {name: metadata.version(name) for name in _LIBRARIES}
+    header = {
+        "format_version": FORMAT_VERSION,
+        "kind": kind,
+        "versions": versions,
+        "content": record,
+    }
+    arrays[_HEADER] = np.frombuffer(json.dumps(header, default=set_aside).encode(), np.uint8)
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        np.savez_compressed(file, **arrays)
+
+
+def read(path: PathLike) -> tuple[str, Record]:
+    """The kind and the record that `write` was given."""
+    if not Path(path).is_file():
+        raise InputError(f"There is no file {path}.")
+    try:
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            header = json.loads(
+                archive[_HEADER].tobytes(),
+                object_hook=lambda item: archive[item[_ARRAY]] if _ARRAY in item else item,
+            )
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError):
+        raise InputError(f"{path} was not saved by ssdl_ppl, or is cut short or damaged.") from None
+    if header["format_version"] > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {header['format_version']}, but this ssdl_ppl reads up to "
+            f"{FORMAT_VERSION}. Upgrade to version {header['versions']['ssdl_ppl']} or later."
+        )
+    return header["kind"], header["content"]
