@@ -3,10 +3,13 @@
 import functools
 import threading
 from collections.abc import Callable, Iterable
+from numbers import Integral
 from typing import Any
 
 import jax
 import joblib
+
+from ssdl_ppl.errors import InputError
 
 handler_lock = threading.RLock()
 """NumPyro's stack of handlers is global, so one thread at a time may run or trace a model."""
@@ -18,6 +21,8 @@ def run_all[T](job: Callable[[Any], T], items: Iterable[Any], n_jobs: int | None
     Threads are the default because compiled code releases the GIL, and a process would compile it
     all again. `joblib.parallel_config` can choose another backend.
     """
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise InputError(f"n_jobs must be a nonzero whole number or None, not {n_jobs!r}.")
     items = list(items)
     wide_floats, device = jax.config.jax_enable_x64, jax.config.jax_default_device
 

@@ -31,6 +31,7 @@ class FittedMask:
         self._undecided = np.flatnonzero(expit(-np.abs(self.coins)) > _CERTAIN)
         self._margin = np.abs(self.coins[self._undecided])
         self._sign = np.where(self._likelier[self._undecided], -1, 1)
+        self._ends = np.cumsum(-log_expit(self._margin))
 
         log_chance, upset = self._condition()
         self.mean = self._likelier.astype(float)
@@ -50,17 +51,10 @@ class FittedMask:
 
     def draw(self, rng: np.random.Generator, n_draws: int) -> tuple[np.ndarray, np.ndarray]:
         """Exact draws as sorted active positions (n_draws, k), and log q - log prior of each."""
-        # A coin upsets when a Poisson process hits its stretch of a line, so that a toss of all
-        # the coins costs as much as its few upsets.
-        ends = np.cumsum(-log_expit(self._margin))
-        length, size = (ends[-1], len(ends)) if len(ends) else (0.0, 1)
         n_tries = 4 * n_draws + 64
         masks, log_ratios, n_kept = [], [], 0
         while n_kept < n_draws:
-            tries = np.repeat(np.arange(n_tries), rng.poisson(length, n_tries))
-            hits = np.searchsorted(ends, rng.uniform(0, length, len(tries)))
-            pairs = np.sort(tries * size + hits)
-            tries, hits = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], size)
+            tries, hits = self._toss(rng, n_tries)
             added = np.bincount(tries, self._sign[hits], n_tries)
             kept = np.flatnonzero(added == self._shortfall)[: n_draws - n_kept]
             masks.append(self._positions(kept, tries, self._undecided[hits]))
@@ -68,16 +62,30 @@ class FittedMask:
             n_kept += len(kept)
         return np.concatenate(masks), self._top_log_ratio + np.concatenate(log_ratios)
 
+    def _toss(self, rng: np.random.Generator, n_tries: int) -> tuple[np.ndarray, np.ndarray]:
+        """The (try, coin) pairs of the upsets in independent tosses of all the undecided coins.
+
+        Each pair owns a stretch of a line, and upsets if a Poisson process hits it. So a toss
+        costs only as much as its upsets.
+        """
+        length = self._ends[-1] if len(self._ends) else 0.0
+        gaps = np.cumsum(rng.standard_exponential(rng.poisson(length * n_tries) + 1))
+        points = gaps[:-1] * (n_tries / gaps[-1])
+        tries = points.astype(int)
+        hits = np.searchsorted(self._ends, (points - tries) * length)
+        is_new = (np.diff(hits, prepend=-1) != 0) | (np.diff(tries, prepend=-1) != 0)
+        return tries[is_new], hits[is_new]
+
     def _positions(self, kept: np.ndarray, tries: np.ndarray, upsets: np.ndarray) -> np.ndarray:
         size = len(self.coins)
         likeliest = kept[:, None] * size + np.flatnonzero(self._likelier)
-        flips = (tries * size + upsets)[np.isin(tries, kept)]
+        flips = (tries * size + upsets)[np.isin(tries, kept, kind="table")]
         active = np.setxor1d(likeliest.ravel(), flips, assume_unique=True)
         return active.reshape(len(kept), self.k) % size
 
 
 def _tilted(logits: np.ndarray, k: int) -> np.ndarray:
     reach = np.abs(logits).max() + math.log(len(logits)) + 100
-    if k == len(logits):
-        return logits + reach
+    if k in (0, len(logits)):
+        return logits + (reach if k else -reach)
     return logits + brentq(lambda tilt: expit(logits + tilt).sum() - k, -reach, reach, xtol=1e-6)

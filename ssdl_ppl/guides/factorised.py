@@ -37,12 +37,12 @@ class FactorisedGuide:
         # Without a `seed` handler there is no key, but then every site is substituted.
         key = numpyro.prng_key()
         initial = self.initial_params(Noise(jax.random.key(0) if key is None else key).normal)
-        params = {name: numpyro.param(name, value) for name, value in initial.items()}
+        params = {name: jnp.asarray(numpyro.param(name, value)) for name, value in initial.items()}
         for family, own in self.by_family(params):
             mask = numpyro.sample(family.network.site("mask"), family.mask_law(own))
             numpyro.sample(family.network.site("slab"), family.slab_law(own, mask))
         for factor, own in self.by_latent(params):
-            numpyro.sample(factor.latent.name, factor.law(own))
+            factor.sample(own)
 
     def training_state(self) -> dict[str, jax.Array]:
         budgets = jnp.array(self.dense_budgets())

@@ -1,10 +1,12 @@
 """Gaussian factors for the latent sites outside the networks."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
 import numpyro.distributions as dist
 from numpyro.distributions.transforms import biject_to
 
@@ -27,11 +29,17 @@ class LatentFactor:
         loc = biject_to(self.latent.support).inv(jnp.asarray(self.latent.typical))
         return {"loc": loc, "spread": np.full(loc.shape, _INITIAL_LOG_SD / SPREAD_GAIN)}
 
-    def law(self, params: Params) -> dist.Distribution:
-        sd = jnp.exp(SPREAD_GAIN * params["spread"])
-        base = dist.Normal(params["loc"], sd, validate_args=False).to_event(sd.ndim)
-        transform = biject_to(self.latent.support)
-        return dist.TransformedDistribution(base, transform, validate_args=False)
+    def sample(self, params: Params) -> None:
+        """The guide's site, in the same plates as the model's."""
+        latent, sd = self.latent, jnp.exp(SPREAD_GAIN * params["spread"])
+        base = dist.Normal(params["loc"], sd, validate_args=False).to_event(
+            sd.ndim - latent.batch_ndim
+        )
+        law = dist.TransformedDistribution(base, biject_to(latent.support), validate_args=False)
+        with ExitStack() as stack:
+            for name, dim, size in latent.plates:
+                stack.enter_context(numpyro.plate(name, size, dim=dim))
+            numpyro.sample(latent.name, law)
 
     def draw(self, params: Params, normal: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The value at a standard `normal` draw, and an unbiased estimate of the entropy."""

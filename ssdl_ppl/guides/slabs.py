@@ -89,7 +89,7 @@ type SlabFactors = GaussianFactors | UniformFactors
 
 def slab_factors(prior: Slab, loc: Any, spread: Any) -> SlabFactors:
     """The factors that unconstrained parameters stand for."""
-    xp = np if isinstance(spread, np.ndarray) else jnp
+    xp = np if isinstance(loc, np.ndarray) and isinstance(spread, np.ndarray) else jnp
     if isinstance(prior, GaussianSlab):
         log_sd = SPREAD_GAIN * spread + math.log(prior.scale)
         return GaussianFactors(loc, xp.exp(log_sd), log_sd, prior.scale)

@@ -19,7 +19,6 @@ from ssdl_ppl.threads import handler_lock
 
 type Sites = dict[str, np.ndarray]
 
-_INCLUSION_DRAWS = 4000
 _BLOCK_ENTRIES = 2**22
 """Draws are made in blocks of about this many numbers, which bounds the memory."""
 
@@ -134,7 +133,9 @@ class Posterior(ABC):
         return {}
 
     def _mask_average(self, statistic: Callable[[Sites], np.ndarray]) -> np.ndarray:
-        n_draws = int(np.clip(2e8 / self.structure.n_coefficients, 200, _INCLUSION_DRAWS))
+        n_draws = int(
+            np.clip(1e5 / sum(net.n_active for net in self.structure.networks), 400, 8000)
+        )
         return sum(statistic(sites).sum(0) for sites in self._blocks(n_draws, 0)) / np.float64(
             n_draws
         )

@@ -57,7 +57,7 @@ class Trainer:
 
     @jit_loop
     def advance(self, state: SVIState, n_updates: Any) -> tuple[SVIState, Params, jax.Array]:
-        """Take `n_updates` steps on the device. Returns the state, parameters and mean objective."""
+        """The state, parameters and mean objective after `n_updates` steps on the device."""
         # Only `init` teaches an SVI object the constraints; its work is compiled away.
         svi, _ = self._initialised(state.rng_key)
 

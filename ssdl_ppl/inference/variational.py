@@ -94,8 +94,11 @@ class VariationalPosterior(Posterior):
         if not len(early):
             return f"The ELBO cannot have settled in {step[-1]:.0f} steps. Raise n_steps."
         best = early[np.argmax(elbo[early])]
-        # The falling learning rate alone gains a little, by stilling the parameters.
-        allowed = 1 + 0.05 * self.setting.x_shape[0] + 3 * math.hypot(se[best], se[-1])
+        # The falling learning rate alone gains a little, by stilling the parameters. A short run
+        # has little time to move, so there a smaller rise already shows a steep slope.
+        brevity = min(math.sqrt(step[-1] / 6000), 1)
+        noise = 3 * math.hypot(se[best], se[-1])
+        allowed = brevity * (1 + 0.04 * self.setting.x_shape[0]) + noise
         if elbo[-1] - elbo[best] <= allowed:
             return None
         return (

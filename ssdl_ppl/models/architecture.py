@@ -81,7 +81,7 @@ class Architecture:
         return outputs[..., 0] if self.n_outputs == 1 else outputs
 
     def reaches_output(self, mask: Any, xp: ModuleType = np) -> list[Any]:
-        """Per layer of units, inputs first: whether active weights lead from a unit to an output."""
+        """Per layer of units, inputs first: whether active weights join each to an output."""
         reach = [xp.ones((*mask.shape[:-1], self.n_outputs), bool)]
         for weights, _ in reversed(self.layers(mask != 0)):
             reach.insert(0, (weights & reach[0][..., None, :]).any(-1))

@@ -26,6 +26,9 @@ class Latent:
     support: Any
     typical: Any
     """A value near the prior's median."""
+    batch_ndim: int
+    plates: tuple[tuple[str, int, int], ...]
+    """The name, dimension and size of each plate around the site."""
 
 
 @traced("networks", "latents")
@@ -93,4 +96,5 @@ def _latent(site: dict[str, Any], trace: Mapping[str, Any]) -> Latent:
         raise InputError(f"The latent site {name!r} is discrete. Sum it out, or observe it.")
     if any(frame.size != trace[frame.name]["args"][0] for frame in site["cond_indep_stack"]):
         raise InputError(f"The latent site {name!r} is in a subsampled plate. Use the full batch.")
-    return Latent(name, site["fn"].support, site["value"])
+    plates = tuple(map(tuple, site["cond_indep_stack"]))
+    return Latent(name, site["fn"].support, site["value"], len(site["fn"].batch_shape), plates)

@@ -86,10 +86,10 @@ def _rows(lines: list[str], separator: str, path: Path) -> dict[int, list[str]]:
         lines = [line.replace("\t", " ").strip() for line in lines]
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
-        rows = {reader.line_num: [cell.strip() for cell in row] for row in reader}
+        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
     except csv.Error as error:
         raise InputError(f"Cannot read line {reader.line_num} of {path}: {error}.") from None
-    return {number: row for number, row in rows.items() if any(row)}
+    return {number: row for number, row in rows if any(row)}
 
 
 def _with_header(path: Path, rows: dict[int, list[str]], separator: str) -> Table:

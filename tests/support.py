@@ -1,0 +1,77 @@
+"""Reference values and small problems that several test files use."""
+
+import json
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+
+from ssdl_ppl import GaussianSlab, SparseBNN, UniformSlab, likelihoods, sparse_network
+
+GOLDEN = Path(__file__).parent / "golden"
+
+
+@cache
+def _formulas():
+    return json.loads((GOLDEN / "formulas.json").read_text())["formulas"]
+
+
+def golden(name):
+    """Run a test on the `given` inputs and `expected` values of each case of a formula."""
+    cases = [(case["inputs"], case["expected"]) for case in _formulas()[name]["cases"]]
+    return pytest.mark.parametrize(("given", "expected"), cases)
+
+
+def tiny_case(letter):
+    """A model small enough for its posterior to be known: the model, X, y and the truth."""
+    cases = json.loads((GOLDEN / "tiny_posterior.json").read_text())["cases"]
+    (case,) = (case for case in cases if case["name"][0] == letter)
+    slab = case["slab"]
+    model = SparseBNN(
+        case["d"],
+        case["hidden"],
+        case["S"],
+        likelihood_power=case["alpha"],
+        slab=GaussianSlab(slab["scale"]) if slab["kind"] == "gaussian" else UniformSlab(slab["B"]),
+        likelihood=likelihoods.Normal(case["sigma"]),
+    )
+    return model, np.array(case["x"]), np.array(case["y"]), case
+
+
+def standardised(values):
+    return (values - values.mean(0)) / values.std(0)
+
+
+def friedman(n_rows, n_features, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(size=(n_rows, n_features))
+    f = 10 * np.sin(np.pi * X[:, 0] * X[:, 1]) + 20 * (X[:, 2] - 0.5) ** 2
+    return X, f + 10 * X[:, 3] + 5 * X[:, 4] + rng.normal(size=n_rows)
+
+
+def two_hinges(n_rows, seed):
+    """Five coefficients of a ReLU network make this exactly, from three inputs of ten."""
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(-1, 1, (n_rows, 10))
+    f = 2 * np.maximum(X[:, 0] - X[:, 1], 0) - 1.5 * np.maximum(X[:, 2], 0)
+    return X, f + rng.normal(0, 0.2, n_rows)
+
+
+def grouped_model(X, y=None, *, group, n_groups):
+    """A user's own model: one of four coefficients is active, beside an effect for each group."""
+    with numpyro.plate("groups", n_groups):
+        effect = numpyro.sample("effect", dist.Normal(0, 2))
+    f = sparse_network("net", X, hidden=(), n_active=1) + effect[group]
+    numpyro.deterministic("f", f)
+    with numpyro.plate("rows", len(X)), numpyro.handlers.scale(scale=0.5):
+        numpyro.sample("y", dist.Normal(f, 0.5), obs=y)
+
+
+def grouped_data(slope=1.5):
+    rng = np.random.default_rng(0)
+    X, group = rng.normal(size=(60, 3)), np.arange(60) % 3
+    y = slope * X[:, 1] + np.array([-2.0, 0.0, 3.0])[group] + rng.normal(0, 0.5, 60)
+    return X, y, {"group": group, "n_groups": 3}

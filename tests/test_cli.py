@@ -1,0 +1,143 @@
+import contextlib
+import io
+import json
+import subprocess
+import sys
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import two_hinges
+
+import ssdl_ppl
+from ssdl_ppl.cli import main
+from ssdl_ppl.cli.settings import parse_settings
+
+QUICK = ["--set", "hidden=8", "--set", "activation=relu", "--set", "n_members=1"]
+
+
+def ssdl(*arguments):
+    """The exit status, standard output and standard error of a command."""
+    out, err = io.StringIO(), io.StringIO()
+    with (
+        mock.patch.object(sys, "argv", ["ssdl", *map(str, arguments)]),
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+        pytest.raises(SystemExit) as stop,
+    ):
+        main()
+    return stop.value.code, out.getvalue(), err.getvalue()
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cli")
+    X, y = two_hinges(600, 0)
+    table = pd.DataFrame(X, columns=["[bold]a", *"bcdefghij"]).assign(id="=1+1", y=y)
+    table.to_csv(folder / "table.csv", index=False)
+    arguments = ["--target", "y", "--drop", "id", "--out", folder / "model", "--json", *QUICK]
+    status, out, _ = ssdl("fit", folder / "table.csv", *arguments)
+    assert status == 0
+    (folder / "result.json").write_text(out)
+    return folder
+
+
+def test_fit_prints_one_json_object(folder):
+    result = json.loads((folder / "result.json").read_text())
+    assert (result["task"], result["n_rows"]) == ("regression", 600)
+    assert result["target_mean"] == pytest.approx(two_hinges(600, 0)[1].mean())
+    assert [name for name, p in result["features"].items() if p > 0.5] == ["[bold]a", "b", "c"]
+    assert result["held_out"]["n_rows"] == 120
+    assert result["held_out"]["rmse"] < 0.25
+
+
+def test_fit_prints_names_as_they_are(folder, tmp_path):
+    arguments = ["--target", "12", "--drop", "id", "--out", tmp_path / "model", *QUICK]
+    _, out, err = ssdl("fit", folder / "table.csv", *arguments)
+    assert "[bold]a" in out
+    assert "95% intervals cover" in out
+    assert "Device: " in err
+
+
+def test_predict_matches_columns_by_name(folder, tmp_path):
+    table = pd.read_csv(folder / "table.csv").head(5)
+    table.loc[3, "b"] = 40
+    table[table.columns[::-1]].to_csv(tmp_path / "new.csv", index=False, sep=";", decimal=",")
+    arguments = [
+        "predict",
+        folder / "model",
+        tmp_path / "new.csv",
+        "--keep",
+        "id",
+        "--level",
+        "0.8",
+    ]
+    assert ssdl(*arguments, "--out", tmp_path / "out.csv")[:2] == (0, "")
+    assert ssdl(*arguments)[1] == (tmp_path / "out.csv").read_text()
+    result = pd.read_csv(tmp_path / "out.csv", keep_default_na=False)
+    assert list(result) == ["id", "mean", "sd", "lower", "upper", "note"]
+    assert result["id"].tolist() == ["'=1+1"] * 5
+    assert result["note"].tolist() == ["", "", "", "out of range: b", ""]
+    estimator, X = ssdl_ppl.load(folder / "model"), table.iloc[:, :10]
+    np.testing.assert_allclose(result[["mean", "sd"]].T, estimator.predict(X, return_std=True))
+    np.testing.assert_allclose(result[["lower", "upper"]], estimator.predict_interval(X, 0.8))
+
+
+FIT = "fit table.csv --target y --drop id --out new"
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("fit absent.csv --target y --out new", "There is no file absent.csv"),
+        ("fit table.csv --target z --out new", "no column 'z'"),
+        ("fit table.csv --target y --out new", "Column 'id' has '=1+1' on line 2"),
+        (f"{FIT}/model", "the folder new does not exist"),
+        (f"{FIT} --out table.csv", "would overwrite"),
+        (f"{FIT} --set depth=3", "--set takes NAME=VALUE"),
+        (f"{FIT} --set likelihood_power=0", "likelihood_power must lie in (0, 1]"),
+        (f"{FIT} --set n_jobs=0", "n_jobs must be"),
+        (f"{FIT} --set hidden=2 --set n_active=99", "n_active must lie in 1..25"),
+        ("predict absent table.csv", "There is no file absent"),
+        ("predict table.csv table.csv", "was not saved by ssdl_ppl"),
+        ("predict model table.csv --level 95", "--level must lie"),
+        ("predict model table.csv --keep z", "no column 'z'"),
+    ],
+)
+def test_a_mistake_gets_one_sentence_and_status_2(folder, monkeypatch, command, message):
+    monkeypatch.chdir(folder)
+    status, out, err = ssdl(*command.split())
+    assert (status, out) == (2, "")
+    assert message in err.splitlines()[-1]
+    assert not (folder / "new").exists()
+
+
+def test_settings_are_parsed_and_never_run():
+    pairs = ["a=16,16", "b=UniformSlab(3)", "c=Normal(sd=0.5)", "d=auto", "e=exit(1)", "hidden=()"]
+    assert parse_settings(pairs, [*"abcde", "hidden"]) == {
+        "a": (16, 16),
+        "b": ssdl_ppl.UniformSlab(3),
+        "c": ssdl_ppl.likelihoods.Normal(0.5),
+        "d": "auto",
+        "e": "exit(1)",
+        "hidden": (),
+    }
+
+
+def test_help_does_not_import_jax():
+    command = [sys.executable, "-X", "importtime", "-m", "ssdl_ppl", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "predict" in result.stdout
+    assert "jax" not in result.stderr
+
+
+@pytest.mark.slow
+def test_demo(tmp_path):
+    status, out, _ = ssdl("demo", "--out", tmp_path / "demo")
+    assert status == 0
+    assert "95% intervals cover" in out
+    estimator = ssdl_ppl.load(tmp_path / "demo" / "diabetes.ssdl")
+    assert {"bmi", "log_triglycerides"} <= set(estimator.summary().index[:3])
+    _, out, _ = ssdl("predict", tmp_path / "demo/diabetes.ssdl", tmp_path / "demo/diabetes.csv")
+    assert len(out.splitlines()) == 443

@@ -1,0 +1,212 @@
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import integrate, stats
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.estimator_checks import check_estimator
+from support import friedman, two_hinges
+
+import ssdl_ppl
+from ssdl_ppl import SparseBNNRegressor, UniformSlab, likelihoods
+from ssdl_ppl.estimators.members import held_out_split, stacking_weights
+
+NAMES = list("abcdefghij")
+
+
+def frame(n_rows, seed):
+    X, y = two_hinges(n_rows, seed)
+    return pd.DataFrame(X, columns=NAMES), y
+
+
+def quick(**changes):
+    settings = {"hidden": (8,), "activation": "relu", "n_members": 2, "random_state": 0}
+    return SparseBNNRegressor(**settings | changes)
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return quick().fit(*frame(600, 0))
+
+
+def test_predicts_well_with_honest_intervals(fitted):
+    X, y = frame(2000, 1)
+    mean, sd = fitted.predict(X, return_std=True)
+    assert np.sqrt(np.mean((mean - y) ** 2)) < 0.22
+    assert_allclose(sd.mean(), 0.2, atol=0.03)
+    for level in (0.5, 0.95):
+        lower, upper = fitted.predict_interval(X, level).T
+        assert_allclose(np.mean((lower < y) & (y < upper)), level, atol=0.05)
+
+
+def test_reports_the_inputs_and_the_path(fitted):
+    summary = fitted.summary()
+    assert sorted(summary.index[summary.inclusion > 0.5]) == ["a", "b", "c"]
+    chosen = fitted.path_.query("chosen").n_active.tolist()
+    assert chosen == [posterior.model.n_active for posterior in fitted.posteriors_]
+    assert fitted.n_active_ == max(chosen)
+    assert_allclose(fitted.weights_.sum(), 1)
+    assert all(posterior.setting.x_shape == (600, 10) for posterior in fitted.posteriors_)
+
+
+def test_every_summary_describes_one_law(fitted):
+    # Far from the data the members disagree, so the law is no Gaussian.
+    row = pd.DataFrame([[6.0, -6, 5, *[0] * 7]], columns=NAMES)
+    (mean,), (sd,) = fitted.predict(row, return_std=True)
+    grid = np.linspace(mean - 12 * sd, mean + 12 * sd, 4001)
+    density = np.exp(fitted.log_predictive_density(row.loc[[0] * len(grid)], grid))
+    cdf = integrate.cumulative_trapezoid(density, grid, initial=0)
+    assert_allclose(cdf[-1], 1, atol=1e-4)
+    assert_allclose(np.trapezoid(density * grid, grid), mean, rtol=1e-4)
+    assert_allclose(np.trapezoid(density * (grid - mean) ** 2, grid), sd**2, rtol=1e-2)
+    assert_allclose(
+        np.interp(fitted.predict_interval(row, 0.9)[0], grid, cdf), [0.05, 0.95], atol=1e-3
+    )
+    draws = fitted.sample_predictive(row, 5000)[:, 0]
+    assert stats.kstest(draws, lambda y: np.interp(y, grid, cdf)).pvalue > 1e-3
+    means = fitted.sample_predictive(row, 5000, noise=False)[:, 0]
+    lower, upper = fitted.predict_interval(row, 0.8, noise=False)[0]
+    assert_allclose([np.mean(means < lower), np.mean(means < upper)], [0.1, 0.9], atol=0.02)
+
+
+def test_the_fixed_draws_stand_for_the_members(fitted):
+    (X, y), new = frame(600, 0), frame(20, 1)[0]
+    scaled = ((new - X.mean()) / X.std(ddof=0)).to_numpy()
+    means = [member.sample_outputs(scaled, 2000).mean(0) for member in fitted.posteriors_]
+    assert_allclose(fitted.predict(new), y.mean() + y.std() * fitted.weights_ @ means, atol=0.01)
+
+
+def test_a_rows_prediction_ignores_the_other_rows(fitted):
+    X = frame(9, 2)[0]
+    for method in (fitted.predict, fitted.predict_interval):
+        together = method(X)
+        assert_array_equal(method(X), together)
+        assert_allclose(method(X[::-1])[::-1], together, atol=1e-9)
+        assert_allclose(
+            np.concatenate([method(X[i : i + 1]) for i in range(9)]), together, atol=1e-9
+        )
+
+
+def test_units_do_not_matter():
+    (X, y), (new, new_y) = two_hinges(600, 0), two_hinges(200, 1)
+    single = {"n_active": 10, "n_members": 1}
+    plain = quick(**single).fit(X, y)
+    shifted = quick(**single).fit(X + 1e9, 1000 * y + 1e6)
+    mean, sd = shifted.predict(new + 1e9, return_std=True)
+    assert_allclose(
+        [(mean - 1e6) / 1000, sd / 1000], plain.predict(new, return_std=True), atol=0.02
+    )
+    density = shifted.log_predictive_density(new + 1e9, 1000 * new_y + 1e6).mean()
+    assert_allclose(plain.log_predictive_density(new, new_y).mean() - density, 6.908, atol=0.02)
+
+
+def test_one_member_is_the_papers_posterior():
+    X, y = two_hinges(600, 0)
+    settings = {
+        "likelihood": likelihoods.Normal(20.0),
+        "slab": UniformSlab(3),
+        "likelihood_power": 0.5,
+    }
+    estimator = SparseBNNRegressor((8,), 10, n_members=1, random_state=0, **settings).fit(
+        X, 100 * y
+    )
+    (posterior,) = estimator.posteriors_
+    assert (posterior.model.activation, posterior.model.n_active) == ("relu", 10)
+    assert_allclose(posterior.model.likelihood.sd, 0.2 / y.std())
+    assert_allclose(estimator.predict(X, return_std=True)[1].min(), 20, rtol=0.03)
+
+
+def test_constant_columns_and_targets():
+    X, y = two_hinges(600, 0)
+    X[:, 5] = 0.1
+    estimator = quick(n_active=10).fit(X, y)
+    assert estimator.feature_inclusion_[5] == 0
+    assert_array_equal(estimator.predict(X + 100 * np.eye(10)[5]), estimator.predict(X))
+    mean, sd = quick(n_active=10).fit(X, np.full(600, 5000)).predict(X, return_std=True)
+    assert_allclose(mean, 5000)
+    assert np.isfinite(sd).all()
+
+
+def test_the_number_of_jobs_does_not_change_the_result(fitted):
+    X, y = frame(600, 0)
+    assert_array_equal(clone(fitted).set_params(n_jobs=1).fit(X, y).predict(X), fitted.predict(X))
+
+
+def test_a_saved_estimator_predicts_the_same_in_a_new_process(fitted, tmp_path):
+    X = frame(5, 3)[0]
+    fitted.save(tmp_path / "model")
+    X.to_pickle(tmp_path / "X")
+    script = (
+        "import pandas, numpy, ssdl_ppl;"
+        "numpy.save('out', ssdl_ppl.load('model').predict_interval(pandas.read_pickle('X')))"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert_array_equal(np.load(tmp_path / "out.npy"), fitted.predict_interval(X))
+    for again in (ssdl_ppl.load(tmp_path / "model"), pickle.loads(pickle.dumps(fitted))):
+        assert again.get_params() == fitted.get_params()
+        assert again.summary().equals(fitted.summary())
+        assert again.path_.equals(fitted.path_)
+        assert [p.elbo for p in again.posteriors_] == [p.elbo for p in fitted.posteriors_]
+
+
+def test_groups_stay_on_one_side():
+    groups = np.arange(200) // 5
+    train, held_out = held_out_split(200, groups, seed=0)
+    assert not set(groups[train]) & set(groups[held_out])
+    assert len(train) + len(held_out) == 200
+
+
+def test_stacking_recovers_a_mixtures_weights():
+    rng = np.random.default_rng(0)
+    y = rng.normal(np.where(rng.random(5000) < 0.7, -2, 2))
+    densities = stats.norm.logpdf(y, np.array([[-2], [2], [9]]))
+    assert_allclose(stacking_weights(densities), [0.7, 0.3, 0], atol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"n_active": 98}, r"n_active must lie in 1\.\.97"),
+        ({"n_active": "all"}, "n_active must be a whole number"),
+        ({"likelihood_power": 2}, "likelihood_power must lie"),
+        ({"method": "magic"}, "method must be one of"),
+        ({"n_members": 0}, "n_members must be"),
+        ({"likelihood": "normal"}, "likelihood must be an instance"),
+    ],
+)
+def test_bad_settings(changes, message):
+    with pytest.raises(ValueError, match=message):
+        quick(**changes).fit(*frame(30, 0))
+
+
+def test_bad_calls(fitted):
+    X, y = frame(30, 0)
+    with pytest.raises(NotFittedError):
+        quick().predict(X)
+    with pytest.raises(ValueError, match="NaN"):
+        quick().fit(X.where(X > -0.9), y)
+    with pytest.raises(ValueError, match="groups has shape"):
+        quick().fit(X, y, groups=[1, 2])
+    with pytest.raises(ValueError, match="yet now missing"):
+        fitted.predict(X.drop(columns="b"))
+    with pytest.raises(ValueError, match="level must lie"):
+        fitted.predict_interval(X, 95)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")
+def test_scikit_learns_checks():
+    check_estimator(SparseBNNRegressor(hidden=(), n_members=1, n_steps=600))
+
+
+@pytest.mark.slow
+def test_defaults_on_friedmans_function_among_100_inputs():
+    X, y = friedman(6000, 100, 0)
+    estimator = SparseBNNRegressor(random_state=0).fit(X[:1000], y[:1000])
+    assert np.sqrt(np.mean((estimator.predict(X[1000:]) - y[1000:]) ** 2)) < 1.3
+    assert estimator.feature_inclusion_[:5].min() > estimator.feature_inclusion_[5:].max()

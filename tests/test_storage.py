@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+
+import ssdl_ppl
+from ssdl_ppl import storage
+
+
+def test_nested_arrays_and_text_survive(tmp_path):
+    record = {"a": [np.arange(3), {"名前 <b>": np.eye(2, dtype=np.float32)}], "b": np.int64(4)}
+    storage.write(tmp_path / "file", "thing", record)
+    kind, again = storage.read(tmp_path / "file")
+    assert kind == "thing"
+    np.testing.assert_equal(again, record)
+    assert again["a"][1]["名前 <b>"].dtype == np.float32
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    (tmp_path / "file").write_text("old")
+    with pytest.raises(ValueError, match="Cannot save"):
+        storage.write(tmp_path / "file", "thing", {"code": print})
+    with pytest.raises(KeyboardInterrupt), storage.replacing(tmp_path / "file") as temporary:  # noqa: PT012
+        temporary.write_text("half")
+        raise KeyboardInterrupt
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_unreadable_files_get_a_clear_message(tmp_path, monkeypatch):
+    path = tmp_path / "file.npz"
+    with pytest.raises(ValueError, match="There is no file"):
+        ssdl_ppl.load(path)
+    storage.write(path, "checkpoint", {"a": np.arange(1000)})
+    with pytest.raises(ValueError, match="holds a checkpoint"):
+        ssdl_ppl.load(path)
+    for content in (path.read_bytes()[:-40], b"", b"a,b\n1,2\n"):
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match="not saved by ssdl_ppl, or is cut short"):
+            ssdl_ppl.load(path)
+    np.savez(path, a=np.arange(3))
+    with pytest.raises(ValueError, match="not saved by ssdl_ppl"):
+        ssdl_ppl.load(path)
+    with monkeypatch.context() as patch:
+        patch.setattr(storage, "FORMAT_VERSION", 99)
+        storage.write(path, "regressor", {})
+    with pytest.raises(ValueError, match=r"format version 99.*Upgrade"):
+        ssdl_ppl.load(path)
