@@ -10,6 +10,7 @@ from ssdl_ppl._version import __version__
 
 _SUBPACKAGES = ("distributions", "likelihoods")
 _HOMES = {
+    "ApproximationWarning": "errors",
     "ConvergenceWarning": "errors",
     "DivergenceError": "errors",
     "GaussianSlab": "models.slabs",
@@ -17,11 +18,17 @@ _HOMES = {
     "SparseBNN": "models.bnn",
     "SparseBNNRegressor": "estimators.regressor",
     "SparseELBO": "inference.loss",
+    "SparseNUTS": "inference.sampling.stock",
     "SpikeSlabGuide": "guides.spike_slab",
+    "TemperingWarning": "errors",
     "UniformSlab": "models.slabs",
     "as_posterior": "inference.variational",
+    "compare": "analysis.comparison",
+    "fit_mcmc": "inference.mcmc",
+    "fit_smc": "inference.smc",
     "fit_svi": "inference.svi",
     "load": "loading",
+    "loo": "analysis.leave_one_out",
     "sparse_network": "models.network",
 }
 

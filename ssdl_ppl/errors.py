@@ -11,3 +11,11 @@ class DivergenceError(RuntimeError):
 
 class ConvergenceWarning(UserWarning):
     """A fit returned a result that more work would probably change."""
+
+
+class TemperingWarning(UserWarning):
+    """Another library's method assumes α = 1, and would be wrong on this result."""
+
+
+class ApproximationWarning(UserWarning):
+    """A method that assumes draws from the exact posterior was given draws from a guide."""

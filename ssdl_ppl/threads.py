@@ -40,9 +40,13 @@ def loop_options() -> dict[str, Any]:
     """Compiler options for a long loop of small operations.
 
     By default XLA spreads one step over the CPU's cores, and the hand-overs take longer than the
-    work: this order halves the time of a step. The option is not public, so it is tried first.
+    work: this order halves the time of a step. Level 1 compiles sooner and runs as fast. The
+    options are not public, so they are tried first.
     """
-    options = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+    options = {
+        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+        "xla_backend_optimization_level": 1,
+    }
     try:
         jax.jit(lambda: None).lower().compile(options)
     except jax.errors.JaxRuntimeError:

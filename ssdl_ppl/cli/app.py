@@ -104,6 +104,29 @@ def predict(
     predicting.predict(model, table, out, keep or [], level)
 
 
+@app.command()
+def compare(
+    table: TablePath,
+    target: Target,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the results.")],
+    use: Use = None,
+    drop: Drop = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="NAME=VALUE", help="A setting, as in n_active=8 or max_rows=400."
+        ),
+    ] = None,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Check variational fits of a small network against its exact posterior. Takes minutes."""
+    from ssdl_ppl.cli import comparing, fitting
+
+    data = fitting.read_training_data(table, target, use, drop, None, out)
+    comparing.run(data, out, settings or [], seed, as_json)
+
+
 def main() -> None:
     # Compiling is most of a small fit. JAX reads these on import, and the user's own values win.
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ssdl_ppl"

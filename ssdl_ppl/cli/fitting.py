@@ -81,7 +81,8 @@ def demo(out: Path | None, seed: int) -> None:
         flush=True,
     )
     terminal.note_device()
-    estimator = SparseBNNRegressor(random_state=seed, verbose=True)
+    # Half the usual number of members keeps a first run, which compiles, well under a minute.
+    estimator = SparseBNNRegressor(n_members=3, random_state=seed, verbose=True)
     _show(estimator, _held_out_scores(estimator, data, seed))
     if out is not None:
         estimator.save(out / "diabetes.ssdl")

@@ -13,10 +13,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ssdl_ppl import checks, storage
 from ssdl_ppl.errors import ConvergenceWarning, InputError
-from ssdl_ppl.estimators.members import MemberFitter, budget_path
+from ssdl_ppl.estimators.members import MemberFitter, largest_budget
 from ssdl_ppl.estimators.mixture import Mixture
 from ssdl_ppl.estimators.scaling import Scaling
 from ssdl_ppl.inference.kinds import posterior_from_record
+from ssdl_ppl.inference.mcmc import fit_mcmc
+from ssdl_ppl.inference.sampling.draws import MOST_WORK, refuse_if_too_large
 from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.models import records
 from ssdl_ppl.models.bnn import SparseBNN
@@ -27,6 +29,9 @@ from ssdl_ppl.progress import progress_bar
 # ones; one layer is the cheaper in coefficients, and two find interactions.
 _SHAPES = (((16, 16), "silu"), ((32, 32), "relu"), ((32,), "silu"))
 _N_MEMBERS = 6
+SAMPLED_SHAPE = ((6,), "tanh")
+"""For MCMC: small, and smooth, which lets the chains mix."""
+_MOST_SAMPLED_ACTIVE = 24
 
 
 def _is_auto(value: Any) -> bool:
@@ -44,6 +49,7 @@ class SparseEstimator(BaseEstimator):
     method: str
     n_members: Any
     n_steps: int
+    mcmc_options: dict[str, Any] | None
     random_state: Any
     n_jobs: int | None
     verbose: Any
@@ -52,7 +58,7 @@ class SparseEstimator(BaseEstimator):
         self, X: np.ndarray, y: np.ndarray, likelihood: Likelihood, groups: Any
     ) -> None:
         """Fit to raw X and to y as the likelihood reads it."""
-        checks.one_of("method", self.method, ("svi",))
+        checks.one_of("method", self.method, ("svi", "mcmc"))
         models = self._models(X.shape, likelihood)
         n_steps = checks.whole_number("n_steps", self.n_steps)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
@@ -62,10 +68,17 @@ class SparseEstimator(BaseEstimator):
             groups = pd.factorize(np.asarray(groups), use_na_sentinel=False)[0]
         scaling = Scaling.of_inputs(X)
         show = None if self.verbose is None else bool(self.verbose)
-        with progress_bar("Fitting", len(models), show=show) as advance, warnings.catch_warnings():
+        sampler = self._sampler(models, len(X), show) if self.method == "mcmc" else None
+        # The sampler is the long part, and shows its own progress.
+        with (
+            progress_bar(
+                "Fitting", len(models), show=show if sampler is None else False
+            ) as advance,
+            warnings.catch_warnings(),
+        ):
             # Only the members that are kept matter, and they are looked at below.
             warnings.simplefilter("ignore", ConvergenceWarning)
-            members = MemberFitter(scaling.apply(X), y, n_steps, advance).fit(
+            members = MemberFitter(scaling.apply(X), y, n_steps, advance, sampler).fit(
                 models,
                 search_budget=_is_auto(self.n_active),
                 groups=groups,
@@ -81,16 +94,30 @@ class SparseEstimator(BaseEstimator):
         if self.weights_ @ [doubt is not None for doubt in doubts] > 0.5:
             warnings.warn(next(filter(None, doubts)), ConvergenceWarning, stacklevel=3)
 
+    def _sampler(self, models: list[SparseBNN], n_rows: int, show: bool | None) -> dict[str, Any]:
+        """The arguments for `fit_mcmc`. A network that it would refuse is refused now."""
+        options = {"progress": show, "n_jobs": self.n_jobs} | dict(self.mcmc_options or {})
+        if unknown := set(options) - set(fit_mcmc.__kwdefaults__ or ()):
+            raise InputError(f"mcmc_options has {sorted(unknown)}, which fit_mcmc does not take.")
+        for model in models:
+            try:
+                refuse_if_too_large(n_rows, [model], options.get("max_work", MOST_WORK))
+            except InputError as error:
+                raise InputError(f"{error} An estimator takes it in mcmc_options.") from None
+        return options
+
     def _models(self, shape: tuple[int, ...], likelihood: Likelihood) -> list[SparseBNN]:
         n_rows, n_features = shape
-        n_members = _N_MEMBERS if _is_auto(self.n_members) else self.n_members
+        is_sampled = self.method == "mcmc"
+        n_members = (
+            (1 if is_sampled else _N_MEMBERS) if _is_auto(self.n_members) else self.n_members
+        )
         n_members = checks.whole_number("n_members", n_members)
         # One member of a given shape is the paper's posterior, so it keeps to the theory.
         is_single = n_members == 1 and not _is_auto(self.hidden)
+        shapes: Any = [((), "relu")] if is_single else [SAMPLED_SHAPE] if is_sampled else _SHAPES
         models = []
-        for hidden, activation in islice(
-            cycle([((), "relu")] if is_single else _SHAPES), n_members
-        ):
+        for hidden, activation in islice(cycle(shapes), n_members):
             model = SparseBNN(
                 n_features,
                 hidden if _is_auto(self.hidden) else self.hidden,
@@ -102,7 +129,9 @@ class SparseEstimator(BaseEstimator):
             )
             size = model.n_coefficients
             if _is_auto(self.n_active):
-                n_active = budget_path(size, n_rows)[0]
+                n_active = largest_budget(
+                    min(size, _MOST_SAMPLED_ACTIVE) if is_sampled else size, n_rows
+                )
             elif _is_auto(self.hidden):
                 n_active = min(checks.whole_number("n_active", self.n_active), size)
             else:

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import softmax
 from sklearn.model_selection import GroupShuffleSplit
 
+from ssdl_ppl.inference.mcmc import fit_mcmc
 from ssdl_ppl.inference.posterior import Posterior
 from ssdl_ppl.inference.svi import fit_svi
 from ssdl_ppl.inference.variational import VariationalPosterior
@@ -36,9 +37,12 @@ class Members(NamedTuple):
     """A row for every S that was tried."""
 
 
-def budget_path(n_coefficients: int, n_rows: int) -> list[int]:
-    """Values of S to try, halving from more than the rows can support."""
-    largest = min(int(np.clip(n_rows / 4, 32, 320)), n_coefficients)
+def largest_budget(n_coefficients: int, n_rows: int) -> int:
+    """Where the path of S starts: at more than the rows can support."""
+    return min(int(np.clip(n_rows / 4, 32, 320)), n_coefficients)
+
+
+def _halvings(largest: int) -> list[int]:
     return sorted({math.ceil(largest / 2**i) for i in range(_PATH_LENGTH)}, reverse=True)
 
 
@@ -76,6 +80,8 @@ class MemberFitter:
     n_steps: int
     advance: Callable[[float], None]
     """Called with 1 in all for each member."""
+    sampler: dict[str, Any] | None = None
+    """Arguments of `fit_mcmc`, if the final fits are to be exact. SVI still chooses S."""
 
     def fit(
         self,
@@ -108,16 +114,21 @@ class MemberFitter:
         X, y = self.X[rows], self.y[rows]
         return fit_svi(model, X, y, n_steps=n_steps, seed=seed, progress=False, **options)
 
-    def _alone(self, model: SparseBNN, seed: int, n_starts: int | None) -> VariationalPosterior:
-        posterior = self._svi(model, slice(None), seed, n_starts=n_starts)
+    def _alone(self, model: SparseBNN, seed: int, n_starts: int | None) -> Posterior:
+        posterior = self._final(model, seed, n_starts=n_starts)
         self.advance(1)
         return posterior
 
+    def _final(self, model: SparseBNN, seed: int, **svi_options: Any) -> Posterior:
+        if self.sampler is None:
+            return self._svi(model, slice(None), seed, **svi_options)
+        return fit_mcmc(model, self.X, self.y, **{"seed": seed} | self.sampler)
+
     def _member(
         self, model: SparseBNN, seed: int, split: tuple[np.ndarray, np.ndarray], search: bool
-    ) -> tuple[VariationalPosterior, Candidate, list[dict[str, Any]]]:
+    ) -> tuple[Posterior, Candidate, list[dict[str, Any]]]:
         train, held_out = split
-        budgets = budget_path(model.n_coefficients, len(self.y)) if search else [model.n_active]
+        budgets = _halvings(model.n_active) if search else [model.n_active]
         share = 1 / (len(budgets) + 1)
         path: list[Candidate] = []
         for n_active in budgets:
@@ -134,7 +145,7 @@ class MemberFitter:
                 break
         # Spare coefficients attach to inputs that do not matter, so a near tie goes to the sparser.
         chosen = [candidate for candidate in path if _shortfall(candidate, path) <= 0.5][-1]
-        final = self._svi(chosen.posterior.model, slice(None), seed, init=chosen.posterior)  # type: ignore[arg-type]
+        final = self._final(chosen.posterior.model, seed, init=chosen.posterior)  # type: ignore[arg-type]
         self.advance(1 - share * len(path))
         rows = [
             {

@@ -37,10 +37,14 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         With "auto" the members differ in it, and a single member of given `hidden` has "relu".
     likelihood : Likelihood, optional
         By default `Normal()`, which learns the noise. An `sd` is in the target's units.
-    method : {"svi"}
+    method : {"svi", "mcmc"}
+        With "mcmc" the members are exact posteriors from `fit_mcmc`; by default there is one, with
+        6 tanh units. SVI still makes the choices on the held-out rows.
     n_members : "auto" or int
     n_steps : int
         The steps of each member's first fit. Warm starts take 30% as many.
+    mcmc_options : dict, optional
+        Arguments for `fit_mcmc`, such as `n_draws` or `max_work`.
     random_state : int, RandomState or None
     n_jobs : int, optional
         How many members are fitted at once; by default one per core.
@@ -74,6 +78,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         method: str = "svi",
         n_members: int | str = "auto",
         n_steps: int = 6000,
+        mcmc_options: dict[str, Any] | None = None,
         random_state: Any = None,
         n_jobs: int | None = None,
         verbose: bool | None = None,
@@ -87,6 +92,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         self.method = method
         self.n_members = n_members
         self.n_steps = n_steps
+        self.mcmc_options = mcmc_options
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose

@@ -53,7 +53,16 @@ class FactorisedGuide:
         }
 
     def dense_budgets(self) -> list[float]:
-        return [DENSE_SHARE * family.network.n_coefficients for family in self.families]
+        return [DENSE_SHARE * f.network.n_coefficients * f.is_scheduled for f in self.families]
+
+    @property
+    def harden_at(self) -> float:
+        return min(family.harden_at for family in self.families)
+
+    def recentred(self, params: Params) -> Params:
+        for family, own in self.by_family(params):
+            params = params | self.named(family, family.recentred(own))
+        return params
 
     def initial_params(self, normal: Normals) -> Params:
         params = {}

@@ -36,6 +36,11 @@ class Family(ABC):
 
     network: Network
     roles: ClassVar[tuple[str, ...]] = ("mask_score", "slab_loc", "slab_spread")
+    is_scheduled: ClassVar[bool] = True
+    """Whether training starts dense. If not, the budget is S throughout."""
+    harden_at: ClassVar[float] = 0.8
+    """The share of a run after which, by default, the mask law is frozen."""
+    step_multiple: ClassVar[int] = 1
 
     def own_params(self, params: Mapping[str, Any]) -> Params:
         return {role: params[self.network.site(role)] for role in self.roles}
@@ -62,6 +67,13 @@ class Family(ABC):
 
     def tilt(self, params: Params, budget: jax.Array, previous: jax.Array) -> jax.Array:
         return previous
+
+    def recentred(self, params: Params) -> Params:
+        """The same guide, in parameters that are easier to train further."""
+        return params
+
+    @abstractmethod
+    def can_start_from(self, earlier: "Family") -> bool: ...
 
     @abstractmethod
     def warm_start(self, params: Params, earlier: "Family", fitted: Params) -> Params:

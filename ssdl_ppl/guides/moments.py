@@ -1,6 +1,7 @@
 """A conditional Bernoulli mask, trained through the moments of the gated coefficients."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -70,11 +71,20 @@ class MomentsFamily(Family):
         return tilting.solve_tilt(self.logits(params), budget, previous)
 
     def objective(self, params: Params, phase: Phase, noise: Noise, fit: Fit) -> jax.Array:
-        coins = _on_budget(self.logits(params), phase.tilt, phase.hard)
+        coins = self.coins(params, phase)
         gate = self.gate(coins, phase, noise)
         slab = self.factors(params)
         kl = self.mask_cost(coins, phase) + (gate * slab.kl()).sum()
         return fit(*self.gated_moments(gate, slab.mean, slab.sd)) - phase.kl_weight * kl
+
+    def coins(self, params: Params, phase: Phase) -> jax.Array:
+        """The tilted logits, with the gradient of a tilt that keeps Σ sigmoid at the budget."""
+        logits = self.logits(params)
+        coins = lax.stop_gradient(logits + phase.tilt)
+        p = jax.nn.sigmoid(coins)
+        share = p * (1 - p) / ((p * (1 - p)).sum() + 1e-12)
+        change = jnp.where(phase.hard, 0, logits - lax.stop_gradient(logits))
+        return coins + change - (share * change).sum()
 
     def gate(self, coins: jax.Array, phase: Phase, noise: Noise) -> jax.Array:
         """Each coefficient's chance of being active in this step: 0 or 1 in the hard phase."""
@@ -91,7 +101,7 @@ class MomentsFamily(Family):
         return gate * mean, gate * (sd**2 + (1 - gate) * mean**2)
 
     @staticmethod
-    def draw_mask(coins: jax.Array, n_active: jax.Array | int, noise: Noise) -> jax.Array:
+    def draw_mask(coins: jax.Array, n_active: Any, noise: Noise) -> jax.Array:
         return tilting.draw_mask(coins, n_active, lambda attempt: noise.bits(coins.shape, attempt))
 
     @staticmethod
@@ -99,6 +109,9 @@ class MomentsFamily(Family):
         """The mask's KL as if the coins were independent, under the prior as well."""
         share = jnp.minimum(phase.budget / coins.size, 1)
         return coins.size * (entr(share) + entr(1 - share)) - _entropy(coins)
+
+    def can_start_from(self, earlier: Family) -> bool:
+        return isinstance(earlier, MomentsFamily)
 
     def warm_start(self, params: Params, earlier: Family, fitted: Params) -> Params:
         taken = {role: fitted[role] for role in ("slab_loc", "slab_spread")}
@@ -113,12 +126,3 @@ def _entropy(coins: jax.Array) -> jax.Array:
     upset = jax.nn.sigmoid(-jnp.abs(fixed))
     value = upset * jnp.abs(fixed) - jnp.log1p(-upset)
     return (value - fixed * upset * (1 - upset) * (coins - fixed)).sum()
-
-
-def _on_budget(logits: jax.Array, tilt: jax.Array, frozen: jax.Array) -> jax.Array:
-    """logits + tilt, with the gradient of a tilt that keeps Σ sigmoid at the budget."""
-    coins = lax.stop_gradient(logits + tilt)
-    p = jax.nn.sigmoid(coins)
-    share = p * (1 - p) / ((p * (1 - p)).sum() + 1e-12)
-    change = jnp.where(frozen, 0, logits - lax.stop_gradient(logits))
-    return coins + change - (share * change).sum()

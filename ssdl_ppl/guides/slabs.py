@@ -101,5 +101,4 @@ def slab_factors(prior: Slab, loc: Any, spread: Any) -> SlabFactors:
 
 def spread_for(prior: Slab, log_sd: float) -> float:
     """The parameter that gives a factor roughly this small sd."""
-    prior_sd = prior.scale if isinstance(prior, GaussianSlab) else prior.bound / math.sqrt(3)
-    return (log_sd - math.log(prior_sd)) / SPREAD_GAIN
+    return (log_sd - math.log(prior.sd)) / SPREAD_GAIN

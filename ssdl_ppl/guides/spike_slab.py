@@ -6,15 +6,24 @@ from typing import Any
 from numpyro.distributions import Distribution
 
 from ssdl_ppl.errors import InputError
+from ssdl_ppl.guides.core import CoreFamily, RelaxedCoreFamily
+from ssdl_ppl.guides.enumerated import EnumeratedFamily, EnumeratedFullFamily
 from ssdl_ppl.guides.factorised import FactorisedGuide
 from ssdl_ppl.guides.family import Family
 from ssdl_ppl.guides.latents import LatentFactor
 from ssdl_ppl.guides.moments import MomentsFamily
+from ssdl_ppl.guides.relaxed import RelaxedFamily
+from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.network import Network
 from ssdl_ppl.models.structure import Structure, inspect_model
 
 _FAMILIES: dict[tuple[str, str], Callable[[Network], Family]] = {
     ("moments", "diagonal"): MomentsFamily,
+    ("moments", "full"): CoreFamily,
+    ("relaxed", "diagonal"): RelaxedFamily,
+    ("relaxed", "full"): RelaxedCoreFamily,
+    ("enumerated", "diagonal"): EnumeratedFamily,
+    ("enumerated", "full"): EnumeratedFullFamily,
 }
 
 
@@ -28,10 +37,15 @@ class SpikeSlabGuide:
     Parameters
     ----------
     model : callable
-    mask : {"moments"}
+    mask : {"moments", "relaxed", "enumerated"}
         "moments" is a conditional Bernoulli law, trained through the mean and variance of the
-        gated coefficients.
-    covariance : {"diagonal"}
+        gated coefficients; it serves at any size. "relaxed" is the same law, trained by passing
+        gradients straight through exact draws; it suits small networks. "enumerated" gives each of
+        at most 2,000 masks a free probability and its own slab; it has the tightest ELBO.
+    covariance : {"diagonal", "full"}
+        "full" needs a `GaussianSlab`. An enumerated guide then has an S×S factor for each mask.
+        The others fix the surely active coefficients at probability 1 and give them one factor,
+        for S up to 1,000.
     """
 
     def __init__(
@@ -45,6 +59,11 @@ class SpikeSlabGuide:
             )
         self.model, self.mask, self.covariance = model, mask, covariance
         self._factorised: FactorisedGuide | None = None
+        if isinstance(model, SparseBNN):
+            # Its network is known without data, so a family that cannot serve it says so now.
+            _FAMILIES[mask, covariance](
+                Network(None, model.architecture, model.n_active, model.slab)
+            )
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         self.factorised(*args, **kwargs)()

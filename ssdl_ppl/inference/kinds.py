@@ -3,12 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
+from ssdl_ppl.inference.mcmc import MCMCPosterior
 from ssdl_ppl.inference.posterior import Posterior
 from ssdl_ppl.inference.sampled import SampledPosterior
+from ssdl_ppl.inference.smc import SMCPosterior
 from ssdl_ppl.inference.variational import VariationalPosterior
 from ssdl_ppl.storage import Record
 
-POSTERIORS: dict[str, Any] = {cls.kind: cls for cls in (VariationalPosterior, SampledPosterior)}
+POSTERIORS: dict[str, Any] = {
+    cls.kind: cls for cls in (VariationalPosterior, SampledPosterior, MCMCPosterior, SMCPosterior)
+}
 
 
 def posterior_from_record(

@@ -14,7 +14,6 @@ from ssdl_ppl import checks
 from ssdl_ppl.errors import ConvergenceWarning, InputError
 from ssdl_ppl.guides.factorised import TRAINING_SITE, FactorisedGuide
 from ssdl_ppl.guides.family import Phase
-from ssdl_ppl.guides.moments import MomentsFamily
 from ssdl_ppl.guides.noise import Noise
 from ssdl_ppl.guides.spike_slab import SpikeSlabGuide
 from ssdl_ppl.inference.schedule import Schedule
@@ -91,7 +90,7 @@ class SparseELBO(ELBO):
     def _phases(
         self, guide: FactorisedGuide, params: Mapping[str, Any], state: Mapping[str, Any]
     ) -> list[Phase]:
-        schedule = self.schedule or Schedule()
+        schedule = self.schedule or Schedule.default(guide.harden_at)
         if self.n_steps is None:
             _warn_of_collapse(guide)
             progress, hard = 1.0, jnp.array(False)
@@ -180,7 +179,7 @@ def _noisy_forward(
 def _warn_of_collapse(guide: FactorisedGuide) -> None:
     for family in guide.families:
         network = family.network
-        is_deep = isinstance(family, MomentsFamily) and network.architecture.hidden
+        is_deep = family.is_scheduled and network.architecture.hidden
         if is_deep and 2 * network.n_active < network.n_coefficients:
             warnings.warn(
                 f"Training starts with only {network.n_active} of {network.n_coefficients} "

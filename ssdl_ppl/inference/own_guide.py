@@ -43,6 +43,10 @@ class OwnGuidePosterior(Posterior):
         n_draws = N_BLOCKS * block_size(problem.n_rows, structure.n_coefficients)
         self.elbo, self.elbo_se = Estimate.of_mean(self._map(self._log_weight, rng, n_draws))
 
+    @property
+    def label(self) -> str:
+        return getattr(self.guide, "__name__", type(self.guide).__name__)
+
     def _run_guide(self, key: jax.Array) -> tuple[dict[str, jax.Array], jax.Array]:
         guide = handlers.substitute(handlers.seed(self.guide, key), self.params)
         trace = handlers.trace(guide).get_trace(*self._problem.args, **self._problem.kwargs)

@@ -1,21 +1,27 @@
 """What every posterior offers, given a way to draw from it."""
 
 import math
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import jax
 import numpy as np
 from scipy.special import logsumexp
 
 from ssdl_ppl import checks, storage
-from ssdl_ppl.errors import InputError
+from ssdl_ppl.errors import InputError, TemperingWarning
+from ssdl_ppl.inference import export
+from ssdl_ppl.inference.readings import log_likelihood_of, outputs_of, powers_of
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.records import Setting
 from ssdl_ppl.models.structure import Structure
 from ssdl_ppl.threads import handler_lock
+
+if TYPE_CHECKING:
+    from xarray import DataTree
 
 type Sites = dict[str, np.ndarray]
 
@@ -37,6 +43,11 @@ class Posterior(ABC):
     @property
     def model(self) -> Callable[..., Any]:
         return self.setting.model
+
+    @property
+    def label(self) -> str:
+        """The method, for tables and legends."""
+        return self.kind
 
     @abstractmethod
     def _draw(self, rng: np.random.Generator, n_draws: int, *, whole_slab: bool = True) -> Sites:
@@ -103,13 +114,46 @@ class Posterior(ABC):
             ((weights, _),) = networks[0].architecture.layers(self.inclusion_probability)
             if weights.shape[1] == 1:
                 return weights[:, 0]
-        return self._mask_average(self.connected_inputs)
+        return self._mask_average(lambda sites: np.any(self.connections(sites), axis=0))
 
-    def connected_inputs(self, sites: Sites) -> np.ndarray:
-        """For each draw and input, whether active weights join it to an output."""
+    def connections(self, sites: Sites) -> list[np.ndarray]:
+        """For each network, draw and input: whether active weights join the input to an output."""
         networks = self.structure.networks
-        reach = [net.architecture.reaches_output(sites[net.site("mask")])[0] for net in networks]
-        return np.any(reach, axis=0)
+        return [net.architecture.reaches_output(sites[net.site("mask")])[0] for net in networks]
+
+    def chains(self, n_draws: int | None = None, seed: int = 0) -> tuple[Sites, Sites]:
+        """Draws and sampler statistics with leading axes (chain, draw). A guide has one chain."""
+        sites = self.sample(1000 if n_draws is None else n_draws, seed)
+        return {name: values[None] for name, values in sites.items()}, {}
+
+    def to_arviz(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        n_draws: int | None = None,
+        seed: int = 0,
+        model_kwargs: Mapping[str, Any] | None = None,
+    ) -> "DataTree":
+        """The draws, f, the untempered log-likelihood, replicates of y and the data, for ArviZ.
+
+        `n_draws` is the most draws for each chain. By default a sampler gives all that it holds,
+        and a guide 1,000. When α < 1 this warns that `arviz.loo` is wrong: use `ssdl_ppl.loo`.
+        """
+        problem = self.problem(X, y, model_kwargs)
+        tree = export.to_datatree(self, problem, getattr(X, "columns", None), n_draws, seed)
+        if (power := self.likelihood_power(problem)) < 1:
+            warnings.warn(
+                f"The likelihood is tempered (α = {power:g}), so arviz.loo and plot_loo_pit are "
+                "wrong on this tree. Use ssdl_ppl.loo, and pass its results to arviz.compare.",
+                TemperingWarning,
+                stacklevel=2,
+            )
+        return tree
+
+    def likelihood_power(self, problem: Problem) -> float:
+        """α, as the model applies it to its target. With a weight for each row, the smallest."""
+        return float(self.evaluate(powers_of, problem, self.sample(1)).min())
 
     def save(self, path: storage.PathLike) -> None:
         """Write one file, which `ssdl_ppl.load` opens."""
@@ -126,7 +170,8 @@ class Posterior(ABC):
 
     def evaluate(self, function: Callable[..., Any], problem: Problem, sites: Sites) -> np.ndarray:
         """`function(problem, draw)` for each draw in `sites`."""
-        return np.asarray(_map_draws(function, problem, self._point_estimates(), sites), float)
+        values = np.asarray(_map_draws(function, problem, self._point_estimates(), sites))
+        return values.astype(float) if values.dtype.kind == "f" else values
 
     def _point_estimates(self) -> dict[str, Any]:
         """Values for any `numpyro.param` sites of the model itself."""
@@ -148,27 +193,6 @@ class Posterior(ABC):
 
     def _shared_record(self) -> storage.Record:
         return {"setting": self.setting.to_record(), "seed": self.seed, "seconds": self.seconds}
-
-
-def outputs_of(problem: Problem, sites: Mapping[str, Any]) -> jax.Array:
-    trace, outputs = problem.trace(sites)
-    if "f" not in trace and len(outputs) > 1:
-        raise InputError("A model with several networks must name its output in a site 'f'.")
-    return trace["f"]["value"] if "f" in trace else outputs[0]
-
-
-def log_likelihood_of(problem: Problem, sites: Mapping[str, Any]) -> jax.Array:
-    """Each row's untempered log-likelihood."""
-    site = target_site(problem.trace(sites)[0])
-    return site["fn"].log_prob(site["value"]).reshape(problem.n_rows, -1).sum(-1)
-
-
-def target_site(trace: Mapping[str, Any]) -> dict[str, Any]:
-    observed = [s for s in trace.values() if s["type"] == "sample" and s["is_observed"]]
-    named_y = [site for site in observed if site["name"] == "y"]
-    if len(named_y or observed) != 1:
-        raise InputError("The model must observe its target in one site, or in a site named 'y'.")
-    return (named_y or observed)[0]
 
 
 @jax.jit(static_argnums=0)

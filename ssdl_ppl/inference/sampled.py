@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ssdl_ppl import checks
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.inference.posterior import Posterior, Sites
 from ssdl_ppl.models.records import Setting
@@ -28,9 +29,10 @@ class SampledPosterior(Posterior):
         seconds: float,
         params: dict[str, Any] | None = None,
         elbo: tuple[float, float] | None = None,
+        sample_stats: Sites | None = None,
     ) -> None:
         super().__init__(setting, structure, seed, seconds)
-        self.draws, self.params = draws, params or {}
+        self.draws, self.params, self.sample_stats = draws, params or {}, sample_stats or {}
         if elbo is not None:
             self.elbo, self.elbo_se = elbo
 
@@ -39,11 +41,27 @@ class SampledPosterior(Posterior):
         """The draws of all chains on one axis."""
         return {name: x.reshape(-1, *x.shape[2:]) for name, x in self.draws.items()}
 
+    @cached_property
+    def _by_mask(self) -> np.ndarray:
+        masks = np.hstack([self.pooled[net.site("mask")] for net in self.structure.networks])
+        return np.lexsort(np.packbits(masks != 0, axis=1).T)
+
     def _draw(self, rng: np.random.Generator, n_draws: int, *, whole_slab: bool = True) -> Sites:
-        # No draw repeats until all have been used.
-        n_held = len(next(iter(self.pooled.values())))
-        chosen = np.resize(rng.permutation(n_held), n_draws)
+        # Even steps through the draws, sorted by mask, give each mask very nearly its true share.
+        order = self._by_mask
+        steps = (rng.random() + np.arange(n_draws)) * len(order) / n_draws
+        chosen = rng.permutation(order[steps.astype(int)])
         return {name: values[chosen] for name, values in self.pooled.items()}
+
+    def chains(self, n_draws: int | None = None, seed: int = 0) -> tuple[Sites, Sites]:
+        n_held = next(iter(self.draws.values())).shape[1]
+        n_kept = n_held if n_draws is None else min(checks.whole_number("n_draws", n_draws), n_held)
+        kept = np.arange(n_kept) * n_held // n_kept
+        draws, stats = (
+            {name: x[:, kept] for name, x in group.items()}
+            for group in (self.draws, self.sample_stats)
+        )
+        return draws, stats
 
     def _mask_average(self, statistic: Callable[[Sites], np.ndarray]) -> np.ndarray:
         return statistic(self.pooled).mean(0)
@@ -53,7 +71,12 @@ class SampledPosterior(Posterior):
 
     def to_record(self) -> Record:
         elbo = [self.elbo, self.elbo_se] if hasattr(self, "elbo") else None
-        return self._shared_record() | {"draws": self.draws, "params": self.params, "elbo": elbo}
+        return self._shared_record() | {
+            "draws": self.draws,
+            "params": self.params,
+            "elbo": elbo,
+            "sample_stats": self.sample_stats,
+        }
 
     @classmethod
     def from_record(cls, record: Record, model: Callable[..., Any] | None) -> Self:
@@ -64,4 +87,5 @@ class SampledPosterior(Posterior):
                 f"The file holds the sites {sorted(record['draws'])}, "
                 f"but the model has {sorted(structure.site_names)}."
             )
-        return cls(setting, structure, **{k: v for k, v in record.items() if k != "setting"})
+        names = ("draws", "seed", "seconds", "params", "elbo", "sample_stats")
+        return cls(setting, structure, **{name: record.get(name) for name in names})  # type: ignore[arg-type]

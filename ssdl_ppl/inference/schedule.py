@@ -42,6 +42,13 @@ class Schedule:
         checks.fraction("first_kl_weight", self.first_kl_weight, allow_one=True)
         vars(self).update({name: float(value) for name, value in vars(self).items()})
 
+    @classmethod
+    def default(cls, harden_at: float, *, warm: bool = False) -> "Schedule":
+        """The usual phases, fitted in before `harden_at`. A warm start needs no dense phase."""
+        if warm:
+            return cls(0.0, harden_at * 5 / 8, harden_at, first_kl_weight=1.0)
+        return cls(harden_at / 8, round(harden_at * 3 / 4, 6), harden_at)
+
     def shrunk(self, progress: Any) -> Any:
         """How far the budget has come, from 0 to 1."""
         share = (progress - self.shrink_from) / (self.shrink_until - self.shrink_from)

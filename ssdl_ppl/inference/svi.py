@@ -11,11 +11,13 @@ import numpy as np
 
 from ssdl_ppl import checks
 from ssdl_ppl.errors import ConvergenceWarning, DivergenceError, InputError
+from ssdl_ppl.guides.factorised import FactorisedGuide
 from ssdl_ppl.guides.spike_slab import SpikeSlabGuide
 from ssdl_ppl.inference.batches import choose_batch_size, in_batches
 from ssdl_ppl.inference.checkpoint import Checkpoint
 from ssdl_ppl.inference.elbo import exact_elbo
-from ssdl_ppl.inference.runs import Run, Runner, Start
+from ssdl_ppl.inference.restarts import best_of
+from ssdl_ppl.inference.runs import Runner, Start
 from ssdl_ppl.inference.schedule import Schedule
 from ssdl_ppl.inference.training import Trainer
 from ssdl_ppl.inference.variational import VariationalPosterior
@@ -26,8 +28,6 @@ from ssdl_ppl.models.structure import Structure
 from ssdl_ppl.progress import progress_bar
 from ssdl_ppl.storage import PathLike
 from ssdl_ppl.threads import run_all
-
-WARM_SCHEDULE = Schedule(shrink_from=0.0, shrink_until=0.5, first_kl_weight=1.0)
 
 
 def fit_svi(
@@ -94,14 +94,16 @@ def fit_svi(
     setting, structure = Setting.of(problem), problem.structure()
     guide = _guide_for(model, guide)
     factorised = guide.build(structure)
-    start = None if init is None else _start_from(init, structure)
+    start = None if init is None else _start_from(init, structure, factorised)
 
+    if batch_size is None and guide.mask == "enumerated" and problem.n_rows < 128:
+        batch_size = problem.n_rows  # Its noise is per mask, so repeating rows would gain nothing.
     batch_size = choose_batch_size(problem, batch_size)
-    n_steps = checks.whole_number("n_steps", _n_steps(structure) if n_steps is None else n_steps)
+    n_steps = checks.whole_number("n_steps", _n_steps(factorised) if n_steps is None else n_steps)
     if n_starts is None:
         n_starts = 1 if init else int(np.clip(3e5 / (batch_size * structure.n_coefficients), 1, 8))
     n_starts = checks.whole_number("n_starts", n_starts)
-    schedule = schedule or (WARM_SCHEDULE if init else Schedule())
+    schedule = schedule or Schedule.default(factorised.harden_at, warm=init is not None)
     training = {"n_steps": n_steps, "batch_size": batch_size, "n_starts": n_starts} | vars(schedule)
 
     on_device = jax.device_put(problem)
@@ -115,7 +117,9 @@ def fit_svi(
         runs = run_all(runner.run, range(n_starts), n_jobs)
 
     rng = np.random.default_rng([seed, n_starts])
-    best = _best(runs, runner, rng)
+    if all(run.diverged for run in runs):
+        raise _diverged(int(runs[0].history[-1, 0]))
+    best = best_of([run for run in runs if not run.diverged], on_device, factorised, rng)
     # Fresh draws, because those that chose the winner flatter it.
     elbo = exact_elbo(on_device, factorised, best.params, rng)
     if not math.isfinite(elbo.value):
@@ -148,7 +152,7 @@ def _guide_for(model: Callable[..., Any], guide: Any) -> SpikeSlabGuide:
     return guide.for_model(model)
 
 
-def _start_from(init: Any, structure: Structure) -> Start:
+def _start_from(init: Any, structure: Structure, guide: FactorisedGuide) -> Start:
     def shapes(structure: Structure) -> list[Any]:
         return [(net.name, net.architecture.widths, net.slab) for net in structure.networks]
 
@@ -159,22 +163,18 @@ def _start_from(init: Any, structure: Structure) -> Start:
             f"init has the (name, widths, slab) {shapes(init.structure)}, "
             f"but the model has {shapes(structure)}."
         )
+    pairs = zip(guide.families, init.factorised.families, strict=True)
+    if not all(family.can_start_from(earlier) for family, earlier in pairs):
+        raise InputError("An enumerated guide pairs only with an enumerated init of the same S.")
     return Start(init.factorised, init.params)
 
 
-def _n_steps(structure: Structure) -> int:
-    return 6000 if any(network.architecture.hidden for network in structure.networks) else 4000
-
-
-def _best(runs: list[Run], runner: Runner, rng: np.random.Generator) -> Run:
-    sound = [run for run in runs if not run.diverged]
-    if not sound:
-        raise _diverged(int(runs[0].history[-1, 0]))
-    if len(sound) == 1:
-        return sound[0]
-    guide = runner.trainer.guide
-    elbos = [exact_elbo(runner.problem, guide, run.params, rng, n_blocks=2).value for run in sound]
-    return sound[int(np.argmax(np.nan_to_num(elbos, nan=-np.inf)))]
+def _n_steps(guide: FactorisedGuide) -> int:
+    return max(
+        family.step_multiple
+        * (6000 if family.is_scheduled and family.network.architecture.hidden else 3000)
+        for family in guide.families
+    )
 
 
 def _diverged(step: int) -> DivergenceError:

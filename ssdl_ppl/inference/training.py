@@ -66,5 +66,14 @@ class Trainer:
             return state, carry[1] - loss
 
         # A traced count, unlike a scan's fixed one, serves runs of every length.
-        state, total = lax.fori_loop(0, n_updates, update, (state, jnp.zeros(())))
+        state, total = lax.fori_loop(0, n_updates, update, (self._recentred(state), jnp.zeros(())))
         return state, svi.get_params(state), total / n_updates
+
+    def _recentred(self, state: SVIState) -> SVIState:
+        """Only Optax keeps the parameters where they can be reached."""
+        if self.optimizer is not None and not isinstance(
+            self.optimizer, optax.GradientTransformation
+        ):
+            return state
+        count, (params, moments) = state.optim_state
+        return state._replace(optim_state=(count, (self.guide.recentred(params), moments)))

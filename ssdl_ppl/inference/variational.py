@@ -66,6 +66,10 @@ class VariationalPosterior(Posterior):
     def __repr__(self) -> str:
         return f"VariationalPosterior({self.guide}, elbo={self.elbo:.2f} ± {self.elbo_se:.2f})"
 
+    @property
+    def label(self) -> str:
+        return f"{self.guide.mask}/{self.guide.covariance}"
+
     @cached_property
     def laws(self) -> list[FittedLaw]:
         return self.factorised.fitted_laws(self.params)
@@ -89,16 +93,17 @@ class VariationalPosterior(Posterior):
         """Compare the final ELBO with the best of those measured in the first four fifths."""
         if not len(self._history):
             return None
-        step, _, _, elbo, se = self._history.T
+        step, budget, _, elbo, se = self._history.T
         early = np.flatnonzero((step <= 0.8 * step[-1]) & np.isfinite(elbo))
-        if not len(early):
+        # A very short run can look level because it has not yet left its starting plateau.
+        if not len(early) or step[-1] < 300:
             return f"The ELBO cannot have settled in {step[-1]:.0f} steps. Raise n_steps."
         best = early[np.argmax(elbo[early])]
         # The falling learning rate alone gains a little, by stilling the parameters. A short run
         # has little time to move, so there a smaller rise already shows a steep slope.
         brevity = min(math.sqrt(step[-1] / 6000), 1)
         noise = 3 * math.hypot(se[best], se[-1])
-        allowed = brevity * (1 + 0.04 * self.setting.x_shape[0]) + noise
+        allowed = brevity * (1 + 0.04 * self.setting.x_shape[0] + 0.1 * budget[-1]) + noise
         if elbo[-1] - elbo[best] <= allowed:
             return None
         return (

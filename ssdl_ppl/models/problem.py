@@ -72,6 +72,11 @@ class Problem:
         checks.targets(problem.y, problem.n_rows)
         return problem
 
+    @classmethod
+    def closed(cls, model: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> "Problem":
+        """Any call of any model, with its arguments closed over."""
+        return cls(_OwnModel(lambda *_: model(*args, **kwargs)), None, None, {}, ())
+
     @property
     def model(self) -> Callable[..., Any]:
         return self.program.function if isinstance(self.program, _OwnModel) else self.program
@@ -117,8 +122,11 @@ class Problem:
             handlers.substitute(data=dict(sites)),
             replace_networks(forward),
         ):
-            self.program(*self.args, **self.kwargs)
+            self.run()
         return trace, outputs
+
+    def run(self) -> None:
+        self.program(*self.args, **self.kwargs)
 
 
 def log_terms(trace: Trace) -> tuple[jax.Array, jax.Array]:

@@ -26,6 +26,8 @@ def encode(value: Any) -> Any:
         return {"class": type(value).__name__, "fields": fields}
     if isinstance(value, tuple):
         return {"tuple": [encode(item) for item in value]}
+    if isinstance(value, dict):
+        return {"dict": {name: encode(item) for name, item in value.items()}}
     if callable(value) or dataclasses.is_dataclass(value):
         raise InputError(f"Cannot save {value!r}, because saved files hold no code.")
     return value
@@ -36,6 +38,8 @@ def decode(record: Any) -> Any:
         return record
     if "tuple" in record:
         return tuple(map(decode, record["tuple"]))
+    if "dict" in record:
+        return {name: decode(item) for name, item in record["dict"].items()}
     fields = {name: decode(value) for name, value in record["fields"].items()}
     return SETTING_CLASSES[record["class"]](**fields)
 

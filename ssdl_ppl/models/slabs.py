@@ -19,6 +19,10 @@ class GaussianSlab:
     def __post_init__(self) -> None:
         object.__setattr__(self, "scale", checks.positive_number("scale", self.scale))
 
+    @property
+    def sd(self) -> float:
+        return self.scale
+
     def distribution(self) -> dist.Distribution:
         return dist.Normal(0.0, self.scale, validate_args=False)
 
@@ -34,6 +38,10 @@ class UniformSlab:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "bound", checks.positive_number("bound", self.bound))
+
+    @property
+    def sd(self) -> float:
+        return self.bound / 3**0.5
 
     def distribution(self) -> dist.Distribution:
         # Without validation NumPyro's Uniform gives a finite density outside its bounds.

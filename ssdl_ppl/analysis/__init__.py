@@ -1,0 +1,1 @@
+"""Questions about fitted posteriors: how they compare, and how they would predict."""

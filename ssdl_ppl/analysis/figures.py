@@ -1,0 +1,49 @@
+"""Figures. Users' names are drawn as they are, never as mathematics."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.figure import Figure
+
+_MOST_INPUTS_SHOWN = 12
+
+
+def plot_comparisons(comparisons: Sequence[Any]) -> Figure:
+    """Several fits against one reference, a colour for each."""
+    figure, (means, sds, inputs) = plt.subplots(1, 3, figsize=(13, 4.2), layout="constrained")
+    reference = comparisons[0].inclusion["reference"].sort_values(ascending=False, kind="stable")
+    reference = reference.head(_MOST_INPUTS_SHOWN)
+    places, height = np.arange(len(reference)), 0.8 / (len(comparisons) + 1)
+    inputs.barh(places, reference, height, color="0.25", label="reference")
+    for i, comparison in enumerate(comparisons):
+        rows, style = comparison.rows, {"color": f"C{i}", "s": 9, "alpha": 0.6, "linewidths": 0}
+        error = (rows["mean"] - rows["reference_mean"]) / rows["reference_sd"]
+        means.scatter(rows["reference_mean"], error, **style)
+        sds.scatter(rows["reference_sd"], rows["sd"] / rows["reference_sd"], **style)
+        label = f"{comparison.guide}: error {comparison.mean_error:.2f}, sd ratio {comparison.sd_ratio:.2f}"
+        fit = comparison.inclusion["fit"][reference.index]
+        inputs.barh(places + (i + 1) * height, fit, height, color=f"C{i}", label=label)
+
+    floor = comparisons[0].noise_floor
+    means.axhspan(-floor, floor, color="0.85", zorder=0)
+    means.set(
+        title="Mean of f (grey: noise floor)",
+        xlabel="reference mean",
+        ylabel="error, in reference sds",
+    )
+    sds.axhline(1, color="0.25", linewidth=1)
+    sds.set(
+        title="Uncertainty in f",
+        xlabel="reference sd",
+        ylabel="fit's sd / reference's",
+        ylim=(0, None),
+    )
+    inputs.set_yticks(places + 0.4 - height / 2, reference.index, parse_math=False)
+    inputs.set(title="Inputs", xlabel="inclusion probability", xlim=(0, 1))
+    inputs.invert_yaxis()
+    figure.legend(loc="outside lower center", ncols=min(len(comparisons) + 1, 3), frameon=False)
+    if not comparisons[0].reference_converged:
+        figure.suptitle("The reference has not converged", color="firebrick")
+    return figure

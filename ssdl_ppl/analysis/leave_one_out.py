@@ -1,0 +1,61 @@
+"""PSIS leave-one-out cross-validation under a tempered likelihood."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ssdl_ppl.errors import ApproximationWarning, InputError
+from ssdl_ppl.inference.export import to_datatree
+from ssdl_ppl.inference.posterior import Posterior
+from ssdl_ppl.inference.readings import powers_of
+
+
+def loo(
+    posterior: Posterior,
+    X: Any,
+    y: Any,
+    *,
+    n_draws: int | None = None,
+    seed: int = 0,
+    model_kwargs: Mapping[str, Any] | None = None,
+) -> Any:
+    """Estimate each training row's log density under the posterior fitted without it.
+
+    Leaving row i out reweights the draws by p_i^-α, while its score is the untempered p_i.
+    `arviz.loo` uses one power for both, so it is right only when α = 1.
+
+    Returns
+    -------
+    ArviZ's `ELPDData`, with pointwise values. Pass it, not a tree, to `arviz.compare`.
+
+    Warns
+    -----
+    ApproximationWarning
+        On a guide, whose draws cannot be reweighted to a refit. Score it on held-out rows.
+    """
+    import arviz as az
+
+    problem = posterior.problem(X, y, model_kwargs)
+    if problem.digest() != posterior.setting.data_hash:
+        raise InputError(
+            "loo needs the very rows that the posterior was fitted to, in their order. "
+            "For other rows, use log_predictive_density."
+        )
+    if hasattr(posterior, "elbo"):
+        warnings.warn(
+            "These draws come from a guide, not the posterior, so leave-one-out estimates from "
+            "them are unreliable. Score the fit on held-out rows, or use fit_mcmc.",
+            ApproximationWarning,
+            stacklevel=2,
+        )
+    tree = to_datatree(posterior, problem, None, n_draws, seed)
+    log_likelihood = tree["log_likelihood"]["y"]
+    tempered = log_likelihood * posterior.evaluate(powers_of, problem, posterior.sample(1))[0]
+    efficiency = float(
+        np.nan_to_num(az.ess(log_likelihood, method="mean", relative=True).mean(), nan=1.0)
+    )
+    # `psislw` negates its input, which makes the ratios p^-α.
+    log_weights, pareto_k = tempered.azstats.psislw(dim=["chain", "draw"], r_eff=efficiency)
+    return az.loo(tree, pointwise=True, log_weights=log_weights, pareto_k=pareto_k, reff=efficiency)

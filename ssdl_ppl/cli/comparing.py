@@ -1,0 +1,148 @@
+"""`ssdl compare`."""
+
+import json
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.ensemble import ExtraTreesRegressor
+
+from ssdl_ppl import checks, storage
+from ssdl_ppl.analysis.comparison import Comparison, compare
+from ssdl_ppl.analysis.figures import plot_comparisons
+from ssdl_ppl.cli import terminal
+from ssdl_ppl.cli.settings import parse_settings
+from ssdl_ppl.errors import TemperingWarning
+from ssdl_ppl.estimators.base import SAMPLED_SHAPE
+from ssdl_ppl.estimators.scaling import Scaling
+from ssdl_ppl.guides.spike_slab import SpikeSlabGuide
+from ssdl_ppl.inference.mcmc import fit_mcmc
+from ssdl_ppl.inference.posterior import Posterior
+from ssdl_ppl.inference.smc import fit_smc
+from ssdl_ppl.inference.svi import fit_svi
+from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.slabs import GaussianSlab
+from ssdl_ppl.tables.design import TrainingData
+
+_MODEL_SETTINGS = ("hidden", "n_active", "likelihood_power", "activation", "slab", "likelihood")
+_RUN_SETTINGS = ("max_rows", "max_inputs", "n_draws", "n_particles", "max_work")
+_N_ACTIVE = 12
+_COLUMNS = {
+    "mean_error": "Mean error",
+    "sd_ratio": "Sd ratio",
+    "wasserstein": "Wasserstein",
+    "elbo_gap": "ELBO gap",
+    "seconds": "Seconds",
+}
+
+
+def run(data: TrainingData, out: Path, pairs: Sequence[str], seed: int, as_json: bool) -> None:
+    settings = parse_settings(pairs, _MODEL_SETTINGS + _RUN_SETTINGS)
+    X, y, y_scale = _small_table(data, settings, seed)
+    model = _model(X.shape[1], y_scale, settings)
+    out.mkdir(parents=True, exist_ok=True)
+    storage.check_writable(out / "comparison.csv")
+    chosen = (
+        f"A network small enough for the reference: hidden={model.hidden}, {model.activation}, "
+        f"{model.n_active} of {model.n_coefficients} coefficients active, α = "
+        f"{model.likelihood_power}; {len(X)} of {len(data.X)} rows, standardised; "
+        f"{X.shape[1]} of {data.X.shape[1]} inputs ({', '.join(X)})."
+    )
+    terminal.note(chosen)
+    terminal.note_device()
+
+    fits = _fit_all(model, X, y, settings, seed)
+    reference, smc = fits["mcmc"], fits["smc"]
+    comparisons = [
+        compare(fit, reference, X, evidence=smc) for fit in fits.values() if fit is not reference
+    ]
+    table = pd.concat([comparison.to_frame() for comparison in comparisons], ignore_index=True)
+    for name, fit in fits.items():
+        # Said once below, not once for each file.
+        with (
+            storage.replacing(out / f"{name}.nc") as temporary,
+            warnings.catch_warnings(action="ignore", category=TemperingWarning),
+        ):
+            fit.to_arviz(X, y, n_draws=500).to_netcdf(temporary)
+    with storage.replacing(out / "comparison.csv") as temporary:
+        table.to_csv(temporary, index=False)
+    with storage.replacing(out / "comparison.png") as temporary:
+        plot_comparisons(comparisons).savefig(temporary, dpi=120)
+    terminal.note(f"Wrote comparison.csv, comparison.png and a netCDF file for each fit to {out}")
+    if model.likelihood_power < 1:
+        terminal.note("The likelihood is tempered, so arviz.loo is wrong on these files.")
+    if as_json:
+        network = {name: getattr(model, name) for name in _MODEL_SETTINGS[:4]}
+        result = {"network": network, "n_rows": len(X), "inputs": list(X)}
+        print(json.dumps(result | {"fits": json.loads(table.to_json(orient="records"))}, indent=2))
+    else:
+        _show(comparisons, reference, smc)
+
+
+def _small_table(
+    data: TrainingData, settings: dict[str, Any], seed: int
+) -> tuple[pd.DataFrame, np.ndarray, float]:
+    """Random rows and the inputs that a forest finds most useful, standardised; and y's scale."""
+    max_rows = checks.whole_number("max_rows", settings.get("max_rows", 200), minimum=2)
+    max_inputs = checks.whole_number("max_inputs", settings.get("max_inputs", 6))
+    shuffled = np.random.default_rng(seed).permutation(len(data.y))
+    X = data.X
+    if X.shape[1] > max_inputs:
+        forest = ExtraTreesRegressor(50, min_samples_leaf=5, random_state=seed)
+        forest.fit(X.iloc[shuffled[:2000]], data.y.iloc[shuffled[:2000]])
+        X = X.iloc[:, np.sort(np.argsort(-forest.feature_importances_)[:max_inputs])]
+    rows = np.sort(shuffled[:max_rows])
+    X, y = X.iloc[rows], data.y.iloc[rows].to_numpy()
+    scaling = Scaling.of_target(y)
+    return Scaling.of_inputs(X.to_numpy()).apply(X), scaling.apply(y), scaling.scale
+
+
+def _model(n_features: int, y_scale: float, settings: dict[str, Any]) -> SparseBNN:
+    hidden, activation = SAMPLED_SHAPE
+    defaults = {"hidden": hidden, "n_active": 1, "activation": activation, "likelihood_power": 0.99}
+    model = SparseBNN(
+        n_features, **defaults | {k: v for k, v in settings.items() if k in _MODEL_SETTINGS}
+    )
+    n_active = settings.get("n_active", min(_N_ACTIVE, -(-model.n_coefficients // 2)))
+    return replace(model, n_active=n_active, likelihood=model.likelihood.rescaled(y_scale))
+
+
+def _fit_all(
+    model: SparseBNN, X: Any, y: Any, settings: dict[str, Any], seed: int
+) -> dict[str, Posterior]:
+    def given(*names: str) -> dict[str, Any]:
+        return {name: settings[name] for name in names if name in settings}
+
+    fits: dict[str, Posterior] = {
+        "mcmc": fit_mcmc(model, X, y, seed=seed, **given("n_draws", "max_work")),
+        "smc": fit_smc(
+            model, X, y, seed=seed, **{"n_particles": 512} | given("n_particles", "max_work")
+        ),
+    }
+    for covariance in (
+        ("diagonal", "full") if isinstance(model.slab, GaussianSlab) else ("diagonal",)
+    ):
+        guide = SpikeSlabGuide(model, covariance=covariance)
+        fits[f"svi_{covariance}"] = fit_svi(model, X, y, guide=guide, seed=seed)
+    return fits
+
+
+def _show(comparisons: list[Comparison], reference: Any, smc: Any) -> None:
+    def cell(value: float) -> str:
+        return "" if np.isnan(value) else f"{value:.2f}"
+
+    print(f"MCMC reference ({reference.seconds:.0f} s). {reference.diagnostics}.")
+    print(f"Log evidence from SMC: {smc.log_evidence:.2f} ± {smc.log_evidence_se:.2f}.")
+    rows = [(c.guide, *(cell(getattr(c, name)) for name in _COLUMNS)) for c in comparisons]
+    title = f"Against the reference, in its posterior sds (noise floor {comparisons[0].noise_floor:.2f})"
+    terminal.show_table(title, ("Fit", *_COLUMNS.values()), rows)
+    inclusion = pd.DataFrame(
+        {"mcmc": comparisons[0].inclusion["reference"]}
+        | {c.guide: c.inclusion["fit"] for c in comparisons}
+    )
+    rows = [(str(name), *map(cell, row)) for name, row in inclusion.iterrows()]
+    terminal.show_table("Inclusion probabilities", ("Input", *inclusion), rows)

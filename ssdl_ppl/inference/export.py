@@ -1,0 +1,107 @@
+"""A posterior as an ArviZ tree."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ssdl_ppl import checks
+from ssdl_ppl._version import __version__
+from ssdl_ppl.inference.readings import SEED_ENTRY, log_likelihood_of, outputs_of, replicate_of
+from ssdl_ppl.models.network import Network
+from ssdl_ppl.models.problem import Problem
+
+if TYPE_CHECKING:
+    from xarray import DataTree
+
+_DRAWN = ("chain", "draw")
+
+
+def to_datatree(
+    posterior: Any, problem: Problem, columns: Any, n_draws: int | None, seed: int
+) -> "DataTree":
+    import xarray as xr
+
+    checks.targets(problem.y, problem.n_rows)
+    draws, stats = posterior.chains(n_draws, seed)
+    shape = next(iter(draws.values())).shape[:2]
+    pooled = {name: values.reshape(-1, *values.shape[2:]) for name, values in draws.items()}
+    pooled[SEED_ENTRY] = np.random.default_rng(seed).integers(2**31, size=shape).ravel()
+    features = (
+        [f"x{j}" for j in range(problem.X.shape[1])] if columns is None else list(map(str, columns))
+    )
+
+    def per_row(reading: Any) -> tuple[tuple[str, ...], np.ndarray]:
+        values = posterior.evaluate(reading, problem, pooled)
+        return (*_DRAWN, "row", "output")[: values.ndim + 1], values.reshape(
+            *shape, *values.shape[1:]
+        )
+
+    variables, coords = {"f": per_row(outputs_of)}, {"feature": features}
+    networks = posterior.structure.networks
+    for network, included in zip(networks, posterior.connections(draws), strict=True):
+        own_variables, own_coords = _network_variables(network, draws, included, features)
+        variables, coords = variables | own_variables, coords | own_coords
+    for latent in posterior.structure.latents:
+        plates = {dim + latent.batch_ndim: name for name, dim, _ in latent.plates}
+        axes = range(draws[latent.name].ndim - 2)
+        dims = tuple(plates.get(axis, f"{latent.name}_dim_{axis}") for axis in axes)
+        variables[latent.name] = (_DRAWN + dims, draws[latent.name])
+
+    groups = {
+        "posterior": xr.Dataset(variables, coords),
+        "log_likelihood": xr.Dataset({"y": per_row(log_likelihood_of)}),
+        "posterior_predictive": xr.Dataset({"y": per_row(replicate_of)}),
+        "observed_data": xr.Dataset({"y": (("row", "output")[: problem.y.ndim], problem.y)}),
+        "constant_data": xr.Dataset({"X": (("row", "feature"), problem.X)}, {"feature": features}),
+    }
+    if stats:
+        groups["sample_stats"] = xr.Dataset({name: (_DRAWN, x) for name, x in stats.items()})
+    attrs = {
+        "inference_library": "ssdl_ppl",
+        "inference_library_version": __version__,
+        "method": posterior.kind,
+        "likelihood_power": posterior.likelihood_power(problem),
+    }
+    numbered = {
+        name: group.assign_coords(
+            {d: np.arange(n) for d, n in group.sizes.items() if d not in group.coords}
+        ).assign_attrs(attrs)
+        for name, group in groups.items()
+    }
+    return xr.DataTree.from_dict(numbered)
+
+
+def _network_variables(
+    network: Network, draws: dict[str, np.ndarray], included: np.ndarray, features: list[str]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The sites along `coefficient`, whose coordinates say where each one sits.
+
+    Layers differ in shape, so one (layer, from, to) array would need padding, which would fill
+    ArviZ's summaries with constants. `set_index` and `unstack` give it to whoever wants it.
+    """
+    architecture, along = network.architecture, network.site("coefficient")
+    takes_the_table = architecture.n_features == len(features)
+    inputs = features if takes_the_table else [f"x{j}" for j in range(architecture.n_features)]
+    units = [inputs] + [
+        [f"h{i}_{j}" for j in range(width)] for i, width in enumerate(architecture.hidden, 1)
+    ]
+    units.append(
+        ["f"] if architecture.n_outputs == 1 else [f"f{k}" for k in range(architecture.n_outputs)]
+    )
+    layer, source, target = architecture.positions()
+    named_sources = [[*names, "bias"] for names in units]
+    sources = [named_sources[i][j] for i, j in zip(layer, source, strict=True)]
+    targets = [units[i + 1][j] for i, j in zip(layer, target, strict=True)]
+    feature = "feature" if takes_the_table else network.site("input")
+    coords = {
+        along: [f"{a} -> {b}" for a, b in zip(sources, targets, strict=True)],
+        network.site("layer"): (along, layer + 1),
+        network.site("from"): (along, sources),
+        network.site("to"): (along, targets),
+        feature: inputs,
+    }
+    values = {role: draws[network.site(role)] for role in ("mask", "slab")}
+    values["theta"] = network.coefficients(draws)
+    variables = {network.site(role): ((*_DRAWN, along), x) for role, x in values.items()}
+    variables[network.site("included")] = ((*_DRAWN, feature), included.astype(np.int32))
+    return variables, coords

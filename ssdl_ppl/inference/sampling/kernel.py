@@ -1,0 +1,144 @@
+"""One transition at one temperature, and a chain that runs a ladder of them."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from ssdl_ppl import checks
+from ssdl_ppl.inference.sampling import masks
+from ssdl_ppl.inference.sampling.nuts import Report, Tuning, adapted, first_tuning, nuts_step
+from ssdl_ppl.inference.sampling.target import Point, Target
+from ssdl_ppl.pytrees import traced
+
+
+def transition(
+    target: Target, point: Point, beta: jax.Array, tuning: Tuning, key: jax.Array, max_depth: int
+) -> tuple[Point, Report, jax.Array]:
+    """Leave prior × likelihood^beta invariant. Also returns the share of swaps that mattered."""
+    nuts_key, *keys = jax.random.split(key, 1 + 4 * len(target.networks))
+    swap_rates = []
+    for number, network in enumerate(target.networks):
+        if network.n_active == network.n_coefficients:
+            continue
+        n_moves = max(network.n_active // 2, 2)
+        active = masks.relabel_units(network, point.active[number], keys.pop())
+        point = point.with_active(number, masks.redraw_dangling(network, active, keys.pop()))
+        point, swap_rate = masks.informed_swaps(target, point, number, beta, keys.pop(), n_moves)
+        point = masks.rewirings(target, point, number, beta, keys.pop(), n_moves // 2 + 1)
+        swap_rates.append(swap_rate)
+    point, report = nuts_step(target, point, beta, tuning, nuts_key, max_depth)
+    return point, report, jnp.array(swap_rates or [jnp.nan]).mean()
+
+
+class ChainState(NamedTuple):
+    """`points` and `tunings` have a leading axis of rungs; rung 0 is the posterior."""
+
+    iteration: jax.Array
+    key: jax.Array
+    points: Point
+    tunings: Tuning
+
+    def posterior_point(self) -> Point:
+        return jax.tree.map(lambda x: x[0], self.points)
+
+
+class Stats(NamedTuple):
+    """Of rung 0, under ArviZ's names where it has them."""
+
+    diverging: jax.Array
+    energy: jax.Array
+    n_steps: jax.Array
+    acceptance_rate: jax.Array
+    step_size: jax.Array
+    swap_acceptance: jax.Array
+    exchange_acceptance: jax.Array
+
+
+@traced("target", "n_warmup", "target_accept")
+@dataclass(frozen=True)
+class Chain:
+    """Parallel tempering. Hotter rungs lose and regrow parts of the network, and hand them down."""
+
+    target: Target
+    n_warmup: int
+    target_accept: float
+    n_temperatures: int
+    max_tree_depth: int
+
+    def start(self, key: jax.Array) -> ChainState:
+        key, *rung_keys = jax.random.split(key, self.n_temperatures + 1)
+        points = jax.vmap(self.target.prior_draw)(jnp.stack(rung_keys))
+        tunings = jax.vmap(lambda point: first_tuning(self.target, point))(points)
+        return ChainState(jnp.zeros((), int), key, points, tunings)
+
+    def step(self, state: ChainState) -> tuple[ChainState, Stats]:
+        key, exchange_key, move_key = jax.random.split(state.key, 3)
+        progress = state.iteration / jnp.maximum(self.n_warmup, 1)
+        is_warming = state.iteration < self.n_warmup
+        # Cooling over the first half of the warm-up keeps a chain out of the nearest poor mode.
+        cooling = jnp.where(is_warming, 0.01 ** jnp.maximum(1 - 2 * progress, 0), 1)
+        betas = cooling * self._ratio() ** jnp.arange(self.n_temperatures)
+        rate = jnp.where(is_warming, 0.1 * 0.03 ** jnp.maximum(2 * progress - 1, 0), 0)
+
+        def move(rung: tuple[Any, ...]) -> tuple[Point, Tuning, Report, jax.Array]:
+            point, beta, tuning, key = rung
+            point, report, swaps = transition(
+                self.target, point, beta, tuning, key, self.max_tree_depth
+            )
+            return point, adapted(tuning, report, self.target_accept, rate), report, swaps
+
+        keys = jax.random.split(move_key, self.n_temperatures)
+        points, tunings, reports, swaps = lax.map(move, (state.points, betas, state.tunings, keys))
+        order = _exchanged(points.log_likelihood, betas, state.iteration, exchange_key)
+        report = jax.tree.map(lambda x: x[0], reports)
+        stats = Stats(
+            report.diverging,
+            report.energy,
+            report.n_steps,
+            report.accept_prob,
+            report.step_size,
+            swaps[0],
+            2.0 * (order[0] != 0),  # Rung 0 is offered an exchange at every other step.
+        )
+        points = jax.tree.map(lambda x: x[order], points)
+        return ChainState(state.iteration + 1, key, points, tunings), stats
+
+    def _ratio(self) -> float:
+        """Between neighbouring inverse temperatures. Exchanges need it nearer 1 as S grows."""
+        size = sum(network.n_active for network in self.target.networks)
+        return 1 / (1 + 1.6 / size**0.5)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A user's choices for the kernel. None picks a value that suits the model."""
+
+    target_accept: float = 0.85
+    n_temperatures: int | None = None
+    max_tree_depth: int | None = None
+
+    def __post_init__(self) -> None:
+        checks.fraction("target_accept", self.target_accept)
+        for name in ("n_temperatures", "max_tree_depth"):
+            if getattr(self, name) is not None:
+                checks.whole_number(name, getattr(self, name))
+
+    def depth(self, target: Target) -> int:
+        """A network's ridges are so long that NUTS would seldom turn; mask moves pay better."""
+        return self.max_tree_depth or (6 if target.has_hidden_units else 9)
+
+    def chain(self, target: Target, n_warmup: int) -> Chain:
+        n_temperatures = self.n_temperatures or (4 if target.has_hidden_units else 2)
+        return Chain(target, n_warmup, self.target_accept, n_temperatures, self.depth(target))
+
+
+def _exchanged(log_likelihood: jax.Array, betas: jax.Array, iteration: Any, key: Any) -> jax.Array:
+    """Which rung's point each rung takes. Even and odd pairs are offered an exchange in turn."""
+    rungs = jnp.arange(len(betas))
+    partner = jnp.clip(rungs + jnp.where((rungs + iteration) % 2 == 0, 1, -1), 0, len(betas) - 1)
+    log_ratio = (betas - betas[partner]) * (log_likelihood[partner] - log_likelihood)
+    uniform = jax.random.uniform(key, betas.shape)[jnp.minimum(rungs, partner)]
+    return jnp.where(masks.is_accepted(uniform, log_ratio), partner, rungs)

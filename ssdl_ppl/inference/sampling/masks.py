@@ -1,0 +1,149 @@
+"""Moves on one network's mask. Each keeps S ones and leaves the tempered posterior invariant."""
+
+from itertools import pairwise
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.scipy.stats import norm
+
+from ssdl_ppl.inference.sampling.curvature import slope_and_curvature
+from ssdl_ppl.inference.sampling.target import Active, Point, Target, choose
+from ssdl_ppl.models.architecture import Architecture
+from ssdl_ppl.models.network import Network
+
+_BLIND_SHARE = 0.1
+"""This share of a swap's proposals is the prior, for where the quadratic guess is poor."""
+
+
+def is_live(architecture: Architecture, active: Active) -> jax.Array:
+    """For every coefficient, whether active weights join the unit that it feeds to an output."""
+    reach = architecture.reaches_output(active.mask(architecture.n_coefficients), jnp)
+    fans_in = architecture.widths[:-1]
+    return jnp.concatenate([jnp.tile(r, n + 1) for r, n in zip(reach[1:], fans_in, strict=True)])
+
+
+def redraw_dangling(network: Network, active: Active, key: jax.Array) -> Active:
+    """Gibbs: the coefficients that feed dead units are a prior draw among all such places."""
+    if not network.architecture.hidden:
+        return active
+    place_key, value_key = jax.random.split(key)
+    live = is_live(network.architecture, active)
+    lottery = jnp.where(live, -1.0, jax.random.uniform(place_key, live.shape))
+    places = lax.top_k(lottery, network.n_active)[1]
+    dangling = ~live[active.index]
+    fresh = Active(
+        places[jnp.cumsum(dangling) - 1].astype(active.index.dtype),
+        network.slab.distribution().sample(value_key, (network.n_active,)),
+    )
+    return choose(dangling, fresh, active)
+
+
+def relabel_units(network: Network, active: Active, key: jax.Array) -> Active:
+    """Permute the units of each hidden layer, which changes neither the prior nor the function."""
+    architecture = network.architecture
+    if not architecture.hidden:
+        return active
+    lottery = jax.random.uniform(key, (len(architecture.hidden), max(architecture.hidden)))
+    shuffled = [
+        jnp.argsort(row[:width]) for row, width in zip(lottery, architecture.hidden, strict=True)
+    ]
+    orders = [jnp.arange(architecture.n_features), *shuffled, jnp.arange(architecture.n_outputs)]
+    layers = architecture.layers(jnp.arange(network.n_coefficients))
+    moved = [
+        part
+        for (weights, bias), (source, unit) in zip(layers, pairwise(orders), strict=True)
+        for part in (weights[source][:, unit].ravel(), bias[unit])
+    ]
+    return active._replace(index=jnp.concatenate(moved)[active.index])
+
+
+def informed_swaps(
+    target: Target, point: Point, number: int, beta: jax.Array, key: jax.Array, n_moves: int
+) -> tuple[Point, jax.Array]:
+    """Empty a random slot, and refill it from a quadratic guess at its conditional posterior.
+
+    The guess is made with the slot empty, so the reverse move makes the same one. For a linear
+    Gaussian model it is exact. Also returns the share of the moves that changed a live coefficient.
+    """
+    network = target.networks[number]
+    size, prior = network.n_coefficients, network.slab.distribution()
+    keys = jax.random.split(key, 3)
+    randoms = (
+        jax.random.uniform(keys[0], (n_moves, 4)),
+        jax.random.normal(keys[1], (n_moves,)),
+        prior.sample(keys[2], (n_moves,)),
+    )
+
+    def move(point: Point, random: tuple[jax.Array, ...]) -> tuple[Point, jax.Array]:
+        (for_slot, for_place, for_blind, for_test), normal, blind_value = random
+        active = point.active[number]
+        slot = (for_slot * network.n_active).astype(int)
+        old_place, old_value = active.index[slot], active.values[slot]
+        emptied = point.with_active(number, active.moved(slot, old_place, jnp.zeros(())))
+        slope, curvature = slope_and_curvature(target, emptied, number)
+        precision = beta * curvature + network.slab.sd**-2
+        mean, sd = beta * slope / precision, precision**-0.5
+        vacant = ~active.mask(size) | (jnp.arange(size) == old_place)
+        evidence = jnp.clip(mean**2 * precision / 2, max=1e30) + jnp.log(sd)
+        informed = jax.nn.softmax(jnp.where(vacant, evidence, -jnp.inf))
+        blind = vacant / vacant.sum()
+
+        def log_weight(place: jax.Array, value: jax.Array, log_likelihood: jax.Array) -> jax.Array:
+            """log target - log proposal, with the slot's prior divided out of both."""
+            log_density = norm.logpdf(value, mean[place], sd[place]) - prior.log_prob(value)
+            log_informed = jnp.log((1 - _BLIND_SHARE) * informed[place]) + log_density
+            return beta * log_likelihood - jnp.logaddexp(
+                log_informed, jnp.log(_BLIND_SHARE * blind[place])
+            )
+
+        is_blind = for_blind < _BLIND_SHARE
+        ends = jnp.cumsum(jnp.where(is_blind, blind, informed))
+        place = jnp.argmax(ends > for_place * ends[-1]).astype(old_place.dtype)
+        value = jnp.where(is_blind, blind_value, mean[place] + sd[place] * normal)
+        proposed = target.scored(point.with_active(number, active.moved(slot, place, value)))
+        log_ratio = log_weight(place, value, proposed.log_likelihood) - log_weight(
+            old_place, old_value, point.log_likelihood
+        )
+        accept = is_accepted(for_test, log_ratio) & vacant[place]
+        mattered = (place != old_place) & (curvature[place] + curvature[old_place] > 0)
+        return choose(accept, proposed, point), accept & mattered
+
+    point, changed = lax.scan(move, point, randoms)
+    return point, changed.mean()
+
+
+def rewirings(
+    target: Target, point: Point, number: int, beta: jax.Array, key: jax.Array, n_moves: int
+) -> Point:
+    """Give a coefficient another source or another target, keeping its size.
+
+    This hands a weight over between inputs or units that do the same job, however sure the data
+    are of its value. The proposal is symmetric, and so are both slabs.
+    """
+    network = target.networks[number]
+    layer, source, unit = network.architecture.positions()
+    widths = np.array(network.architecture.widths)
+    table = jnp.asarray(np.stack([source, widths[layer] + 1, unit, widths[layer + 1]], axis=1))
+
+    def move(point: Point, random: jax.Array) -> tuple[Point, None]:
+        for_slot, for_end, for_place, for_sign, for_test = random
+        active = point.active[number]
+        slot = (for_slot * network.n_active).astype(int)
+        source, n_sources, unit, n_units = table[active.index[slot]]
+        to_source = ((for_place * n_sources).astype(int) - source) * n_units
+        to_unit = (for_place * n_units).astype(int) - unit
+        place = active.index[slot] + jnp.where((for_end < 0.5) | (n_units == 1), to_source, to_unit)
+        value = jnp.where(for_sign < 0.3, -1, 1) * active.values[slot]
+        proposed = target.scored(point.with_active(number, active.moved(slot, place, value)))
+        is_vacant = (place == active.index[slot]) | (active.index != place).all()
+        log_ratio = beta * (proposed.log_likelihood - point.log_likelihood)
+        return choose(is_vacant & is_accepted(for_test, log_ratio), proposed, point), None
+
+    return lax.scan(move, point, jax.random.uniform(key, (n_moves, 5)))[0]
+
+
+def is_accepted(uniform: jax.Array, log_ratio: jax.Array) -> jax.Array:
+    """The Metropolis test. An undefined ratio fails it."""
+    return jnp.log1p(-uniform) < log_ratio
