@@ -1,15 +1,23 @@
 """Reference values and small problems that several test files use."""
 
+import contextlib
+import io
 import json
+import sys
+from unittest import mock
 from functools import cache
 from pathlib import Path
 
+import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from numpyro.infer import TraceGraph_ELBO
+from scipy import stats
 
 from ssdl_ppl import GaussianSlab, SparseBNN, UniformSlab, likelihoods, sparse_network
+from ssdl_ppl.cli import main
 
 GOLDEN = Path(__file__).parent / "golden"
 
@@ -75,3 +83,25 @@ def grouped_data(slope=1.5):
     X, group = rng.normal(size=(60, 3)), np.arange(60) % 3
     y = slope * X[:, 1] + np.array([-2.0, 0.0, 3.0])[group] + rng.normal(0, 0.5, 60)
     return X, y, {"group": group, "n_groups": 3}
+
+
+def assert_stock_elbo_agrees(posterior, *args, **kwargs):
+    def elbo(key):
+        loss = TraceGraph_ELBO().loss
+        return -loss(key, posterior.params, posterior.model, posterior.guide, *args, **kwargs)
+
+    values = jax.jit(jax.vmap(elbo))(jax.random.split(jax.random.key(0), 8000))
+    assert abs(values.mean() - posterior.elbo) < 3 * np.hypot(stats.sem(values), posterior.elbo_se)
+
+
+def ssdl(*arguments):
+    """The exit status, standard output and standard error of a command."""
+    out, err = io.StringIO(), io.StringIO()
+    with (
+        mock.patch.object(sys, "argv", ["ssdl", *map(str, arguments)]),
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+        pytest.raises(SystemExit) as stop,
+    ):
+        main()
+    return stop.value.code, out.getvalue(), err.getvalue()

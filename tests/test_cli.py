@@ -8,26 +8,13 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import pytest
-from support import two_hinges
+from support import ssdl, two_hinges
 
 import ssdl_ppl
 from ssdl_ppl.cli import main
 from ssdl_ppl.cli.settings import parse_settings
 
 QUICK = ["--set", "hidden=8", "--set", "activation=relu", "--set", "n_members=1"]
-
-
-def ssdl(*arguments):
-    """The exit status, standard output and standard error of a command."""
-    out, err = io.StringIO(), io.StringIO()
-    with (
-        mock.patch.object(sys, "argv", ["ssdl", *map(str, arguments)]),
-        contextlib.redirect_stdout(out),
-        contextlib.redirect_stderr(err),
-        pytest.raises(SystemExit) as stop,
-    ):
-        main()
-    return stop.value.code, out.getvalue(), err.getvalue()
 
 
 @pytest.fixture(scope="module")

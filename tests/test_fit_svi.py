@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from numpyro.infer import TraceGraph_ELBO
 from scipy import special, stats
-from support import grouped_data, grouped_model, tiny_case, two_hinges
+from support import assert_stock_elbo_agrees, grouped_data, grouped_model, tiny_case, two_hinges
 
 import ssdl_ppl
 from ssdl_ppl import (
@@ -67,15 +67,6 @@ def test_a_linear_fit_is_a_posterior_and_not_a_pruned_network():
     assert truth["log_Z_alpha"] - posterior.elbo < 0.35
     assert_allclose(posterior.inclusion_probability, truth["inclusion_probability"], atol=0.1)
     assert_array_equal(posterior.feature_inclusion, posterior.inclusion_probability[:5])
-
-
-def assert_stock_elbo_agrees(posterior, *args, **kwargs):
-    def elbo(key):
-        loss = TraceGraph_ELBO().loss
-        return -loss(key, posterior.params, posterior.model, posterior.guide, *args, **kwargs)
-
-    values = jax.jit(jax.vmap(elbo))(jax.random.split(jax.random.key(0), 8000))
-    assert abs(values.mean() - posterior.elbo) < 3 * np.hypot(stats.sem(values), posterior.elbo_se)
 
 
 @pytest.mark.parametrize("letter", "bc")

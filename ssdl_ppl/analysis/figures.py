@@ -22,7 +22,7 @@ def plot_comparisons(comparisons: Sequence[Any]) -> Figure:
         error = (rows["mean"] - rows["reference_mean"]) / rows["reference_sd"]
         means.scatter(rows["reference_mean"], error, **style)
         sds.scatter(rows["reference_sd"], rows["sd"] / rows["reference_sd"], **style)
-        label = f"{comparison.guide}: error {comparison.mean_error:.2f}, sd ratio {comparison.sd_ratio:.2f}"
+        label = "{guide}: error {mean_error:.2f}, sd ratio {sd_ratio:.2f}".format(**vars(comparison))
         fit = comparison.inclusion["fit"][reference.index]
         inputs.barh(places + (i + 1) * height, fit, height, color=f"C{i}", label=label)
 

@@ -138,7 +138,7 @@ def _show(comparisons: list[Comparison], reference: Any, smc: Any) -> None:
     print(f"MCMC reference ({reference.seconds:.0f} s). {reference.diagnostics}.")
     print(f"Log evidence from SMC: {smc.log_evidence:.2f} ± {smc.log_evidence_se:.2f}.")
     rows = [(c.guide, *(cell(getattr(c, name)) for name in _COLUMNS)) for c in comparisons]
-    title = f"Against the reference, in its posterior sds (noise floor {comparisons[0].noise_floor:.2f})"
+    title = f"In the reference's posterior sds (noise floor {comparisons[0].noise_floor:.2f})"
     terminal.show_table(title, ("Fit", *_COLUMNS.values()), rows)
     inclusion = pd.DataFrame(
         {"mcmc": comparisons[0].inclusion["reference"]}

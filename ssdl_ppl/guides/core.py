@@ -84,7 +84,7 @@ class CoreFamily(MomentsFamily):
         return whitener, factor, xp.where(in_core, params["core_shift"], 0)
 
     def _exact(self, params: Params, xp: Any) -> tuple[Any, GaussianFactors, Any, Any]:
-        """The logits, the slab's factors, and the positions whose noise is mixed, with the matrix."""
+        """The logits, the slab's factors, the positions whose noise is mixed, and the matrix."""
         params = {role: xp.asarray(value) for role, value in params.items()}
         index, in_core = self._core(params)
         whitener, factor, shift = self._whitened(params, in_core, xp)

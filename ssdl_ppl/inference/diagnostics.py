@@ -49,18 +49,20 @@ class Diagnostics:
 
     @property
     def problems(self) -> list[str]:
-        tests = {
-            f"the largest R-hat is {self.max_rhat:.3f} (limit {MOST_RHAT})": self.max_rhat
-            < MOST_RHAT,
-            f"the smallest ESS is {self.min_ess:.0f} (limit {LEAST_ESS})": self.min_ess
-            >= LEAST_ESS,
-            f"{self.n_divergent} of {self.n_draws} draws diverged (limit {MOST_DIVERGENT_SHARE:.0%})": (
-                self.n_divergent <= MOST_DIVERGENT_SHARE * self.n_draws
+        divergent, spread = self.n_divergent / self.n_draws, self.inclusion_spread
+        tests = [
+            (self.max_rhat < MOST_RHAT, f"R-hat reaches {self.max_rhat:.3f} (limit {MOST_RHAT})"),
+            (self.min_ess >= LEAST_ESS, f"the ESS falls to {self.min_ess:.0f} (limit {LEAST_ESS})"),
+            (
+                divergent <= MOST_DIVERGENT_SHARE,
+                f"{divergent:.1%} of the draws diverged (limit {MOST_DIVERGENT_SHARE:.0%})",
             ),
-            f"chains differ by {self.inclusion_spread:.2f} in an input's inclusion "
-            f"(limit {MOST_INCLUSION_SPREAD})": self.inclusion_spread <= MOST_INCLUSION_SPREAD,
-        }
-        return [problem for problem, passed in tests.items() if not passed]
+            (
+                spread <= MOST_INCLUSION_SPREAD,
+                f"chains differ by {spread:.2f} in inclusion (limit {MOST_INCLUSION_SPREAD})",
+            ),
+        ]
+        return [problem for passed, problem in tests if not passed]
 
     @property
     def converged(self) -> bool:
@@ -69,8 +71,9 @@ class Diagnostics:
     def __str__(self) -> str:
         return (
             f"{'Converged' if self.converged else 'Not converged'}: R-hat {self.max_rhat:.3f}, "
-            f"ESS {self.min_ess:.0f}, {self.n_divergent} of {self.n_draws} divergent, swap acceptance "
-            f"{self.swap_acceptance:.2f}, inclusion spread {self.inclusion_spread:.2f}"
+            f"ESS {self.min_ess:.0f}, {self.n_divergent} of {self.n_draws} divergent, "
+            f"swap acceptance {self.swap_acceptance:.2f}, "
+            f"inclusion spread {self.inclusion_spread:.2f}"
         )
 
 

@@ -1,0 +1,152 @@
+"""`fit_mcmc` and `fit_smc` against posteriors that are known."""
+
+import itertools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special, stats
+from support import grouped_data, grouped_model, tiny_case, two_hinges
+
+import ssdl_ppl
+from ssdl_ppl import ConvergenceWarning, SparseBNN, SparseBNNRegressor, fit_mcmc, fit_smc
+from ssdl_ppl.inference.diagnostics import worst_case
+
+pytestmark = pytest.mark.filterwarnings("error::ssdl_ppl.ConvergenceWarning")
+slow = pytest.mark.slow
+
+
+def assert_exact(posterior, truth):
+    draws = posterior.pooled
+    f = posterior.model.forward(draws["mask"] * draws["slab"], truth["x_test"])
+    assert (draws["mask"].sum(1) == posterior.model.n_active).all()
+    assert_allclose(posterior.inclusion_probability, truth["inclusion_probability"], atol=0.03)
+    assert_allclose((f.mean(0) - truth["f_mean"]) / truth["f_sd"], 0, atol=0.1)
+    assert_allclose(f.std(0), truth["f_sd"], rtol=0.1)
+    if hasattr(posterior, "log_evidence"):
+        error = abs(posterior.log_evidence - truth["log_Z_alpha"])
+        assert error < min(0.1, 5 * posterior.log_evidence_se)
+
+
+@pytest.mark.parametrize("fit", [fit_mcmc, fit_smc])
+@pytest.mark.parametrize("letter", ["a", *(pytest.param(x, marks=slow) for x in "bcd")])
+def test_tiny_posteriors(fit, letter):
+    model, X, y, truth = tiny_case(letter)
+    assert_exact(fit(model, X, y, progress=False), truth)
+
+
+def by_importance_sampling(model, X, y, x_test):
+    """Every mask in turn, with its slab drawn from the prior."""
+    rng, size = np.random.default_rng(0), model.n_coefficients
+    blocks = []
+    for active in itertools.combinations(range(size), model.n_active):
+        theta = np.zeros((60_000, size))
+        theta[:, active] = model.slab.draw(rng, (len(theta), model.n_active))
+        residuals = (model.forward(theta, X) - y) / model.likelihood.sd
+        log_likelihood = -(residuals**2).sum(1) / 2 - len(y) * np.log(model.likelihood.sd * np.sqrt(2 * np.pi))
+        blocks.append((theta != 0, model.forward(theta, x_test), model.likelihood_power * log_likelihood))
+    mask, f, log_weight = map(np.concatenate, zip(*blocks, strict=True))
+    weight = special.softmax(log_weight)
+    return {
+        "x_test": x_test,
+        "log_Z_alpha": special.logsumexp(log_weight) - np.log(len(weight)),
+        "inclusion_probability": weight @ mask,
+        "f_mean": weight @ f,
+        "f_sd": np.sqrt(weight @ f**2 - (weight @ f) ** 2),
+    }
+
+
+@slow
+@pytest.mark.parametrize("letter", "bd")
+def test_other_data_of_that_size(letter):
+    model, rng = tiny_case(letter)[0], np.random.default_rng(1)
+    X = rng.uniform(-1, 1, (20, 1))
+    y = np.abs(X[:, 0] + 0.3) - 0.4 + rng.normal(0, 0.4, 20)
+    truth = by_importance_sampling(model, X, y, np.linspace(-0.9, 0.9, 5)[:, None])
+    for fit in (fit_mcmc, fit_smc):
+        assert_exact(fit(model, X, y, progress=False), truth)
+
+
+def test_identical_columns_share_their_inclusion_in_every_chain():
+    model, X, _, _ = tiny_case("a")
+    X[:, 1] = X[:, 0] = 5 * X[:, 0]
+    y = 2 * X[:, 0] - 3 * X[:, 3] + np.random.default_rng(0).normal(0, 0.5, len(X))
+    inclusion = fit_mcmc(model, X, y, progress=False).diagnostics.chain_inclusion
+    assert_allclose(inclusion[:, :2], 0.5, atol=0.1)
+
+
+@pytest.mark.parametrize("fit", [fit_mcmc, pytest.param(fit_smc, marks=slow)])
+def test_group_effects_match_their_closed_form(fit, tmp_path):
+    X, y, kwargs = grouped_data(slope=0.2)
+    log_evidence, means, squares = [], [], []
+    for column in np.column_stack([X, np.ones(len(X))]).T:
+        design, prior = np.column_stack([column, np.eye(3)[kwargs["group"]]]), np.diag([1.0, 4, 4, 4])
+        # At α = ½ the noise variance 0.25 doubles, and each row leaves the constant below.
+        marginal = stats.multivariate_normal(cov=design @ prior @ design.T + 0.5 * np.eye(len(y)))
+        log_evidence.append(marginal.logpdf(y) + len(y) * np.log(2 * np.pi) / 4)
+        covariance = np.linalg.inv(np.linalg.inv(prior) + 2 * design.T @ design)
+        means.append(covariance @ design.T @ y * 2)
+        squares.append(np.diag(covariance) + means[-1] ** 2)
+    chance = special.softmax(log_evidence)
+    mean, sd = (chance @ means)[1:], np.sqrt(chance @ squares - (chance @ means) ** 2)[1:]
+
+    posterior = fit(grouped_model, X, y, model_kwargs=kwargs, progress=False)
+    effect = posterior.sample(8000)["effect"]
+    assert_allclose(posterior.inclusion_probability, chance, atol=0.03)
+    assert_allclose((effect.mean(0) - mean) / sd, 0, atol=0.1)
+    assert_allclose(effect.std(0), sd, rtol=0.1)
+    if fit is fit_smc:
+        assert_allclose(posterior.log_evidence, special.logsumexp(log_evidence) - np.log(4), atol=0.1)
+
+    posterior.save(tmp_path / "fit")
+    again = ssdl_ppl.load(tmp_path / "fit", model=grouped_model)
+    assert repr(again) == repr(posterior)
+    np.testing.assert_equal((again.draws, again.sample_stats), (posterior.draws, posterior.sample_stats))
+
+
+def test_a_short_run_warns_and_does_not_depend_on_the_jobs():
+    options = {"n_warmup": 0, "n_draws": 10, "thinning": 3, "progress": False}
+    with pytest.warns(ConvergenceWarning, match="the ESS falls to"):
+        first, second = (fit_mcmc(*tiny_case("a")[:3], n_jobs=n, **options) for n in (1, 2))
+    assert not first.diagnostics.converged
+    assert first.draws["slab"].shape == (4, 10, 6)
+    assert_array_equal(first.draws["slab"], second.draws["slab"])
+
+
+def test_rhat_and_ess_agree_with_arviz():
+    import arviz as az
+
+    rng = np.random.default_rng(0)
+    values = np.apply_along_axis(np.convolve, 1, rng.normal(size=(4, 2000)), np.ones(8), "valid")[:, :1900]
+    values[0] *= 1.5
+    rhat, ess, _ = worst_case(np.stack([values, np.zeros_like(values)], axis=-1))
+    assert_allclose(rhat, az.rhat(values, chain_axis=0, draw_axis=1), atol=0.002)
+    assert_allclose(ess, az.ess(values, chain_axis=0, draw_axis=1), rtol=0.1)
+
+
+def test_a_large_network_is_refused_at_once():
+    model, (X, y) = SparseBNN(10, (32, 32), 150, likelihood_power=1), two_hinges(1000, 0)
+    for fit in (fit_mcmc, fit_smc):
+        with pytest.raises(ValueError, match=r"the limit is 1e\+06.*max_work=None"):
+            fit(model, X, y)
+    with pytest.raises(ValueError, match="takes it in mcmc_options"):
+        SparseBNNRegressor((32, 32), method="mcmc").fit(X, y)
+
+
+@slow
+def test_the_regressor_can_sample(tmp_path):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(80, 3))
+    y = 100 + 30 * X[:, 1] + rng.normal(0, 5, 80)
+    estimator = SparseBNNRegressor((), method="mcmc", random_state=0).fit(X, y)
+    assert estimator.posteriors_[0].diagnostics.converged
+    mean, sd = estimator.predict([[0, 1, 0]], return_std=True)
+    assert_allclose([mean[0], sd[0]], [130, 5], atol=1.5)
+    estimator.save(tmp_path / "model")
+    assert_array_equal(ssdl_ppl.load(tmp_path / "model").predict(X), estimator.predict(X))
+
+
+@pytest.mark.gpu
+def test_the_sampler_is_exact_on_a_gpu():
+    model, X, y, truth = tiny_case("a")
+    assert_exact(fit_mcmc(model, X, y, n_draws=1500, n_warmup=200, progress=False), truth)
