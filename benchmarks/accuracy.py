@@ -1,6 +1,6 @@
 """Test scores of the default regressor.
 
-python benchmarks/accuracy.py DATA_FOLDER [--sets yacht friedman] [--splits 0 1 2]
+python benchmarks/accuracy.py DATA_FOLDER [--sets yacht friedman] [--splits 0 1 2] [--select]
 """
 
 import argparse
@@ -12,15 +12,23 @@ import numpy as np
 import pandas as pd
 from problems import SYNTHETIC, load_split
 
-from ssdl_ppl import SparseBNNRegressor
+from ssdl_ppl import SparseBNNRegressor, select_architecture
 from ssdl_ppl.estimators.scores import regression_scores
 
 
-def score(folder: Path, name: str, split: int) -> dict:
+def by_elbo(X: np.ndarray, y: np.ndarray, seed: int) -> SparseBNNRegressor:
+    """The single posterior that the default search by penalised ELBO chooses."""
+    scaled = (X - X.mean(0)) / X.std(0), (y - y.mean()) / y.std()
+    best = select_architecture(*scaled, seed=seed, progress=False).spread
+    return SparseBNNRegressor.of_posterior(best, X, y)
+
+
+def score(folder: Path, name: str, split: int, select: bool) -> dict:
     X, y, X_test, y_test = load_split(folder, name, split)
     started = time.perf_counter()
-    estimator = SparseBNNRegressor(random_state=split).fit(X, y)
+    estimator = by_elbo(X, y, split) if select else SparseBNNRegressor(random_state=split).fit(X, y)
     row = {"set": name, "split": split, "seconds": time.perf_counter() - started}
+    row["n_active"] = estimator.n_active_
     if name in SYNTHETIC:
         row["least_true"] = estimator.feature_inclusion_[:5].min()
         row["most_false"] = estimator.feature_inclusion_[5:].max()
@@ -32,11 +40,12 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--sets", nargs="+", default=["yacht", "energy", "concrete", "friedman"])
     parser.add_argument("--splits", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--select", action="store_true", help="score the ELBO's choice instead")
     options = parser.parse_args()
     rows = []
     for name in options.sets:
         for split in options.splits:
-            rows.append(score(options.folder, name, split))
+            rows.append(score(options.folder, name, split, options.select))
             print(pd.DataFrame(rows[-1:]).round(3).to_dict("records")[0], file=sys.stderr)
     table = pd.DataFrame(rows)
     columns = ["rmse", "log_density", "coverage95", "coverage50", "seconds"]

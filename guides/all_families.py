@@ -23,7 +23,9 @@ def fit_dense(sparse):
     ones = {"mask": np.ones(dense.n_coefficients, int)}
     unmasked = handlers.block(handlers.substitute(dense, ones), hide=["mask"])
     guide = AutoNormal(unmasked)
-    svi = SVI(unmasked, guide, optax.adam(optax.cosine_decay_schedule(0.03, N_STEPS)), Trace_ELBO(4))
+    svi = SVI(
+        unmasked, guide, optax.adam(optax.cosine_decay_schedule(0.03, N_STEPS)), Trace_ELBO(4)
+    )
     params = svi.run(jax.random.key(0), N_STEPS, X, y, progress_bar=False).params
     posterior = as_posterior(dense, guide, params, X, y)
     posterior.seconds = time.perf_counter() - started
@@ -33,13 +35,25 @@ def fit_dense(sparse):
 rows = []
 for power in (0.5, 1.0) if QUICK else (0.25, 0.5, 1.0):
     tempered = replace(model, likelihood_power=power)
-    reference, evidence = exact(tempered), fit_smc(tempered, X, y, n_particles=128 if QUICK else 1024)
+    reference, evidence = (
+        exact(tempered),
+        fit_smc(tempered, X, y, n_particles=128 if QUICK else 1024),
+    )
     options = {"n_steps": N_STEPS // 2, "n_starts": 1} if QUICK else {}
     fits = [
-        fit_svi(tempered, X, y, guide=SpikeSlabGuide(tempered, mask=mask, covariance=covariance), **options)
+        fit_svi(
+            tempered,
+            X,
+            y,
+            guide=SpikeSlabGuide(tempered, mask=mask, covariance=covariance),
+            **options,
+        )
         for mask, covariance in product(("moments", "relaxed", "enumerated"), ("diagonal", "full"))
     ]
-    rows += [compare(fit, reference, X, evidence=evidence).to_frame() for fit in (*fits, fit_dense(tempered))]
+    rows += [
+        compare(fit, reference, X, evidence=evidence).to_frame()
+        for fit in (*fits, fit_dense(tempered))
+    ]
 
 table = pd.concat(rows, ignore_index=True)
 shown = ["likelihood_power", "guide", "mean_error", "sd_ratio", "inclusion_error", "elbo_gap"]

@@ -14,7 +14,9 @@ X = rng.uniform(-1, 1, (60, 2))
 y = np.tanh(3 * X[:, 0]) + rng.normal(0, 0.3, len(X))
 
 # 4 of 9 coefficients are active, so there are 126 masks: few enough to enumerate.
-model = SparseBNN(2, (2,), 4, likelihood_power=0.9, likelihood=likelihoods.Normal(0.3), activation="tanh")
+model = SparseBNN(
+    2, (2,), 4, likelihood_power=0.9, likelihood=likelihoods.Normal(0.3), activation="tanh"
+)
 
 
 def exact(model):

@@ -8,7 +8,7 @@ from typing import Any
 
 from ssdl_ppl._version import __version__
 
-_SUBPACKAGES = ("distributions", "likelihoods")
+_SUBPACKAGES = ("distributions", "likelihoods", "theory")
 _HOMES = {
     "ApproximationWarning": "errors",
     "ConvergenceWarning": "errors",
@@ -21,6 +21,7 @@ _HOMES = {
     "SparseNUTS": "inference.sampling.stock",
     "SpikeSlabGuide": "guides.spike_slab",
     "TemperingWarning": "errors",
+    "TheoryWarning": "errors",
     "UniformSlab": "models.slabs",
     "as_posterior": "inference.variational",
     "compare": "analysis.comparison",
@@ -29,6 +30,7 @@ _HOMES = {
     "fit_svi": "inference.svi",
     "load": "loading",
     "loo": "analysis.leave_one_out",
+    "select_architecture": "analysis.selection",
     "sparse_network": "models.network",
 }
 

@@ -19,3 +19,7 @@ class TemperingWarning(UserWarning):
 
 class ApproximationWarning(UserWarning):
     """A method that assumes draws from the exact posterior was given draws from a guide."""
+
+
+class TheoryWarning(UserWarning):
+    """A formula was evaluated outside the assumptions of its theorem."""

@@ -3,39 +3,55 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
+
+
+def _ignore(amount: float) -> None:
+    pass
+
+
+class _Advance:
+    """Adds to the work done. Several threads may call it; sent to another process, it is mute."""
+
+    def __init__(self, bar: Progress, label: str, total: float, *, log: bool) -> None:
+        self._bar, self._label, self._log = bar, label, log
+        self._task = bar.add_task(label, total=total)
+        self._quarters_logged, self.ended = 0, False
+
+    def __call__(self, amount: float) -> None:
+        if self.ended:
+            raise CancelledError
+        self._bar.advance(self._task, amount)
+        quarters = int(self._bar.tasks[0].percentage + 1e-6) // 25
+        if self._log and quarters > self._quarters_logged:
+            self._quarters_logged = quarters
+            self._bar.console.print(f"{self._label}: {25 * quarters}%", highlight=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial, (_ignore,)
 
 
 @contextmanager
 def progress_bar(
     label: str, total: float, *, show: bool | None
 ) -> Iterator[Callable[[float], None]]:
-    """Yield a function that adds to the work done. Several threads may call it.
+    """Yield a function that adds to the work done.
 
     A log file cannot redraw a bar, so it gets a line at every quarter. With `show` None there is a
-    bar where one can be drawn, and no lines. Once the block has ended,
-    as on Ctrl-C, the function raises, which stops the threads that are still at work.
+    bar where one can be drawn, and no lines. Once the block has ended, as on Ctrl-C, the function
+    raises, which stops the threads that are still at work.
     """
     console = Console(stderr=True)
     live = console.is_terminal or console.is_jupyter
     columns = (*Progress.get_default_columns(), TimeElapsedColumn())
-    quarters_logged, ended = 0, False
-
-    def advance(amount: float) -> None:
-        nonlocal quarters_logged
-        if ended:
-            raise CancelledError
-        bar.advance(task, amount)
-        quarters = int(bar.tasks[0].percentage + 1e-6) // 25
-        if show and not live and quarters > quarters_logged:
-            quarters_logged = quarters
-            console.print(f"{label}: {25 * quarters}%", highlight=False)
-
     with Progress(*columns, console=console, disable=show is False or not live) as bar:
-        task = bar.add_task(label, total=total)
+        advance = _Advance(bar, label, total, log=bool(show) and not live)
         try:
             yield advance
+            advance(total)
         finally:
-            ended = True
+            advance.ended = True

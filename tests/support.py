@@ -4,9 +4,9 @@ import contextlib
 import io
 import json
 import sys
-from unittest import mock
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np

@@ -29,7 +29,9 @@ plt.switch_backend("agg")
 pytestmark = pytest.mark.filterwarnings("ignore::ssdl_ppl.TemperingWarning")
 
 RNG = np.random.default_rng(0)
-X = pd.DataFrame(RNG.normal(size=(40, 1)) + 0.6 * RNG.normal(size=(40, 3)), columns=["a", "$x_{1$", "c"])
+X = pd.DataFrame(
+    RNG.normal(size=(40, 1)) + 0.6 * RNG.normal(size=(40, 3)), columns=["a", "$x_{1$", "c"]
+)
 Y = X.to_numpy() @ [1, -0.5, 0] + RNG.normal(size=40)
 DESIGN = np.column_stack([X, np.ones(40)])
 MODEL = SparseBNN(3, (), 4, likelihood_power=0.5, likelihood=likelihoods.Normal(1))
@@ -62,9 +64,11 @@ def test_export_and_netcdf_round_trip(fits, method, tmp_path):
     draws = tree["posterior"].to_dataset()
     assert draws.sizes["draw"] == 300
     assert draws.feature.values.tolist() == list(X)
-    assert draws["from"].values.tolist() == [*X, "bias"]
-    by_place = draws.theta.set_index(coefficient=["layer", "from", "to"]).unstack("coefficient")
-    assert_allclose(by_place.sel({"layer": 1, "from": "c", "to": "f"}), draws.theta[..., 2])
+    assert draws.coefficient.values.tolist() == [f"{name} -> f" for name in [*X, "bias"]]
+    assert_allclose(
+        draws.weight.sel({"layer": 1, "from": 2, "to": 0}), draws.theta[..., 2], rtol=1e-6
+    )
+    assert_allclose(draws.bias.sel(layer=1, to=0), draws.theta[..., 3], rtol=1e-6)
     assert_allclose(draws.f, draws.theta.values @ DESIGN.T, atol=1e-5)
     assert_allclose(tree["log_likelihood"]["y"], stats.norm.logpdf(Y, draws.f), atol=1e-4)
     assert_allclose((tree["posterior_predictive"]["y"] - draws.f).std(), 1, atol=0.03)
@@ -114,7 +118,9 @@ def test_compare_measures_what_the_closed_form_predicts(fits):
     table = pd.concat([result.to_frame(), compare(fits["smc"], fits["mcmc"], X).to_frame()])
     assert table.guide.tolist() == ["moments/diagonal", "smc"]
     assert table.elbo_gap.isna().tolist() == [False, True]
-    assert table.iloc[0][["likelihood_power", "n_active", "seed", "reference_converged"]].tolist() == [0.5, 4, 0, True]
+    assert table.iloc[0][
+        ["likelihood_power", "n_active", "seed", "reference_converged"]
+    ].tolist() == [0.5, 4, 0, True]
     figure = result.plot()
     figure.canvas.draw()
     assert "$x_{1$" in [label.get_text() for label in figure.axes[2].get_yticklabels()]
@@ -132,14 +138,27 @@ def test_the_compare_command(tmp_path):
     X.assign(y=Y).to_csv(tmp_path / "table.csv", index=False)
     settings = ["max_rows=30", "max_inputs=2", "hidden=2", "n_draws=500", "n_particles=128"]
     options = [part for setting in settings for part in ("--set", setting)]
-    command = ["compare", tmp_path / "table.csv", "--target", "y", "--out", tmp_path / "out", *options]
+    command = [
+        "compare",
+        tmp_path / "table.csv",
+        "--target",
+        "y",
+        "--out",
+        tmp_path / "out",
+        *options,
+    ]
     status, out, err = ssdl(*command)
     assert status == 0
     assert "hidden=(2,), tanh, 5 of 9 coefficients" in err
     assert "30 of 40 rows" in err
     assert "moments/full" in out
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [
-        "comparison.csv", "comparison.png", "mcmc.nc", "smc.nc", "svi_diagonal.nc", "svi_full.nc",
+        "comparison.csv",
+        "comparison.png",
+        "mcmc.nc",
+        "smc.nc",
+        "svi_diagonal.nc",
+        "svi_full.nc",
     ]
     fits = json.loads(ssdl(*command, "--json")[1])["fits"]
     assert fits[0]["mean_error"] < 0.3

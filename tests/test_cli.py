@@ -1,9 +1,6 @@
-import contextlib
-import io
 import json
 import subprocess
 import sys
-from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -11,7 +8,6 @@ import pytest
 from support import ssdl, two_hinges
 
 import ssdl_ppl
-from ssdl_ppl.cli import main
 from ssdl_ppl.cli.settings import parse_settings
 
 QUICK = ["--set", "hidden=8", "--set", "activation=relu", "--set", "n_members=1"]

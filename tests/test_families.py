@@ -36,7 +36,9 @@ def tiny_fit(letter, mask, covariance):
         pytest.param("d", "relaxed", "full", 3.5, marks=slow),
     ],
 )
-def test_each_family_is_an_exact_guide_close_to_the_evidence(letter, mask, covariance, most_gap, tmp_path):
+def test_each_family_is_an_exact_guide_close_to_the_evidence(
+    letter, mask, covariance, most_gap, tmp_path
+):
     (model, X, y, truth), posterior = tiny_case(letter), tiny_fit(letter, mask, covariance)
     assert -3 * posterior.elbo_se <= truth["log_Z_alpha"] - posterior.elbo <= most_gap
     assert_stock_elbo_agrees(posterior, X, y)
@@ -54,7 +56,9 @@ def test_each_family_is_an_exact_guide_close_to_the_evidence(letter, mask, covar
 
 def test_the_relaxed_guide_finds_the_likeliest_mask():
     likeliest = max(tiny_case("a")[3]["masks"], key=lambda mask: mask["probability"])["active"]
-    masks, counts = np.unique(tiny_fit("a", "relaxed", "diagonal").sample(4000)["mask"], axis=0, return_counts=True)
+    masks, counts = np.unique(
+        tiny_fit("a", "relaxed", "diagonal").sample(4000)["mask"], axis=0, return_counts=True
+    )
     assert np.flatnonzero(masks[counts.argmax()]).tolist() == likeliest
 
 

@@ -7,7 +7,6 @@ import numpy as np
 import optax
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from numpyro.infer import TraceGraph_ELBO
 from scipy import special, stats
 from support import assert_stock_elbo_agrees, grouped_data, grouped_model, tiny_case, two_hinges
 

@@ -36,7 +36,13 @@ def joint_test_z_scores():
     def statistics(point):
         index, values = point.active[0]
         live = masks.is_live(model.architecture, point.active[0])[index]
-        totals = [(values**2).sum(), live.sum(), (live * values**2).sum(), layer[index].sum(), index.sum()]
+        totals = [
+            (values**2).sum(),
+            live.sum(),
+            (live * values**2).sum(),
+            layer[index].sum(),
+            index.sum(),
+        ]
         return jnp.array([jnp.arcsinh(point.log_likelihood), point.free["noise_sd"], *totals])
 
     def change(key):
@@ -65,12 +71,16 @@ def test_the_joint_distribution_is_preserved():
 @pytest.mark.slow
 def test_the_joint_test_catches_a_spoiled_acceptance_ratio(monkeypatch):
     sound = masks.is_accepted
-    monkeypatch.setattr(masks, "is_accepted", lambda uniform, log_ratio: sound(uniform, 0.7 * log_ratio))
+    monkeypatch.setattr(
+        masks, "is_accepted", lambda uniform, log_ratio: sound(uniform, 0.7 * log_ratio)
+    )
     assert np.abs(joint_test_z_scores()).max() > 5
 
 
 def test_slope_and_curvature_match_automatic_differentiation():
-    model = SparseBNN(2, (3, 2), 14, likelihood_power=0.5, likelihood=likelihoods.Normal(0.5), activation="tanh")
+    model = SparseBNN(
+        2, (3, 2), 14, likelihood_power=0.5, likelihood=likelihoods.Normal(0.5), activation="tanh"
+    )
     target = target_of(model)
     point = jax.jit(target.prior_draw)(jax.random.key(1))
     theta = point.active[0].dense(model.n_coefficients)
@@ -81,7 +91,10 @@ def test_slope_and_curvature_match_automatic_differentiation():
     assert_allclose(curvature, 2 * (jacobian**2).sum(0), rtol=1e-4, atol=1e-6)
 
 
-@pytest.mark.parametrize(("chain_method", "n_chains"), [("sequential", 1), pytest.param("vectorized", 2, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("chain_method", "n_chains"),
+    [("sequential", 1), pytest.param("vectorized", 2, marks=pytest.mark.slow)],
+)
 def test_stock_mcmc(chain_method, n_chains):
     model, X, y, truth = tiny_case("a")
     sizes = {"num_warmup": 300, "num_samples": 6000 // n_chains, "num_chains": n_chains}

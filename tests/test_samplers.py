@@ -43,8 +43,12 @@ def by_importance_sampling(model, X, y, x_test):
         theta = np.zeros((60_000, size))
         theta[:, active] = model.slab.draw(rng, (len(theta), model.n_active))
         residuals = (model.forward(theta, X) - y) / model.likelihood.sd
-        log_likelihood = -(residuals**2).sum(1) / 2 - len(y) * np.log(model.likelihood.sd * np.sqrt(2 * np.pi))
-        blocks.append((theta != 0, model.forward(theta, x_test), model.likelihood_power * log_likelihood))
+        log_likelihood = -(residuals**2).sum(1) / 2 - len(y) * np.log(
+            model.likelihood.sd * np.sqrt(2 * np.pi)
+        )
+        blocks.append(
+            (theta != 0, model.forward(theta, x_test), model.likelihood_power * log_likelihood)
+        )
     mask, f, log_weight = map(np.concatenate, zip(*blocks, strict=True))
     weight = special.softmax(log_weight)
     return {
@@ -80,7 +84,10 @@ def test_group_effects_match_their_closed_form(fit, tmp_path):
     X, y, kwargs = grouped_data(slope=0.2)
     log_evidence, means, squares = [], [], []
     for column in np.column_stack([X, np.ones(len(X))]).T:
-        design, prior = np.column_stack([column, np.eye(3)[kwargs["group"]]]), np.diag([1.0, 4, 4, 4])
+        design, prior = (
+            np.column_stack([column, np.eye(3)[kwargs["group"]]]),
+            np.diag([1.0, 4, 4, 4]),
+        )
         # At α = ½ the noise variance 0.25 doubles, and each row leaves the constant below.
         marginal = stats.multivariate_normal(cov=design @ prior @ design.T + 0.5 * np.eye(len(y)))
         log_evidence.append(marginal.logpdf(y) + len(y) * np.log(2 * np.pi) / 4)
@@ -96,12 +103,16 @@ def test_group_effects_match_their_closed_form(fit, tmp_path):
     assert_allclose((effect.mean(0) - mean) / sd, 0, atol=0.1)
     assert_allclose(effect.std(0), sd, rtol=0.1)
     if fit is fit_smc:
-        assert_allclose(posterior.log_evidence, special.logsumexp(log_evidence) - np.log(4), atol=0.1)
+        assert_allclose(
+            posterior.log_evidence, special.logsumexp(log_evidence) - np.log(4), atol=0.1
+        )
 
     posterior.save(tmp_path / "fit")
     again = ssdl_ppl.load(tmp_path / "fit", model=grouped_model)
     assert repr(again) == repr(posterior)
-    np.testing.assert_equal((again.draws, again.sample_stats), (posterior.draws, posterior.sample_stats))
+    np.testing.assert_equal(
+        (again.draws, again.sample_stats), (posterior.draws, posterior.sample_stats)
+    )
 
 
 def test_a_short_run_warns_and_does_not_depend_on_the_jobs():
@@ -117,7 +128,9 @@ def test_rhat_and_ess_agree_with_arviz():
     import arviz as az
 
     rng = np.random.default_rng(0)
-    values = np.apply_along_axis(np.convolve, 1, rng.normal(size=(4, 2000)), np.ones(8), "valid")[:, :1900]
+    values = np.apply_along_axis(np.convolve, 1, rng.normal(size=(4, 2000)), np.ones(8), "valid")[
+        :, :1900
+    ]
     values[0] *= 1.5
     rhat, ess, _ = worst_case(np.stack([values, np.zeros_like(values)], axis=-1))
     assert_allclose(rhat, az.rhat(values, chain_axis=0, draw_axis=1), atol=0.002)

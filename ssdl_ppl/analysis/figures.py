@@ -22,7 +22,9 @@ def plot_comparisons(comparisons: Sequence[Any]) -> Figure:
         error = (rows["mean"] - rows["reference_mean"]) / rows["reference_sd"]
         means.scatter(rows["reference_mean"], error, **style)
         sds.scatter(rows["reference_sd"], rows["sd"] / rows["reference_sd"], **style)
-        label = "{guide}: error {mean_error:.2f}, sd ratio {sd_ratio:.2f}".format(**vars(comparison))
+        label = "{guide}: error {mean_error:.2f}, sd ratio {sd_ratio:.2f}".format(
+            **vars(comparison)
+        )
         fit = comparison.inclusion["fit"][reference.index]
         inputs.barh(places + (i + 1) * height, fit, height, color=f"C{i}", label=label)
 
@@ -46,4 +48,31 @@ def plot_comparisons(comparisons: Sequence[Any]) -> Figure:
     figure.legend(loc="outside lower center", ncols=min(len(comparisons) + 1, 3), frameon=False)
     if not comparisons[0].reference_converged:
         figure.suptitle("The reference has not converged", color="firebrick")
+    return figure
+
+
+def plot_scores(table: Any) -> Figure:
+    """A selection's scores, as nats behind the winner so that near ties stay visible."""
+    figure, axes = plt.subplots(figsize=(7, 4.4), layout="constrained")
+    scored = table.dropna(subset="score")
+    for (hidden, activation), rows in scored.sort_values("n_active").groupby(
+        ["hidden", "activation"]
+    ):
+        label = f"{'-'.join(map(str, hidden))} {activation}" if hidden else "linear"
+        axes.errorbar(
+            rows["n_active"], -rows["behind"], 2 * rows["elbo_se"], marker="o", label=label
+        )
+    axes.plot(table["n_active"].iloc[0], 0, "*", color="black", markersize=15, zorder=3)
+    axes.set(
+        xscale="log",
+        xlabel="active coefficients, S",
+        ylabel="score less the winner's (nats, ± 2 se)",
+    )
+    axes.set_yscale("symlog", linthresh=10)
+    axes.set_ylim(top=3)
+    budgets = sorted(set(scored["n_active"]))
+    axes.set_xticks(budgets, map(str, budgets))
+    axes.minorticks_off()
+    axes.yaxis.set_major_formatter("{x:g}")
+    figure.legend(title="Hidden units", loc="outside right upper", frameon=False)
     return figure

@@ -127,6 +127,39 @@ def compare(
     comparing.run(data, out, settings or [], seed, as_json)
 
 
+@app.command()
+def select(
+    table: TablePath,
+    target: Target,
+    out: Annotated[Path, typer.Option(metavar="MODEL", help="Where to save the winner.")],
+    use: Use = None,
+    drop: Drop = None,
+    prior: Annotated[str, typer.Option(help="Over architectures: open or paper.")] = "open",
+    folder: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Keep the fits, scores and plot here, and resume."),
+    ] = None,
+    jobs: Annotated[
+        int | None, typer.Option(metavar="N", help="Fits at once; by default, all cores.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Of a Dask cluster to run on.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="A setting, as in n_active=5,10,20."),
+    ] = None,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Choose depth, width and sparsity by the penalised ELBO, and save the winner."""
+    from ssdl_ppl.cli import fitting, selecting
+
+    data = fitting.read_training_data(table, target, use, drop, None, out)
+    search = {"prior": prior, "seed": seed, "n_jobs": jobs, "folder": folder}
+    selecting.run(data, out, settings or [], scheduler, as_json, **search)
+
+
 def main() -> None:
     # Compiling is most of a small fit. JAX reads these on import, and the user's own values win.
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ssdl_ppl"

@@ -15,7 +15,7 @@ from ssdl_ppl import checks, storage
 from ssdl_ppl.analysis.comparison import Comparison, compare
 from ssdl_ppl.analysis.figures import plot_comparisons
 from ssdl_ppl.cli import terminal
-from ssdl_ppl.cli.settings import parse_settings
+from ssdl_ppl.cli.settings import MODEL_SETTINGS, parse_settings
 from ssdl_ppl.errors import TemperingWarning
 from ssdl_ppl.estimators.base import SAMPLED_SHAPE
 from ssdl_ppl.estimators.scaling import Scaling
@@ -28,7 +28,6 @@ from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.slabs import GaussianSlab
 from ssdl_ppl.tables.design import TrainingData
 
-_MODEL_SETTINGS = ("hidden", "n_active", "likelihood_power", "activation", "slab", "likelihood")
 _RUN_SETTINGS = ("max_rows", "max_inputs", "n_draws", "n_particles", "max_work")
 _N_ACTIVE = 12
 _COLUMNS = {
@@ -41,7 +40,7 @@ _COLUMNS = {
 
 
 def run(data: TrainingData, out: Path, pairs: Sequence[str], seed: int, as_json: bool) -> None:
-    settings = parse_settings(pairs, _MODEL_SETTINGS + _RUN_SETTINGS)
+    settings = parse_settings(pairs, MODEL_SETTINGS + _RUN_SETTINGS)
     X, y, y_scale = _small_table(data, settings, seed)
     model = _model(X.shape[1], y_scale, settings)
     out.mkdir(parents=True, exist_ok=True)
@@ -76,7 +75,7 @@ def run(data: TrainingData, out: Path, pairs: Sequence[str], seed: int, as_json:
     if model.likelihood_power < 1:
         terminal.note("The likelihood is tempered, so arviz.loo is wrong on these files.")
     if as_json:
-        network = {name: getattr(model, name) for name in _MODEL_SETTINGS[:4]}
+        network = {name: getattr(model, name) for name in MODEL_SETTINGS[:4]}
         result = {"network": network, "n_rows": len(X), "inputs": list(X)}
         print(json.dumps(result | {"fits": json.loads(table.to_json(orient="records"))}, indent=2))
     else:
@@ -105,7 +104,7 @@ def _model(n_features: int, y_scale: float, settings: dict[str, Any]) -> SparseB
     hidden, activation = SAMPLED_SHAPE
     defaults = {"hidden": hidden, "n_active": 1, "activation": activation, "likelihood_power": 0.99}
     model = SparseBNN(
-        n_features, **defaults | {k: v for k, v in settings.items() if k in _MODEL_SETTINGS}
+        n_features, **defaults | {k: v for k, v in settings.items() if k in MODEL_SETTINGS}
     )
     n_active = settings.get("n_active", min(_N_ACTIVE, -(-model.n_coefficients // 2)))
     return replace(model, n_active=n_active, likelihood=model.likelihood.rescaled(y_scale))

@@ -7,6 +7,8 @@ from typing import Any
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.models.records import SETTING_CLASSES
 
+MODEL_SETTINGS = ("hidden", "n_active", "likelihood_power", "activation", "slab", "likelihood")
+
 
 def parse_settings(pairs: Sequence[str], names: Collection[str]) -> dict[str, Any]:
     settings = {}

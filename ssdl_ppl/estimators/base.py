@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ssdl_ppl import checks, storage
 from ssdl_ppl.errors import ConvergenceWarning, InputError
-from ssdl_ppl.estimators.members import MemberFitter, largest_budget
+from ssdl_ppl.estimators.members import MemberFitter, Members, largest_budget
 from ssdl_ppl.estimators.mixture import Mixture
 from ssdl_ppl.estimators.scaling import Scaling
 from ssdl_ppl.inference.kinds import posterior_from_record
@@ -85,14 +85,19 @@ class SparseEstimator(BaseEstimator):
                 seed=seed,
                 n_jobs=self.n_jobs,
             )
+        self._adopt(members, X, seed)
+        doubts = [posterior.doubt() for posterior in self.posteriors_]
+        if self.weights_ @ [doubt is not None for doubt in doubts] > 0.5:
+            warnings.warn(next(filter(None, doubts)), ConvergenceWarning, stacklevel=3)
+
+    def _adopt(self, members: Members, X: np.ndarray, seed: int) -> None:
+        """Become the mixture of members that were fitted to X, standardised."""
         self.posteriors_, self.weights_, self._path = members
+        scaling = Scaling.of_inputs(X)
         self._x_scaling, self.feature_range_ = scaling, np.array([X.min(0), X.max(0)])
         self._mixture = Mixture.of(self.posteriors_, self.weights_, seed)
         inclusion = self.weights_ @ [posterior.feature_inclusion for posterior in self.posteriors_]
         self.feature_inclusion_ = np.where(np.isfinite(scaling.scale), inclusion.clip(0, 1), 0.0)
-        doubts = [posterior.doubt() for posterior in self.posteriors_]
-        if self.weights_ @ [doubt is not None for doubt in doubts] > 0.5:
-            warnings.warn(next(filter(None, doubts)), ConvergenceWarning, stacklevel=3)
 
     def _sampler(self, models: list[SparseBNN], n_rows: int, show: bool | None) -> dict[str, Any]:
         """The arguments for `fit_mcmc`. A network that it would refuse is refused now."""

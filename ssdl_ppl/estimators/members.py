@@ -13,8 +13,8 @@ from ssdl_ppl.inference.mcmc import fit_mcmc
 from ssdl_ppl.inference.posterior import Posterior
 from ssdl_ppl.inference.svi import fit_svi
 from ssdl_ppl.inference.variational import VariationalPosterior
+from ssdl_ppl.jobs import run_all
 from ssdl_ppl.models.bnn import SparseBNN
-from ssdl_ppl.threads import run_all
 
 _HELD_OUT_SHARE = 0.2
 _MOST_HELD_OUT = 4000

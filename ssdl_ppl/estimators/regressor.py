@@ -11,6 +11,7 @@ from ssdl_ppl import checks
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators import summaries
 from ssdl_ppl.estimators.base import SparseEstimator
+from ssdl_ppl.estimators.members import Members
 from ssdl_ppl.estimators.scaling import Scaling
 from ssdl_ppl.likelihoods import Likelihood, Normal
 from ssdl_ppl.storage import Record
@@ -109,6 +110,21 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         scaling = Scaling.of_target(y)
         self._fit_members(X, scaling.apply(y), likelihood.rescaled(scaling.scale), groups)
         self._y_scaling = scaling
+        return self
+
+    @classmethod
+    def of_posterior(cls, posterior: Any, X: Any, y: Any) -> Self:
+        """Wrap the posterior of a `SparseBNN` that was fitted to X and y, both standardised.
+
+        The result takes and gives values in the units of X and y, as a fitted regressor does.
+        """
+        model, self = posterior.model, cls(n_members=1, random_state=posterior.seed)
+        X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
+        self._y_scaling = Scaling.of_target(y)
+        names = ("hidden", "n_active", "likelihood_power", "slab", "activation")
+        self.set_params(**{name: getattr(model, name) for name in names})
+        self.likelihood = model.likelihood.rescaled(1 / self._y_scaling.scale)
+        self._adopt(Members([posterior], np.ones(1), []), X, posterior.seed or 0)
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:

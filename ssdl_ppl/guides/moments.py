@@ -25,6 +25,7 @@ LOGIT_GAIN = 2.0
 _INITIAL_LOG_SD = -5.0
 _INITIAL_BIAS_SD = 1.0
 """Biases near zero would put every unit's bend at the origin, where pruning then strands it."""
+_SURE_LOGIT = 100.0
 _WARM_LOGITS = (-8.0, 4.0)
 """A warm start clips the logits to this range, because a sure coin gets no gradient."""
 
@@ -109,6 +110,12 @@ class MomentsFamily(Family):
         """The mask's KL as if the coins were independent, under the prior as well."""
         share = jnp.minimum(phase.budget / coins.size, 1)
         return coins.size * (entr(share) + entr(1 - share)) - _entropy(coins)
+
+    def pinned(self, params: Params) -> Params:
+        """The same slab, with all the probability on the likeliest mask."""
+        score = np.full_like(params["mask_score"], -_SURE_LOGIT / LOGIT_GAIN)
+        score[np.argsort(-params["mask_score"], kind="stable")[: self.network.n_active]] *= -1
+        return params | {"mask_score": score}
 
     def can_start_from(self, earlier: Family) -> bool:
         return isinstance(earlier, MomentsFamily)

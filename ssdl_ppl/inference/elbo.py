@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from ssdl_ppl.compiling import handler_lock
 from ssdl_ppl.guides.factorised import FactorisedGuide
 from ssdl_ppl.models.problem import Problem, log_terms
-from ssdl_ppl.threads import handler_lock
 
 N_BLOCKS = 12
 """A reported ELBO takes this many blocks of draws, and a checkpoint one."""

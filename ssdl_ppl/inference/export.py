@@ -74,10 +74,9 @@ def to_datatree(
 def _network_variables(
     network: Network, draws: dict[str, np.ndarray], included: np.ndarray, features: list[str]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The sites along `coefficient`, whose coordinates say where each one sits.
+    """The sites along `coefficient`, and the same values as `weight` and `bias` by layer.
 
-    Layers differ in shape, so one (layer, from, to) array would need padding, which would fill
-    ArviZ's summaries with constants. `set_index` and `unstack` give it to whoever wants it.
+    Layers differ in shape, so those two are padded with zeros, which is what a missing weight is.
     """
     architecture, along = network.architecture, network.site("coefficient")
     takes_the_table = architecture.n_features == len(features)
@@ -95,13 +94,21 @@ def _network_variables(
     feature = "feature" if takes_the_table else network.site("input")
     coords = {
         along: [f"{a} -> {b}" for a, b in zip(sources, targets, strict=True)],
-        network.site("layer"): (along, layer + 1),
-        network.site("from"): (along, sources),
-        network.site("to"): (along, targets),
+        network.site("layer"): np.arange(1, len(units)),
         feature: inputs,
     }
     values = {role: draws[network.site(role)] for role in ("mask", "slab")}
     values["theta"] = network.coefficients(draws)
     variables = {network.site(role): ((*_DRAWN, along), x) for role, x in values.items()}
     variables[network.site("included")] = ((*_DRAWN, feature), included.astype(np.int32))
+    layers = architecture.layers(values["theta"])
+    most_in, most_out = max(architecture.widths[:-1]), max(architecture.widths[1:])
+    weight = np.zeros((*included.shape[:2], len(layers), most_in, most_out), np.float32)
+    bias = np.zeros_like(weight[..., 0, :])
+    for i, (weights, biases) in enumerate(layers):
+        fan_in, fan_out = weights.shape[-2:]
+        weight[:, :, i, :fan_in, :fan_out], bias[:, :, i, :fan_out] = weights, biases
+    layer_dim, from_dim, to_dim = map(network.site, ("layer", "from", "to"))
+    variables[network.site("weight")] = ((*_DRAWN, layer_dim, from_dim, to_dim), weight)
+    variables[network.site("bias")] = ((*_DRAWN, layer_dim, to_dim), bias)
     return variables, coords

@@ -13,6 +13,7 @@ import numpy as np
 from jax import lax
 
 from ssdl_ppl import checks
+from ssdl_ppl.compiling import jit_loop
 from ssdl_ppl.errors import ConvergenceWarning, DivergenceError
 from ssdl_ppl.inference.diagnostics import Diagnostics, worst_case
 from ssdl_ppl.inference.readings import outputs_of
@@ -20,19 +21,19 @@ from ssdl_ppl.inference.sampled import SampledPosterior
 from ssdl_ppl.inference.sampling.draws import MOST_WORK, as_sites, refuse_if_too_large, work
 from ssdl_ppl.inference.sampling.kernel import Chain, ChainState, Settings, Stats
 from ssdl_ppl.inference.sampling.target import Active, Target
+from ssdl_ppl.jobs import run_all
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.records import Setting
 from ssdl_ppl.models.structure import Structure
 from ssdl_ppl.progress import progress_bar
 from ssdl_ppl.storage import Record
-from ssdl_ppl.threads import jit_loop, run_all
 
 _BLOCK = 50
 """Transitions per compiled call."""
 _FIRST_LOOK, _LONGEST = 2000, 64_000
 _KEPT_ENTRIES = 500_000
 """An adaptive run is thinned so that a chain holds about this many coefficients."""
-_WORK_PER_CHAIN = 1.35e9
+_WORK_PER_CHAIN = 1.65e9
 """An adaptive run ends here at the latest: about four minutes for four chains on two cores."""
 _GOAL_RHAT, _GOAL_ESS, _GOAL_SD_ERROR = 1.01, 1000, 0.025
 _DIAGNOSED_ROWS = 200

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
 
+from ssdl_ppl.compiling import handler_lock
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.inference.elbo import N_BLOCKS, Estimate, block_size
 from ssdl_ppl.inference.posterior import Posterior, Sites
@@ -17,7 +18,6 @@ from ssdl_ppl.models.problem import Problem, log_terms
 from ssdl_ppl.models.records import Setting
 from ssdl_ppl.models.structure import Structure
 from ssdl_ppl.storage import Record
-from ssdl_ppl.threads import handler_lock
 
 _SAVED_DRAWS = 4000
 

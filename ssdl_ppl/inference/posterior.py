@@ -12,13 +12,13 @@ import numpy as np
 from scipy.special import logsumexp
 
 from ssdl_ppl import checks, storage
+from ssdl_ppl.compiling import handler_lock
 from ssdl_ppl.errors import InputError, TemperingWarning
 from ssdl_ppl.inference import export
 from ssdl_ppl.inference.readings import log_likelihood_of, outputs_of, powers_of
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.records import Setting
 from ssdl_ppl.models.structure import Structure
-from ssdl_ppl.threads import handler_lock
 
 if TYPE_CHECKING:
     from xarray import DataTree

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -44,9 +44,13 @@ class Runner:
     start: Start | None
     checkpoint: Checkpoint
     advance: Callable[[float], None]
+    first_kl_weights: tuple[float, ...]
+    """The starts take these in turn."""
 
     def run(self, number: int) -> Run:
-        trainer, guide = self.trainer, self.trainer.guide
+        weight = self.first_kl_weights[number % len(self.first_kl_weights)]
+        schedule = replace(self.trainer.schedule, first_kl_weight=weight)
+        trainer, guide = replace(self.trainer, schedule=schedule), self.trainer.guide
         rng = np.random.default_rng([self.seed, number])
         params = guide.initial_params(rng.standard_normal)
         if self.start is not None:

@@ -14,6 +14,7 @@ from jax import lax
 from scipy.special import logsumexp
 
 from ssdl_ppl import checks
+from ssdl_ppl.compiling import jit_loop
 from ssdl_ppl.errors import ConvergenceWarning
 from ssdl_ppl.inference.sampled import SampledPosterior
 from ssdl_ppl.inference.sampling.draws import MOST_WORK, as_sites, refuse_if_too_large, work
@@ -21,14 +22,14 @@ from ssdl_ppl.inference.sampling.kernel import Settings, transition
 from ssdl_ppl.inference.sampling.nuts import Tuning, adapted, first_tuning
 from ssdl_ppl.inference.sampling.target import Point, Target
 from ssdl_ppl.inference.sampling.tempering import Tempered, temper
+from ssdl_ppl.jobs import run_all
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.records import Setting
 from ssdl_ppl.progress import progress_bar
 from ssdl_ppl.storage import Record
-from ssdl_ppl.threads import jit_loop, run_all
 
 _CHAIN_LENGTH = 32
-_WORK_PER_STAGE = 3e7
+_WORK_PER_STAGE = 6e7
 _MOST_SE = 0.5
 
 
@@ -113,7 +114,7 @@ def fit_smc(
     structure = problem.structure()
     refuse_if_too_large(problem.n_rows, structure.networks, max_work)
     affordable = _WORK_PER_STAGE / work(problem.n_rows, structure.networks)
-    n_last_rounds = int(np.clip(affordable / 500, 1, 12)) if n_particles is None else 1
+    n_last_rounds = int(np.clip(affordable / 1000, 1, 12)) if n_particles is None else 1
     n_particles = int(np.clip(affordable, 256, 4096)) if n_particles is None else n_particles
     n_parents = -(-checks.whole_number("n_particles", n_particles) // _CHAIN_LENGTH)
     rng = np.random.default_rng(checks.whole_number("seed", seed, minimum=0))
@@ -190,7 +191,7 @@ def _descendants(
     settings = Settings()
 
     def step(point: Point, key: jax.Array) -> tuple[Point, Any]:
-        point, report, _ = transition(target, point, beta, tuning, key, settings.depth(target))
+        point, report, _ = transition(target, point, beta, tuning, key, settings.depth(target) - 1)
         return point, ((point, target.latents(point)), report)
 
     keys = jax.random.split(jax.random.key(seed), _CHAIN_LENGTH)

@@ -21,13 +21,15 @@ from ssdl_ppl.inference.runs import Runner, Start
 from ssdl_ppl.inference.schedule import Schedule
 from ssdl_ppl.inference.training import Trainer
 from ssdl_ppl.inference.variational import VariationalPosterior
+from ssdl_ppl.jobs import run_all
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.records import Setting
 from ssdl_ppl.models.structure import Structure
 from ssdl_ppl.progress import progress_bar
 from ssdl_ppl.storage import PathLike
-from ssdl_ppl.threads import run_all
+
+_FIRM_KL_WEIGHT = 0.3
 
 
 def fit_svi(
@@ -61,6 +63,7 @@ def fit_svi(
     optimizer : Optax or NumPyro optimiser, optional
         By default Adam, with a rate that decays once the budget has reached S.
     schedule : Schedule, optional
+        By default every second start has a `first_kl_weight` of 0.3, which varies their optima.
     n_steps : int, optional
         The steps of each start.
     batch_size : int, optional
@@ -103,7 +106,10 @@ def fit_svi(
     if n_starts is None:
         n_starts = 1 if init else int(np.clip(3e5 / (batch_size * structure.n_coefficients), 1, 8))
     n_starts = checks.whole_number("n_starts", n_starts)
+    # A weak KL at first finds more structure, and a firm one the leanest network for it.
+    other_weights = (_FIRM_KL_WEIGHT,) if schedule is None and init is None else ()
     schedule = schedule or Schedule.default(factorised.harden_at, warm=init is not None)
+    first_kl_weights = (schedule.first_kl_weight, *other_weights)
     training = {"n_steps": n_steps, "batch_size": batch_size, "n_starts": n_starts} | vars(schedule)
 
     on_device = jax.device_put(problem)
@@ -111,10 +117,10 @@ def fit_svi(
     trainer = Trainer(batched, factorised, schedule, n_steps, optimizer)
     name = model if isinstance(model, SparseBNN) else getattr(model, "__qualname__", None)
     identity = (setting.data_hash, repr(name), guide, training, seed, optimizer is None, start)
-    saved = Checkpoint(checkpoint, (identity, factorised))
+    saved = Checkpoint(checkpoint, (identity, factorised, first_kl_weights))
     with progress_bar("Fitting", n_starts * n_steps, show=progress) as advance:
-        runner = Runner(trainer, on_device, seed, start, saved, advance)
-        runs = run_all(runner.run, range(n_starts), n_jobs)
+        runner = Runner(trainer, on_device, seed, start, saved, advance, first_kl_weights)
+        runs = run_all(runner.run, range(n_starts), n_jobs, local=True)
 
     rng = np.random.default_rng([seed, n_starts])
     if all(run.diverged for run in runs):

@@ -11,13 +11,13 @@ from jax import lax
 from numpyro.infer import SVI
 from numpyro.infer.svi import SVIState
 
+from ssdl_ppl.compiling import jit_loop
 from ssdl_ppl.guides.factorised import TRAINING_SITE, FactorisedGuide
 from ssdl_ppl.guides.family import Params
 from ssdl_ppl.inference.loss import SparseELBO
 from ssdl_ppl.inference.schedule import Schedule
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.pytrees import traced
-from ssdl_ppl.threads import jit_loop
 
 LEARNING_RATE = 0.015
 _LAST_RATE_SHARE = 0.01

@@ -11,6 +11,7 @@ import numpy as np
 from ssdl_ppl import checks
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.models import activations
+from ssdl_ppl.theory.architectures import count_coefficients
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Architecture:
 
     @property
     def n_coefficients(self) -> int:
-        return sum((fan_in + 1) * fan_out for fan_in, fan_out in pairwise(self.widths))
+        return count_coefficients(self.widths)
 
     def layers(self, theta: Any) -> list[tuple[Any, Any]]:
         """Split (..., T) into weights (..., fan_in, fan_out) and biases (..., fan_out)."""

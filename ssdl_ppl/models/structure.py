@@ -11,10 +11,10 @@ import numpyro
 from numpyro import handlers
 from numpyro.infer import init_to_median
 
+from ssdl_ppl.compiling import handler_lock
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.models.network import Network, replace_networks
 from ssdl_ppl.pytrees import traced
-from ssdl_ppl.threads import handler_lock
 
 
 @traced("support", "typical")

@@ -15,7 +15,7 @@ from ssdl_ppl.pytrees import traced
 
 
 def transition(
-    target: Target, point: Point, beta: jax.Array, tuning: Tuning, key: jax.Array, max_depth: int
+    target: Target, point: Point, beta: jax.Array, tuning: Tuning, key: jax.Array, max_depth: Any
 ) -> tuple[Point, Report, jax.Array]:
     """Leave prior × likelihood^beta invariant. Also returns the share of swaps that mattered."""
     nuts_key, *keys = jax.random.split(key, 1 + 4 * len(target.networks))
@@ -84,14 +84,18 @@ class Chain:
         rate = jnp.where(is_warming, 0.1 * 0.03 ** jnp.maximum(2 * progress - 1, 0), 0)
 
         def move(rung: tuple[Any, ...]) -> tuple[Point, Tuning, Report, jax.Array]:
-            point, beta, tuning, key = rung
+            point, beta, tuning, key, depth = rung
             point, report, swaps = transition(
-                self.target, point, beta, tuning, key, self.max_tree_depth
+                self.target, point, beta, tuning, key, (depth, self.max_tree_depth)
             )
             return point, adapted(tuning, report, self.target_accept, rate), report, swaps
 
+        # Hotter rungs take longer steps, so half as many carry them as far.
+        depths = jnp.maximum(self.max_tree_depth - (jnp.arange(self.n_temperatures) > 0), 1)
         keys = jax.random.split(move_key, self.n_temperatures)
-        points, tunings, reports, swaps = lax.map(move, (state.points, betas, state.tunings, keys))
+        points, tunings, reports, swaps = lax.map(
+            move, (state.points, betas, state.tunings, keys, depths)
+        )
         order = _exchanged(points.log_likelihood, betas, state.iteration, exchange_key)
         report = jax.tree.map(lambda x: x[0], reports)
         stats = Stats(
@@ -131,7 +135,7 @@ class Settings:
         return self.max_tree_depth or (6 if target.has_hidden_units else 9)
 
     def chain(self, target: Target, n_warmup: int) -> Chain:
-        n_temperatures = self.n_temperatures or (4 if target.has_hidden_units else 2)
+        n_temperatures = self.n_temperatures or (5 if target.has_hidden_units else 2)
         return Chain(target, n_warmup, self.target_accept, n_temperatures, self.depth(target))
 
 

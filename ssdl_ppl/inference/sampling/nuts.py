@@ -48,8 +48,9 @@ def first_tuning(target: Target, point: Point) -> Tuning:
 
 
 def nuts_step(
-    target: Target, point: Point, beta: jax.Array, tuning: Tuning, key: jax.Array, max_depth: int
+    target: Target, point: Point, beta: jax.Array, tuning: Tuning, key: jax.Array, max_depth: Any
 ) -> tuple[Point, Report]:
+    """`max_depth` is a number, or a traced one paired with its fixed upper limit."""
     priors = [network.slab.distribution() for network in target.networks]
     transforms = [biject_to(prior.support) for prior in priors]
     # Rounding can put a value on a uniform slab's edge, where the inverse is infinite.

@@ -1,38 +1,14 @@
-"""Running independent fits side by side in one process, where they share compiled code."""
+"""Compiled loops that several threads can share."""
 
 import functools
 import threading
-from collections.abc import Callable, Iterable
-from numbers import Integral
+from collections.abc import Callable
 from typing import Any
 
 import jax
-import joblib
-
-from ssdl_ppl.errors import InputError
 
 handler_lock = threading.RLock()
 """NumPyro's stack of handlers is global, so one thread at a time may run or trace a model."""
-
-
-def run_all[T](job: Callable[[Any], T], items: Iterable[Any], n_jobs: int | None) -> list[T]:
-    """`job(item)` for each item, through joblib. None means every core.
-
-    Threads are the default because compiled code releases the GIL, and a process would compile it
-    all again. `joblib.parallel_config` can choose another backend.
-    """
-    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
-        raise InputError(f"n_jobs must be a nonzero whole number or None, not {n_jobs!r}.")
-    items = list(items)
-    wide_floats, device = jax.config.jax_enable_x64, jax.config.jax_default_device
-
-    def run(item: Any) -> T:
-        # JAX keeps these settings per thread.
-        with jax.enable_x64(wide_floats), jax.default_device(device):
-            return job(item)
-
-    n_jobs = min(joblib.effective_n_jobs(-1 if n_jobs is None else n_jobs), max(len(items), 1))
-    return joblib.Parallel(n_jobs, prefer="threads")(map(joblib.delayed(run), items))
 
 
 @functools.cache

@@ -1,0 +1,286 @@
+"""Choosing depth, width and S by the penalised ELBO."""
+
+import hashlib
+import math
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from ssdl_ppl import checks, storage
+from ssdl_ppl.analysis.candidates import checked_candidates, default_candidates, paths_of
+from ssdl_ppl.errors import ConvergenceWarning, DivergenceError, InputError
+from ssdl_ppl.inference.elbo import exact_elbo
+from ssdl_ppl.inference.svi import fit_svi
+from ssdl_ppl.inference.variational import VariationalPosterior
+from ssdl_ppl.jobs import as_finished
+from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.problem import Problem
+from ssdl_ppl.progress import progress_bar
+from ssdl_ppl.theory.architectures import PRIORS, architecture_log_prior
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_CLEAR_LEAD = 3.0
+"""Nats beyond two standard errors: a lead that stands for odds of 20 to 1."""
+
+type _Outcome = VariationalPosterior | str
+"""A fit, or why there is none."""
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """The result of `select_architecture`.
+
+    Attributes
+    ----------
+    best : posterior
+        The guide with the winning score.
+    spread : posterior
+        The winner before its mask was pinned, whose inclusion probabilities are not just 0 and 1.
+    table : DataFrame
+        A row for each candidate, the best first: `hidden`, `activation`, `n_active`, `elbo`,
+        `elbo_se`, `log_prior`, `score`, how far it is `behind` the winner, whether it is `close`
+        to it, whether its ELBO `settled`, the `spread_elbo` before pinning, and any `failure`.
+    posteriors : list
+        The fit behind each row, or None where it failed.
+    """
+
+    table: pd.DataFrame
+    posteriors: list[VariationalPosterior | None] = field(repr=False)
+    spread: VariationalPosterior
+
+    @property
+    def best(self) -> VariationalPosterior:
+        return next(filter(None, self.posteriors))
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether the winner leads every other by 3 nats beyond two standard errors."""
+        return not self.table["close"].any()
+
+    @property
+    def verdict(self) -> str:
+        winner = self.table.iloc[0]
+        verdict = f"hidden={winner.hidden} with n_active={winner.n_active} has the highest score"
+        if self.is_clear:
+            return f"{verdict}, and is clearly ahead."
+        return f"{verdict}, but is not clearly ahead of {self.table['close'].sum()} other(s)."
+
+    def __str__(self) -> str:
+        return f"{self.table.round(2).to_string(index=False)}\n{self.verdict}"
+
+    def plot(self) -> "Figure":
+        """The score against S, with a line for each architecture."""
+        from ssdl_ppl.analysis.figures import plot_scores
+
+        return plot_scores(self.table)
+
+
+def select_architecture(
+    X: Any,
+    y: Any,
+    candidates: Iterable[SparseBNN] | None = None,
+    *,
+    prior: str = "open",
+    seed: int = 0,
+    n_jobs: int | None = None,
+    masks: str = "single",
+    n_starts: int = 4,
+    n_steps: int = 6000,
+    folder: storage.PathLike | None = None,
+    progress: bool = True,
+) -> Selection:
+    """Fit each candidate to the same data, as they are, and keep the highest ELBO + log prior.
+
+    Each gets `n_starts` fresh starts, and one from the best fit of the next larger S of its
+    architecture. The winner is usually sparser than the network that would predict best.
+
+    Parameters
+    ----------
+    X, y : arrays
+    candidates : SparseBNNs, optional
+        They must share `likelihood_power` and `likelihood`. By default, ReLU networks with up to
+        two hidden layers, at S = 2, 4, 8, ..., with learned noise and α = 0.99.
+    prior : {"open", "paper"}
+        See `theory.architecture_log_prior`.
+    seed : int
+    n_jobs : int, optional
+        How many fits run at once; by default one per core. Under `joblib.parallel_config` they go
+        to its backend, such as a Dask cluster. Neither changes the result.
+    masks : {"single", "spread"}
+        Which guides compete. "single" pins each fit to its likeliest mask, so that every
+        coefficient pays for its place and the smallest adequate S wins. "spread" keeps the fitted
+        law of the mask. Its ELBO is higher, but coefficients that do nothing earn entropy there,
+        so it hardly tells an adequate S from a wasteful one. Theorem 5 covers both.
+    n_starts, n_steps : int
+        As for `fit_svi`.
+    folder : path, optional
+        Each finished fit is saved here, and a later call reuses those that match.
+    progress : bool
+    """
+    X, checked_prior = checks.inputs(X), checks.one_of("prior", prior, PRIORS)
+    y = checks.targets(y, len(X))
+    checks.one_of("masks", masks, ("single", "spread"))
+    models = checked_candidates(
+        default_candidates(*X.shape, prior) if candidates is None else candidates, X
+    )
+    log_priors = {
+        model: architecture_log_prior(
+            model.n_features, model.hidden, checked_prior, n_outputs=model.likelihood.n_outputs
+        )
+        for model in models
+    }
+    search = _Search(
+        Problem.of(models[0], X, y),
+        checks.whole_number("seed", seed, minimum=0),
+        checks.whole_number("n_starts", n_starts),
+        checks.whole_number("n_steps", n_steps),
+        None if folder is None else Path(folder),
+    )
+    allowed = [model for model in models if math.isfinite(log_priors[model])]
+    if not allowed:
+        raise InputError("prior='paper' gives every candidate zero weight. Use prior='open'.")
+    # The table says which fits have not settled.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        outcomes = search.run(allowed, n_jobs, progress)
+    score = search.pinned if masks == "single" else lambda fit: fit
+    selection = _ranked(
+        {model: outcomes.get(model, "The prior gives it zero weight.") for model in models},
+        log_priors,
+        score,
+    )
+    if doubt := selection.spread.doubt():
+        warnings.warn(f"The winner is in doubt. {doubt}", ConvergenceWarning, stacklevel=2)
+    return selection
+
+
+@dataclass(frozen=True)
+class _Search:
+    problem: Problem
+    seed: int
+    n_starts: int
+    n_steps: int
+    folder: Path | None
+
+    def run(
+        self, models: list[SparseBNN], n_jobs: int | None, progress: bool
+    ) -> dict[SparseBNN, _Outcome]:
+        if self.folder is not None:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            storage.check_writable(self.folder / "fit")
+        paths = paths_of(models)
+        total = len(models) * self.n_starts + (len(models) - len(paths)) / 2
+        with progress_bar("Searching", total, show=progress) as advance:
+            cold = self._fit_all(
+                [(model, None) for model in models], n_jobs, partial(advance, self.n_starts)
+            )
+            best = dict(zip(models, cold, strict=True))
+            # The paths go down in step, so that each round is a set of independent jobs.
+            for rank in range(1, max(map(len, paths))):
+                jobs = [(path[rank], best[path[rank - 1]]) for path in paths if rank < len(path)]
+                jobs = [(model, init) for model, init in jobs if not isinstance(init, str)]
+                for (model, _), warm in zip(
+                    jobs, self._fit_all(jobs, n_jobs, partial(advance, 0.5)), strict=True
+                ):
+                    best[model] = max(
+                        best[model], warm, key=lambda fit: getattr(fit, "elbo", -math.inf)
+                    )
+        return best
+
+    def pinned(self, fit: VariationalPosterior) -> VariationalPosterior:
+        (family,) = fit.factorised.families
+        params = family.pinned(fit.params)  # type: ignore[attr-defined]
+        problem = Problem.of(fit.model, *self.problem.args)
+        elbo = exact_elbo(problem, fit.factorised, params, np.random.default_rng(self.seed))
+        how = {"training": fit.training, "seed": fit.seed, "seconds": fit.seconds}
+        return VariationalPosterior(fit.setting, fit.structure, fit.guide, params, elbo, **how)  # type: ignore[arg-type]
+
+    def _fit_all(
+        self, jobs: list[tuple[SparseBNN, Any]], n_jobs: int | None, done: Any
+    ) -> list[_Outcome]:
+        """The caller's process reads and writes the folder, so workers need no shared disk."""
+        files = [self._file(*job) for job in jobs]
+        outcomes: dict[int, _Outcome] = {}
+        for number, file in enumerate(files):
+            if file is not None and file.exists():
+                outcomes[number] = VariationalPosterior.from_record(
+                    storage.read(file)[1], jobs[number][0]
+                )
+                done()
+        missing = [number for number in range(len(jobs)) if number not in outcomes]
+        for position, outcome in as_finished(
+            self._fit, [jobs[number] for number in missing], n_jobs
+        ):
+            number = missing[position]
+            outcomes[number], file = outcome, files[number]
+            if file is not None and not isinstance(outcome, str):
+                outcome.save(file)
+            done()
+        return [outcomes[number] for number in range(len(jobs))]
+
+    def _fit(self, job: tuple[SparseBNN, Any]) -> _Outcome:
+        model, init = job
+        effort = (
+            {"n_starts": self.n_starts, "n_steps": self.n_steps}
+            if init is None
+            else {"init": init, "n_steps": -(-self.n_steps // 2)}
+        )
+        try:
+            return fit_svi(
+                model, *self.problem.args, seed=self.seed, progress=False, n_jobs=1, **effort
+            )
+        except Exception as error:  # One candidate, whatever ails it, must not end the search.
+            return f"{type(error).__name__}: {error}"
+
+    def _file(self, model: SparseBNN, init: Any) -> Path | None:
+        """Named by all that decides the fit, so that a changed search reuses nothing stale."""
+        if self.folder is None:
+            return None
+        start = None if init is None else (init.model, init.elbo)
+        identity = repr(
+            (self.problem.digest(), model, self.seed, self.n_starts, self.n_steps, start)
+        )
+        digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
+        widths = "-".join(map(str, model.hidden)) or "linear"
+        return self.folder / f"{widths}_S{model.n_active}_{digest}.ssdl"
+
+
+def _ranked(
+    outcomes: dict[SparseBNN, _Outcome],
+    log_priors: dict[SparseBNN, float],
+    scored: Callable[[Any], Any],
+) -> Selection:
+    spread = [None if isinstance(outcome, str) else outcome for outcome in outcomes.values()]
+    fits = [fit and scored(fit) for fit in spread]
+    table = pd.DataFrame(
+        {
+            "hidden": model.hidden,
+            "activation": getattr(model.activation, "__name__", model.activation),
+            "n_active": model.n_active,
+            "elbo": fit.elbo if fit else math.nan,
+            "elbo_se": fit.elbo_se if fit else math.nan,
+            "log_prior": log_priors[model],
+            "settled": unpinned is not None and unpinned.doubt() is None,
+            "spread_elbo": unpinned.elbo if unpinned else math.nan,
+            "failure": "" if fit else outcome,
+        }
+        for (model, outcome), fit, unpinned in zip(outcomes.items(), fits, spread, strict=True)
+    )
+    if not any(fits):
+        raise DivergenceError(f"Every candidate failed. The first: {table['failure'].iloc[0]}")
+    table.insert(6, "score", table["elbo"] + table["log_prior"])
+    table = table.sort_values("score", ascending=False, kind="stable")
+    winner = table.iloc[0]
+    table.insert(7, "behind", winner["score"] - table["score"])
+    noise = 2 * (table["elbo_se"] ** 2 + winner["elbo_se"] ** 2) ** 0.5
+    table.insert(8, "close", (table["behind"] < _CLEAR_LEAD + noise) & (table.index != winner.name))
+    return Selection(
+        table.reset_index(drop=True), [fits[number] for number in table.index], spread[winner.name]
+    )  # type: ignore[arg-type]

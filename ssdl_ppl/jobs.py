@@ -1,0 +1,58 @@
+"""Independent jobs through joblib: on threads by default, or wherever `parallel_config` says."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import jax
+import joblib
+
+from ssdl_ppl.errors import InputError
+
+
+@dataclass(frozen=True)
+class _WithSettings:
+    """A job with the caller's JAX settings, which other threads and processes do not inherit."""
+
+    job: Callable[[Any], Any]
+    wide_floats: bool
+    device: tuple[str, int] | None
+    """A platform and a number, because a device cannot be pickled."""
+
+    def __call__(self, number: int, item: Any) -> tuple[int, Any]:
+        device = self.device and jax.local_devices(backend=self.device[0])[self.device[1]]
+        with jax.enable_x64(self.wide_floats), jax.default_device(device):
+            return number, self.job(item)
+
+
+def as_finished[T](
+    job: Callable[[Any], T], items: Iterable[Any], n_jobs: int | None, *, local: bool = False
+) -> Iterator[tuple[int, T]]:
+    """Each item's number and `job(item)`, as they finish. With `n_jobs` None, every core works.
+
+    Threads are the default because compiled code releases the GIL, and a process would compile it
+    all again. `local` jobs share memory with the caller, and stay on threads under any backend.
+    """
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise InputError(f"n_jobs must be a nonzero whole number or None, not {n_jobs!r}.")
+    device = jax.config.jax_default_device
+    if device is not None:
+        platform = getattr(device, "platform", device)
+        device = (
+            platform,
+            0 if device is platform else jax.local_devices(backend=platform).index(device),
+        )
+    call = joblib.delayed(_WithSettings(job, jax.config.jax_enable_x64, device))
+    calls = [call(number, item) for number, item in enumerate(items)]
+    n_jobs = 1 if local and len(calls) < 2 else -1 if n_jobs is None else n_jobs
+    where: dict[str, Any] = {"backend": "threading"} if local else {"prefer": "threads"}
+    return joblib.Parallel(n_jobs, batch_size=1, return_as="generator_unordered", **where)(calls)
+
+
+def run_all[T](
+    job: Callable[[Any], T], items: Iterable[Any], n_jobs: int | None, *, local: bool = False
+) -> list[T]:
+    """`job(item)` for each item, in the items' order."""
+    results = dict(as_finished(job, items, n_jobs, local=local))
+    return [results[number] for number in range(len(results))]

@@ -1,0 +1,39 @@
+"""The rates and bounds of the theory, as plain functions of plain numbers.
+
+Theorem numbers are those of Chérief-Abdellatif, "Convergence Rates of Variational Inference in
+Sparse Deep Learning". The bounds involve the unknown true function and are loose: they describe
+how the error scales, and certify no fit.
+"""
+
+from ssdl_ppl.theory.architectures import (
+    HolderArchitecture,
+    architecture_log_prior,
+    holder_architecture,
+    holder_rate,
+)
+from ssdl_ppl.theory.rates import (
+    NetworkClass,
+    optimisation_term,
+    oracle_bound,
+    random_design_factor,
+    rate,
+    selection_bound,
+)
+from ssdl_ppl.theory.witnesses import Witness, activation_bound, perturbation_bound, witness
+
+__all__ = [
+    "HolderArchitecture",
+    "NetworkClass",
+    "Witness",
+    "activation_bound",
+    "architecture_log_prior",
+    "holder_architecture",
+    "holder_rate",
+    "optimisation_term",
+    "oracle_bound",
+    "perturbation_bound",
+    "random_design_factor",
+    "rate",
+    "selection_bound",
+    "witness",
+]
