@@ -39,7 +39,7 @@ for power in (0.5, 1.0) if QUICK else (0.25, 0.5, 1.0):
         exact(tempered),
         fit_smc(tempered, X, y, n_particles=128 if QUICK else 1024),
     )
-    options = {"n_steps": N_STEPS // 2, "n_starts": 1} if QUICK else {}
+    options = {"n_steps": 1500, "n_starts": 1} if QUICK else {}
     fits = [
         fit_svi(
             tempered,

@@ -3,9 +3,9 @@
 Stock SVI trains it too, but `fit_svi` keeps each mask's best slab from several starts.
 """
 
-from problem import N_STEPS, X, model, report, y
+from problem import X, model, report, y
 
 from ssdl_ppl import SpikeSlabGuide, fit_svi
 
 guide = SpikeSlabGuide(model, mask="enumerated", covariance="full")
-result = report(fit_svi(model, X, y, guide=guide, n_steps=N_STEPS // 2, n_starts=4))
+result = report(fit_svi(model, X, y, guide=guide, n_starts=4))

@@ -3,9 +3,9 @@
 Stock SVI trains it too, but `fit_svi` whitens it as it goes, and so gets further.
 """
 
-from problem import N_STEPS, X, model, report, y
+from problem import X, model, report, y
 
 from ssdl_ppl import SpikeSlabGuide, fit_svi
 
 guide = SpikeSlabGuide(model, covariance="full")
-result = report(fit_svi(model, X, y, guide=guide, n_steps=2 * N_STEPS))
+result = report(fit_svi(model, X, y, guide=guide))

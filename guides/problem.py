@@ -1,4 +1,4 @@
-"""The small problem that every script here fits. Each script takes --quick for a shorter run."""
+"""The small problem that every script here fits. Each script takes --quick for shorter sampling."""
 
 import sys
 
@@ -7,7 +7,7 @@ import numpy as np
 from ssdl_ppl import SparseBNN, compare, fit_mcmc, likelihoods
 
 QUICK = "--quick" in sys.argv
-N_STEPS = 1000 if QUICK else 6000
+N_STEPS = 6000
 
 rng = np.random.default_rng(0)
 X = rng.uniform(-1, 1, (60, 2))

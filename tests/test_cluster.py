@@ -30,7 +30,7 @@ def cluster(tmp_path_factory):
         "--scheduler-file",
         "address.json",
     ]
-    roles = [["scheduler", "--port", "0"], *[["worker", "--no-nanny", "--nthreads", "1"]] * 2]
+    roles = [["scheduler", "--port", "0"], *[["worker", "--no-nanny", "--nthreads", "2"]] * 2]
     processes = [
         subprocess.Popen([sys.executable, "-m", "dask", *role, *local], cwd=folder)
         for role in roles

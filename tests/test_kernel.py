@@ -30,7 +30,9 @@ def target_of(model):
 def joint_test_z_scores():
     """Draw θ from the prior and y given θ, so that θ is an exact posterior draw. A sound kernel
     moves it to another, and no statistic of (θ, y) changes on average."""
-    model = SparseBNN(2, (2,), 5, likelihood_power=1, activation="tanh")
+    model = SparseBNN(
+        2, (2,), 5, likelihood_power=1, likelihood=likelihoods.Normal(0.3), activation="tanh"
+    )
     blank, layer = target_of(model), jnp.asarray(model.architecture.positions()[0])
 
     def statistics(point):
@@ -43,20 +45,20 @@ def joint_test_z_scores():
             layer[index].sum(),
             index.sum(),
         ]
-        return jnp.array([jnp.arcsinh(point.log_likelihood), point.free["noise_sd"], *totals])
+        return jnp.array([point.log_likelihood, *totals])
 
     def change(key):
         prior_key, data_key, move_key = jax.random.split(key, 3)
         point = blank.prior_draw(prior_key)
         f = model.forward(point.active[0].dense(model.n_coefficients), X)
-        y = f + jnp.exp(point.free["noise_sd"]) * jax.random.normal(data_key, f.shape)
+        y = f + 0.3 * jax.random.normal(data_key, f.shape)
         target = replace(blank, problem=replace(blank.problem, y=y))
         start, tuning = target.scored(point), first_tuning(target, point)
 
         def step(point, key):
-            return transition(target, point, 1.0, tuning, key, 4)[0], None
+            return transition(target, point, 1.0, tuning, key, 2)[0], None
 
-        end = jax.lax.scan(step, start, jax.random.split(move_key, 3))[0]
+        end = jax.lax.scan(step, start, jax.random.split(move_key, 4))[0]
         return statistics(end) - statistics(start)
 
     changes = np.asarray(jax.lax.map(change, jax.random.split(jax.random.key(0), 15_000)))

@@ -17,7 +17,7 @@ def default_candidates(
     n_rows: int,
     n_features: int,
     prior: str,
-    hidden: Sequence[Sequence[int]] | None = None,
+    hidden: Sequence[tuple[int, ...]] | None = None,
     n_active: Sequence[int] | None = None,
     **model_settings: Any,
 ) -> list[SparseBNN]:
@@ -31,11 +31,10 @@ def default_candidates(
             ]
             hidden = list(dict.fromkeys(map(tuple, widths)))
     most = min(max(n_rows // 4, 8), _MOST_ACTIVE)
+    settings: dict[str, Any] = {"likelihood_power": 0.99} | model_settings
     candidates = []
     for widths_of_one in hidden:
-        model = SparseBNN(
-            n_features, widths_of_one, 1, **{"likelihood_power": 0.99} | model_settings
-        )  # type: ignore[arg-type]
+        model = SparseBNN(n_features, widths_of_one, 1, **settings)
         # A path from input to output takes a weight in every layer.
         doublings = [
             2**i

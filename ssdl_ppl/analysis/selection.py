@@ -129,7 +129,7 @@ def select_architecture(
     y = checks.targets(y, len(X))
     checks.one_of("masks", masks, ("single", "spread"))
     models = checked_candidates(
-        default_candidates(*X.shape, prior) if candidates is None else candidates, X
+        default_candidates(len(X), X.shape[1], prior) if candidates is None else candidates, X
     )
     log_priors = {
         model: architecture_log_prior(
@@ -283,4 +283,4 @@ def _ranked(
     table.insert(8, "close", (table["behind"] < _CLEAR_LEAD + noise) & (table.index != winner.name))
     return Selection(
         table.reset_index(drop=True), [fits[number] for number in table.index], spread[winner.name]
-    )  # type: ignore[arg-type]
+    )

@@ -102,7 +102,12 @@ def _small_table(
 
 def _model(n_features: int, y_scale: float, settings: dict[str, Any]) -> SparseBNN:
     hidden, activation = SAMPLED_SHAPE
-    defaults = {"hidden": hidden, "n_active": 1, "activation": activation, "likelihood_power": 0.99}
+    defaults: dict[str, Any] = {
+        "hidden": hidden,
+        "n_active": 1,
+        "activation": activation,
+        "likelihood_power": 0.99,
+    }
     model = SparseBNN(
         n_features, **defaults | {k: v for k, v in settings.items() if k in MODEL_SETTINGS}
     )
@@ -116,11 +121,10 @@ def _fit_all(
     def given(*names: str) -> dict[str, Any]:
         return {name: settings[name] for name in names if name in settings}
 
+    particles: dict[str, Any] = {"n_particles": 512} | given("n_particles", "max_work")
     fits: dict[str, Posterior] = {
         "mcmc": fit_mcmc(model, X, y, seed=seed, **given("n_draws", "max_work")),
-        "smc": fit_smc(
-            model, X, y, seed=seed, **{"n_particles": 512} | given("n_particles", "max_work")
-        ),
+        "smc": fit_smc(model, X, y, seed=seed, **particles),
     }
     for covariance in (
         ("diagonal", "full") if isinstance(model.slab, GaussianSlab) else ("diagonal",)

@@ -99,10 +99,12 @@ class MemberFitter:
         split = held_out_split(len(self.y), groups, seed) if has_choices else None
         if split is None:
             n_starts = 1 if len(models) > 1 else None
-            posteriors = run_all(lambda job: self._alone(*job, n_starts), jobs, n_jobs)
+            posteriors = run_all(lambda job: self._alone(job[0], job[1], n_starts), jobs, n_jobs)
             return Members(list(posteriors), np.full(len(models), 1 / len(models)), [])
 
-        results = run_all(lambda job: self._member(*job, split, search_budget), jobs, n_jobs)
+        results = run_all(
+            lambda job: self._member(job[0], job[1], split, search_budget), jobs, n_jobs
+        )
         finals, chosen, paths = zip(*results, strict=True)
         weights = stacking_weights(np.array([candidate.log_density for candidate in chosen]))
         rows = [{"member": i} | row for i, path in enumerate(paths) for row in path]
@@ -122,7 +124,8 @@ class MemberFitter:
     def _final(self, model: SparseBNN, seed: int, **svi_options: Any) -> Posterior:
         if self.sampler is None:
             return self._svi(model, slice(None), seed, **svi_options)
-        return fit_mcmc(model, self.X, self.y, **{"seed": seed} | self.sampler)
+        options: dict[str, Any] = {"seed": seed} | self.sampler
+        return fit_mcmc(model, self.X, self.y, **options)
 
     def _member(
         self, model: SparseBNN, seed: int, split: tuple[np.ndarray, np.ndarray], search: bool

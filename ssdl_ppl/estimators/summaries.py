@@ -12,7 +12,7 @@ from jax.scipy.special import logsumexp, ndtri
 from ssdl_ppl.estimators.mixture import RowLaws
 
 
-def _average(laws: list[RowLaws], statistic: Callable[[Any], jax.Array]) -> jax.Array:
+def _average(laws: list[RowLaws], statistic: Callable[[Any], jax.Array]) -> Any:
     return sum(law.weight * statistic(law.distribution).sum(0) for law in laws)
 
 

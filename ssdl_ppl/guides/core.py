@@ -1,7 +1,7 @@
 """Full covariance on the coefficients that are surely active."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -60,18 +60,20 @@ class CoreFamily(MomentsFamily):
             "core_shift": np.zeros(size),
         }
 
+    def factors(self, params: Params) -> GaussianFactors:
+        return cast(GaussianFactors, super().factors(params))
+
     def _core(self, params: Params) -> tuple[Any, Any]:
         """The S likeliest positions in order, and which of them are in the core."""
         size = self.network.n_active
+        xp: Any = np if isinstance(params["mask_score"], np.ndarray) else jnp
         # The appended logit is the best inactive one when S = T.
-        if isinstance(params["mask_score"], np.ndarray):
-            logits = np.append(self.logits(params), -np.inf)
-            ranked = np.argsort(-logits, kind="stable")[: size + 1]
-            index = np.sort(ranked[:size])
+        logits = xp.append(self.logits(params), -np.inf)
+        if xp is np:
+            ranked: Any = np.argsort(-logits, kind="stable")[: size + 1]
         else:
-            logits = jnp.append(lax.stop_gradient(self.logits(params)), -jnp.inf)
-            ranked = lax.top_k(logits, size + 1)[1]
-            index = jnp.sort(ranked[:size])
+            ranked = lax.top_k(lax.stop_gradient(logits), size + 1)[1]
+        index = xp.sort(ranked[:size])
         return index, logits[index] > logits[ranked[size]] + _CORE_LEAD
 
     def _whitened(self, params: Params, in_core: Any, xp: Any) -> tuple[Any, Any, Any]:
@@ -92,7 +94,7 @@ class CoreFamily(MomentsFamily):
             self.factors(params).sd[index] * (whitener @ shift), index, params, xp
         )
         logits = self.logits(params) + _spread_out(_CERTAIN_LEAD * in_core, index, params, xp)
-        return logits, self.factors(params | {"slab_loc": loc}), index, whitener @ factor  # type: ignore[return-value]
+        return logits, self.factors(params | {"slab_loc": loc}), index, whitener @ factor
 
     def mask_law(self, params: Params) -> ConditionalBernoulli:
         logits = self._exact(params, jnp)[0]

@@ -4,7 +4,7 @@ import itertools
 import math
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -141,7 +141,7 @@ class EnumeratedFullFamily(EnumeratedFamily):
         return super().initial_params(normal) | {"slab_factor": np.zeros(shape)}
 
     def factors(self, params: Params) -> GaussianFactors:
-        return super().factors(params)  # type: ignore[return-value]
+        return cast(GaussianFactors, super().factors(params))
 
     def _mixing(self, params: Params) -> Any:
         size = self.network.n_active

@@ -65,7 +65,7 @@ class FactorisedGuide:
         return params
 
     def initial_params(self, normal: Normals) -> Params:
-        params = {}
+        params: Params = {}
         for family in self.families:
             params |= self.named(family, family.initial_params(normal))
         for factor in self.latents:
@@ -97,7 +97,7 @@ class FactorisedGuide:
         """A family's parameters under their site names."""
         return {family.network.site(role): value for role, value in own.items()}
 
-    def by_family(self, params: Mapping[str, Any]) -> list[tuple[Family, Normals, Params]]:
+    def by_family(self, params: Mapping[str, Any]) -> list[tuple[Family, Params]]:
         """Each family with its own parameters, named by role."""
         return [(family, family.own_params(params)) for family in self.families]
 

@@ -9,7 +9,7 @@ from ssdl_ppl.guides.slabs import SlabFactors
 
 
 class ActiveDraws(NamedTuple):
-    index: np.ndarray
+    positions: np.ndarray
     """The active positions, (draws, S)."""
     values: np.ndarray
     log_ratio: np.ndarray
@@ -17,7 +17,9 @@ class ActiveDraws(NamedTuple):
 
     def over(self, inactive: np.ndarray, values: Any = None) -> np.ndarray:
         """Write `values`, by default the drawn ones, into `inactive` of shape (draws, T)."""
-        np.put_along_axis(inactive, self.index, self.values if values is None else values, axis=1)
+        np.put_along_axis(
+            inactive, self.positions, self.values if values is None else values, axis=1
+        )
         return inactive
 
 

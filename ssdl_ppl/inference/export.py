@@ -99,7 +99,9 @@ def _network_variables(
     }
     values = {role: draws[network.site(role)] for role in ("mask", "slab")}
     values["theta"] = network.coefficients(draws)
-    variables = {network.site(role): ((*_DRAWN, along), x) for role, x in values.items()}
+    variables: dict[str, Any] = {
+        network.site(role): ((*_DRAWN, along), x) for role, x in values.items()
+    }
     variables[network.site("included")] = ((*_DRAWN, feature), included.astype(np.int32))
     layers = architecture.layers(values["theta"])
     most_in, most_out = max(architecture.widths[:-1]), max(architecture.widths[1:])

@@ -40,6 +40,7 @@ class SparseELBO(ELBO):
         steps in a `mutable` site. Without it the budget is S from the start, which suits linear
         and nearly dense models only.
     schedule : Schedule, optional
+        By default the budget shrinks between 2% and 40% of the run, sooner than in `fit_svi`.
 
     Examples
     --------
@@ -90,7 +91,7 @@ class SparseELBO(ELBO):
     def _phases(
         self, guide: FactorisedGuide, params: Mapping[str, Any], state: Mapping[str, Any]
     ) -> list[Phase]:
-        schedule = self.schedule or Schedule.default(guide.harden_at)
+        schedule = self.schedule or Schedule.for_any_optimiser(guide.harden_at)
         if self.n_steps is None:
             _warn_of_collapse(guide)
             progress, hard = 1.0, jnp.array(False)

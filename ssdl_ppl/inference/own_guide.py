@@ -47,7 +47,7 @@ class OwnGuidePosterior(Posterior):
     def label(self) -> str:
         return getattr(self.guide, "__name__", type(self.guide).__name__)
 
-    def _run_guide(self, key: jax.Array) -> tuple[dict[str, jax.Array], jax.Array]:
+    def _run_guide(self, key: jax.Array) -> tuple[dict[str, jax.Array], Any]:
         guide = handlers.substitute(handlers.seed(self.guide, key), self.params)
         trace = handlers.trace(guide).get_trace(*self._problem.args, **self._problem.kwargs)
         sites = {name: trace[name]["value"] for name in self.structure.site_names if name in trace}

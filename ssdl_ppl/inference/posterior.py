@@ -181,9 +181,8 @@ class Posterior(ABC):
         n_draws = int(
             np.clip(1e5 / sum(net.n_active for net in self.structure.networks), 400, 8000)
         )
-        return sum(statistic(sites).sum(0) for sites in self._blocks(n_draws, 0)) / np.float64(
-            n_draws
-        )
+        counts = [statistic(sites).sum(0) for sites in self._blocks(n_draws, 0)]
+        return np.sum(counts, axis=0) / n_draws
 
     def _blocks(self, n_draws: int, seed: int, n_rows: int = 0) -> Iterator[Sites]:
         rng = np.random.default_rng(seed)

@@ -49,6 +49,11 @@ class Schedule:
             return cls(0.0, harden_at * 5 / 8, harden_at, first_kl_weight=1.0)
         return cls(harden_at / 8, round(harden_at * 3 / 4, 6), harden_at)
 
+    @classmethod
+    def for_any_optimiser(cls, harden_at: float) -> "Schedule":
+        """A shorter dense phase. With stock Adam, the usual one overfits inputs that are noise."""
+        return cls(harden_at / 40, harden_at / 2, harden_at, first_kl_weight=0.03)
+
     def shrunk(self, progress: Any) -> Any:
         """How far the budget has come, from 0 to 1."""
         share = (progress - self.shrink_from) / (self.shrink_until - self.shrink_from)

@@ -185,7 +185,7 @@ def _from_prior(target: Target, seed: int) -> tuple[_Particles, Tuning]:
 @jit_loop
 @jax.default_matmul_precision("highest")
 def _descendants(
-    target: Target, parent: Point, beta: float, tuning: Tuning, seed: int
+    target: Target, parent: Point, beta: Any, tuning: Tuning, seed: int
 ) -> tuple[_Particles, Tuning]:
     """A chain under fixed tuning, and the tuning for the next chain."""
     settings = Settings()

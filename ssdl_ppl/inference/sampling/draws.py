@@ -38,7 +38,7 @@ def as_sites(
     rng: np.random.Generator,
 ) -> dict[str, np.ndarray]:
     """The inactive slab entries, which the sampler does not carry, are drawn from their prior."""
-    sites = {}
+    sites: dict[str, np.ndarray] = {}
     for network, (index, values) in zip(structure.networks, active, strict=True):
         shape = (*index.shape[:-1], network.n_coefficients)
         mask, slab = np.zeros(shape, np.int32), network.slab.draw(rng, shape).astype(values.dtype)

@@ -13,14 +13,19 @@ from ssdl_ppl.inference.sampling.nuts import Report, Tuning, adapted, first_tuni
 from ssdl_ppl.inference.sampling.target import Point, Target
 from ssdl_ppl.pytrees import traced
 
+_MOST_REDRAWN = 6
+"""With more active coefficients, a draw of the prior hardly ever fits."""
+
 
 def transition(
     target: Target, point: Point, beta: jax.Array, tuning: Tuning, key: jax.Array, max_depth: Any
 ) -> tuple[Point, Report, jax.Array]:
     """Leave prior × likelihood^beta invariant. Also returns the share of swaps that mattered."""
-    nuts_key, *keys = jax.random.split(key, 1 + 4 * len(target.networks))
+    nuts_key, *keys = jax.random.split(key, 1 + 5 * len(target.networks))
     swap_rates = []
     for number, network in enumerate(target.networks):
+        if network.architecture.hidden and network.n_active <= _MOST_REDRAWN:
+            point = masks.redraw_network(target, point, number, beta, keys.pop())
         if network.n_active == network.n_coefficients:
             continue
         n_moves = max(network.n_active // 2, 2)

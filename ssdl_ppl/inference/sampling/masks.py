@@ -13,6 +13,7 @@ from ssdl_ppl.inference.sampling.target import Active, Point, Target, choose
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.network import Network
 
+_N_FRESH = 63
 _BLIND_SHARE = 0.1
 """This share of a swap's proposals is the prior, for where the quadratic guess is poor."""
 
@@ -32,9 +33,9 @@ def redraw_dangling(network: Network, active: Active, key: jax.Array) -> Active:
     live = is_live(network.architecture, active)
     lottery = jnp.where(live, -1.0, jax.random.uniform(place_key, live.shape))
     places = lax.top_k(lottery, network.n_active)[1]
-    dangling = ~live[active.index]
+    dangling = ~live[active.positions]
     fresh = Active(
-        places[jnp.cumsum(dangling) - 1].astype(active.index.dtype),
+        places[jnp.cumsum(dangling) - 1].astype(active.positions.dtype),
         network.slab.distribution().sample(value_key, (network.n_active,)),
     )
     return choose(dangling, fresh, active)
@@ -56,7 +57,28 @@ def relabel_units(network: Network, active: Active, key: jax.Array) -> Active:
         for (weights, bias), (source, unit) in zip(layers, pairwise(orders), strict=True)
         for part in (weights[source][:, unit].ravel(), bias[unit])
     ]
-    return active._replace(index=jnp.concatenate(moved)[active.index])
+    return active._replace(positions=jnp.concatenate(moved)[active.positions])
+
+
+def redraw_network(
+    target: Target, point: Point, number: int, beta: jax.Array, key: jax.Array
+) -> Point:
+    """Choose by likelihood among the network and some fresh draws of its prior.
+
+    With a handful of coefficients such a draw often fits, and so reaches modes that no path joins.
+    """
+    network = target.networks[number]
+    place_key, value_key, choice_key = jax.random.split(key, 3)
+    lottery = jax.random.uniform(place_key, (_N_FRESH, network.n_coefficients))
+    current = point.active[number]
+    fresh = Active(
+        lax.top_k(lottery, network.n_active)[1].astype(current.positions.dtype),
+        network.slab.distribution().sample(value_key, (_N_FRESH, network.n_active)),
+    )
+    pool = jax.tree.map(lambda old, new: jnp.vstack([old, new]), current, fresh)
+    points = jax.vmap(lambda active: target.scored(point.with_active(number, active)))(pool)
+    chosen = jax.random.categorical(choice_key, beta * points.log_likelihood)
+    return jax.tree.map(lambda x: x[chosen], points)
 
 
 def informed_swaps(
@@ -80,7 +102,7 @@ def informed_swaps(
         (for_slot, for_place, for_blind, for_test), normal, blind_value = random
         active = point.active[number]
         slot = (for_slot * network.n_active).astype(int)
-        old_place, old_value = active.index[slot], active.values[slot]
+        old_place, old_value = active.positions[slot], active.values[slot]
         emptied = point.with_active(number, active.moved(slot, old_place, jnp.zeros(())))
         slope, curvature = slope_and_curvature(target, emptied, number)
         precision = beta * curvature + network.slab.sd**-2
@@ -131,13 +153,15 @@ def rewirings(
         for_slot, for_end, for_place, for_sign, for_test = random
         active = point.active[number]
         slot = (for_slot * network.n_active).astype(int)
-        source, n_sources, unit, n_units = table[active.index[slot]]
+        source, n_sources, unit, n_units = table[active.positions[slot]]
         to_source = ((for_place * n_sources).astype(int) - source) * n_units
         to_unit = (for_place * n_units).astype(int) - unit
-        place = active.index[slot] + jnp.where((for_end < 0.5) | (n_units == 1), to_source, to_unit)
+        place = active.positions[slot] + jnp.where(
+            (for_end < 0.5) | (n_units == 1), to_source, to_unit
+        )
         value = jnp.where(for_sign < 0.3, -1, 1) * active.values[slot]
         proposed = target.scored(point.with_active(number, active.moved(slot, place, value)))
-        is_vacant = (place == active.index[slot]) | (active.index != place).all()
+        is_vacant = (place == active.positions[slot]) | (active.positions != place).all()
         log_ratio = beta * (proposed.log_likelihood - point.log_likelihood)
         return choose(is_vacant & is_accepted(for_test, log_ratio), proposed, point), None
 

@@ -114,8 +114,8 @@ def _coordinates(target: Target, point: Point) -> tuple[jax.Array, jax.Array]:
     groups, moving, n_groups = [], [], 0
     for network, active in zip(target.networks, point.active, strict=True):
         own = _groups(network.architecture)
-        groups.append(n_groups + jnp.asarray(own)[active.index])
-        moving.append(is_live(network.architecture, active)[active.index])
+        groups.append(n_groups + jnp.asarray(own)[active.positions])
+        moving.append(is_live(network.architecture, active)[active.positions])
         n_groups += own.max() + 1
     n_free = ravel_pytree(point.free)[0].size
     groups.append(n_groups + jnp.arange(n_free))

@@ -127,5 +127,5 @@ def _public(chain: Chain, state: ChainState, stats: Stats) -> SparseNUTSState:
     ):
         inactive = network.slab_prior().sample(jax.random.fold_in(state.key, 100 + number))
         z[network.site("mask")] = active.mask(network.n_coefficients).astype(int)
-        z[network.site("slab")] = inactive.at[active.index].set(active.values)
+        z[network.site("slab")] = inactive.at[active.positions].set(active.values)
     return SparseNUTSState(z, state, *stats)

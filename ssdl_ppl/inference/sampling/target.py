@@ -18,21 +18,23 @@ from ssdl_ppl.pytrees import traced
 class Active(NamedTuple):
     """A network's S slots, each holding the position of an active coefficient and its value."""
 
-    index: jax.Array
+    positions: jax.Array
     values: jax.Array
 
     def dense(self, size: int) -> jax.Array:
         return (
-            jnp.zeros(size, self.values.dtype).at[self.index].set(self.values, unique_indices=True)
+            jnp.zeros(size, self.values.dtype)
+            .at[self.positions]
+            .set(self.values, unique_indices=True)
         )
 
     def mask(self, size: int) -> jax.Array:
-        return jnp.zeros(size, bool).at[self.index].set(True, unique_indices=True)
+        return jnp.zeros(size, bool).at[self.positions].set(True, unique_indices=True)
 
     def moved(self, slot: jax.Array, position: jax.Array, value: jax.Array) -> "Active":
-        is_slot = jnp.arange(len(self.index)) == slot
+        is_slot = jnp.arange(len(self.positions)) == slot
         return Active(
-            jnp.where(is_slot, position, self.index), jnp.where(is_slot, value, self.values)
+            jnp.where(is_slot, position, self.positions), jnp.where(is_slot, value, self.values)
         )
 
 
