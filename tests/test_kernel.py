@@ -61,7 +61,7 @@ def joint_test_z_scores():
         end = jax.lax.scan(step, start, jax.random.split(move_key, 4))[0]
         return statistics(end) - statistics(start)
 
-    changes = np.asarray(jax.lax.map(change, jax.random.split(jax.random.key(0), 15_000)))
+    changes = np.asarray(jax.lax.map(change, jax.random.split(jax.random.key(0), 60_000)))
     assert (changes.std(0) > 0.1).all()
     return changes.mean(0) / stats.sem(changes)
 

@@ -38,25 +38,22 @@ def test_tiny_posteriors(fit, letter):
 def by_importance_sampling(model, X, y, x_test):
     """Every mask in turn, with its slab drawn from the prior."""
     rng, size = np.random.default_rng(0), model.n_coefficients
-    blocks = []
-    for active in itertools.combinations(range(size), model.n_active):
-        theta = np.zeros((60_000, size))
-        theta[:, active] = model.slab.draw(rng, (len(theta), model.n_active))
-        residuals = (model.forward(theta, X) - y) / model.likelihood.sd
-        log_likelihood = -(residuals**2).sum(1) / 2 - len(y) * np.log(
-            model.likelihood.sd * np.sqrt(2 * np.pi)
-        )
-        blocks.append(
-            (theta != 0, model.forward(theta, x_test), model.likelihood_power * log_likelihood)
-        )
-    mask, f, log_weight = map(np.concatenate, zip(*blocks, strict=True))
-    weight = special.softmax(log_weight)
+    all_masks = list(itertools.combinations(range(size), model.n_active))
+    n_each, sd, totals = 12_000_000 // len(all_masks), model.likelihood.sd, []
+    for active in all_masks:
+        theta = np.zeros((n_each, size))
+        theta[:, active] = model.slab.draw(rng, (n_each, model.n_active))
+        squares = (((model.forward(theta, X) - y) / sd) ** 2).sum(1)
+        log_likelihood = -squares / 2 - len(y) * np.log(sd * np.sqrt(2 * np.pi))
+        weight, f = np.exp(model.likelihood_power * log_likelihood), model.forward(theta, x_test)
+        totals.append([weight.sum(), weight @ (theta != 0), weight @ f, weight @ f**2])
+    total, inclusion, first, second = map(sum, zip(*totals, strict=True))
     return {
         "x_test": x_test,
-        "log_Z_alpha": special.logsumexp(log_weight) - np.log(len(weight)),
-        "inclusion_probability": weight @ mask,
-        "f_mean": weight @ f,
-        "f_sd": np.sqrt(weight @ f**2 - (weight @ f) ** 2),
+        "log_Z_alpha": np.log(total / (n_each * len(all_masks))),
+        "inclusion_probability": inclusion / total,
+        "f_mean": first / total,
+        "f_sd": np.sqrt(second / total - (first / total) ** 2),
     }
 
 

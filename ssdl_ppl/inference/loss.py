@@ -40,7 +40,7 @@ class SparseELBO(ELBO):
         steps in a `mutable` site. Without it the budget is S from the start, which suits linear
         and nearly dense models only.
     schedule : Schedule, optional
-        By default the budget shrinks between 2% and 40% of the run, sooner than in `fit_svi`.
+        By default the budget shrinks over the first half of the run, sooner than in `fit_svi`.
 
     Examples
     --------

@@ -51,8 +51,8 @@ class Schedule:
 
     @classmethod
     def for_any_optimiser(cls, harden_at: float) -> "Schedule":
-        """A shorter dense phase. With stock Adam, the usual one overfits inputs that are noise."""
-        return cls(harden_at / 40, harden_at / 2, harden_at, first_kl_weight=0.03)
+        """Shrinking from the start. With stock Adam, a dense phase overfits inputs that are noise."""
+        return cls(0.0, harden_at * 5 / 8, harden_at, first_kl_weight=0.05)
 
     def shrunk(self, progress: Any) -> Any:
         """How far the budget has come, from 0 to 1."""
