@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -43,3 +46,21 @@ def test_unreadable_files_get_a_clear_message(tmp_path, monkeypatch):
         storage.write(path, "regressor", {})
     with pytest.raises(ValueError, match=r"format version 99.*Upgrade"):
         ssdl_ppl.load(path)
+
+
+FILES = Path(__file__).parent / "files"
+
+
+@pytest.mark.parametrize("path", sorted(FILES.glob("*.ssdl")), ids=lambda path: path.stem)
+def test_files_of_every_format_version_still_open(path):
+    """Each was fitted to y = 2 x0 + noise, and `expected.json` has what it said when saved."""
+    expected, opened = (
+        json.loads((FILES / "expected.json").read_text())[path.stem],
+        ssdl_ppl.load(path),
+    )
+    if hasattr(opened, "predict"):
+        found = opened.predict_interval(np.eye(2)).ravel()
+    else:
+        summary = [getattr(opened, name, 0) for name in ("elbo", "kl", "log_evidence")]
+        found = [*opened.inclusion_probability, *summary]
+    np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-9)

@@ -99,7 +99,11 @@ class MemberFitter:
         split = held_out_split(len(self.y), groups, seed) if has_choices else None
         if split is None:
             n_starts = 1 if len(models) > 1 else None
-            posteriors = run_all(lambda job: self._alone(job[0], job[1], n_starts), jobs, n_jobs)
+            posteriors = run_all(
+                lambda job: self._alone(job[0], job[1], n_starts=n_starts, n_jobs=n_jobs),
+                jobs,
+                n_jobs,
+            )
             return Members(list(posteriors), np.full(len(models), 1 / len(models)), [])
 
         results = run_all(
@@ -116,8 +120,8 @@ class MemberFitter:
         X, y = self.X[rows], self.y[rows]
         return fit_svi(model, X, y, n_steps=n_steps, seed=seed, progress=False, **options)
 
-    def _alone(self, model: SparseBNN, seed: int, n_starts: int | None) -> Posterior:
-        posterior = self._final(model, seed, n_starts=n_starts)
+    def _alone(self, model: SparseBNN, seed: int, **svi_options: Any) -> Posterior:
+        posterior = self._final(model, seed, **svi_options)
         self.advance(1)
         return posterior
 
