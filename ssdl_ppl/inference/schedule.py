@@ -51,7 +51,7 @@ class Schedule:
 
     @classmethod
     def for_any_optimiser(cls, harden_at: float) -> "Schedule":
-        """Shrinking from the start. With stock Adam, a dense phase overfits inputs that are noise."""
+        """No dense phase, because with stock Adam it overfits inputs that are noise."""
         return cls(0.0, harden_at * 5 / 8, harden_at, first_kl_weight=0.05)
 
     def shrunk(self, progress: Any) -> Any:
