@@ -86,7 +86,7 @@ def fit_mcmc(
     n_chains: int = 4,
     n_warmup: int | None = None,
     n_draws: int | None = None,
-    target_accept: float = Settings.target_accept,
+    target_accept: float | None = None,
     n_jobs: int | None = None,
     seed: int = 0,
     progress: bool = True,
@@ -108,7 +108,8 @@ def fit_mcmc(
     n_draws : int, optional
         Draws kept from each chain. By default the run doubles until R-hat is below 1.01, the ESS
         above 1,000 and every sd of f known to 2.5%, or until a fixed amount of work is spent.
-    target_accept : float
+    target_accept : float, optional
+        By default 0.96 with smooth hidden units, and otherwise 0.85.
     n_jobs : int, optional
         How many chains run at once; by default one per core. It does not change the result.
     seed, progress, model_kwargs

@@ -18,7 +18,7 @@ from ssdl_ppl.compiling import jit_loop
 from ssdl_ppl.errors import ConvergenceWarning
 from ssdl_ppl.inference.sampled import SampledPosterior
 from ssdl_ppl.inference.sampling.draws import MOST_WORK, as_sites, refuse_if_too_large, work
-from ssdl_ppl.inference.sampling.kernel import Settings, transition
+from ssdl_ppl.inference.sampling.kernel import USUAL_ACCEPT, Settings, transition
 from ssdl_ppl.inference.sampling.nuts import Tuning, adapted, first_tuning
 from ssdl_ppl.inference.sampling.target import Point, Target
 from ssdl_ppl.inference.sampling.tempering import Tempered, temper
@@ -197,4 +197,4 @@ def _descendants(
     keys = jax.random.split(jax.random.key(seed), _CHAIN_LENGTH)
     particles, reports = lax.scan(step, parent, keys)[1]
     mean_report = jax.tree.map(lambda x: jnp.mean(x, axis=0), reports)
-    return particles, adapted(tuning, mean_report, settings.target_accept, 0.4)
+    return particles, adapted(tuning, mean_report, USUAL_ACCEPT, 0.4)

@@ -25,6 +25,8 @@ NAMED: dict[str, Callable[[Any, ModuleType], Any]] = {
     "gelu": lambda u, xp: u * _sigmoid(math.sqrt(8 / math.pi) * (u + 0.044715 * u**3), xp),
 }
 
+KINKED = ("relu", "leaky_relu")
+
 
 def activate(activation: Activation, u: Any, xp: ModuleType) -> Any:
     return NAMED[activation](u, xp) if isinstance(activation, str) else xp.asarray(activation(u))

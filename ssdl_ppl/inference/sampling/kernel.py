@@ -11,7 +11,10 @@ from ssdl_ppl import checks
 from ssdl_ppl.inference.sampling import masks
 from ssdl_ppl.inference.sampling.nuts import Report, Tuning, adapted, first_tuning, nuts_step
 from ssdl_ppl.inference.sampling.target import Point, Target
+from ssdl_ppl.models.activations import KINKED
 from ssdl_ppl.pytrees import traced
+
+USUAL_ACCEPT = 0.85
 
 _MOST_REDRAWN = 6
 """With more active coefficients, a draw of the prior hardly ever fits."""
@@ -125,12 +128,13 @@ class Chain:
 class Settings:
     """A user's choices for the kernel. None picks a value that suits the model."""
 
-    target_accept: float = 0.85
+    target_accept: float | None = None
     n_temperatures: int | None = None
     max_tree_depth: int | None = None
 
     def __post_init__(self) -> None:
-        checks.fraction("target_accept", self.target_accept)
+        if self.target_accept is not None:
+            checks.fraction("target_accept", self.target_accept)
         for name in ("n_temperatures", "max_tree_depth"):
             if getattr(self, name) is not None:
                 checks.whole_number(name, getattr(self, name))
@@ -141,7 +145,12 @@ class Settings:
 
     def chain(self, target: Target, n_warmup: int) -> Chain:
         n_temperatures = self.n_temperatures or (5 if target.has_hidden_units else 2)
-        return Chain(target, n_warmup, self.target_accept, n_temperatures, self.depth(target))
+        # Through smooth units a step is accepted until it diverges, so all shortfall is divergence.
+        is_smooth = target.has_hidden_units and not any(
+            network.architecture.activation in KINKED for network in target.networks
+        )
+        accept = self.target_accept or (0.96 if is_smooth else USUAL_ACCEPT)
+        return Chain(target, n_warmup, accept, n_temperatures, self.depth(target))
 
 
 def _exchanged(log_likelihood: jax.Array, betas: jax.Array, iteration: Any, key: Any) -> jax.Array:

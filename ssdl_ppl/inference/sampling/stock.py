@@ -38,7 +38,8 @@ class SparseNUTS(MCMCKernel):
     Parameters
     ----------
     model : callable
-    target_accept : float
+    target_accept : float, optional
+        By default 0.96 with smooth hidden units, and otherwise 0.85.
     n_temperatures : int, optional
         The rungs of the ladder. 1 turns tempering off.
     max_tree_depth : int, optional
@@ -56,7 +57,7 @@ class SparseNUTS(MCMCKernel):
         self,
         model: Callable[..., Any],
         *,
-        target_accept: float = Settings.target_accept,
+        target_accept: float | None = None,
         n_temperatures: int | None = None,
         max_tree_depth: int | None = None,
     ) -> None:
