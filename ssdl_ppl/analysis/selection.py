@@ -100,7 +100,7 @@ def select_architecture(
     """Fit each candidate to the same data, as they are, and keep the highest ELBO + log prior.
 
     Each gets `n_starts` fresh starts, and one from the best fit of the next larger S of its
-    architecture. The winner is usually sparser than the network that would predict best.
+    architecture.
 
     Parameters
     ----------
