@@ -60,9 +60,9 @@ class Curve:
 
     def candidates(self, n_rows: int) -> list[SparseBNN]:
         slab, shapes = (
-            (UniformSlab(4), [(16, 16)])
+            (UniformSlab(8), [(20, 20)])
             if self.as_in_paper
-            else (GaussianSlab(2), [(32,), (16, 16)])
+            else (GaussianSlab(2), [(64,), (16, 16)])
         )
         settings = {
             "likelihood_power": POWER,
@@ -73,7 +73,7 @@ class Curve:
         for hidden in shapes:
             size = SparseBNN(self.n_features, hidden, 1, **settings).n_coefficients
             budgets = [S for S in (8, 16, 32, 64, 128) if min(size, 2.5 * n_rows**0.5) >= S]
-            models += [SparseBNN(self.n_features, hidden, S, **settings) for S in budgets[-4:]]
+            models += [SparseBNN(self.n_features, hidden, S, **settings) for S in budgets[-3:]]
         return models
 
 
@@ -138,7 +138,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--sizes", type=int, nargs="+", default=[250, 1000, 4000, 16_000])
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--steps", type=int, default=6000)
+    parser.add_argument("--steps", type=int, default=3000)
     options = parser.parse_args()
     warnings.simplefilter("ignore", ConvergenceWarning)
     options.out.mkdir(parents=True, exist_ok=True)

@@ -1,5 +1,6 @@
 """Independent jobs through joblib: on threads by default, or wherever `parallel_config` says."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from numbers import Integral
@@ -7,6 +8,7 @@ from typing import Any
 
 import jax
 import joblib
+from threadpoolctl import ThreadpoolController
 
 from ssdl_ppl.errors import InputError
 
@@ -24,6 +26,13 @@ class _WithSettings:
         device = self.device and jax.local_devices(backend=self.device[0])[self.device[1]]
         with jax.enable_x64(self.wide_floats), jax.default_device(device):
             return number, self.job(item)
+
+
+@functools.cache
+def _thread_pools() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (SciPy's own BLAS must be loaded to be seen)
+
+    return ThreadpoolController()
 
 
 def as_finished[T](
@@ -47,7 +56,10 @@ def as_finished[T](
     calls = [call(number, item) for number, item in enumerate(items)]
     n_jobs = 1 if local and len(calls) < 2 else -1 if n_jobs is None else n_jobs
     where: dict[str, Any] = {"backend": "threading"} if local else {"prefer": "threads"}
-    return joblib.Parallel(n_jobs, batch_size=1, return_as="generator_unordered", **where)(calls)
+    parallel = joblib.Parallel(n_jobs, batch_size=1, return_as="generator_unordered", **where)
+    # The jobs fill the cores, and BLAS would round differently on more threads.
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        yield from parallel(calls)
 
 
 def run_all[T](

@@ -5,7 +5,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from ssdl_ppl import checks, storage
 from ssdl_ppl.analysis.candidates import checked_candidates, default_candidates, paths_of
 from ssdl_ppl.errors import ConvergenceWarning, DivergenceError, InputError
 from ssdl_ppl.inference.elbo import exact_elbo
+from ssdl_ppl.inference.search.starts import can_rewire
 from ssdl_ppl.inference.svi import fit_svi
 from ssdl_ppl.inference.variational import VariationalPosterior
 from ssdl_ppl.jobs import as_finished
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 
 _CLEAR_LEAD = 3.0
 """Nats beyond two standard errors: a lead that stands for odds of 20 to 1."""
+_MOST_REWIRING_WORK = 2e9
+"""Rows × S × (S + 100), at which rewiring takes about half a minute."""
 
 type _Outcome = VariationalPosterior | str
 """A fit, or why there is none."""
@@ -100,7 +103,7 @@ def select_architecture(
     """Fit each candidate to the same data, as they are, and keep the highest ELBO + log prior.
 
     Each gets `n_starts` fresh starts, and one from the best fit of the next larger S of its
-    architecture.
+    architecture. With `Normal` noise both are then rewired, as in `fit_svi`.
 
     Parameters
     ----------
@@ -169,6 +172,10 @@ class _Search:
     n_steps: int
     folder: Path | None
 
+    @cached_property
+    def _data_hash(self) -> str:
+        return self.problem.digest()
+
     def run(
         self, models: list[SparseBNN], n_jobs: int | None, progress: bool
     ) -> dict[SparseBNN, _Outcome]:
@@ -227,11 +234,13 @@ class _Search:
 
     def _fit(self, job: tuple[SparseBNN, Any]) -> _Outcome:
         model, init = job
-        effort = (
+        effort: dict[str, Any] = (
             {"n_starts": self.n_starts, "n_steps": self.n_steps}
             if init is None
             else {"init": init, "n_steps": -(-self.n_steps // 2)}
         )
+        work = self.problem.n_rows * model.n_active * (model.n_active + 100)
+        effort["rewire"] = can_rewire(model) and work <= _MOST_REWIRING_WORK
         try:
             return fit_svi(
                 model, *self.problem.args, seed=self.seed, progress=False, n_jobs=1, **effort
@@ -244,9 +253,7 @@ class _Search:
         if self.folder is None:
             return None
         start = None if init is None else (init.model, init.elbo)
-        identity = repr(
-            (self.problem.digest(), model, self.seed, self.n_starts, self.n_steps, start)
-        )
+        identity = repr((self._data_hash, model, self.seed, self.n_starts, self.n_steps, start))
         digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
         widths = "-".join(map(str, model.hidden)) or "linear"
         return self.folder / f"{widths}_S{model.n_active}_{digest}.ssdl"

@@ -102,3 +102,12 @@ def slab_factors(prior: Slab, loc: Any, spread: Any) -> SlabFactors:
 def spread_for(prior: Slab, log_sd: float) -> float:
     """The parameter that gives a factor roughly this small sd."""
     return (log_sd - math.log(prior.sd)) / SPREAD_GAIN
+
+
+def params_for(prior: Slab, mean: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The inverse of `slab_factors`. A uniform factor is narrowed if it would leave the prior."""
+    if isinstance(prior, GaussianSlab):
+        return mean, np.log(sd / prior.sd) / SPREAD_GAIN
+    share = np.minimum(sd / prior.sd, 0.9 * (1 - np.abs(mean) / prior.bound))
+    loc = prior.bound * np.arctanh(mean / (prior.bound * (1 - share)))
+    return loc, np.log(share / (1 - share)) / SPREAD_GAIN

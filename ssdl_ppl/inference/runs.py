@@ -12,11 +12,15 @@ from ssdl_ppl.guides.factorised import FactorisedGuide
 from ssdl_ppl.guides.family import Params
 from ssdl_ppl.inference.checkpoint import Checkpoint
 from ssdl_ppl.inference.elbo import exact_elbo
-from ssdl_ppl.inference.training import Trainer
+from ssdl_ppl.inference.schedule import Schedule
+from ssdl_ppl.inference.search.starts import likeliest_coefficients, rewired_params
+from ssdl_ppl.inference.training import LEARNING_RATE, Trainer
 from ssdl_ppl.models.problem import Problem
 
 N_CHUNKS = 10
 """Between chunks the host reports progress, measures the ELBO and writes the checkpoint."""
+REWIRED_SHARE = 0.3
+"""The run that follows rewiring takes this share of a start's steps."""
 
 
 class Start(NamedTuple):
@@ -50,11 +54,29 @@ class Runner:
     def run(self, number: int) -> Run:
         weight = self.first_kl_weights[number % len(self.first_kl_weights)]
         schedule = replace(self.trainer.schedule, first_kl_weight=weight)
-        trainer, guide = replace(self.trainer, schedule=schedule), self.trainer.guide
-        rng = np.random.default_rng([self.seed, number])
+        guide, rng = self.trainer.guide, np.random.default_rng([self.seed, number])
         params = guide.initial_params(rng.standard_normal)
         if self.start is not None:
             params = guide.warm_start(params, *self.start)
+        runner = replace(self, trainer=replace(self.trainer, schedule=schedule))
+        return runner._train(number, params, rng)
+
+    def rewire(self, number: int, best: Run) -> Run:
+        """Search on from the earlier fit, or else from `best`, and train gently from there."""
+        guide, rng = self.trainer.guide, np.random.default_rng([self.seed, number])
+        theta = likeliest_coefficients(*self.start or (guide, best.params))
+        params = rewired_params(jax.device_get(self.problem), theta, best.params, rng)
+        trainer = replace(
+            self.trainer,
+            schedule=Schedule.default(guide.harden_at, warm=True),
+            n_steps=math.ceil(REWIRED_SHARE * self.trainer.n_steps),
+            peak_rate=LEARNING_RATE / 10,
+        )
+        runner = replace(self, trainer=trainer, start=Start(guide, params))
+        return runner._train(number, params, rng)
+
+    def _train(self, number: int, params: Params, rng: np.random.Generator) -> Run:
+        trainer = self.trainer
         state = trainer.start(int(rng.integers(2**31)), params, self._first_budgets())
         state, history = self.checkpoint.restore(number, state)
         step = history[-1][0] if history else 0

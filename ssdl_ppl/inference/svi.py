@@ -4,6 +4,7 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import jax
@@ -17,8 +18,9 @@ from ssdl_ppl.inference.batches import choose_batch_size, in_batches
 from ssdl_ppl.inference.checkpoint import Checkpoint
 from ssdl_ppl.inference.elbo import exact_elbo
 from ssdl_ppl.inference.restarts import best_of
-from ssdl_ppl.inference.runs import Runner, Start
+from ssdl_ppl.inference.runs import REWIRED_SHARE, Runner, Start
 from ssdl_ppl.inference.schedule import Schedule
+from ssdl_ppl.inference.search.starts import can_rewire
 from ssdl_ppl.inference.training import Trainer
 from ssdl_ppl.inference.variational import VariationalPosterior
 from ssdl_ppl.jobs import run_all
@@ -49,6 +51,7 @@ def fit_svi(
     progress: bool = True,
     model_kwargs: Mapping[str, Any] | None = None,
     n_jobs: int | None = None,
+    rewire: bool = False,
 ) -> VariationalPosterior:
     """Fit a `SpikeSlabGuide` on the dense-to-sparse schedule, and keep the best of several starts.
 
@@ -80,6 +83,10 @@ def fit_svi(
     model_kwargs : dict, optional
     n_jobs : int, optional
         How many starts run at once; by default one per core. It does not change the result.
+    rewire : bool
+        Whether to make one more start, by growing and pruning the best one (or `init`) with
+        Gauss-Newton steps. It finds detail that gradient steps miss, at a cost of rows × S² a step.
+        It needs a `SparseBNN` with `Normal` noise and a named activation, and the default guide.
 
     Raises
     ------
@@ -97,6 +104,11 @@ def fit_svi(
     setting, structure = Setting.of(problem), problem.structure()
     guide = _guide_for(model, guide)
     factorised = guide.build(structure)
+    if rewire and not (can_rewire(model) and _is_default(guide, getattr(init, "guide", guide))):
+        raise InputError(
+            "rewire needs a SparseBNN with Normal noise and a named activation, and the default "
+            "guide."
+        )
     start = None if init is None else _start_from(init, structure, factorised)
 
     if batch_size is None and guide.mask == "enumerated" and problem.n_rows < 128:
@@ -110,7 +122,8 @@ def fit_svi(
     other_weights = (_FIRM_KL_WEIGHT,) if schedule is None and init is None else ()
     schedule = schedule or Schedule.default(factorised.harden_at, warm=init is not None)
     first_kl_weights = (schedule.first_kl_weight, *other_weights)
-    training = {"n_steps": n_steps, "batch_size": batch_size, "n_starts": n_starts} | vars(schedule)
+    training = {"n_steps": n_steps, "batch_size": batch_size, "n_starts": n_starts}
+    training |= {"rewire": bool(rewire)} | vars(schedule)
 
     on_device = jax.device_put(problem)
     batched = jax.device_put(in_batches(problem, batch_size))
@@ -118,14 +131,18 @@ def fit_svi(
     name = model if isinstance(model, SparseBNN) else getattr(model, "__qualname__", None)
     identity = (setting.data_hash, repr(name), guide, training, seed, optimizer is None, start)
     saved = Checkpoint(checkpoint, (identity, factorised, first_kl_weights))
-    with progress_bar("Fitting", n_starts * n_steps, show=progress) as advance:
+    rng = np.random.default_rng([seed, n_starts])
+    total = (n_starts + rewire * REWIRED_SHARE) * n_steps
+    with progress_bar("Fitting", total, show=progress) as advance:
         runner = Runner(trainer, on_device, seed, start, saved, advance, first_kl_weights)
         runs = run_all(runner.run, range(n_starts), n_jobs, local=True)
+        if all(run.diverged for run in runs):
+            raise _diverged(int(runs[0].history[-1, 0]))
+        best = best_of([run for run in runs if not run.diverged], on_device, factorised, rng)
+        if rewire:
+            (last,) = run_all(partial(runner.rewire, n_starts + 1), [best], 1, local=True)
+            best = best_of([best, last], on_device, factorised, rng)
 
-    rng = np.random.default_rng([seed, n_starts])
-    if all(run.diverged for run in runs):
-        raise _diverged(int(runs[0].history[-1, 0]))
-    best = best_of([run for run in runs if not run.diverged], on_device, factorised, rng)
     # Fresh draws, because those that chose the winner flatter it.
     elbo = exact_elbo(on_device, factorised, best.params, rng)
     if not math.isfinite(elbo.value):
@@ -156,6 +173,10 @@ def _guide_for(model: Callable[..., Any], guide: Any) -> SpikeSlabGuide:
             "numpyro.infer.SVI, and pass the result to as_posterior."
         )
     return guide.for_model(model)
+
+
+def _is_default(*guides: SpikeSlabGuide) -> bool:
+    return all((guide.mask, guide.covariance) == ("moments", "diagonal") for guide in guides)
 
 
 def _start_from(init: Any, structure: Structure, guide: FactorisedGuide) -> Start:

@@ -25,7 +25,7 @@ _SECOND_MOMENT_DECAY = 0.99
 """Gradients shrink by orders of magnitude as a coefficient fades; Adam's usual 0.999 lags."""
 
 
-@traced("problem", "guide", "schedule", "n_steps")
+@traced("problem", "guide", "schedule", "n_steps", "peak_rate")
 @dataclass(frozen=True)
 class Trainer:
     """Everything a step needs. Only shapes, the families and the optimiser are compiled in."""
@@ -36,12 +36,13 @@ class Trainer:
     n_steps: int
     optimizer: Any
     """None for Adam with a rate that decays once the budget is S."""
+    peak_rate: float = LEARNING_RATE
 
     def _learning_rate(self, step: jax.Array) -> jax.Array:
         start = self.schedule.shrink_until
         decayed = jnp.clip((step / self.n_steps - start) / (1 - start + 1e-6), 0, 1)
         cosine = (1 + jnp.cos(jnp.pi * decayed)) / 2
-        return LEARNING_RATE * (_LAST_RATE_SHARE + (1 - _LAST_RATE_SHARE) * cosine)
+        return self.peak_rate * (_LAST_RATE_SHARE + (1 - _LAST_RATE_SHARE) * cosine)
 
     def _initialised(self, key: jax.Array, params: Any = None) -> tuple[SVI, SVIState]:
         optimizer = self.optimizer or optax.adam(self._learning_rate, b2=_SECOND_MOMENT_DECAY)

@@ -88,6 +88,11 @@ class Architecture:
             reach.insert(0, (weights & reach[0][..., None, :]).any(-1))
         return reach
 
+    def feeds(self, units: list[Any], xp: ModuleType = np) -> Any:
+        """For every coefficient, the entry in `units` (by layer) of the unit that it feeds."""
+        pairs = zip(units[1:], self.widths, strict=False)
+        return xp.concatenate([xp.tile(entries, fan_in + 1) for entries, fan_in in pairs])
+
     def pruned(self, used: np.ndarray) -> tuple["Architecture", np.ndarray, np.ndarray]:
         """The part that matters when only the coefficients in `used` can be nonzero.
 

@@ -21,8 +21,7 @@ _BLIND_SHARE = 0.1
 def is_live(architecture: Architecture, active: Active) -> jax.Array:
     """For every coefficient, whether active weights join the unit that it feeds to an output."""
     reach = architecture.reaches_output(active.mask(architecture.n_coefficients), jnp)
-    fans_in = architecture.widths[:-1]
-    return jnp.concatenate([jnp.tile(r, n + 1) for r, n in zip(reach[1:], fans_in, strict=True)])
+    return architecture.feeds(reach, jnp)
 
 
 def redraw_dangling(network: Network, active: Active, key: jax.Array) -> Active:
