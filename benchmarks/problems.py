@@ -1,4 +1,4 @@
-"""The regression problems of the benchmarks."""
+"""The problems of the benchmarks."""
 
 import json
 from pathlib import Path

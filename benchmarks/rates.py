@@ -8,12 +8,14 @@ Finished searches are kept in the folder's rates.csv, so an interrupted run resu
 import argparse
 import warnings
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from results import resumed
 from scipy import stats
 
 from ssdl_ppl import (
@@ -86,25 +88,26 @@ CURVES = [
 ]
 
 
-def measure(curve: Curve, n_rows: int, seed: int, options: argparse.Namespace) -> dict:
+def measure(n_steps: int, curve: str, n_rows: int, seed: int) -> dict:
+    (target,) = (known for known in CURVES if known.name == curve)
     rng = np.random.default_rng([seed, n_rows])
-    X, X_test = (rng.uniform(-1, 1, (n, curve.n_features)) for n in (n_rows, 2000))
-    y = curve.truth(X) + rng.normal(0, NOISE_SD, n_rows)
+    X, X_test = (rng.uniform(-1, 1, (n, target.n_features)) for n in (n_rows, 2000))
+    y = target.truth(X) + rng.normal(0, NOISE_SD, n_rows)
     best = select_architecture(
         X,
         y,
-        curve.candidates(n_rows),
-        prior="paper" if curve.as_in_paper else "open",
+        target.candidates(n_rows),
+        prior="paper" if target.as_in_paper else "open",
         seed=seed,
         n_starts=1,
-        n_steps=options.steps,
+        n_steps=n_steps,
         progress=False,
     ).best
     # The theorems bound the error of a draw from the guide, not that of its mean.
     draws = best.model.forward(best.sample_coefficients(50), X_test)
-    error = np.mean((draws - curve.truth(X_test)) ** 2)
+    error = np.mean((draws - target.truth(X_test)) ** 2)
     chosen = {"hidden": best.model.hidden, "n_active": best.model.n_active, "elbo": best.elbo}
-    return {"curve": curve.name, "n_rows": n_rows, "seed": seed, "error": error} | chosen
+    return {"error": error} | chosen
 
 
 def report(table: pd.DataFrame, out: Path) -> None:
@@ -141,16 +144,11 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=3000)
     options = parser.parse_args()
     warnings.simplefilter("ignore", ConvergenceWarning)
-    options.out.mkdir(parents=True, exist_ok=True)
-    results = options.out / "rates.csv"
-    rows = pd.read_csv(results).to_dict("records") if results.exists() else []
-    done = {(row["seed"], row["curve"], row["n_rows"]) for row in rows}
-    for seed, curve, n_rows in product(range(options.seeds), CURVES, options.sizes):
-        if (seed, curve.name, n_rows) not in done:
-            rows.append(measure(curve, n_rows, seed, options))
-            print(*rows[-1].values(), flush=True)
-            pd.DataFrame(rows).to_csv(results, index=False)
-    report(pd.DataFrame(rows), options.out)
+    jobs = [
+        {"curve": curve.name, "n_rows": n_rows, "seed": seed}
+        for seed, curve, n_rows in product(range(options.seeds), CURVES, options.sizes)
+    ]
+    report(resumed(options.out / "rates.csv", jobs, partial(measure, options.steps)), options.out)
 
 
 if __name__ == "__main__":

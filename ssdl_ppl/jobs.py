@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -35,6 +36,11 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """Small products are no faster on more threads, and would round differently."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
 def as_finished[T](
     job: Callable[[Any], T], items: Iterable[Any], n_jobs: int | None, *, local: bool = False
 ) -> Iterator[tuple[int, T]]:
@@ -57,8 +63,7 @@ def as_finished[T](
     n_jobs = 1 if local and len(calls) < 2 else -1 if n_jobs is None else n_jobs
     where: dict[str, Any] = {"backend": "threading"} if local else {"prefer": "threads"}
     parallel = joblib.Parallel(n_jobs, batch_size=1, return_as="generator_unordered", **where)
-    # The jobs fill the cores, and BLAS would round differently on more threads.
-    with _thread_pools().limit(limits=1, user_api="blas"):
+    with one_blas_thread():
         yield from parallel(calls)
 
 

@@ -5,6 +5,8 @@ from typing import Any
 
 from ssdl_ppl import storage
 from ssdl_ppl.errors import InputError
+from ssdl_ppl.estimators.classifier import SparseBNNClassifier
+from ssdl_ppl.estimators.gibbs import GibbsClassifier
 from ssdl_ppl.estimators.regressor import SparseBNNRegressor
 from ssdl_ppl.inference.kinds import POSTERIORS, posterior_from_record
 
@@ -21,6 +23,7 @@ def load(path: storage.PathLike, model: Callable[..., Any] | None = None) -> Any
     kind, record = storage.read(path)
     if kind in POSTERIORS:
         return posterior_from_record(kind, record, model)
-    if kind == SparseBNNRegressor.kind:
-        return SparseBNNRegressor.from_record(record)
+    for estimator in (SparseBNNRegressor, SparseBNNClassifier, GibbsClassifier):
+        if kind == estimator.kind:
+            return estimator.from_record(record)
     raise InputError(f"{path} holds a {kind}, not a fitted posterior or estimator.")

@@ -105,3 +105,10 @@ def ssdl(*arguments):
     ):
         main()
     return stop.value.code, out.getvalue(), err.getvalue()
+
+
+def noisy_halfspace(n_rows, n_features, seed):
+    """Labels 0 and 1 from the sign of x·truth + N(0, 0.5²), with x ~ N(0, I) and ‖truth‖ = 1."""
+    rng = np.random.default_rng(seed)
+    X, truth = rng.normal(size=(n_rows, n_features)), np.full(n_features, n_features**-0.5)
+    return X, (X @ truth + rng.normal(0, 0.5, n_rows) > 0).astype(int), truth

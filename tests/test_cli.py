@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -65,6 +66,64 @@ def test_predict_matches_columns_by_name(folder, tmp_path):
     estimator, X = ssdl_ppl.load(folder / "model"), table.iloc[:, :10]
     np.testing.assert_allclose(result[["mean", "sd"]].T, estimator.predict(X, return_std=True))
     np.testing.assert_allclose(result[["lower", "upper"]], estimator.predict_interval(X, 0.8))
+
+
+@pytest.fixture(scope="module")
+def labelled(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("labels")
+    X, y = two_hinges(600, 0)
+    table = pd.DataFrame(X, columns=[*"abcdefghij"])
+    kinds = np.array(["=1+1", "none", "très"])[np.digitize(y, [-0.3, 0.5])]
+    table.assign(y=[*kinds[:-1], "NA"]).to_csv(folder / "words.csv", index=False)
+    table.assign(y=2 + 2 * (y > 0)).to_csv(folder / "codes.csv", index=False)
+    table.assign(y=y.clip(-2, 4)).to_csv(folder / "numbers.csv", index=False)
+    table.assign(y=[*y[:-1], "oops"]).to_csv(folder / "stray.csv", index=False)
+    return folder
+
+
+def test_fit_and_predict_classify_text(labelled, monkeypatch):
+    monkeypatch.chdir(labelled)
+    status, out, err = ssdl(
+        *["fit", "words.csv", "--target", "y", "--out", "model", "--json"], *QUICK
+    )
+    result = json.loads(out)
+    assert (status, result["task"], result["n_rows"]) == (0, "classification", 599)
+    assert list(result["classes"]) == ["=1+1", "none", "très"]
+    assert result["held_out"]["error"] < 0.25
+    assert "the task is classification" in err
+    written = pd.read_csv(io.StringIO(ssdl("predict", "model", "words.csv")[1]))
+    assert list(written) == ["label", "p_=1+1", "p_none", "p_très", "note"]
+    assert set(written["label"]) == {"'=1+1", "none", "très"}
+    np.testing.assert_allclose(written.iloc[:, 1:4].sum(axis=1), np.ones(600))
+
+
+def test_certify_saves_the_model_that_it_speaks_of(labelled, monkeypatch):
+    monkeypatch.chdir(labelled)
+    result = json.loads(ssdl("certify", "codes.csv", "--target=y", "--out=linear", "--json")[1])
+    assert result["empirical_risk"] < result["bound"] < 0.35
+    assert result["statement"] in ssdl("certify", "codes.csv", "--target=y")[1]
+    written = pd.read_csv(io.StringIO(ssdl("predict", "linear", "codes.csv")[1]))
+    assert np.mean(written["label"] != pd.read_csv("codes.csv")["y"]) < result["bound"]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("fit stray.csv --target y --out new", "Column 'y' has 'oops' on line 601"),
+        ("fit words.csv --target y --out new --task regression", "which is not a plain number"),
+        ("fit numbers.csv --target y --out new --task classification", "the limit is 100 classes"),
+        ("fit codes.csv --target y --out new --task both", "--task must be one of"),
+        ("certify numbers.csv --target y", "give --y-range LOW HIGH"),
+        ("certify numbers.csv --target y --y-range 0 1", "outside y_range"),
+        ("certify words.csv --target y --model hinge", "Only binary classification"),
+        ("certify codes.csv --target y --delta 5", "delta must lie"),
+    ],
+)
+def test_a_mistake_about_the_task_is_named(labelled, monkeypatch, command, message):
+    monkeypatch.chdir(labelled)
+    status, out, err = ssdl(*command.split())
+    assert (status, out) == (2, "")
+    assert message in err.splitlines()[-1]
 
 
 FIT = "fit table.csv --target y --drop id --out new"

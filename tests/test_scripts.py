@@ -4,9 +4,10 @@ import runpy
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-GUIDES = Path(__file__).parents[1] / "guides"
+GUIDES, MODELS = (Path(__file__).parents[1] / name for name in ("guides", "models"))
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")]
 
@@ -15,7 +16,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::ssdl_ppl.Con
 def run(monkeypatch):
     monkeypatch.syspath_prepend(GUIDES)
     monkeypatch.setattr(sys, "argv", ["script", "--quick"])
-    return lambda name: runpy.run_path(str(GUIDES / f"{name}.py"))
+    return lambda name, folder=GUIDES: runpy.run_path(str(folder / f"{name}.py"))
 
 
 @pytest.mark.parametrize("name", ["moments", "relaxed", "enumerated", "full_covariance"])
@@ -31,3 +32,35 @@ def test_all_families(run):
     sparse = table[table.guide != "AutoNormal"]
     assert (sparse.elbo_gap > -3 * sparse.elbo_gap_se).all()
     assert table.mean_error.notna().all()
+
+
+def used(result):
+    return np.flatnonzero(result["posterior"].feature_inclusion > 0.5).tolist()
+
+
+def test_the_regression_model(run):
+    result = run("regression", MODELS)
+    assert used(result) == [0, 1]
+    assert result["noise_sd"] == pytest.approx(0.2, abs=0.03)
+
+
+def test_the_classification_model(run):
+    result = run("classification", MODELS)
+    assert used(result) == [0, 1]
+    assert result["error"] < 0.08
+
+
+def test_the_model_of_grouped_counts(run):
+    result = run("grouped_counts", MODELS)
+    assert used(result) == [0]
+    assert np.std(result["effect"] - result["true_effect"]) < 0.15
+
+
+def test_the_heavy_tailed_model(run):
+    errors = run("heavy_tails", MODELS)["errors"]
+    assert errors["StudentT"] < errors["Normal"] / 3
+
+
+def test_the_gibbs_model(run):
+    result = run("gibbs_classifier", MODELS)
+    np.testing.assert_allclose(result["classifier"].guide_.mean, result["exact_mean"], atol=0.08)

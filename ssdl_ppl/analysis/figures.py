@@ -76,3 +76,13 @@ def plot_scores(table: Any) -> Figure:
     axes.yaxis.set_major_formatter("{x:g}")
     figure.legend(title="Hidden units", loc="outside right upper", frameon=False)
     return figure
+
+
+def plot_bound(bounds: np.ndarray, step_name: str, last_step: int | None = None) -> Figure:
+    """An empirical bound along a fit. With `last_step`, the values are evenly spaced up to it."""
+    figure, axes = plt.subplots(figsize=(6, 3.8), layout="constrained")
+    steps = np.linspace(0, len(bounds) - 1 if last_step is None else last_step, len(bounds))
+    axes.plot(steps, bounds, marker="." if len(bounds) < 50 else "")
+    axes.set(xlabel=step_name, ylabel="empirical bound on the error rate", ylim=(0, None))
+    axes.locator_params(axis="x", integer=True)
+    return figure

@@ -50,9 +50,10 @@ def loo(
             ApproximationWarning,
             stacklevel=2,
         )
+    powers = posterior.evaluate(powers_of, problem, posterior.sample(1))[0]
     tree = to_datatree(posterior, problem, None, n_draws, seed)
     log_likelihood = tree["log_likelihood"]["y"]
-    tempered = log_likelihood * posterior.evaluate(powers_of, problem, posterior.sample(1))[0]
+    tempered = log_likelihood * powers
     efficiency = float(
         np.nan_to_num(az.ess(log_likelihood, method="mean", relative=True).mean(), nan=1.0)
     )

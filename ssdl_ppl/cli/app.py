@@ -27,6 +27,13 @@ Drop = Annotated[
 Seed = Annotated[
     int, typer.Option(min=0, max=2**31 - 1, help="The same seed gives the same result.")
 ]
+Task = Annotated[
+    str | None,
+    typer.Option(
+        metavar="regression|classification",
+        help="By default, a target of text or of two values is classified.",
+    ),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
 
@@ -65,6 +72,7 @@ def fit(
     out: Annotated[Path, typer.Option(metavar="MODEL", help="Where to save the model.")],
     use: Use = None,
     drop: Drop = None,
+    task: Task = None,
     group: Annotated[
         str | None,
         typer.Option(metavar="COL", help="Keep rows with one value here together in splits."),
@@ -81,7 +89,7 @@ def fit(
     """Score a fit on a held-out fifth of the rows, then fit all of them and save the model."""
     from ssdl_ppl.cli import fitting
 
-    data = fitting.read_training_data(table, target, use, drop, group, out)
+    data = fitting.read_training_data(table, target, use, drop, group, out, task)
     fitting.fit(data, out, settings or [], seed, as_json)
 
 
@@ -98,7 +106,7 @@ def predict(
     ] = None,
     level: Annotated[float, typer.Option(metavar="P", help="The intervals' probability.")] = 0.95,
 ) -> None:
-    """Write the mean, the sd and an interval for every row of a table."""
+    """For every row of a table, write the mean, sd and an interval, or the class probabilities."""
     from ssdl_ppl.cli import predicting
 
     predicting.predict(model, table, out, keep or [], level)
@@ -158,6 +166,46 @@ def select(
     data = fitting.read_training_data(table, target, use, drop, None, out)
     search = {"prior": prior, "seed": seed, "n_jobs": jobs, "folder": folder}
     selecting.run(data, out, settings or [], scheduler, as_json, **search)
+
+
+@app.command()
+def certify(
+    table: TablePath,
+    target: Target,
+    use: Use = None,
+    drop: Drop = None,
+    task: Task = None,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            metavar="hinge|zero_one|sparse",
+            help="A linear classifier's loss, or the network. By default hinge for two classes.",
+        ),
+    ] = None,
+    y_range: Annotated[
+        tuple[float, float] | None,
+        typer.Option(metavar="LOW HIGH", help="For regression: limits known in advance."),
+    ] = None,
+    delta: Annotated[
+        float, typer.Option(metavar="P", help="The probability that the certificate is false.")
+    ] = 0.05,
+    out: Annotated[
+        Path | None, typer.Option(metavar="MODEL", help="Save the certified model here.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="An estimator argument."),
+    ] = None,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Fit a model, and bound its error on new rows by a theorem. The rows must be independent."""
+    from ssdl_ppl.cli import certifying, fitting
+
+    task = task or (y_range and "regression")
+    data = fitting.read_training_data(table, target, use, drop, None, out, task)
+    options = {"y_range": y_range, "delta": delta, "seed": seed}
+    certifying.run(data, model, out, settings or [], as_json, **options)
 
 
 def main() -> None:

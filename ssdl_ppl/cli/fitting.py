@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 from sklearn.base import clone
 from sklearn.datasets import load_diabetes
 
@@ -11,9 +12,11 @@ from ssdl_ppl import storage
 from ssdl_ppl.cli import terminal
 from ssdl_ppl.cli.settings import parse_settings
 from ssdl_ppl.errors import InputError
+from ssdl_ppl.estimators.base import SparseEstimator
+from ssdl_ppl.estimators.classifier import SparseBNNClassifier
 from ssdl_ppl.estimators.members import held_out_split
 from ssdl_ppl.estimators.regressor import SparseBNNRegressor
-from ssdl_ppl.estimators.scores import regression_scores
+from ssdl_ppl.estimators.scores import scores_of
 from ssdl_ppl.tables.design import TrainingData, training_data
 from ssdl_ppl.tables.reading import read_table
 
@@ -35,11 +38,14 @@ def read_training_data(
     use: Sequence[str] | None,
     drop: Sequence[str] | None,
     group: str | None,
-    out: Path,
+    out: Path | None,
+    task: str | None = "regression",
 ) -> TrainingData:
-    if out.resolve() == path.resolve():
+    if out is not None and out.resolve() == path.resolve():
         raise InputError(f"--out would overwrite the table {path}.")
-    data = training_data(read_table(path), target, use=use or (), drop=drop or (), group=group)
+    data = training_data(
+        read_table(path), target, use=use or (), drop=drop or (), group=group, task=task
+    )
     for message in data.notes:
         terminal.note(message)
     return data
@@ -47,7 +53,9 @@ def read_training_data(
 
 def fit(data: TrainingData, out: Path, settings: Sequence[str], seed: int, as_json: bool) -> None:
     storage.check_writable(out)
-    estimator = SparseBNNRegressor(random_state=seed, verbose=True)
+    is_regression = data.task == "regression"
+    kind = SparseBNNRegressor if is_regression else SparseBNNClassifier
+    estimator = kind(random_state=seed, verbose=True)
     estimator.set_params(**parse_settings(settings, estimator.get_params()))
     terminal.note_device()
     scores = _held_out_scores(clone(estimator), data, seed)
@@ -56,10 +64,14 @@ def fit(data: TrainingData, out: Path, settings: Sequence[str], seed: int, as_js
     terminal.note(f"Saved {out}")
     if as_json:
         result = {
-            "task": "regression",
+            "task": data.task,
             "target": data.y.name,
             "n_rows": len(data.y),
-            "target_mean": float(data.y.mean()),
+            **(
+                {"target_mean": float(data.y.mean())}
+                if is_regression
+                else {"classes": data.y.value_counts().sort_index().to_dict()}
+            ),
             "features": dict(zip(data.X, estimator.feature_inclusion_.tolist(), strict=True)),
             "n_active": estimator.n_active_,
             "held_out": scores,
@@ -92,7 +104,7 @@ def demo(out: Path | None, seed: int) -> None:
 
 
 def _held_out_scores(
-    estimator: SparseBNNRegressor, data: TrainingData, seed: int
+    estimator: SparseEstimator, data: TrainingData, seed: int
 ) -> dict[str, float] | None:
     """Fit `estimator` to part of the rows, and score it on the rest."""
     split = held_out_split(len(data.y), data.groups, seed)
@@ -100,13 +112,22 @@ def _held_out_scores(
         terminal.note("There are too few rows or groups to hold any out.")
         return None
     train, test = split
+    if data.task == "classification" and data.y.iloc[train].nunique() < data.y.nunique():
+        # A class that the fit has never seen would have no probability to score.
+        is_unseen = ~data.y.iloc[test].isin(data.y.iloc[train]).to_numpy()
+        units = np.arange(len(data.y)) if data.groups is None else data.groups
+        moves = np.isin(units[test], units[test[is_unseen]])
+        train, test = np.append(train, test[moves]), test[~moves]
+    if not len(test):
+        terminal.note("Every class is too rare to hold any rows out.")
+        return None
     terminal.note(f"Fitting {len(train)} rows, with {len(test)} held out.")
     groups = None if data.groups is None else data.groups[train]
     estimator.fit(data.X.iloc[train], data.y.iloc[train], groups)
-    return regression_scores(estimator, data.X.iloc[test], data.y.iloc[test])
+    return scores_of(estimator, data.X.iloc[test], data.y.iloc[test])
 
 
-def _show(estimator: SparseBNNRegressor, scores: dict[str, float] | None) -> None:
+def _show(estimator: SparseEstimator, scores: dict[str, float] | None) -> None:
     rows = []
     for posterior, weight in zip(estimator.posteriors_, estimator.weights_, strict=True):
         (network,) = posterior.structure.networks

@@ -3,14 +3,16 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import is_classifier
 
 from ssdl_ppl import checks, storage
 from ssdl_ppl.cli import terminal
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.estimators.regressor import SparseBNNRegressor
+from ssdl_ppl.estimators.table import TableEstimator
 from ssdl_ppl.loading import load
 from ssdl_ppl.progress import progress_bar
 from ssdl_ppl.tables.design import inputs_named
@@ -18,7 +20,6 @@ from ssdl_ppl.tables.numbers import looks_numeric
 from ssdl_ppl.tables.reading import Table, read_table
 
 _BLOCK_ROWS = 8192
-_RESULT_COLUMNS = ("mean", "sd", "lower", "upper", "note")
 
 
 def predict(model: Path, path: Path, out: Path | None, keep: Sequence[str], level: float) -> None:
@@ -28,23 +29,23 @@ def predict(model: Path, path: Path, out: Path | None, keep: Sequence[str], leve
         if out.resolve() in (model.resolve(), path.resolve()):
             raise InputError(f"--out would overwrite the input {out}.")
     estimator = load(model)
-    if not isinstance(estimator, SparseBNNRegressor):
+    if not isinstance(estimator, TableEstimator):
         raise InputError(f"{model} holds a bare posterior; open it in Python with ssdl_ppl.load.")
     table = read_table(path)
     for message in table.notes:
         terminal.note(message)
     kept = table.cells[list(dict.fromkeys(map(table.column, keep)))].map(_as_text)
-    kept.columns = [f"input_{name}" if name in _RESULT_COLUMNS else _as_text(name) for name in kept]
     X = _inputs(estimator, table)
 
     blocks = []
     with progress_bar("Predicting", len(X), show=len(X) > _BLOCK_ROWS) as advance:
         for start in range(0, len(X), _BLOCK_ROWS):
-            rows = X[start : start + _BLOCK_ROWS]
-            mean, sd = estimator.predict(rows, return_std=True)
-            blocks.append(np.column_stack([mean, sd, estimator.predict_interval(rows, level)]))
-            advance(len(rows))
-    result = kept.join(pd.DataFrame(np.vstack(blocks), kept.index, _RESULT_COLUMNS[:-1]))
+            blocks.append(_predictions(estimator, X[start : start + _BLOCK_ROWS], level))
+            advance(len(blocks[-1]))
+    predictions = pd.concat(blocks).set_axis(kept.index)
+    taken = {*predictions, "note"}
+    kept.columns = [f"input_{name}" if name in taken else _as_text(name) for name in kept]
+    result = kept.join(predictions)
     result["note"] = _range_notes(estimator, np.asarray(X))
     if out is None:
         result.to_csv(sys.stdout, index=False, lineterminator="\n")
@@ -54,7 +55,20 @@ def predict(model: Path, path: Path, out: Path | None, keep: Sequence[str], leve
         terminal.note(f"Wrote {len(result)} rows to {out}")
 
 
-def _inputs(estimator: SparseBNNRegressor, table: Table) -> pd.DataFrame | np.ndarray:
+def _predictions(estimator: Any, X: Any, level: float) -> pd.DataFrame:
+    if is_classifier(estimator):
+        columns = {"label": [_as_text(str(label)) for label in estimator.predict(X)]}
+        if hasattr(estimator, "predict_proba"):
+            names = (f"p_{label}" for label in estimator.classes_)
+            columns |= dict(zip(names, estimator.predict_proba(X).T, strict=True))
+        return pd.DataFrame(columns)
+    if not estimator._has_density:
+        return pd.DataFrame({"mean": estimator.predict(X)})
+    (mean, sd), bounds = estimator.predict(X, return_std=True), estimator.predict_interval(X, level)
+    return pd.DataFrame({"mean": mean, "sd": sd, "lower": bounds[:, 0], "upper": bounds[:, 1]})
+
+
+def _inputs(estimator: TableEstimator, table: Table) -> pd.DataFrame | np.ndarray:
     if hasattr(estimator, "feature_names_in_"):
         return inputs_named(table, list(estimator.feature_names_in_))
     if table.cells.shape[1] != estimator.n_features_in_:
@@ -65,10 +79,10 @@ def _inputs(estimator: SparseBNNRegressor, table: Table) -> pd.DataFrame | np.nd
     return inputs_named(table, list(table.cells)).to_numpy()
 
 
-def _range_notes(estimator: SparseBNNRegressor, X: np.ndarray) -> list[str]:
+def _range_notes(estimator: TableEstimator, X: np.ndarray) -> list[str]:
     """For each row, the inputs in use that lie outside their training range."""
     low, high = estimator.feature_range_
-    outside = ((low > X) | (high < X)) & (estimator.feature_inclusion_ > 0.05)
+    outside = ((low > X) | (high < X)) & (getattr(estimator, "feature_inclusion_", 1) > 0.05)
     names = np.array(estimator.input_names_, dtype=object)
     return ["out of range: " + "; ".join(names[row]) if row.any() else "" for row in outside]
 

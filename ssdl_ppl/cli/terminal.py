@@ -9,6 +9,14 @@ from rich.table import Table
 from rich.text import Text
 
 _MOST_INPUTS_SHOWN = 25
+_SCORES = {
+    "rmse": ("Root mean squared error", "{rmse:.4g} (the target's sd is {target_sd:.4g})"),
+    "log_density": ("Log density per row", "{log_density:.3f}"),
+    "coverage95": ("95% intervals cover", "{coverage95:.1%}"),
+    "coverage50": ("50% intervals cover", "{coverage50:.1%}"),
+    "error": ("Error rate", "{error:.1%} (always the commonest class: {majority_error:.1%})"),
+    "log_loss": ("Log loss per row", "{log_loss:.3f}"),
+}
 
 
 def note(message: str) -> None:
@@ -32,13 +40,9 @@ def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]])
 
 def score_rows(scores: Mapping[str, float]) -> list[tuple[str, str]]:
     return [
-        (
-            "Root mean squared error",
-            f"{scores['rmse']:.4g} (the target's sd is {scores['target_sd']:.4g})",
-        ),
-        ("Log density per row", f"{scores['log_density']:.3f}"),
-        ("95% intervals cover", f"{scores['coverage95']:.1%}"),
-        ("50% intervals cover", f"{scores['coverage50']:.1%}"),
+        (label, template.format(**scores))
+        for key, (label, template) in _SCORES.items()
+        if key in scores
     ]
 
 

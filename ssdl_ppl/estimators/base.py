@@ -3,24 +3,22 @@
 import warnings
 from dataclasses import replace
 from itertools import cycle, islice
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
-from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from ssdl_ppl import checks, storage
 from ssdl_ppl.errors import ConvergenceWarning, InputError
 from ssdl_ppl.estimators.members import MemberFitter, Members, largest_budget
 from ssdl_ppl.estimators.mixture import Mixture
 from ssdl_ppl.estimators.scaling import Scaling
+from ssdl_ppl.estimators.table import TableEstimator, group_numbers
 from ssdl_ppl.inference.kinds import posterior_from_record
 from ssdl_ppl.inference.mcmc import fit_mcmc
 from ssdl_ppl.inference.sampling.draws import MOST_WORK, refuse_if_too_large
 from ssdl_ppl.likelihoods import Likelihood
-from ssdl_ppl.models import records
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.slabs import STANDARD_SLAB
 from ssdl_ppl.progress import progress_bar
@@ -38,21 +36,37 @@ def _is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
-class SparseEstimator(BaseEstimator):
-    kind: ClassVar[str]
-
-    hidden: Any
-    n_active: Any
-    likelihood_power: float
-    slab: Any
-    activation: Any
-    method: str
-    n_members: Any
-    n_steps: int
-    mcmc_options: dict[str, Any] | None
-    random_state: Any
-    n_jobs: int | None
-    verbose: Any
+class SparseEstimator(TableEstimator):
+    def __init__(
+        self,
+        hidden: Any = "auto",
+        n_active: int | str = "auto",
+        *,
+        likelihood_power: float = 0.99,
+        slab: Any = None,
+        activation: Any = "auto",
+        likelihood: Likelihood | None = None,
+        method: str = "svi",
+        n_members: int | str = "auto",
+        n_steps: int = 6000,
+        mcmc_options: dict[str, Any] | None = None,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: bool | None = None,
+    ) -> None:
+        self.hidden = hidden
+        self.n_active = n_active
+        self.likelihood_power = likelihood_power
+        self.slab = slab
+        self.activation = activation
+        self.likelihood = likelihood
+        self.method = method
+        self.n_members = n_members
+        self.n_steps = n_steps
+        self.mcmc_options = mcmc_options
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
 
     def _fit_members(
         self, X: np.ndarray, y: np.ndarray, likelihood: Likelihood, groups: Any
@@ -61,13 +75,8 @@ class SparseEstimator(BaseEstimator):
         checks.one_of("method", self.method, ("svi", "mcmc"))
         models = self._models(X.shape, likelihood)
         n_steps = checks.whole_number("n_steps", self.n_steps)
-        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        if groups is not None:
-            if np.shape(groups) != (len(X),):
-                raise InputError(f"X has {len(X)} rows but groups has shape {np.shape(groups)}.")
-            groups = pd.factorize(np.asarray(groups), use_na_sentinel=False)[0]
+        seed, show, groups = self._seed(), self._show, group_numbers(groups, len(X))
         scaling = Scaling.of_inputs(X)
-        show = None if self.verbose is None else bool(self.verbose)
         sampler = self._sampler(models, len(X), show) if self.method == "mcmc" else None
         # The sampler is the long part, and shows its own progress.
         with (
@@ -85,19 +94,30 @@ class SparseEstimator(BaseEstimator):
                 seed=seed,
                 n_jobs=self.n_jobs,
             )
-        self._adopt(members, X, seed)
+        self._learn_inputs(X)
+        self._adopt(members, seed)
         doubts = [posterior.doubt() for posterior in self.posteriors_]
         if self.weights_ @ [doubt is not None for doubt in doubts] > 0.5:
             warnings.warn(next(filter(None, doubts)), ConvergenceWarning, stacklevel=3)
 
-    def _adopt(self, members: Members, X: np.ndarray, seed: int) -> None:
-        """Become the mixture of members that were fitted to X, standardised."""
+    def _adopt(self, members: Members, seed: int) -> None:
+        """Become the mixture of members that were fitted to standardised inputs."""
         self.posteriors_, self.weights_, self._path = members
-        scaling = Scaling.of_inputs(X)
-        self._x_scaling, self.feature_range_ = scaling, np.array([X.min(0), X.max(0)])
         self._mixture = Mixture.of(self.posteriors_, self.weights_, seed)
         inclusion = self.weights_ @ [posterior.feature_inclusion for posterior in self.posteriors_]
-        self.feature_inclusion_ = np.where(np.isfinite(scaling.scale), inclusion.clip(0, 1), 0.0)
+        self.feature_inclusion_ = inclusion.clip(0, 1) * np.isfinite(self._x_scaling.scale)
+
+    def _keep_certified(self, posterior: Any, seed: int, y_range: Any) -> None:
+        """Become the one posterior that `certify` bounds, and predict as its bound assumes."""
+        self._adopt(Members([posterior], np.ones(1), []), seed)
+
+    @property
+    def _has_density(self) -> bool:
+        return self._mixture.members[0].likelihood.has_density
+
+    def _require_density(self, wanted: str) -> None:
+        if not self._has_density:
+            raise InputError(f"{wanted} needs a law of y, and a Gibbs likelihood has only a loss.")
 
     def _sampler(self, models: list[SparseBNN], n_rows: int, show: bool | None) -> dict[str, Any]:
         """The arguments for `fit_mcmc`. A network that it would refuse is refused now."""
@@ -140,28 +160,17 @@ class SparseEstimator(BaseEstimator):
             elif _is_auto(self.hidden):
                 n_active = min(checks.whole_number("n_active", self.n_active), size)
             else:
-                n_active = self.n_active
+                n_active = checks.whole_number("n_active", self.n_active)
             models.append(replace(model, n_active=n_active))
         return models
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_mixture")
 
-    def _standardised(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        return self._x_scaling.apply(validate_data(self, X, reset=False, dtype=np.float64))
-
     @property
     def n_active_(self) -> int:
         """The largest S among the members."""
         return max(posterior.structure.networks[0].n_active for posterior in self.posteriors_)
-
-    @property
-    def input_names_(self) -> list[str]:
-        """The columns' names, or x0, x1, ... if they had none."""
-        return list(
-            getattr(self, "feature_names_in_", (f"x{j}" for j in range(self.n_features_in_)))
-        )
 
     @property
     def path_(self) -> pd.DataFrame:
@@ -176,21 +185,8 @@ class SparseEstimator(BaseEstimator):
         table = pd.DataFrame({"inclusion": self.feature_inclusion_}, names)
         return table.sort_values("inclusion", ascending=False, kind="stable")
 
-    def save(self, path: storage.PathLike) -> None:
-        """Write one file, which `ssdl_ppl.load` opens without the training data."""
-        storage.write(path, self.kind, self.to_record())
-
     def to_record(self) -> storage.Record:
-        check_is_fitted(self)
-        settings = self.get_params(deep=False)
-        if isinstance(self.random_state, np.random.RandomState):
-            settings["random_state"] = None
-        names = getattr(self, "feature_names_in_", None)
-        return {
-            "settings": {name: records.encode(value) for name, value in settings.items()},
-            "feature_names": None if names is None else names.tolist(),
-            "x_scaling": vars(self._x_scaling),
-            "feature_range": self.feature_range_,
+        return super().to_record() | {
             "posteriors": [[member.kind, member.to_record()] for member in self.posteriors_],
             "weights": self.weights_,
             "path": self._path,
@@ -200,14 +196,9 @@ class SparseEstimator(BaseEstimator):
 
     @classmethod
     def from_record(cls, record: storage.Record) -> Self:
-        self = cls(**{name: records.decode(value) for name, value in record["settings"].items()})
-        if record["feature_names"] is not None:
-            self.feature_names_in_ = np.array(record["feature_names"], dtype=object)
-        self._x_scaling = Scaling(**record["x_scaling"])
-        self.feature_range_ = record["feature_range"]
+        self = super().from_record(record)
         self.posteriors_ = [posterior_from_record(*member) for member in record["posteriors"]]
         self.weights_, self._path = record["weights"], record["path"]
         self._mixture = Mixture.from_record(record["mixture"])
         self.feature_inclusion_ = record["feature_inclusion"]
-        self.n_features_in_ = len(self.feature_inclusion_)
         return self

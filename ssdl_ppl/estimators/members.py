@@ -143,10 +143,9 @@ class MemberFitter:
             posterior = self._svi(
                 replace(model, n_active=n_active), train, seed, init=init, n_starts=1
             )
-            scores = posterior.log_predictive_density(
-                self.X[held_out], self.y[held_out], n_draws=200
+            path.append(
+                Candidate(posterior, _scores(posterior, self.X[held_out], self.y[held_out]))
             )
-            path.append(Candidate(posterior, scores))
             self.advance(share)
             if _shortfall(path[-1], path) > 3:
                 break
@@ -164,6 +163,14 @@ class MemberFitter:
             for n_active, candidate in zip(budgets, path, strict=False)
         ]
         return final, chosen, rows
+
+
+def _scores(posterior: Any, X: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Each row's log density or, under a Gibbs likelihood, minus its loss."""
+    likelihood = posterior.model.likelihood
+    if likelihood.has_density:
+        return posterior.log_predictive_density(X, y, n_draws=200)
+    return -np.asarray(likelihood.losses(posterior.sample_outputs(X, 200), y), float).mean(0)
 
 
 def _shortfall(candidate: Candidate, path: list[Candidate]) -> float:

@@ -13,7 +13,8 @@ from ssdl_ppl.estimators import summaries
 from ssdl_ppl.estimators.base import SparseEstimator
 from ssdl_ppl.estimators.members import Members
 from ssdl_ppl.estimators.scaling import Scaling
-from ssdl_ppl.likelihoods import Likelihood, Normal
+from ssdl_ppl.likelihoods import Normal, StudentT
+from ssdl_ppl.likelihoods.base import check_likelihood
 from ssdl_ppl.storage import Record
 
 
@@ -37,7 +38,9 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
     activation : "auto" or str
         With "auto" the members differ in it, and a single member of given `hidden` has "relu".
     likelihood : Likelihood, optional
-        By default `Normal()`, which learns the noise. An `sd` is in the target's units.
+        By default `Normal()`, which learns the noise. An `sd` or `scale` is in the target's
+        units. With `Poisson()` the target is not standardised, and intervals are whole numbers.
+        Your own `Gibbs` loss sees the standardised target.
     method : {"svi", "mcmc"}
         With "mcmc" the members are exact posteriors from `fit_mcmc`; by default there is one, with
         6 tanh units. SVI still makes the choices on the held-out rows.
@@ -67,50 +70,26 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
 
     kind = "regressor"
 
-    def __init__(
-        self,
-        hidden: Any = "auto",
-        n_active: int | str = "auto",
-        *,
-        likelihood_power: float = 0.99,
-        slab: Any = None,
-        activation: Any = "auto",
-        likelihood: Likelihood | None = None,
-        method: str = "svi",
-        n_members: int | str = "auto",
-        n_steps: int = 6000,
-        mcmc_options: dict[str, Any] | None = None,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        verbose: bool | None = None,
-    ) -> None:
-        self.hidden = hidden
-        self.n_active = n_active
-        self.likelihood_power = likelihood_power
-        self.slab = slab
-        self.activation = activation
-        self.likelihood = likelihood
-        self.method = method
-        self.n_members = n_members
-        self.n_steps = n_steps
-        self.mcmc_options = mcmc_options
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    _output_range: Any = None
+    """Set by `certify`, whose bound is for predictions clipped to the target's range."""
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Fit the members. Rows with one label in `groups` stay on one side of the inner split."""
         X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
         y = checks.targets(y, len(X)).astype(np.float64)
-        likelihood = Normal() if self.likelihood is None else self.likelihood
-        if not isinstance(likelihood, Likelihood):
-            raise InputError(
-                f"likelihood must be an instance such as likelihoods.Normal(), not {likelihood!r}."
-            )
-        scaling = Scaling.of_target(y)
+        likelihood = Normal() if self.likelihood is None else check_likelihood(self.likelihood)
+        if likelihood.target == "label":
+            raise InputError(f"{likelihood!r} is for class labels. Use SparseBNNClassifier.")
+        if isinstance(likelihood, StudentT) and (likelihood.df or 3) <= 2:
+            raise InputError(f"{likelihood!r} has no finite variance. Give a df above 2, or none.")
+        scaling = Scaling.of_target(y) if likelihood.target == "real" else Scaling(0.0, 1.0)
         self._fit_members(X, scaling.apply(y), likelihood.rescaled(scaling.scale), groups)
-        self._y_scaling = scaling
+        self._y_scaling, self._output_range = scaling, None
         return self
+
+    def _keep_certified(self, posterior: Any, seed: int, y_range: tuple[float, float]) -> None:
+        super()._keep_certified(posterior, seed, y_range)
+        self._output_range = np.array(y_range)
 
     @classmethod
     def of_posterior(cls, posterior: Any, X: Any, y: Any) -> Self:
@@ -124,19 +103,27 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         names = ("hidden", "n_active", "likelihood_power", "slab", "activation")
         self.set_params(**{name: getattr(model, name) for name in names})
         self.likelihood = model.likelihood.rescaled(1 / self._y_scaling.scale)
-        self._adopt(Members([posterior], np.ones(1), []), X, posterior.seed or 0)
+        self._learn_inputs(X)
+        self._adopt(Members([posterior], np.ones(1), []), posterior.seed or 0)
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The predictive mean and, if asked, the predictive sd, which includes the noise."""
         X = self._standardised(X)
+        if return_std:
+            self._require_density("return_std")
         mean, sd = self._mixture.map_rows(summaries.mean_and_sd, X).T
+        if self._output_range is not None:
+            limits = self._y_scaling.apply(self._output_range)
+            mean = self._mixture.map_rows(summaries.clipped_mean, X, limits=limits)
         mean, sd = self._y_scaling.undo(mean), sd * self._y_scaling.scale
         return (mean, sd) if return_std else mean
 
     def predict_interval(self, X: Any, level: float = 0.95, noise: bool = True) -> np.ndarray:
         """Central quantiles of the predictive law, (rows, 2); without `noise`, of the mean."""
         X, tail = self._standardised(X), (1 - checks.fraction("level", level)) / 2
+        if noise:
+            self._require_density("An interval with noise")
         summary = summaries.quantiles if noise else summaries.mean_quantiles
         bounds = self._mixture.map_rows(summary, X, levels=np.array([tail, 1 - tail]))
         return self._y_scaling.undo(bounds)
@@ -146,6 +133,8 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
     ) -> np.ndarray:
         """Joint draws of y, of shape (n_draws, rows); without `noise`, of its mean."""
         X = self._standardised(X)
+        if noise:
+            self._require_density("A draw with noise")
         options = {"seed": seed, "n_draws": checks.whole_number("n_draws", n_draws), "noise": noise}
         draws = self._mixture.map_rows(summaries.draws, X, np.arange(len(X)), **options)
         return self._y_scaling.undo(draws.T)
@@ -153,17 +142,21 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
     def log_predictive_density(self, X: Any, y: Any) -> np.ndarray:
         """Each row's log density in the target's units, with the untempered likelihood."""
         X = self._standardised(X)
+        self._require_density("log_predictive_density")
         y = checks.targets(y, len(X))
+        self._mixture.members[0].likelihood.check_targets(y)
         if y.ndim != 1:
             raise InputError(f"y must have shape ({len(X)},), not {y.shape}.")
         density = self._mixture.map_rows(summaries.log_density, X, self._y_scaling.apply(y))
         return density - math.log(self._y_scaling.scale)
 
     def to_record(self) -> Record:
-        return super().to_record() | {"y_scaling": vars(self._y_scaling)}
+        record = super().to_record()
+        return record | {"y_scaling": vars(self._y_scaling), "output_range": self._output_range}
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
         self = super().from_record(record)
         self._y_scaling = Scaling(**record["y_scaling"])
+        self._output_range = record.get("output_range")
         return self

@@ -1,9 +1,11 @@
-"""How well a fitted regressor predicts rows that it has not seen."""
+"""How well a fitted estimator predicts rows that it has not seen."""
 
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 
+from ssdl_ppl.estimators import labels
 from ssdl_ppl.estimators.regressor import SparseBNNRegressor
 
 
@@ -14,9 +16,31 @@ def regression_scores(estimator: SparseBNNRegressor, X: Any, y: Any) -> dict[str
         "n_rows": len(y),
         "rmse": float(np.sqrt(squared_error)),
         "target_sd": float(y.std()),
-        "log_density": float(estimator.log_predictive_density(X, y).mean()),
     }
+    if not estimator._has_density:
+        return scores
+    scores["log_density"] = float(estimator.log_predictive_density(X, y).mean())
     for percent in (50, 95):
         lower, upper = estimator.predict_interval(X, percent / 100).T
         scores[f"coverage{percent}"] = float(np.mean((lower <= y) & (y <= upper)))
     return scores
+
+
+def classification_scores(estimator: Any, X: Any, y: Any) -> dict[str, float]:
+    """A label that the estimator never saw is an error, and is left out of the log loss."""
+    numbers = labels.class_numbers(estimator.classes_, y, len(X))
+    y = np.ravel(y)
+    scores = {
+        "n_rows": len(y),
+        "error": float(np.mean(estimator.predict(X) != y)),
+        "majority_error": float(1 - np.unique(y, return_counts=True)[1].max() / len(y)),
+    }
+    if hasattr(estimator, "predict_proba") and (known := numbers >= 0).any():
+        chances = estimator.predict_proba(X)[known, numbers[known]]
+        scores["log_loss"] = float(-np.log(chances.clip(1e-15)).mean())
+    return scores
+
+
+def scores_of(estimator: Any, X: Any, y: Any) -> dict[str, float]:
+    score = classification_scores if is_classifier(estimator) else regression_scores
+    return score(estimator, X, y)

@@ -43,8 +43,10 @@ def in_batches(problem: Problem, batch_size: int) -> Problem:
     n_rows = problem.n_rows
     capacity = max(_LEAST_CAPACITY, 1 << (n_rows - 1).bit_length())
     X, y = (np.pad(a, [(0, capacity - n_rows)] + [(0, 0)] * (a.ndim - 1)) for a in problem.args)
-    # The plate multiplies by capacity / batch_size, where n_rows / batch_size is due.
-    power = problem.model.likelihood_power * n_rows / capacity
+    # The plate multiplies by capacity / batch_size, where n_rows / batch_size is due. A mean
+    # loss is divided by the capacity, which already makes up for that.
+    share = n_rows / capacity if problem.model.likelihood.has_density else 1
+    power = problem.model.likelihood_power * share
     program = _FirstRows(replace(problem.model, likelihood_power=power), n_rows)
     return replace(batched, program=program, X=X, y=y)
 

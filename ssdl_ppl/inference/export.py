@@ -49,11 +49,12 @@ def to_datatree(
 
     groups = {
         "posterior": xr.Dataset(variables, coords),
-        "log_likelihood": xr.Dataset({"y": per_row(log_likelihood_of)}),
-        "posterior_predictive": xr.Dataset({"y": per_row(replicate_of)}),
         "observed_data": xr.Dataset({"y": (("row", "output")[: problem.y.ndim], problem.y)}),
         "constant_data": xr.Dataset({"X": (("row", "feature"), problem.X)}, {"feature": features}),
     }
+    if posterior.structure.has_density:
+        groups["log_likelihood"] = xr.Dataset({"y": per_row(log_likelihood_of)})
+        groups["posterior_predictive"] = xr.Dataset({"y": per_row(replicate_of)})
     if stats:
         groups["sample_stats"] = xr.Dataset({name: (_DRAWN, x) for name, x in stats.items()})
     attrs = {

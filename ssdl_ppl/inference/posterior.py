@@ -139,10 +139,11 @@ class Posterior(ABC):
 
         `n_draws` is the most draws for each chain. By default a sampler gives all that it holds,
         and a guide 1,000. When α < 1 this warns that `arviz.loo` is wrong: use `ssdl_ppl.loo`.
+        A Gibbs posterior has no log-likelihood and no replicates.
         """
         problem = self.problem(X, y, model_kwargs)
         tree = export.to_datatree(self, problem, getattr(X, "columns", None), n_draws, seed)
-        if (power := self.likelihood_power(problem)) < 1:
+        if self.structure.has_density and (power := self.likelihood_power(problem)) < 1:
             warnings.warn(
                 f"The likelihood is tempered (α = {power:g}), so arviz.loo and plot_loo_pit are "
                 "wrong on this tree. Use ssdl_ppl.loo, and pass its results to arviz.compare.",
@@ -153,6 +154,8 @@ class Posterior(ABC):
 
     def likelihood_power(self, problem: Problem) -> float:
         """α, as the model applies it to its target. With a weight for each row, the smallest."""
+        if not self.structure.has_density:
+            return getattr(self.model, "likelihood_power", 1.0)
         return float(self.evaluate(powers_of, problem, self.sample(1)).min())
 
     def save(self, path: storage.PathLike) -> None:

@@ -50,6 +50,11 @@ def _target_site(problem: Problem, sites: Mapping[str, Any]) -> dict[str, Any]:
         for s in trace
         if s["type"] == "sample" and s["is_observed"] and not isinstance(s["fn"], Unit)
     ]
+    if not observed:
+        raise InputError(
+            "The model has a loss or a factor in a likelihood's place, so no predictive density. "
+            "Score its sample_outputs with that loss."
+        )
     named_y = [site for site in observed if site["name"] == "y"]
     if len(named_y or observed) != 1:
         raise InputError("The model must observe its target in one site, or in a site named 'y'.")

@@ -1,6 +1,20 @@
 """Laws of the target given the network's outputs."""
 
 from ssdl_ppl.likelihoods.base import Likelihood
+from ssdl_ppl.likelihoods.gibbs import Gibbs
+from ssdl_ppl.likelihoods.heteroscedastic import HeteroscedasticNormal
+from ssdl_ppl.likelihoods.labels import Bernoulli, Categorical
 from ssdl_ppl.likelihoods.normal import Normal
+from ssdl_ppl.likelihoods.poisson import Poisson
+from ssdl_ppl.likelihoods.student_t import StudentT
 
-__all__ = ["Likelihood", "Normal"]
+__all__ = [
+    "Bernoulli",
+    "Categorical",
+    "Gibbs",
+    "HeteroscedasticNormal",
+    "Likelihood",
+    "Normal",
+    "Poisson",
+    "StudentT",
+]

@@ -11,6 +11,7 @@ import numpyro
 from ssdl_ppl import checks
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.likelihoods import Likelihood, Normal
+from ssdl_ppl.likelihoods.base import check_likelihood
 from ssdl_ppl.models.activations import Activation
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.network import sparse_network
@@ -41,6 +42,7 @@ class SparseBNN:
     slab : GaussianSlab or UniformSlab
         The prior of an active coefficient.
     likelihood : Likelihood
+        It sets the number of outputs. With several, `f` has a last axis for them.
     activation : str or callable
         The theory covers "relu", "leaky_relu", "tanh" and "identity". Outside it are "sigmoid",
         "softplus", "silu", "gelu" and, unless you have checked it, your own JAX function.
@@ -65,7 +67,8 @@ class SparseBNN:
 
     def __call__(self, X: Any, y: Any = None, *, batch_size: int | None = None) -> None:
         X, y = self._checked(X, y, batch_size)
-        rows = numpyro.plate("rows", len(X), subsample_size=min(batch_size or len(X), len(X)))
+        n_rows = len(X)
+        rows = numpyro.plate("rows", n_rows, subsample_size=min(batch_size or n_rows, n_rows))
         with rows:
             X = numpyro.subsample(X, event_dim=1)
             y = None if y is None else numpyro.subsample(y, event_dim=0)
@@ -83,14 +86,10 @@ class SparseBNN:
         }
         numpyro.deterministic("f", f)
         with rows, numpyro.handlers.scale(scale=self.likelihood_power):
-            numpyro.sample("y", self.likelihood.distribution(f, latents), obs=y)
+            self.likelihood.observe(f, latents, y, n_rows)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.likelihood, Likelihood):
-            raise InputError(
-                f"likelihood must be an instance such as likelihoods.Normal(), "
-                f"not {self.likelihood!r}."
-            )
+        check_likelihood(self.likelihood)
         check_slab(self.slab)
         architecture = self.architecture
         vars(self).update(
@@ -135,10 +134,12 @@ class SparseBNN:
             X = checks.inputs(X)
         self.architecture.check_inputs(X)
         if y is not None:
-            y = y if isinstance(y, jax.core.Tracer) else checks.targets(y, len(X))
+            if not isinstance(y, jax.core.Tracer):
+                y = checks.targets(y, len(X))
+                self.likelihood.check_targets(y)
             if y.shape not in {(len(X),), (len(X), 1)}:
                 raise InputError(f"y must have shape ({len(X)},), as X does rows, not {y.shape}.")
-            y = jnp.ravel(y)
+            y = jnp.ravel(y).astype(int) if self.likelihood.target == "label" else jnp.ravel(y)
         if batch_size is not None:
             checks.whole_number("batch_size", batch_size)
         return jnp.asarray(X), y

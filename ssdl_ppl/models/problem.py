@@ -55,10 +55,12 @@ class Problem:
                 arrays[name] = checks.finite_array(name, value)
             else:
                 constants[name] = value.item() if hasattr(value, "item") else value
-        if isinstance(model, SparseBNN):
-            model.architecture.check_inputs(X)
         program = model if isinstance(model, SparseBNN) else _OwnModel(model)
         y = None if y is None else checks.targets(y, len(X))
+        if isinstance(model, SparseBNN):
+            model.architecture.check_inputs(X)
+            if y is not None:
+                model.likelihood.check_targets(y)
         return cls(program, X, y, arrays, tuple(sorted(constants.items())))
 
     @classmethod

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 from numpyro import handlers
+from numpyro.distributions import Unit
 from numpyro.infer import init_to_median
 
 from ssdl_ppl.compiling import handler_lock
@@ -38,6 +39,8 @@ class Structure:
     latents: tuple[Latent, ...]
     observed: tuple[str, ...]
     """The names of the observed sites."""
+    has_density: bool
+    """Whether one of them is a law of the target, and not just a `factor`."""
 
     @property
     def n_coefficients(self) -> int:
@@ -59,9 +62,7 @@ def inspect_model(
     def record(network: Network, X: jax.Array) -> jax.Array:
         networks.append(network)
         # A stand-in site shows which plates and scales surround the call, without a costly draw.
-        numpyro.sample(
-            network.site("mask"), numpyro.distributions.Unit(np.zeros(())), obs=np.zeros(0)
-        )
+        numpyro.sample(network.site("mask"), Unit(np.zeros(())), obs=np.zeros(0))
         shape = (len(X), network.architecture.n_outputs)
         return jnp.asarray(network.architecture.squeeze(np.zeros(shape)))
 
@@ -87,7 +88,8 @@ def inspect_model(
     # An unobserved `y` is a prediction, not a latent.
     observed = [site["name"] for site in samples if site["is_observed"] or site["name"] == "y"]
     latents = [_latent(site, trace) for site in samples if site["name"] not in observed]
-    return Structure(tuple(networks), tuple(latents), tuple(observed))
+    has_density = not all(isinstance(trace[name]["fn"], Unit) for name in observed)
+    return Structure(tuple(networks), tuple(latents), tuple(observed), has_density)
 
 
 def _latent(site: dict[str, Any], trace: Mapping[str, Any]) -> Latent:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.tables.reading import Table
+from ssdl_ppl.tables.targets import as_labels, inputs_and_target
 
 
 class TrainingData(NamedTuple):
@@ -15,6 +16,7 @@ class TrainingData(NamedTuple):
     y: pd.Series
     groups: np.ndarray | None
     notes: list[str]
+    task: str = "regression"
 
 
 def training_data(
@@ -24,6 +26,7 @@ def training_data(
     use: Sequence[str] = (),
     drop: Sequence[str] = (),
     group: str | None = None,
+    task: str | None = None,
 ) -> TrainingData:
     """Columns are given by name or 1-based number. Rows without a target are left out."""
     target = table.column(target)
@@ -33,17 +36,18 @@ def training_data(
     names = [name for name in table.cells if name in wanted]
     if not names:
         raise InputError(f"{table.path} has no input column left besides the target.")
-    numbers = table.numbers([*names, target])
-    has_target = numbers[target].notna()
     notes = list(table.notes)
+    X, y, task = inputs_and_target(table, names, target, task, notes)
+    has_target = y.notna()
     if not has_target.all():
         notes.append(f"Left out {(~has_target).sum()} row(s) without a target.")
     if has_target.sum() < 2:
         raise InputError(f"A fit needs at least 2 rows with a value in {target!r}.")
     groups = None if group is None else table.cells[group][has_target].to_numpy()
-    return TrainingData(
-        _complete(numbers[has_target][names]), numbers[has_target][target], groups, notes
-    )
+    y = y[has_target]
+    if task == "classification":
+        y = as_labels(y)
+    return TrainingData(_complete(X[has_target]), y, groups, notes, task)
 
 
 def inputs_named(table: Table, names: Sequence[str]) -> pd.DataFrame:

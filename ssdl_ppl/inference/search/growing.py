@@ -78,7 +78,7 @@ def _weights_offered(point: Linearised, rng: np.random.Generator) -> list[_Offer
             i, j = np.unravel_index(flat, promise.shape)
             found += [(promise[i, j], places[i, j], entering[i], effects[j])]
     found = sorted(found, key=lambda item: -item[0])[:_N_WEIGHTS_OFFERED]
-    return [_Offer(place, a * b) for promise, place, a, b in found if promise > 0]
+    return [_Offer(int(place), a * b) for promise, place, a, b in found if promise > 0]
 
 
 def _units_offered(point: Linearised, rng: np.random.Generator) -> list[_Offer]:

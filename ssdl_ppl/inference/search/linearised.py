@@ -44,7 +44,8 @@ class Linearised:
         self.values = self.theta[self.live]
         self.layer, self.source, self.target = (x[self.live] for x in architecture.positions())
 
-        self._weights, self._before = [], []
+        self._weights: list[np.ndarray] = []
+        self._before: list[np.ndarray] = []
         self.inputs = [problem.columns[self.units[0]]]
         """What enters each layer, from its live sources."""
         for depth, (weights, bias) in enumerate(architecture.layers(self.theta)):

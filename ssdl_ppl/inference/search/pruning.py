@@ -14,7 +14,8 @@ def pruned(point: Linearised, budget: int) -> Linearised:
     The linearisation can badly misjudge a removal, so each batch is checked, and halved if it
     loses more than was foreseen.
     """
-    stride, spared = len(point.live), []
+    stride = len(point.live)
+    spared: list[int] = []
     while len(spared) < _MOST_SPARED or len(point.live) > budget:
         cut, removed, foreseen = _surgery(point, budget, stride, spared)
         if not removed:
@@ -51,7 +52,8 @@ def _surgery(
         covariance[:] -= np.outer(share, covariance[number])
         kept[number] = False
 
-    removed, foreseen = [], 0.0
+    removed: list[int] = []
+    foreseen = 0.0
     while kept.any() and len(removed) < most:
         # A unit's last outgoing weight takes the unit's incoming ones with it.
         is_last = np.bincount(leaves, kept, n_units)[leaves] == 1
@@ -62,7 +64,9 @@ def _surgery(
         cheapest = int(np.argmin(price))
         if price[cheapest] > 0 and kept.sum() <= budget:
             break
-        for number in np.flatnonzero(kept & (feeds == leaves[cheapest]) & is_last[cheapest]):
+        for number in np.flatnonzero(
+            kept & (feeds == leaves[cheapest]) & is_last[cheapest]
+        ).tolist():
             hold(number, 0.0)
         hold(cheapest, -values[cheapest])
         removed.append(int(point.live[cheapest]))

@@ -1,0 +1,1 @@
+"""Bounds on future error that need no test set."""

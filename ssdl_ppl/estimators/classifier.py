@@ -1,0 +1,107 @@
+"""The scikit-learn classifier."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import validate_data
+
+from ssdl_ppl import checks
+from ssdl_ppl.errors import InputError
+from ssdl_ppl.estimators import labels, summaries
+from ssdl_ppl.estimators.base import SparseEstimator
+from ssdl_ppl.likelihoods import Bernoulli, Categorical, Likelihood
+from ssdl_ppl.likelihoods.base import check_likelihood
+from ssdl_ppl.storage import Record
+
+
+class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
+    """A weighted mixture of sparse Bayesian networks, for two or more classes with any labels.
+
+    It is fitted as `SparseBNNRegressor` is, and has the same arguments and attributes but for:
+
+    Parameters
+    ----------
+    likelihood : Likelihood, optional
+        By default `Bernoulli()` for two classes and `Categorical` for more. With `Gibbs`, for two
+        classes, `predict_proba` gives the networks' shares of the vote, which are not calibrated.
+
+    Attributes
+    ----------
+    classes_ : array
+    """
+
+    kind = "classifier"
+    _by_vote = False
+    """Set by `certify`, whose bound is for the networks' vote and not their mean probability."""
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Fit the members. Rows with one label in `groups` stay on one side of the inner split."""
+        X, y = validate_data(self, X, y, dtype=np.float64, ensure_min_samples=2)
+        classes, numbers = labels.learn_classes(y)
+        self._fit_members(X, numbers, self._likelihood_for(len(classes)), groups)
+        self.classes_, self._by_vote = classes, False
+        return self
+
+    def _likelihood_for(self, n_classes: int) -> Likelihood:
+        if self.likelihood is None:
+            return Bernoulli() if n_classes == 2 else Categorical(n_classes)
+        likelihood = check_likelihood(self.likelihood)
+        if likelihood.target != "label" or max(likelihood.n_outputs, 2) != n_classes:
+            raise InputError(f"y has {n_classes} classes, which {likelihood!r} does not model.")
+        return likelihood
+
+    def _targets(self, y: Any, n_rows: int) -> np.ndarray:
+        numbers = labels.class_numbers(self.classes_, y, n_rows)
+        if (numbers < 0).any():
+            unseen = np.ravel(y)[numbers < 0].tolist()[0]
+            raise InputError(f"y holds {unseen!r}, which is none of {self.classes_.tolist()}.")
+        return numbers
+
+    def _keep_certified(self, posterior: Any, seed: int, y_range: None) -> None:
+        super()._keep_certified(posterior, seed, y_range)
+        self._by_vote = True
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each class's predictive probability, of shape (rows, classes)."""
+        X = self._standardised(X)
+        summary = summaries.probabilities if self._has_density else summaries.vote_shares
+        return self._mixture.map_rows(summary, X, n_classes=len(self.classes_))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likeliest class. After `certify`, the class that most networks vote for."""
+        if self._by_vote:
+            X, n_classes = self._standardised(X), len(self.classes_)
+            shares = self._mixture.map_rows(summaries.vote_shares, X, n_classes=n_classes)
+        else:
+            shares = self.predict_proba(X)
+        return self.classes_[shares.argmax(1)]
+
+    def sample_predictive(
+        self, X: Any, n_draws: int, noise: bool = True, *, seed: int = 0
+    ) -> np.ndarray:
+        """Joint draws of the labels, (n_draws, rows); without `noise`, of each network's vote."""
+        X = self._standardised(X)
+        options = {"seed": seed, "n_draws": checks.whole_number("n_draws", n_draws), "noise": noise}
+        numbers = self._mixture.map_rows(summaries.draws, X, np.arange(len(X)), **options)
+        return self.classes_[numbers.T.astype(int)]
+
+    def log_predictive_density(self, X: Any, y: Any) -> np.ndarray:
+        """The log probability of each row's label, with the untempered likelihood."""
+        X = self._standardised(X)
+        self._require_density("log_predictive_density")
+        return self._mixture.map_rows(summaries.log_density, X, self._targets(y, len(X)))
+
+    def to_record(self) -> Record:
+        record = super().to_record()
+        return record | {
+            "classes": labels.classes_to_record(self.classes_),
+            "by_vote": self._by_vote,
+        }
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        self = super().from_record(record)
+        self.classes_ = labels.classes_from_record(record["classes"])
+        self._by_vote = record["by_vote"]
+        return self

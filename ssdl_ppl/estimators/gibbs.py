@@ -1,0 +1,251 @@
+"""The linear PAC-Bayes classifier."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from scipy.special import ndtr
+from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from ssdl_ppl import checks
+from ssdl_ppl.errors import InputError
+from ssdl_ppl.estimators import labels
+from ssdl_ppl.estimators.table import TableEstimator, group_numbers
+from ssdl_ppl.gibbs import samplers, solvers, tuning
+from ssdl_ppl.gibbs.gaussians import COVARIANCES, LOSSES, Criterion, Gaussian, Rows
+from ssdl_ppl.gibbs.model import LinearGibbs
+from ssdl_ppl.jobs import one_blas_thread
+from ssdl_ppl.likelihoods import Gibbs
+from ssdl_ppl.progress import progress_bar
+from ssdl_ppl.storage import Record
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_FITTED = (
+    "inverse_temperature_",
+    "prior_variance_",
+    "bound_history_",
+    "optimisation_gap_",
+    "elbo_",
+    "draws_",
+    "log_evidence_",
+)
+
+
+class GibbsClassifier(ClassifierMixin, TableEstimator):
+    """A linear classifier of two classes, from the Gibbs posterior N(0, ϑI) × exp(-λ mean loss).
+
+    It standardises inside, adds an intercept, and predicts with the posterior's mean.
+
+    Parameters
+    ----------
+    loss : {"hinge", "zero_one"}
+        With the hinge loss VB is convex. With the 0-1 loss it is annealed along a rising λ.
+    method : {"vb", "smc", "langevin"}
+        A Gaussian guide, or draws from the exact posterior, with the λ and ϑ that VB chose.
+        "langevin" needs the hinge loss.
+    covariance : {"isotropic", "diagonal", "full"}
+    inverse_temperature, prior_variance : float, "auto", "cv", "bound" or "theory"
+        λ and ϑ. "auto" is "cv", five-fold cross-validation. If either is "bound", the search
+        raises λ until the empirical bound first rises instead. "theory" is √(nd) and 1/√d.
+    random_state : int, RandomState or None
+    solver : {"lbfgs", "projected", "stochastic"}
+        For the hinge loss. Projected gradient, on all rows or on batches, is far slower than
+        L-BFGS, but comes with the guarantee `optimisation_gap_`.
+    n_steps : int
+        Of projected gradient.
+    n_draws : int
+        Of the samplers.
+    verbose : bool, optional
+        Whether to show progress. By default a terminal or a notebook gets a bar.
+
+    Attributes
+    ----------
+    coef_, intercept_ : arrays of shapes (1, features) and (1,)
+        The posterior's mean, in the units of X.
+    classes_ : array
+    inverse_temperature_, prior_variance_ : float
+    bound_history_ : array
+        The guide's empirical bound on the 0-1 risk at δ = 0.05, after each iteration or each λ of
+        the annealing. These rows also set the scaling, so it is no certificate: use `certify`.
+    guide_ : Gaussian
+        Its `mean` and Cholesky `factor`, in standardised units with the intercept last.
+    elbo_ : float
+        The guide's -λ × risk - KL.
+    optimisation_gap_ : float or None
+        After projected gradient, the most by which risk + KL/λ can exceed its minimum.
+    draws_ : array of shape (n_draws, features + 1), or None
+    log_evidence_ : float or None
+        After SMC, the log normaliser, which `elbo_` bounds from below.
+    """
+
+    kind = "gibbs_classifier"
+    optimisation_gap_: float | None
+    draws_: np.ndarray | None
+    log_evidence_: float | None
+
+    def __init__(
+        self,
+        loss: str = "hinge",
+        method: str = "vb",
+        covariance: str = "isotropic",
+        inverse_temperature: float | str = "auto",
+        prior_variance: float | str = "auto",
+        random_state: Any = None,
+        *,
+        solver: str = "lbfgs",
+        n_steps: int = 10_000,
+        n_draws: int = 1000,
+        verbose: bool | None = None,
+    ) -> None:
+        self.loss = loss
+        self.method = method
+        self.covariance = covariance
+        self.inverse_temperature = inverse_temperature
+        self.prior_variance = prior_variance
+        self.random_state = random_state
+        self.solver = solver
+        self.n_steps = n_steps
+        self.n_draws = n_draws
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Rows with one label in `groups` stay in one fold."""
+        self._check_settings()
+        X, y = validate_data(self, X, y, dtype=np.float64, ensure_min_samples=2)
+        classes, numbers = labels.learn_two_classes(y)
+        self._learn_inputs(X)
+        rows = Rows(_with_ones(self._x_scaling.apply(X)), 2.0 * numbers - 1)
+        seed, groups = self._seed(), group_numbers(groups, len(X))
+        settings, rng = (self.inverse_temperature, self.prior_variance), np.random.default_rng(seed)
+        total = 1 + (self.method != "vb")
+        with progress_bar("Fitting", total, show=self._show) as advance, one_blas_thread():
+            choice = tuning.choose(
+                rows, self.loss, self.covariance, settings, groups, seed, advance
+            )
+            self._fit_guide(choice.criterion(rows, self.loss), choice.n_tried, rng)
+            if self.method != "vb":
+                self._sample(choice.criterion(rows, self.loss), rng, advance)
+        self.classes_ = classes
+        return self
+
+    def _check_settings(self) -> None:
+        checks.one_of("loss", self.loss, LOSSES)
+        checks.one_of("method", self.method, ("vb", "smc", "langevin"))
+        checks.one_of("covariance", self.covariance, COVARIANCES)
+        checks.one_of("solver", self.solver, solvers.SOLVERS)
+        checks.whole_number("n_steps", self.n_steps)
+        checks.whole_number("n_draws", self.n_draws, minimum=10)
+        if self.loss == "zero_one" and self.method == "langevin":
+            raise InputError("The 0-1 loss has no gradient for Langevin steps. Use method='smc'.")
+        if self.loss == "zero_one" and self.solver != "lbfgs":
+            raise InputError(f"solver={self.solver!r} needs a convex loss. Use loss='hinge'.")
+
+    def _fit_guide(self, criterion: Criterion, n_tried: int, rng: np.random.Generator) -> None:
+        bound_of, bounds = partial(tuning.bound_of, n_tried=n_tried), []
+        lam, guide = criterion.inverse_temperature, criterion.start(self.covariance)
+
+        def watch(guide: Gaussian) -> None:
+            bounds.append(bound_of(guide, criterion))
+
+        self.optimisation_gap_ = self.draws_ = self.log_evidence_ = None
+        if self.loss == "zero_one":
+            grid = [x for x in tuning.temperatures(len(criterion.rows), self.loss) if x < lam]
+            path = list(tuning.annealed(criterion, self.covariance, [*grid, lam], 1e-9))
+            guide, bounds = path[-1][1], [bound_of(found, at) for at, found in path]
+        elif self.solver == "lbfgs":
+            watch(guide)
+            guide = solvers.quasi_newton(criterion, guide, watch)
+        else:
+            watch(guide)
+            batches = rng if self.solver == "stochastic" else None
+            guide, self.optimisation_gap_ = solvers.projected_gradient(
+                criterion, guide, self.n_steps, watch, batches
+            )
+        self.guide_, self.bound_history_ = guide, np.array(bounds)
+        self.elbo_, self.inverse_temperature_ = -lam * criterion(guide)[0], float(lam)
+        self.prior_variance_ = float(criterion.prior.scale) ** 2
+
+    def _sample(
+        self, criterion: Criterion, rng: np.random.Generator, advance: Callable[[float], None]
+    ) -> None:
+        model = LinearGibbs(Gibbs(self.loss, self.inverse_temperature_), self.prior_variance_)
+        options = (self.n_draws, rng, advance)
+        if self.method == "smc":
+            self.draws_, self.log_evidence_ = samplers.smc(model, criterion.rows, *options)
+        else:
+            start = Gaussian(self.guide_.mean, self.guide_.factor)
+            shape = solvers.quasi_newton(criterion, start, tolerance=1e-6)
+            self.draws_ = samplers.langevin(model, criterion.rows, shape, *options)
+
+    def _design(self, X: Any) -> np.ndarray:
+        return _with_ones(self._standardised(X))
+
+    @property
+    def _mean(self) -> np.ndarray:
+        check_is_fitted(self)
+        return self.guide_.mean if self.draws_ is None else self.draws_.mean(0)
+
+    @property
+    def coef_(self) -> np.ndarray:
+        return self._mean[None, :-1] / self._x_scaling.scale
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        return self._mean[-1] - self.coef_ @ self._x_scaling.centre
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The posterior mean of θ·x. It is at least 0 for the second class."""
+        return self._design(X) @ self._mean
+
+    def predict(self, X: Any) -> np.ndarray:
+        """For a Gaussian guide this is also the majority vote of its draws."""
+        is_second = self.decision_function(X) >= 0
+        return self.classes_[is_second.astype(int)]
+
+    def vote_share(self, X: Any) -> np.ndarray:
+        """The share of the posterior that predicts the second class. It is not calibrated."""
+        design = self._design(X)
+        if self.draws_ is None:
+            return ndtr(design @ self._mean / self.guide_.sds(Rows(design, np.empty(0))))
+        return np.array([np.mean(self.draws_ @ row >= 0) for row in design])
+
+    def plot_bound(self) -> "Figure":
+        """`bound_history_` against the iterations."""
+        from ssdl_ppl.analysis.figures import plot_bound
+
+        check_is_fitted(self)
+        if self.loss == "zero_one":
+            return plot_bound(self.bound_history_, "annealing step")
+        if self.solver == "lbfgs":
+            return plot_bound(self.bound_history_, "iteration")
+        return plot_bound(self.bound_history_, "iteration", self.n_steps)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "classes_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def to_record(self) -> Record:
+        record = super().to_record() | {name: getattr(self, name) for name in _FITTED}
+        classes = labels.classes_to_record(self.classes_)
+        return record | {"classes": classes, "guide": vars(self.guide_)}
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        self = super().from_record(record)
+        for name in _FITTED:
+            setattr(self, name, record[name])
+        self.classes_ = labels.classes_from_record(record["classes"])
+        self.guide_ = Gaussian(**record["guide"])
+        return self
+
+
+def _with_ones(X: np.ndarray) -> np.ndarray:
+    return np.column_stack([X, np.ones(len(X))])

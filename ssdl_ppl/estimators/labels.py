@@ -1,0 +1,49 @@
+"""A user's class labels, of any type, as numbers."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.multiclass import check_classification_targets
+
+from ssdl_ppl.errors import InputError
+
+
+def learn_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes, and each row's number among them."""
+    if (gaps := pd.isna(y)).any():
+        raise InputError(f"y lacks {gaps.sum()} label(s), the first in row {gaps.argmax()}.")
+    try:
+        classes, numbers = np.unique(y, return_inverse=True)
+    except TypeError:
+        raise InputError("y mixes text with other labels. Make them all one type.") from None
+    check_classification_targets(y)
+    if len(classes) < 2:
+        raise InputError(f"y holds only one class, {classes.tolist()[0]!r}; two are needed.")
+    return classes, numbers
+
+
+def learn_two_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    classes, numbers = learn_classes(y)
+    if len(classes) > 2:
+        raise InputError(
+            f"Only binary classification is supported. y has {len(classes)} classes, so use the "
+            "sparse network."
+        )
+    return classes, numbers
+
+
+def class_numbers(classes: np.ndarray, y: Any, n_rows: int) -> np.ndarray:
+    """Each label's number among `classes`, or -1 if it is not one of them."""
+    labels = np.asarray(y)
+    if labels.shape not in {(n_rows,), (n_rows, 1)}:
+        raise InputError(f"X has {n_rows} rows but y has shape {labels.shape}.")
+    return pd.Index(classes).get_indexer(labels.ravel())
+
+
+def classes_to_record(classes: np.ndarray) -> Any:
+    return classes.tolist() if classes.dtype.hasobject else classes
+
+
+def classes_from_record(record: Any) -> np.ndarray:
+    return np.array(record, dtype=object) if isinstance(record, list) else record

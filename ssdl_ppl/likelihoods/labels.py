@@ -1,0 +1,62 @@
+"""Class labels, from logits."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+
+from ssdl_ppl import checks
+from ssdl_ppl.likelihoods.base import Likelihood
+from ssdl_ppl.pytrees import traced
+
+
+@traced()
+@dataclass(frozen=True)
+class Bernoulli(Likelihood):
+    """y is 1 with probability sigmoid(f), and otherwise 0."""
+
+    target = "label"
+
+    def check_targets(self, y: np.ndarray) -> None:
+        self._refuse(y, np.isin(y, (0, 1)), "0 or 1")
+
+    def point_prediction(self, f: Any, xp: ModuleType) -> Any:
+        return (f >= 0).astype(int)
+
+    def distribution(self, f: jax.Array, latents: Mapping[str, jax.Array]) -> dist.Distribution:
+        return _SmoothBernoulli(f, validate_args=False)
+
+
+class _SmoothBernoulli(dist.BernoulliLogits):
+    def log_prob(self, value: Any) -> jax.Array:
+        # NumPyro's formula has a wrong gradient at a logit of exactly 0, which is usual here.
+        return jax.nn.log_sigmoid((2 * value - 1) * self.logits)
+
+
+@traced()
+@dataclass(frozen=True)
+class Categorical(Likelihood):
+    """y is one of 0..n_classes-1, with the probabilities softmax(f). Each class has an output."""
+
+    n_classes: int
+    target = "label"
+
+    def __post_init__(self) -> None:
+        vars(self)["n_classes"] = checks.whole_number("n_classes", self.n_classes, minimum=2)
+
+    @property
+    def n_outputs(self) -> int:
+        return self.n_classes
+
+    def check_targets(self, y: np.ndarray) -> None:
+        self._refuse(y, np.isin(y, range(self.n_classes)), f"labels in 0..{self.n_classes - 1}")
+
+    def point_prediction(self, f: Any, xp: ModuleType) -> Any:
+        return f.argmax(-1)
+
+    def distribution(self, f: jax.Array, latents: Mapping[str, jax.Array]) -> dist.Distribution:
+        return dist.CategoricalLogits(f, validate_args=False)

@@ -1,0 +1,34 @@
+"""Counts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+
+from ssdl_ppl.likelihoods.base import Likelihood
+from ssdl_ppl.pytrees import traced
+
+_MOST_LOG_RATE = 30.0
+"""Beyond it a draw of the prior would overflow the optimiser's float32 moments."""
+
+
+@traced()
+@dataclass(frozen=True)
+class Poisson(Likelihood):
+    """y ~ Poisson(exp(f)), with f kept within ±30."""
+
+    target = "count"
+
+    def check_targets(self, y: np.ndarray) -> None:
+        self._refuse(y, (y >= 0) & (y % 1 == 0), "whole numbers of at least 0")
+
+    def point_prediction(self, f: Any, xp: ModuleType) -> Any:
+        return xp.exp(xp.clip(f, -_MOST_LOG_RATE, _MOST_LOG_RATE))
+
+    def distribution(self, f: jax.Array, latents: Mapping[str, jax.Array]) -> dist.Distribution:
+        return dist.Poisson(self.point_prediction(f, jnp), validate_args=False)
