@@ -17,7 +17,7 @@ from ssdl_ppl.analysis.figures import plot_comparisons
 from ssdl_ppl.cli import terminal
 from ssdl_ppl.cli.settings import MODEL_SETTINGS, parse_settings
 from ssdl_ppl.errors import TemperingWarning
-from ssdl_ppl.estimators.base import SAMPLED_SHAPE
+from ssdl_ppl.estimators.recipes import SAMPLED_SHAPE
 from ssdl_ppl.estimators.scaling import Scaling
 from ssdl_ppl.guides.spike_slab import SpikeSlabGuide
 from ssdl_ppl.inference.mcmc import fit_mcmc

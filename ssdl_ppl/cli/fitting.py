@@ -14,9 +14,9 @@ from ssdl_ppl.cli.settings import parse_settings
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators.base import SparseEstimator
 from ssdl_ppl.estimators.classifier import SparseBNNClassifier
-from ssdl_ppl.estimators.members import held_out_split
 from ssdl_ppl.estimators.regressor import SparseBNNRegressor
 from ssdl_ppl.estimators.scores import scores_of
+from ssdl_ppl.estimators.weighting import held_out_split
 from ssdl_ppl.tables.design import TrainingData, training_data
 from ssdl_ppl.tables.reading import read_table
 

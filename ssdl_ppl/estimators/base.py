@@ -1,8 +1,6 @@
 """What the sparse estimators share: settings, members, inclusion and saving."""
 
 import warnings
-from dataclasses import replace
-from itertools import cycle, islice
 from typing import Any, Self
 
 import numpy as np
@@ -11,8 +9,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from ssdl_ppl import checks, storage
 from ssdl_ppl.errors import ConvergenceWarning, InputError
-from ssdl_ppl.estimators.members import MemberFitter, Members, largest_budget
+from ssdl_ppl.estimators.members import MemberFitter, Members
 from ssdl_ppl.estimators.mixture import Mixture
+from ssdl_ppl.estimators.recipes import Style, recipes_for
 from ssdl_ppl.estimators.scaling import Scaling
 from ssdl_ppl.estimators.table import TableEstimator, group_numbers
 from ssdl_ppl.inference.kinds import posterior_from_record
@@ -20,20 +19,7 @@ from ssdl_ppl.inference.mcmc import fit_mcmc
 from ssdl_ppl.inference.sampling.draws import MOST_WORK, refuse_if_too_large
 from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.models.bnn import SparseBNN
-from ssdl_ppl.models.slabs import STANDARD_SLAB
 from ssdl_ppl.progress import progress_bar
-
-# Members take these (hidden, activation) in turn. Smooth units suit smooth targets and ReLU rough
-# ones; one layer is the cheaper in coefficients, and two find interactions.
-_SHAPES = (((16, 16), "silu"), ((32, 32), "relu"), ((32,), "silu"))
-_N_MEMBERS = 6
-SAMPLED_SHAPE = ((6,), "tanh")
-"""For MCMC: small, and smooth, which lets the chains mix."""
-_MOST_SAMPLED_ACTIVE = 24
-
-
-def _is_auto(value: Any) -> bool:
-    return isinstance(value, str) and value == "auto"
 
 
 class SparseEstimator(TableEstimator):
@@ -69,11 +55,11 @@ class SparseEstimator(TableEstimator):
         self.verbose = verbose
 
     def _fit_members(
-        self, X: np.ndarray, y: np.ndarray, likelihood: Likelihood, groups: Any
+        self, X: np.ndarray, y: np.ndarray, likelihood: Likelihood, styles: list[Style], groups: Any
     ) -> None:
         """Fit to raw X and to y as the likelihood reads it."""
-        checks.one_of("method", self.method, ("svi", "mcmc"))
-        models = self._models(X.shape, likelihood)
+        recipes = recipes_for(self.get_params(deep=False), X.shape, likelihood, styles)
+        models = [recipe.sparse for recipe in recipes]
         n_steps = checks.whole_number("n_steps", self.n_steps)
         seed, show, groups = self._seed(), self._show, group_numbers(groups, len(X))
         scaling = Scaling.of_inputs(X)
@@ -88,11 +74,7 @@ class SparseEstimator(TableEstimator):
             # Only the members that are kept matter, and they are looked at below.
             warnings.simplefilter("ignore", ConvergenceWarning)
             members = MemberFitter(scaling.apply(X), y, n_steps, advance, sampler).fit(
-                models,
-                search_budget=_is_auto(self.n_active),
-                groups=groups,
-                seed=seed,
-                n_jobs=self.n_jobs,
+                recipes, groups=groups, seed=seed, n_jobs=self.n_jobs
             )
         self._learn_inputs(X)
         self._adopt(members, seed)
@@ -131,39 +113,6 @@ class SparseEstimator(TableEstimator):
                 raise InputError(f"{error} An estimator takes it in mcmc_options.") from None
         return options
 
-    def _models(self, shape: tuple[int, ...], likelihood: Likelihood) -> list[SparseBNN]:
-        n_rows, n_features = shape
-        is_sampled = self.method == "mcmc"
-        n_members = (
-            (1 if is_sampled else _N_MEMBERS) if _is_auto(self.n_members) else self.n_members
-        )
-        n_members = checks.whole_number("n_members", n_members)
-        # One member of a given shape is the paper's posterior, so it keeps to the theory.
-        is_single = n_members == 1 and not _is_auto(self.hidden)
-        shapes: Any = [((), "relu")] if is_single else [SAMPLED_SHAPE] if is_sampled else _SHAPES
-        models = []
-        for hidden, activation in islice(cycle(shapes), n_members):
-            model = SparseBNN(
-                n_features,
-                hidden if _is_auto(self.hidden) else self.hidden,
-                1,
-                likelihood_power=self.likelihood_power,
-                slab=STANDARD_SLAB if self.slab is None else self.slab,
-                likelihood=likelihood,
-                activation=activation if _is_auto(self.activation) else self.activation,
-            )
-            size = model.n_coefficients
-            if _is_auto(self.n_active):
-                n_active = largest_budget(
-                    min(size, _MOST_SAMPLED_ACTIVE) if is_sampled else size, n_rows
-                )
-            elif _is_auto(self.hidden):
-                n_active = min(checks.whole_number("n_active", self.n_active), size)
-            else:
-                n_active = checks.whole_number("n_active", self.n_active)
-            models.append(replace(model, n_active=n_active))
-        return models
-
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_mixture")
 
@@ -174,8 +123,8 @@ class SparseEstimator(TableEstimator):
 
     @property
     def path_(self) -> pd.DataFrame:
-        """Every S tried for each member, with its ELBO and held-out score in standardised units."""
-        columns = ["member", "n_active", "elbo", "held_out_log_density", "chosen"]
+        """Each member's S and ELBO, and its score on rows held out, in standardised units."""
+        columns = ["member", "n_active", "elbo", "held_out_log_density"]
         return pd.DataFrame(self._path, columns=columns)
 
     def summary(self) -> pd.DataFrame:

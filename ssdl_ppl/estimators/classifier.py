@@ -1,5 +1,6 @@
 """The scikit-learn classifier."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from ssdl_ppl import checks
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators import labels, summaries
 from ssdl_ppl.estimators.base import SparseEstimator
+from ssdl_ppl.estimators.recipes import Style
 from ssdl_ppl.likelihoods import Bernoulli, Categorical, Likelihood
 from ssdl_ppl.likelihoods.base import check_likelihood
 from ssdl_ppl.storage import Record
@@ -39,7 +41,11 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
         """Fit the members. Rows with one label in `groups` stay on one side of the inner split."""
         X, y = validate_data(self, X, y, dtype=np.float64, ensure_min_samples=2)
         classes, numbers = labels.learn_classes(y)
-        self._fit_members(X, numbers, self._likelihood_for(len(classes)), groups)
+        likelihood = self._likelihood_for(len(classes))
+        style = partial(Style, (16, 16), "silu")
+        cautious, bold = (style(likelihood, scale, is_broad=True) for scale in (0.4, 0.8))
+        styles = [cautious, bold, style(), cautious]
+        self._fit_members(X, numbers, likelihood, styles, groups)
         self.classes_, self._by_vote = classes, False
         return self
 

@@ -17,7 +17,7 @@ from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.pytrees import traced
 from ssdl_ppl.storage import Record
 
-N_DRAWS = 600
+N_DRAWS = 400
 _CHUNK_ROWS = 128
 
 

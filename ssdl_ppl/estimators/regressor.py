@@ -1,6 +1,7 @@
 """The scikit-learn regressor."""
 
 import math
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,8 +13,9 @@ from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators import summaries
 from ssdl_ppl.estimators.base import SparseEstimator
 from ssdl_ppl.estimators.members import Members
+from ssdl_ppl.estimators.recipes import Style
 from ssdl_ppl.estimators.scaling import Scaling
-from ssdl_ppl.likelihoods import Normal, StudentT
+from ssdl_ppl.likelihoods import HeteroscedasticStudentT, Normal
 from ssdl_ppl.likelihoods.base import check_likelihood
 from ssdl_ppl.storage import Record
 
@@ -80,10 +82,14 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         likelihood = Normal() if self.likelihood is None else check_likelihood(self.likelihood)
         if likelihood.target == "label":
             raise InputError(f"{likelihood!r} is for class labels. Use SparseBNNClassifier.")
-        if isinstance(likelihood, StudentT) and (likelihood.df or 3) <= 2:
-            raise InputError(f"{likelihood!r} has no finite variance. Give a df above 2, or none.")
+        if (getattr(likelihood, "df", None) or math.inf) <= 2:
+            raise InputError(f"{likelihood!r} has no finite variance. Give a df above 2.")
         scaling = Scaling.of_target(y) if likelihood.target == "real" else Scaling(0.0, 1.0)
-        self._fit_members(X, scaling.apply(y), likelihood.rescaled(scaling.scale), groups)
+        y, likelihood = scaling.apply(y), likelihood.rescaled(scaling.scale)
+        varying = likelihood if self.likelihood else HeteroscedasticStudentT(4, _resolution(y) / 2)
+        style = partial(Style, (16, 16), "silu")
+        styles = [style(varying), style(likelihood, is_broad=True), style(), style(varying)]
+        self._fit_members(X, y, likelihood, styles, groups)
         self._y_scaling, self._output_range = scaling, None
         return self
 
@@ -160,3 +166,10 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         self._y_scaling = Scaling(**record["y_scaling"])
         self._output_range = record.get("output_range")
         return self
+
+
+def _resolution(y: np.ndarray) -> float:
+    """How far a typical row's target is from the nearest other value."""
+    values, places = np.unique(y, return_inverse=True)
+    gaps = np.diff(values, prepend=-np.inf, append=np.inf)
+    return float(np.median(np.minimum(gaps[:-1], gaps[1:])[places].clip(max=1)))

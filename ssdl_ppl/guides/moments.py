@@ -25,7 +25,7 @@ LOGIT_GAIN = 2.0
 _INITIAL_LOG_SD = -5.0
 _INITIAL_BIAS_SD = 1.0
 """Biases near zero would put every unit's bend at the origin, where pruning then strands it."""
-_SURE_LOGIT = 100.0
+SURE_LOGIT = 100.0
 _WARM_LOGITS = (-8.0, 4.0)
 """A warm start clips the logits to this range, because a sure coin gets no gradient."""
 
@@ -113,7 +113,7 @@ class MomentsFamily(Family):
 
     def pinned(self, params: Params) -> Params:
         """The same slab, with all the probability on the likeliest mask."""
-        score = np.full_like(params["mask_score"], -_SURE_LOGIT / LOGIT_GAIN)
+        score = np.full_like(params["mask_score"], -SURE_LOGIT / LOGIT_GAIN)
         score[np.argsort(-params["mask_score"], kind="stable")[: self.network.n_active]] *= -1
         return params | {"mask_score": score}
 

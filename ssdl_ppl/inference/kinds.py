@@ -5,13 +5,21 @@ from typing import Any
 
 from ssdl_ppl.inference.mcmc import MCMCPosterior
 from ssdl_ppl.inference.posterior import Posterior
+from ssdl_ppl.inference.refined import RefinedPosterior
 from ssdl_ppl.inference.sampled import SampledPosterior
 from ssdl_ppl.inference.smc import SMCPosterior
 from ssdl_ppl.inference.variational import VariationalPosterior
 from ssdl_ppl.storage import Record
 
 POSTERIORS: dict[str, Any] = {
-    cls.kind: cls for cls in (VariationalPosterior, SampledPosterior, MCMCPosterior, SMCPosterior)
+    cls.kind: cls
+    for cls in (
+        VariationalPosterior,
+        RefinedPosterior,
+        SampledPosterior,
+        MCMCPosterior,
+        SMCPosterior,
+    )
 }
 
 

@@ -89,6 +89,11 @@ class VariationalPosterior(Posterior):
 
         return pd.DataFrame(self._history, columns=HISTORY_COLUMNS).astype({"step": int})
 
+    def take_history(self, fit: "VariationalPosterior") -> None:
+        """Record how `fit` was trained, for a guide that was made from it without training."""
+        self._history, self.training = fit._history, fit.training
+        self.seed, self.seconds = fit.seed, fit.seconds
+
     def doubt(self) -> str | None:
         """Compare the final ELBO with the best of those measured in the first four fifths."""
         if not len(self._history):

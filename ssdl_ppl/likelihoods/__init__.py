@@ -2,7 +2,7 @@
 
 from ssdl_ppl.likelihoods.base import Likelihood
 from ssdl_ppl.likelihoods.gibbs import Gibbs
-from ssdl_ppl.likelihoods.heteroscedastic import HeteroscedasticNormal
+from ssdl_ppl.likelihoods.heteroscedastic import HeteroscedasticNormal, HeteroscedasticStudentT
 from ssdl_ppl.likelihoods.labels import Bernoulli, Categorical
 from ssdl_ppl.likelihoods.normal import Normal
 from ssdl_ppl.likelihoods.poisson import Poisson
@@ -13,6 +13,7 @@ __all__ = [
     "Categorical",
     "Gibbs",
     "HeteroscedasticNormal",
+    "HeteroscedasticStudentT",
     "Likelihood",
     "Normal",
     "Poisson",

@@ -76,8 +76,9 @@ class Gibbs(Likelihood):
         if self.target == "label":
             self._refuse(y, np.isin(y, (min(y.min(), 0) and -1, 1)), "0 and 1, or -1 and 1")
 
-    def losses(self, f: Any, y: Any) -> jax.Array:
-        return (self.loss if callable(self.loss) else _LOSSES[self.loss])(f, y)
+    def row_scores(self, f: Any, latents: Mapping[str, Any], y: Any, n_rows: Any) -> jax.Array:
+        loss = self.loss if callable(self.loss) else _LOSSES[self.loss]
+        return -self.inverse_temperature / n_rows * loss(f, y)
 
     def point_prediction(self, f: Any, xp: ModuleType) -> Any:
         return (f >= 0).astype(int) if self.target == "label" else f
@@ -88,4 +89,4 @@ class Gibbs(Likelihood):
 
     def observe(self, f: jax.Array, latents: Mapping[str, jax.Array], y: Any, n_rows: int) -> None:
         if y is not None:
-            numpyro.factor("y", -self.inverse_temperature / n_rows * self.losses(f, y))
+            numpyro.factor("y", self.row_scores(f, latents, y, n_rows))

@@ -1,15 +1,17 @@
-"""Gaussian noise whose size depends on the inputs."""
+"""Noise whose size depends on the inputs."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import ModuleType
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpyro.distributions as dist
 
+from ssdl_ppl import checks
 from ssdl_ppl.likelihoods.base import Likelihood
+from ssdl_ppl.likelihoods.student_t import Student
 from ssdl_ppl.pytrees import traced
 
 _LEAST_SHARE = 0.01
@@ -34,5 +36,39 @@ class HeteroscedasticNormal(Likelihood):
         return f[..., 0]
 
     def distribution(self, f: jax.Array, latents: Mapping[str, jax.Array]) -> dist.Distribution:
-        share = _LEAST_SHARE + (1 - _LEAST_SHARE) / math.log(2) * jax.nn.softplus(f[..., 1])
-        return dist.Normal(f[..., 0], latents["noise_sd"] * share, validate_args=False)
+        return dist.Normal(f[..., 0], latents["noise_sd"] * _share(f), validate_args=False)
+
+
+@traced("least_scale")
+@dataclass(frozen=True)
+class HeteroscedasticStudentT(Likelihood):
+    """As `HeteroscedasticNormal`, with Student's t and the latent `noise_scale`.
+
+    Heavy tails forgive a row whose noise was misjudged. `least_scale` is added to the scale, so
+    that a rounded target cannot be predicted more finely than it was recorded.
+    """
+
+    df: float = 4.0
+    least_scale: float = 0.0
+    n_outputs = 2
+
+    def __post_init__(self) -> None:
+        least = self.least_scale and checks.positive_number("least_scale", self.least_scale)
+        vars(self).update(df=checks.positive_number("df", self.df), least_scale=float(least))
+
+    def priors(self) -> dict[str, dist.Distribution]:
+        return {"noise_scale": dist.HalfCauchy(1.0, validate_args=False)}
+
+    def rescaled(self, scale: float) -> Self:
+        return replace(self, least_scale=self.least_scale / scale)
+
+    def point_prediction(self, f: Any, xp: ModuleType) -> Any:
+        return f[..., 0]
+
+    def distribution(self, f: jax.Array, latents: Mapping[str, jax.Array]) -> dist.Distribution:
+        scale = latents["noise_scale"] * _share(f) + self.least_scale
+        return Student(self.df, f[..., 0], scale)
+
+
+def _share(f: jax.Array) -> jax.Array:
+    return _LEAST_SHARE + (1 - _LEAST_SHARE) / math.log(2) * jax.nn.softplus(f[..., 1])

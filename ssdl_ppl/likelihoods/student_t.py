@@ -2,14 +2,39 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpyro.distributions as dist
+from jax.scipy.special import gammaln
 
 from ssdl_ppl import checks
 from ssdl_ppl.likelihoods.base import Likelihood
 from ssdl_ppl.pytrees import traced
+
+
+class Student(dist.StudentT):
+    """NumPyro's law, which is slow on many rows: it repeats its gamma functions for each."""
+
+    pytree_aux_fields = ("_is_four",)
+    pytree_data_fields = ("_df",)
+
+    def __init__(self, df: Any, loc: Any, scale: Any) -> None:
+        self._df, self._is_four = df, isinstance(df, float) and df == 4
+        super().__init__(df, loc, scale, validate_args=False)
+
+    def log_prob(self, value: Any) -> jax.Array:
+        df, z = self._df, (value - self.loc) / self.scale
+        constant = gammaln((df + 1) / 2) - gammaln(df / 2) - jnp.log(df * jnp.pi) / 2
+        return constant - jnp.log(self.scale) - (df + 1) / 2 * jnp.log1p(z**2 / df)
+
+    def cdf(self, value: Any) -> jax.Array:
+        if not self._is_four:
+            return super().cdf(value)
+        z = (value - self.loc) / self.scale
+        sine = z / jnp.sqrt(4 + z**2)
+        return 0.5 + sine * (3 - sine**2) / 4
 
 
 @traced("df", "scale")
@@ -46,4 +71,4 @@ class StudentT(Likelihood):
     def distribution(self, f: jax.Array, latents: Mapping[str, jax.Array]) -> dist.Distribution:
         df = latents["noise_df"] if self.df is None else self.df
         scale = latents["noise_scale"] if self.scale is None else self.scale
-        return dist.StudentT(df, f, scale, validate_args=False)
+        return Student(df, f, scale)

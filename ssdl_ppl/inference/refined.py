@@ -1,0 +1,55 @@
+"""A guide with one mask, whose active coefficients a short Markov chain has taken further."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ssdl_ppl.inference.posterior import Sites
+from ssdl_ppl.inference.variational import VariationalPosterior
+from ssdl_ppl.storage import Record
+
+
+class RefinedPosterior(VariationalPosterior):
+    """Its draws come from a chain on the tempered posterior, given the guide's single mask.
+
+    `elbo`, `kl`, `params` and `history` are those of the exact guide, which is `variational`.
+
+    Attributes
+    ----------
+    draws : dict
+        `values`, of shape (draws, S), for the active coefficients in order; and the likelihood's
+        latents.
+    """
+
+    kind = "refined"
+    draws: Sites
+    variational: VariationalPosterior
+
+    @classmethod
+    def of(cls, variational: VariationalPosterior, draws: Sites) -> "RefinedPosterior":
+        self = cls.__new__(cls)
+        vars(self).update(vars(variational), variational=variational, draws=draws)
+        return self
+
+    def __repr__(self) -> str:
+        return f"RefinedPosterior({len(self.draws['values'])} draws from {self.variational!r})"
+
+    @property
+    def label(self) -> str:
+        return self.kind
+
+    def _draw(self, rng: np.random.Generator, n_draws: int, *, whole_slab: bool = True) -> Sites:
+        sites = super()._draw(rng, n_draws, whole_slab=whole_slab)
+        steps = (rng.random() + np.arange(n_draws)) * len(self.draws["values"]) / n_draws
+        chosen = rng.permutation(steps.astype(int))
+        drawn = {name: values[chosen].astype(float) for name, values in self.draws.items()}
+        sites["slab"][:, self.inclusion_probability > 0.5] = drawn.pop("values")
+        return sites | drawn
+
+    def to_record(self) -> Record:
+        return self.variational.to_record() | {"draws": self.draws}
+
+    @classmethod
+    def from_record(cls, record: Record, model: Callable[..., Any] | None) -> "RefinedPosterior":
+        return cls.of(VariationalPosterior.from_record(record, model), record["draws"])

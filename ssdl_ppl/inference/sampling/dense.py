@@ -1,0 +1,195 @@
+"""A short Hamiltonian run on the coefficients of a network whose mask is all ones.
+
+Independent factors switch most of such a network off, and understate the doubt about the rest. A
+few thousand gradients, under the Gauss-Newton metric, recover much of both. The run explores the
+mode that it starts in, and is no substitute for `fit_mcmc`.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.flatten_util import ravel_pytree
+from numpyro.primitives import Messenger
+from scipy import linalg
+
+from ssdl_ppl.compiling import jit_loop
+from ssdl_ppl.inference.sampling.masks import is_accepted
+from ssdl_ppl.inference.sampling.target import Target, choose
+from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.network import Network
+from ssdl_ppl.models.problem import Problem
+from ssdl_ppl.models.slabs import GaussianSlab
+from ssdl_ppl.pytrees import traced
+
+_GOAL_ACCEPTANCE = 0.7
+_DAMPING = 50.0
+"""Added to the metric, because a direction that is flat here curves a short way off."""
+_METRIC_ROWS = 2048
+_TRAJECTORIES_PER_METRIC = 10
+_FULL_WORK, _MOST_WORK, _MOST_COEFFICIENTS = 2.5e5, 3e7, 1500
+
+
+def effort_share(model: SparseBNN, n_rows: int) -> float:
+    """The share of the usual run that a problem affords. It is 0 if there can be no run."""
+    work = n_rows * model.n_coefficients
+    is_smooth = model.likelihood.has_density and isinstance(model.slab, GaussianSlab)
+    if not is_smooth or work > _MOST_WORK or model.n_coefficients > _MOST_COEFFICIENTS:
+        return 0.0
+    # A label says little, so its posterior is broad and soon crossed.
+    return min(0.3 if model.likelihood.target == "label" else 1.0, (_FULL_WORK / work) ** 0.6)
+
+
+class _weigh_rows(Messenger):
+    def __init__(self, weights: jax.Array) -> None:
+        self.weights = weights
+        super().__init__()
+
+    def process_message(self, msg: dict[str, Any]) -> None:
+        if msg["type"] == "sample" and msg["name"] == "y":
+            msg["scale"] = msg["scale"] * self.weights
+
+
+class State(NamedTuple):
+    theta: Any
+    free: dict[str, Any]
+    """The likelihood's latents, unconstrained."""
+
+
+@traced("model", "X", "y", "weights")
+@dataclass(frozen=True)
+class _Density:
+    """The tempered posterior of the rows whose weight is 1."""
+
+    model: SparseBNN
+    X: Any
+    y: Any
+    weights: Any
+
+    def __call__(self, state: State) -> jax.Array:
+        f = self.model.architecture.forward(state.theta, self.X)
+        slab = self.model.slab.distribution().log_prob(state.theta).sum()
+        return self.given_outputs(state.free, f) + slab
+
+    def given_outputs(self, free: dict[str, Any], f: jax.Array) -> jax.Array:
+        with _weigh_rows(self.weights):
+            return sum(self.target.terms_given(free, lambda network, X: f))
+
+    @property
+    def target(self) -> Target:
+        networks: tuple[Network, ...] = ()
+        return Target(Problem(self.model, self.X, self.y, {}, ()), networks, ())
+
+
+class DenseChain:
+    """One chain. Its rows can change between runs, which compiles nothing."""
+
+    def __init__(
+        self, model: SparseBNN, X: np.ndarray, y: np.ndarray, start: State, seed: int
+    ) -> None:
+        # Tables of like lengths are padded to one shape.
+        unit = max(1 << max(len(y).bit_length() - 3, 0), 128)
+        padding = (0, -len(y) % unit)
+        X, y = np.pad(X, [padding, (0, 0)], "edge"), np.pad(y, padding, "edge")
+        self._density = _Density(model, jnp.asarray(X), jnp.asarray(y), None)
+        self._state = jax.tree.map(lambda x: jnp.asarray(x, float), start)
+        self._rng, self._step_size = np.random.default_rng(seed), 0.05
+        self._curvature: Any = None
+        self.acceptance = math.nan
+
+    def run(self, rows: np.ndarray, n_gradients: float, adapt_share: float) -> State:
+        """Draws given these rows, stacked. The first `adapt_share` of the run only tunes it."""
+        n_leaps = int(np.clip(n_gradients / 30, 4, 30))
+        n_trajectories = max(round(n_gradients / n_leaps), 8)
+        weights = np.isin(np.arange(len(self._density.y)), rows).astype(np.float32)
+        density, draws, chances = replace(self._density, weights=jnp.asarray(weights)), [], []
+        n_adapted = math.ceil(adapt_share * n_trajectories)
+        for number in range(n_trajectories):
+            if number < n_adapted and number % _TRAJECTORIES_PER_METRIC == 0:
+                factor = self._factor(density, rows)
+            # Varying the step lets the chain out of places that are sharper than most.
+            step = self._step_size * self._rng.uniform(0.3, 1.3)
+            normal = self._rng.standard_normal(len(factor))
+            self._state, chance = _trajectory(
+                density, self._state, factor, step, n_leaps, normal, self._rng.random()
+            )
+            if number < n_adapted:
+                gain = max(0.6 / math.sqrt(1 + number / 4), 0.15)
+                self._step_size *= math.exp(gain * (float(chance) - _GOAL_ACCEPTANCE))
+            else:
+                draws.append(jax.device_get(self._state))
+                chances.append(float(chance))
+        self.acceptance = float(np.mean(chances))
+        return jax.tree.map(lambda *parts: np.stack(parts), *draws)
+
+    def _factor(self, density: _Density, rows: np.ndarray) -> jax.Array:
+        """C, with CCᵀ the inverse of the metric."""
+        chosen = self._rng.permutation(rows)[:_METRIC_ROWS]
+        size = min(len(density.y), _METRIC_ROWS)
+        weights = (np.arange(size) < len(chosen)) * len(rows) / len(chosen)
+        chosen = np.resize(chosen, size)
+        fresh = np.asarray(_curvature(density, self._state, chosen, weights), float)
+        fresh = np.nan_to_num(fresh, posinf=0, neginf=0)
+        self._curvature = fresh if self._curvature is None else (self._curvature + fresh) / 2
+        n_latents = len(self._state.free)
+        metric = linalg.block_diag(self._curvature, 2 * len(rows) * np.eye(n_latents))
+        damping = _DAMPING / min(density.model.slab.sd, 1) ** 2
+        metric += np.diag(damping + 1e-5 * metric.diagonal())
+        return jnp.asarray(linalg.lapack.dtrtri(linalg.cholesky(metric))[0])
+
+
+@jit_loop
+@jax.default_matmul_precision("highest")
+def _curvature(density: _Density, state: State, rows: jax.Array, weights: jax.Array) -> jax.Array:
+    some = _Density(density.model, density.X[rows], density.y[rows], jnp.ones(len(rows)))
+    architecture = density.model.architecture
+    f = architecture.forward(state.theta, some.X)
+    slope, bend = jax.linearize(jax.grad(lambda f: some.given_outputs(state.free, f)), f)
+    units = jnp.eye(architecture.n_outputs).reshape(-1, *f.shape[1:])
+    bends = jax.vmap(lambda unit: bend(jnp.broadcast_to(unit, f.shape)))(units)
+    bends = bends[0] if f.ndim == 1 else jnp.einsum("kik->ik", bends)
+    # Either alone can vanish on a row whose information does not.
+    information = jnp.maximum(jnp.abs(bends), slope**2)
+    jacobian = jax.vmap(
+        jax.jacrev(lambda theta, x: architecture.forward(theta, x[None])[0]), (None, 0)
+    )
+    scaled = jacobian(state.theta, some.X) * jnp.sqrt(information.T * weights).T[..., None]
+    scaled = scaled.reshape(-1, len(state.theta))
+    return scaled.T @ scaled
+
+
+@jit_loop
+@jax.default_matmul_precision("highest")
+def _trajectory(
+    density: _Density,
+    state: State,
+    factor: jax.Array,
+    step: Any,
+    n_leaps: Any,
+    momentum: jax.Array,
+    uniform: Any,
+) -> tuple[State, jax.Array]:
+    """Leapfrog steps and a Metropolis test. Also returns the chance of acceptance."""
+    first, unravel = ravel_pytree(state)
+    log_density = jax.value_and_grad(lambda position: density(unravel(position)))
+
+    def leap(number: jax.Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        # Pass 0 only measures the start, so that the density is compiled once.
+        position, momentum, _, first_value = carry
+        position = position + step * (number > 0) * (factor @ momentum)
+        value, slope = log_density(position)
+        share = jnp.where((number == 0) | (number == n_leaps), 0.5, 1.0)
+        first_value = jnp.where(number == 0, value, first_value)
+        return position, momentum + share * step * (slope @ factor), value, first_value
+
+    zero = jnp.zeros((), first.dtype)
+    last, final, value, first_value = lax.fori_loop(
+        0, n_leaps + 1, leap, (first, momentum, zero, zero)
+    )
+    log_ratio = value - first_value + (momentum @ momentum - final @ final) / 2
+    chance = jnp.nan_to_num(jnp.exp(jnp.minimum(log_ratio, 0)))
+    return choose(is_accepted(uniform, log_ratio), unravel(last), state), chance

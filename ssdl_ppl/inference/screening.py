@@ -1,0 +1,85 @@
+"""Finding the inputs that a sparse fit needs."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from scipy import stats
+
+from ssdl_ppl.inference.search.starts import likeliest_coefficients
+
+_HELD_OUT_WEIGHT = 2.0
+_MOST_ROWS = 20_000
+_MOST_WEAK = 64
+_WEAK_SIGNAL_LEVEL = 0.02
+
+
+class Screened(NamedTuple):
+    needed: np.ndarray
+    weak: np.ndarray
+    """Other inputs that explain some of what is left, if only together."""
+
+
+def screen(
+    posterior: Any, X: np.ndarray, y: np.ndarray, split: tuple[np.ndarray, np.ndarray]
+) -> Screened:
+    """Drop inputs from the likeliest network, one by one, while that loses less than it saves.
+
+    The prior does not charge for the choice among inputs, so spare coefficients attach to noise.
+    Here each input must also earn log d nats. Held-out rows count double: they confirm a real
+    effect, and contradict a spurious one.
+    """
+    model, n_train = posterior.model, len(split[0])
+    theta = likeliest_coefficients(posterior.factorised, posterior.params).astype(float)
+    costs = posterior.laws[0].slab.kl() * (theta != 0)
+    architecture, kept, columns = model.architecture.pruned(theta != 0)
+    train, held_out = split[0][:_MOST_ROWS], split[1]
+    weights = np.repeat([n_train / len(train), _HELD_OUT_WEIGHT], [len(train), len(held_out)])
+    X, y = (values[np.append(train, held_out)] for values in (X, y))
+    draws, used = posterior.sample(100), X[:, columns]
+    latents = {name: draws[name].mean() for name in model.likelihood.priors()}
+
+    def outputs(is_kept: np.ndarray) -> np.ndarray:
+        return architecture.forward(theta[kept], used * is_kept, np)
+
+    def fit(is_kept: np.ndarray) -> float:
+        scores = model.likelihood.row_scores(outputs(is_kept), latents, y, n_train)
+        return model.likelihood_power * weights @ np.asarray(scores, float)
+
+    prices = architecture.layers(costs[kept])[0][0].sum(1) + math.log(model.n_features)
+    is_kept = np.ones(len(columns), bool)
+    without = ~np.eye(len(columns), dtype=bool)
+    whole = fit(is_kept)
+    # In turn, because inputs that stand in for each other would all seem needless at once.
+    for j in np.argsort([whole - fit(others) for others in without] - prices):
+        if whole - (less := fit(is_kept & without[j])) <= prices[j]:
+            is_kept[j], whole = False, less
+    slopes = np.asarray(_slopes(model.likelihood, outputs(is_kept), latents, y, n_train), float)
+    rest = np.setdiff1d(np.flatnonzero(np.ptp(X, axis=0)), columns[is_kept])
+    weak = _weak_inputs(X[:, rest], used[:, is_kept], slopes.reshape(len(y), -1))
+    return Screened(columns[is_kept], rest[weak])
+
+
+@jax.jit
+def _slopes(likelihood: Any, f: Any, latents: Any, y: Any, n_rows: Any) -> jax.Array:
+    return jax.grad(lambda f: likelihood.row_scores(f, latents, y, n_rows).sum())(f)
+
+
+def _weak_inputs(X: np.ndarray, needed: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """Score tests for linear effects beyond the `needed`: of each column, then of the others."""
+    basis = np.linalg.qr(np.column_stack([np.ones(len(X)), needed]))[0]
+    X, slopes = (values - basis @ (basis.T @ values) for values in (X, slopes))
+    (usable,) = np.nonzero(X.std(0) > 1e-6)
+    X = X[:, usable] / np.linalg.norm(X[:, usable], axis=0)
+    squares = ((X.T @ slopes) ** 2 / ((X**2).T @ slopes**2 + 1e-30)).mean(1)
+    stands_out = stats.chi2.sf(squares, 1) * len(squares) < _WEAK_SIGNAL_LEVEL
+    n_weak, others = stands_out.sum(), X[:, ~stands_out]
+    if others.size:
+        # Correlated columns give their sum fewer degrees of freedom. Some of them tell how many.
+        some = others[:, :: -(-others.shape[1] // 200)]
+        overlap = ((some.T @ some) ** 2).sum() / some.shape[1] - 1
+        inflation = 1 + overlap * others.shape[1] / some.shape[1]
+        total, count = squares[~stands_out].sum() / inflation, others.shape[1] / inflation
+        n_weak = len(squares) if stats.chi2.sf(total, count) < _WEAK_SIGNAL_LEVEL else n_weak
+    return usable[np.argsort(-squares)[: min(n_weak, _MOST_WEAK)]]
