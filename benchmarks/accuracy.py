@@ -1,19 +1,29 @@
-"""Test scores of the default regressor.
+"""Test scores of the default regressor and its peers, as a table for the docs.
 
-python benchmarks/accuracy.py DATA_FOLDER [--sets yacht friedman] [--splits 0 1 2] [--select]
+python benchmarks/accuracy.py DATA_FOLDER OUT_FOLDER [--methods ssdl bart] [--splits 0 1 2]
+
+The peers need the extra: pip install ".[peers]". Finished fits are kept in OUT_FOLDER/accuracy.csv,
+so an interrupted run resumes.
 """
 
 import argparse
-import sys
 import time
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from peers import PEERS, peer_scores
 from problems import SYNTHETIC, load_split
+from results import resumed
 
 from ssdl_ppl import SparseBNNRegressor, select_architecture
 from ssdl_ppl.estimators.scores import regression_scores
+
+
+def by_default(X: np.ndarray, y: np.ndarray, seed: int) -> SparseBNNRegressor:
+    return SparseBNNRegressor(random_state=seed).fit(X, y)
 
 
 def by_elbo(X: np.ndarray, y: np.ndarray, seed: int) -> SparseBNNRegressor:
@@ -23,39 +33,57 @@ def by_elbo(X: np.ndarray, y: np.ndarray, seed: int) -> SparseBNNRegressor:
     return SparseBNNRegressor.of_posterior(best, X, y)
 
 
-def score(folder: Path, name: str, split: int, select: bool) -> dict:
+OURS = {"ssdl": by_default, "select": by_elbo}
+
+
+def measure(folder: Path, name: str, split: int, method: str) -> dict:
     X, y, X_test, y_test = load_split(folder, name, split)
+    if method in PEERS:
+        return peer_scores(method, X, y, X_test, y_test, split)
     started = time.perf_counter()
-    estimator = by_elbo(X, y, split) if select else SparseBNNRegressor(random_state=split).fit(X, y)
-    row = {"set": name, "split": split, "seconds": time.perf_counter() - started}
-    row["n_active"] = estimator.n_active_
+    estimator = OURS[method](X, y, split)
+    row = {"seconds": time.perf_counter() - started, "n_active": estimator.n_active_}
     if name in SYNTHETIC:
         row["least_true"] = estimator.feature_inclusion_[:5].min()
         row["most_false"] = estimator.feature_inclusion_[5:].max()
     return row | regression_scores(estimator, X_test, y_test)
 
 
+def markdown(table: pd.DataFrame) -> str:
+    """Means and standard errors over the splits."""
+    formats = {
+        "rmse": "{mean:.3f} ± {sem:.3f}",
+        "log_density": "{mean:.2f} ± {sem:.2f}",
+        "coverage95": "{mean:.1%}",
+        "coverage50": "{mean:.1%}",
+        "seconds": "{mean:.0f}",
+    }
+    lines = [
+        ["Set", "Method", "RMSE", "Log density", "95% cover", "50% cover", "Seconds"],
+        ["---"] * 7,
+    ]
+    for key, rows in table.dropna(subset="rmse").groupby(["name", "method"], sort=False):
+        cells = [form.format(**rows[name].agg(["mean", "sem"])) for name, form in formats.items()]
+        lines.append([*key, *cells])
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--sets", nargs="+", default=["yacht", "energy", "concrete", "friedman"])
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--sets", nargs="+", help="by default the folder's, and two synthetic ones")
     parser.add_argument("--splits", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--select", action="store_true", help="score the ELBO's choice instead")
+    parser.add_argument("--methods", nargs="+", choices=[*OURS, *PEERS], default=["ssdl", *PEERS])
     options = parser.parse_args()
-    rows = []
-    for name in options.sets:
-        for split in options.splits:
-            rows.append(score(options.folder, name, split, options.select))
-            print(pd.DataFrame(rows[-1:]).round(3).to_dict("records")[0], file=sys.stderr)
-    table = pd.DataFrame(rows)
-    columns = ["rmse", "log_density", "coverage95", "coverage50", "seconds"]
-    print(table.groupby("set", sort=False)[columns].agg(["mean", "sem"]).round(3).to_string())
-    real = table[~table["set"].isin(SYNTHETIC)]
-    if len(real):
-        pooled = np.average(real["coverage95"], weights=real["n_rows"])
-        print(
-            f"95% intervals cover {pooled:.1%} of the real sets' {real['n_rows'].sum()} test rows."
-        )
+    sets = options.sets or [*sorted(path.stem for path in options.folder.glob("*.csv")), *SYNTHETIC]
+    jobs = [
+        {"name": name, "split": split, "method": method}
+        for name, split, method in product(sets, options.splits, options.methods)
+    ]
+    table = resumed(options.out / "accuracy.csv", jobs, partial(measure, options.folder))
+    (options.out / "accuracy.md").write_text(markdown(table), encoding="utf-8")
+    print(markdown(table))
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ _HOMES = {
     "SparseBNNClassifier": "estimators.classifier",
     "SparseBNNRegressor": "estimators.regressor",
     "SparseELBO": "inference.loss",
+    "SparseModel": "models.portable",
     "SparseNUTS": "inference.sampling.stock",
     "SpikeSlabGuide": "guides.spike_slab",
     "TemperingWarning": "errors",

@@ -9,6 +9,7 @@ from ssdl_ppl.estimators.classifier import SparseBNNClassifier
 from ssdl_ppl.estimators.gibbs import GibbsClassifier
 from ssdl_ppl.estimators.regressor import SparseBNNRegressor
 from ssdl_ppl.inference.kinds import POSTERIORS, posterior_from_record
+from ssdl_ppl.models.portable import SparseModel
 
 
 def load(path: storage.PathLike, model: Callable[..., Any] | None = None) -> Any:
@@ -23,7 +24,7 @@ def load(path: storage.PathLike, model: Callable[..., Any] | None = None) -> Any
     kind, record = storage.read(path)
     if kind in POSTERIORS:
         return posterior_from_record(kind, record, model)
-    for estimator in (SparseBNNRegressor, SparseBNNClassifier, GibbsClassifier):
+    for estimator in (SparseBNNRegressor, SparseBNNClassifier, GibbsClassifier, SparseModel):
         if kind == estimator.kind:
             return estimator.from_record(record)
     raise InputError(f"{path} holds a {kind}, not a fitted posterior or estimator.")

@@ -30,7 +30,7 @@ def quick(**changes):
 
 @pytest.fixture(scope="module")
 def fitted():
-    return quick(n_members=2).fit(*three_classes(1200, 0)[:2])
+    return quick(n_members=3).fit(*three_classes(1200, 0)[:2])
 
 
 def test_probabilities_are_near_the_truth(fitted):
@@ -49,6 +49,16 @@ def test_every_summary_describes_one_law(fitted):
         assert_allclose((draws == name).mean(0), column, atol=0.025)
     with pytest.raises(ValueError, match="y holds 'other', which is none of"):
         fitted.log_predictive_density(X, ["low", "other", "low"])
+
+
+def test_effects_and_exports_speak_of_classes(fitted):
+    X, y, _ = three_classes(150, 2)
+    assert set(fitted.importance(X, y).query("lower > 0").index) == {"a", "b"}
+    table = fitted.partial_dependence(X, "a", n_points=3).pivot(index="value", columns="label")
+    assert_allclose(table["mean"].iloc[0], fitted.predict_proba(X.assign(a=table.index[0])).mean(0))
+    assert np.abs(fitted.to_sparse().predict_proba(X) - fitted.predict_proba(X)).mean() < 0.05
+    chances = fitted.to_arviz(X, y)["posterior"]["f"].sel(label="low").mean(("chain", "draw"))
+    assert_allclose(chances, fitted.predict_proba(X)[:, 1], atol=0.02)
 
 
 def test_a_saved_classifier_keeps_its_labels(fitted, tmp_path):

@@ -15,6 +15,7 @@ from ssdl_ppl.likelihoods import (
     Categorical,
     Gibbs,
     HeteroscedasticNormal,
+    HeteroscedasticStudentT,
     Poisson,
     StudentT,
 )
@@ -111,6 +112,15 @@ def test_mcmc_matches_quadrature(name, tmp_path):
     assert_allclose(posterior.sample_coefficients(6000).mean(0), mean, atol=0.04)
     posterior.save(tmp_path / "file")
     assert ssdl_ppl.load(tmp_path / "file").model == model
+
+
+@pytest.mark.parametrize("df", [4, 7])
+def test_students_t_with_a_varying_scale(df):
+    f = np.column_stack([X[:, 0], np.zeros(N_ROWS)])
+    law = HeteroscedasticStudentT(df, least_scale=0.2).distribution(f, {"noise_scale": 0.5})
+    expected = stats.t(df, X[:, 0], 0.7)
+    assert_allclose(law.log_prob(REALS), expected.logpdf(REALS), atol=1e-5)
+    assert_allclose(law.cdf(REALS), expected.cdf(REALS), atol=1e-5)
 
 
 def test_the_bernoulli_gradient_is_right_at_zero():

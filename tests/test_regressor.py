@@ -1,7 +1,10 @@
+import copy
+import io
 import pickle
 import subprocess
 import sys
 
+import matplotlib.text
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,11 +13,11 @@ from scipy import integrate, stats
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.estimator_checks import check_estimator
-from support import friedman, two_hinges
+from support import assert_stock_elbo_agrees, friedman, standardised, two_hinges
 
 import ssdl_ppl
 from ssdl_ppl import SparseBNNRegressor, UniformSlab, likelihoods
-from ssdl_ppl.estimators.members import held_out_split, stacking_weights
+from ssdl_ppl.estimators.weighting import HeldOut, held_out_split, stacking_weights
 
 NAMES = list("abcdefghij")
 
@@ -31,7 +34,7 @@ def quick(**changes):
 
 @pytest.fixture(scope="module")
 def fitted():
-    return quick().fit(*frame(600, 0))
+    return quick(n_members=3).fit(*frame(600, 0))
 
 
 def test_predicts_well_with_honest_intervals(fitted):
@@ -47,7 +50,7 @@ def test_predicts_well_with_honest_intervals(fitted):
 def test_reports_the_inputs_and_the_path(fitted):
     summary = fitted.summary()
     assert sorted(summary.index[summary.inclusion > 0.5]) == ["a", "b", "c"]
-    chosen = fitted.path_.query("chosen").n_active.tolist()
+    chosen = fitted.path_.n_active.tolist()
     assert chosen == [posterior.model.n_active for posterior in fitted.posteriors_]
     assert fitted.n_active_ == max(chosen)
     assert_allclose(fitted.weights_.sum(), 1)
@@ -58,7 +61,7 @@ def test_every_summary_describes_one_law(fitted):
     # Far from the data the members disagree, so the law is no Gaussian.
     row = pd.DataFrame([[6.0, -6, 5, *[0] * 7]], columns=NAMES)
     (mean,), (sd,) = fitted.predict(row, return_std=True)
-    grid = np.linspace(mean - 12 * sd, mean + 12 * sd, 4001)
+    grid = mean + sd * np.sinh(np.linspace(-6, 6, 4001))  # It must reach into heavy tails.
     density = np.exp(fitted.log_predictive_density(row.loc[[0] * len(grid)], grid))
     cdf = integrate.cumulative_trapezoid(density, grid, initial=0)
     assert_allclose(cdf[-1], 1, atol=1e-4)
@@ -79,6 +82,76 @@ def test_the_fixed_draws_stand_for_the_members(fitted):
     scaled = ((new - X.mean()) / X.std(ddof=0)).to_numpy()
     means = [member.sample_outputs(scaled, 2000).mean(0) for member in fitted.posteriors_]
     assert_allclose(fitted.predict(new), y.mean() + y.std() * fitted.weights_ @ means, atol=0.01)
+
+
+def test_importance_is_the_known_rise_in_error(fitted):
+    """Shuffling an additive term raises the squared error by twice its variance."""
+    table = fitted.importance(*frame(2000, 1))
+    truth = 2 * 1.5**2 * (1 / 6 - 1 / 16)
+    assert table.lower["c"] - 0.02 < truth < table.upper["c"] + 0.02
+    assert set(table.index[:2]) == set(fitted.summary().index[:2]) == {"a", "b"}
+    assert table.importance[3:].abs().max() < 0.002
+
+
+def test_partial_dependence_is_the_mean_prediction_with_a_band(fitted):
+    X = frame(150, 1)[0]
+    table = fitted.partial_dependence(X, "c", n_points=5)
+    assert_allclose(table["mean"], [fitted.predict(X.assign(c=c)).mean() for c in table.value])
+    assert np.ptp(table["mean"] + 1.5 * np.maximum(table.value, 0)) < 0.12
+    assert ((table.lower < table["mean"]) & (table["mean"] < table.upper)).all()
+    assert table.equals(fitted.partial_dependence(X, 2, n_points=5))
+    with pytest.raises(ValueError, match="column must be a name"):
+        fitted.partial_dependence(X, "z")
+
+
+def test_figures_draw_names_as_they_are(fitted):
+    X, y = frame(50, 1)
+    odd = copy.copy(fitted)
+    odd.feature_names_in_ = np.array(["$x_{1$", *NAMES[1:]], dtype=object)
+    X.columns = odd.feature_names_in_
+    for figure in (
+        odd.plot_network(),
+        odd.plot_importance(X, y),
+        odd.plot_partial_dependence(X, 0),
+    ):
+        figure.savefig(io.BytesIO())
+        assert "$x_{1$" in [text.get_text() for text in figure.findobj(matplotlib.text.Text)]
+
+
+def test_the_sparse_model_predicts_without_jax(fitted, tmp_path):
+    X, sparse = frame(500, 1)[0], fitted.to_sparse()
+    assert np.std(sparse.predict(X[NAMES[::-1]]) - fitted.predict(X)) < 0.05
+    assert sparse.n_weights < sum(fitted.path_.n_active)
+    assert fitted.to_sparse(2).n_weights <= 15
+    sparse.save(tmp_path / "model")
+    np.save(tmp_path / "X", X)
+    script = (
+        "import sys; sys.modules.update(jax=None, pandas=None, sklearn=None);"
+        "import numpy, ssdl_ppl;"
+        "numpy.save('out', ssdl_ppl.SparseModel.load('model').predict(numpy.load('X.npy')))"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert_allclose(np.load(tmp_path / "out.npy"), sparse.predict(X), atol=1e-12)
+
+
+def test_the_arviz_tree_is_the_mixture_in_the_users_units(fitted):
+    X, y = frame(20, 1)
+    tree = fitted.to_arviz(X, y, n_draws=4000)
+    assert_allclose(tree["posterior"]["f"].mean(("chain", "draw")), fitted.predict(X), atol=0.005)
+    density = np.exp(tree["log_likelihood"]["y"]).mean(("chain", "draw"))
+    assert_allclose(np.log(density), fitted.log_predictive_density(X, y), atol=0.05)
+    sd = tree["posterior_predictive"]["y"].std(("chain", "draw"))
+    assert_allclose(sd.mean(), fitted.predict(X, return_std=True)[1].mean(), rtol=0.05)
+
+
+def test_every_member_is_exactly_sparse_and_has_its_guides_elbo(fitted):
+    X, y = (standardised(np.asarray(values)) for values in frame(600, 0))
+    assert [member.kind for member in fitted.posteriors_] == ["refined", "refined", "variational"]
+    for member in fitted.posteriors_:
+        counts = np.count_nonzero(member.sample_coefficients(30), axis=1)
+        assert (counts == member.model.n_active).all()
+        assert member.model.n_active < member.model.n_coefficients
+    assert_stock_elbo_agrees(fitted.posteriors_[0].variational, X, y)
 
 
 def test_a_rows_prediction_ignores_the_other_rows(fitted):
@@ -165,7 +238,52 @@ def test_stacking_recovers_a_mixtures_weights():
     rng = np.random.default_rng(0)
     y = rng.normal(np.where(rng.random(5000) < 0.7, -2, 2))
     densities = stats.norm.logpdf(y, np.array([[-2], [2], [9]]))
-    assert_allclose(stacking_weights(densities), [0.7, 0.3, 0], atol=0.02)
+    scores = [HeldOut(density, None) for density in densities[[0, 1, 2, 0]]]
+    assert_allclose(stacking_weights(scores, "abca"), [0.35, 0.3, 0, 0.35], atol=0.02)
+
+
+def test_stacking_also_minds_the_mean():
+    error = np.random.default_rng(0).normal(size=2000)
+    scores = [HeldOut(np.zeros(2000), error + bias) for bias in (1, -3)]
+    assert_allclose(stacking_weights(scores, "ab"), [0.75, 0.25], atol=0.02)
+
+
+def test_a_log_target_is_answered_in_its_own_units():
+    (X, y), (new, new_y) = two_hinges(600, 0), two_hinges(2000, 1)
+    estimator = quick(n_active=10, target_transform="log").fit(X, 50 * np.exp(2 * y))
+    lower, upper = estimator.predict_interval(new, 0.9).T
+    assert_allclose(
+        np.mean((lower < 50 * np.exp(2 * new_y)) & (50 * np.exp(2 * new_y) < upper)), 0.9, atol=0.04
+    )
+    (mean,), (sd,) = estimator.predict(new[:1], return_std=True)
+    grid = np.linspace(1e-6, mean + 30 * sd, 4001)
+    density = np.exp(estimator.log_predictive_density(new[[0] * len(grid)], grid))
+    moments = [np.trapezoid(density * g, grid) for g in (1, grid, (grid - mean) ** 2)]
+    assert_allclose(moments, [1, mean, sd**2], rtol=1e-3)
+    for noise in (True, False):
+        assert_allclose(estimator.sample_predictive(new[:1], 5000, noise).mean(), mean, rtol=0.02)
+    assert_allclose(
+        np.median(estimator.to_sparse().predict(new) / estimator.predict(new)), 1, atol=0.02
+    )
+    with pytest.raises(ValueError, match="needs y > 0, but row"):
+        estimator.fit(X, y)
+
+
+def test_far_from_the_data_the_sd_is_larger(fitted):
+    X = frame(200, 1)[0]
+    inside, outside = (fitted.predict(rows, return_std=True)[1] for rows in (X, 20 * X))
+    assert np.median(outside) > 2 * inside.max()
+
+
+def test_groups_reach_the_inner_split():
+    """Every row is there five times, so only whole groups make the held-out rows new."""
+    X, y = (np.repeat(values, 5, axis=0) for values in two_hinges(120, 0))
+    y = y + np.repeat(np.random.default_rng(0).normal(size=120), 5)
+    scores = [
+        quick(n_active=90, n_steps=2000).fit(X, y, groups).path_.held_out_log_density.mean()
+        for groups in (None, [f"mix {i // 5}" for i in range(600)])
+    ]
+    assert scores[0] > scores[1] + 0.1
 
 
 @pytest.mark.parametrize(
@@ -176,6 +294,9 @@ def test_stacking_recovers_a_mixtures_weights():
         ({"likelihood_power": 2}, "likelihood_power must lie"),
         ({"method": "magic"}, "method must be one of"),
         ({"n_members": 0}, "n_members must be"),
+        ({"target_transform": "sqrt"}, "target_transform must be None or 'log'"),
+        ({"target_transform": "log", "likelihood": likelihoods.StudentT()}, "needs Gaussian noise"),
+        ({"likelihood": likelihoods.Bernoulli()}, "Use SparseBNNClassifier"),
         ({"likelihood": "normal"}, "likelihood must be an instance"),
     ],
 )
@@ -208,5 +329,29 @@ def test_scikit_learns_checks():
 def test_defaults_on_friedmans_function_among_100_inputs():
     X, y = friedman(6000, 100, 0)
     estimator = SparseBNNRegressor(random_state=0).fit(X[:1000], y[:1000])
-    assert np.sqrt(np.mean((estimator.predict(X[1000:]) - y[1000:]) ** 2)) < 1.3
-    assert estimator.feature_inclusion_[:5].min() > estimator.feature_inclusion_[5:].max()
+    assert np.sqrt(np.mean((estimator.predict(X[1000:]) - y[1000:]) ** 2)) < 1.1
+    assert estimator.feature_inclusion_[:5].min() > 0.5 > estimator.feature_inclusion_[5:].max()
+
+
+@pytest.mark.slow
+def test_defaults_find_nothing_in_noise():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(2500, 50)), rng.normal(size=2500)
+    estimator = SparseBNNRegressor(random_state=0).fit(X[:500], y[:500])
+    assert estimator.feature_inclusion_.max() < 0.5
+    errors = [
+        np.sqrt(np.mean((mean - y[500:]) ** 2))
+        for mean in (estimator.predict(X[500:]), y[:500].mean())
+    ]
+    assert errors[0] < 1.02 * errors[1]
+
+
+@pytest.mark.slow
+def test_defaults_keep_one_of_two_identical_columns():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(500, 50))
+    X[:, 1] = X[:, 0]
+    y = 3 * X[:, 0] - 2 * X[:, 2] + rng.normal(0, 0.1, 500)
+    inclusion = SparseBNNRegressor(random_state=0).fit(X, y).feature_inclusion_
+    assert inclusion[:2].sum() >= 0.9
+    assert inclusion[2] > 0.5 > inclusion[3:].max()

@@ -151,6 +151,8 @@ def _check_estimator(estimator: Any) -> None:
             "certify takes a GibbsClassifier, SparseBNNClassifier or SparseBNNRegressor, "
             f"not {estimator!r}."
         )
+    if getattr(estimator, "target_transform", None):
+        raise InputError("To certify a logarithm, pass it as y, without target_transform.")
     if estimator.method in ("mcmc", "smc", "langevin"):
         raise InputError(
             f"method={estimator.method!r} gives draws, whose KL to the prior is unknown. "

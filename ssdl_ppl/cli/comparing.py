@@ -18,7 +18,7 @@ from ssdl_ppl.cli import terminal
 from ssdl_ppl.cli.settings import MODEL_SETTINGS, parse_settings
 from ssdl_ppl.errors import TemperingWarning
 from ssdl_ppl.estimators.recipes import SAMPLED_SHAPE
-from ssdl_ppl.estimators.scaling import Scaling
+from ssdl_ppl.estimators.scaling import Scaling, TargetScaling
 from ssdl_ppl.guides.spike_slab import SpikeSlabGuide
 from ssdl_ppl.inference.mcmc import fit_mcmc
 from ssdl_ppl.inference.posterior import Posterior
@@ -96,7 +96,7 @@ def _small_table(
         X = X.iloc[:, np.sort(np.argsort(-forest.feature_importances_)[:max_inputs])]
     rows = np.sort(shuffled[:max_rows])
     X, y = X.iloc[rows], data.y.iloc[rows].to_numpy()
-    scaling = Scaling.of_target(y)
+    scaling = TargetScaling.of(y)
     return Scaling.of_inputs(X.to_numpy()).apply(X), scaling.apply(y), scaling.scale
 
 

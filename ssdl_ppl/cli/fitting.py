@@ -134,9 +134,10 @@ def _show(estimator: SparseEstimator, scores: dict[str, float] | None) -> None:
         shape = network.architecture
         widths = "-".join(map(str, shape.hidden)) or "none"
         active = f"{network.n_active} of {network.n_coefficients}"
-        rows.append((widths, str(shape.activation), active, f"{weight:.2f}"))
-    header = ("Hidden units", "Activation", "Active coefficients", "Weight")
+        noise = type(posterior.model.likelihood).__name__  # type: ignore[attr-defined]
+        rows.append((f"{widths} {shape.activation}", noise, active, f"{weight:.2f}"))
+    header = ("Hidden units", "Likelihood", "Active", "Weight")
     terminal.show_table("Networks in the mixture", header, rows)
     if scores is not None:
         terminal.show_scores(scores)
-    terminal.show_inclusion(estimator.summary()["inclusion"].to_dict())
+    terminal.show_inputs(estimator.summary())

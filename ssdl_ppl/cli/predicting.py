@@ -30,7 +30,7 @@ def predict(model: Path, path: Path, out: Path | None, keep: Sequence[str], leve
             raise InputError(f"--out would overwrite the input {out}.")
     estimator = load(model)
     if not isinstance(estimator, TableEstimator):
-        raise InputError(f"{model} holds a bare posterior; open it in Python with ssdl_ppl.load.")
+        raise InputError(f"{model} holds no estimator; open it in Python with ssdl_ppl.load.")
     table = read_table(path)
     for message in table.notes:
         terminal.note(message)

@@ -16,7 +16,7 @@ from ssdl_ppl.cli import terminal
 from ssdl_ppl.cli.settings import MODEL_SETTINGS, parse_settings
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators.regressor import SparseBNNRegressor
-from ssdl_ppl.estimators.scaling import Scaling
+from ssdl_ppl.estimators.scaling import Scaling, TargetScaling
 from ssdl_ppl.tables.design import TrainingData
 from ssdl_ppl.theory.architectures import PRIORS
 
@@ -46,7 +46,7 @@ def run(
         )
         settings["n_active"] = [checks.whole_number("n_active", value) for value in given]
     X, y = data.X.to_numpy(), data.y.to_numpy()
-    x_scaling, y_scaling = Scaling.of_inputs(X), Scaling.of_target(y)
+    x_scaling, y_scaling = Scaling.of_inputs(X), TargetScaling.of(y)
     candidates = [
         replace(model, likelihood=model.likelihood.rescaled(y_scaling.scale))
         for model in default_candidates(len(X), X.shape[1], search["prior"], **settings)
@@ -76,7 +76,7 @@ def run(
         )
     else:
         _show(selection)
-        terminal.show_inclusion(inclusion)
+        terminal.show_inputs(estimator.summary())
 
 
 @contextmanager

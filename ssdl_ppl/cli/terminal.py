@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -50,9 +51,14 @@ def show_scores(scores: Mapping[str, float]) -> None:
     show_table(f"On {scores['n_rows']} held-out rows", ("", ""), score_rows(scores))
 
 
-def show_inclusion(inclusion: Mapping[str, float]) -> None:
-    ranked = sorted(inclusion.items(), key=lambda item: -item[1])
-    rows = [(name, f"{p:.2f}", "#" * round(20 * p)) for name, p in ranked[:_MOST_INPUTS_SHOWN]]
-    if rest := ranked[_MOST_INPUTS_SHOWN:]:
-        rows.append((f"{len(rest)} more", f"at most {rest[0][1]:.2f}", ""))
-    show_table("Probability that the network uses each input", ("Input", "Inclusion", ""), rows)
+def show_inputs(summary: Any) -> None:
+    """An estimator's `summary()`."""
+    shares = summary["importance"] / (summary["importance"].sum() or 1)
+    rows = [
+        (str(name), f"{summary['inclusion'][name]:.2f}", f"{share:.0%}", "#" * round(30 * share))
+        for name, share in shares.head(_MOST_INPUTS_SHOWN).items()
+    ]
+    if len(rest := summary["inclusion"][_MOST_INPUTS_SHOWN:]):
+        rows.append((f"{len(rest)} more", f"at most {rest.max():.2f}", "", ""))
+    title = "The probability that each input is used, and its share of the importance"
+    show_table(title, ("Input", "Inclusion", "Importance", ""), rows)

@@ -5,15 +5,15 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
 from ssdl_ppl import checks, storage
 from ssdl_ppl.errors import ConvergenceWarning, InputError
+from ssdl_ppl.estimators.explaining import Explaining
 from ssdl_ppl.estimators.members import MemberFitter, Members
 from ssdl_ppl.estimators.mixture import Mixture
 from ssdl_ppl.estimators.recipes import Style, recipes_for
 from ssdl_ppl.estimators.scaling import Scaling
-from ssdl_ppl.estimators.table import TableEstimator, group_numbers
+from ssdl_ppl.estimators.table import group_numbers
 from ssdl_ppl.inference.kinds import posterior_from_record
 from ssdl_ppl.inference.mcmc import fit_mcmc
 from ssdl_ppl.inference.sampling.draws import MOST_WORK, refuse_if_too_large
@@ -22,7 +22,7 @@ from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.progress import progress_bar
 
 
-class SparseEstimator(TableEstimator):
+class SparseEstimator(Explaining):
     def __init__(
         self,
         hidden: Any = "auto",
@@ -127,13 +127,6 @@ class SparseEstimator(TableEstimator):
         columns = ["member", "n_active", "elbo", "held_out_log_density"]
         return pd.DataFrame(self._path, columns=columns)
 
-    def summary(self) -> pd.DataFrame:
-        """Each input's `inclusion` probability, the highest first."""
-        check_is_fitted(self)
-        names = pd.Index(self.input_names_, name="input")
-        table = pd.DataFrame({"inclusion": self.feature_inclusion_}, names)
-        return table.sort_values("inclusion", ascending=False, kind="stable")
-
     def to_record(self) -> storage.Record:
         return super().to_record() | {
             "posteriors": [[member.kind, member.to_record()] for member in self.posteriors_],
@@ -141,6 +134,7 @@ class SparseEstimator(TableEstimator):
             "path": self._path,
             "mixture": self._mixture.to_record(),
             "feature_inclusion": self.feature_inclusion_,
+            "feature_importances": self.feature_importances_,
         }
 
     @classmethod
@@ -150,4 +144,6 @@ class SparseEstimator(TableEstimator):
         self.weights_, self._path = record["weights"], record["path"]
         self._mixture = Mixture.from_record(record["mixture"])
         self.feature_inclusion_ = record["feature_inclusion"]
+        unknown = np.full(self.n_features_in_, np.nan)
+        self.feature_importances_ = record.get("feature_importances", unknown)
         return self

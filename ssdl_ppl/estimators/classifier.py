@@ -11,9 +11,12 @@ from ssdl_ppl import checks
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators import labels, summaries
 from ssdl_ppl.estimators.base import SparseEstimator
+from ssdl_ppl.estimators.mixture import Mixture
+from ssdl_ppl.estimators.plain import plain_network
 from ssdl_ppl.estimators.recipes import Style
 from ssdl_ppl.likelihoods import Bernoulli, Categorical, Likelihood
 from ssdl_ppl.likelihoods.base import check_likelihood
+from ssdl_ppl.models.portable import PlainNetwork
 from ssdl_ppl.storage import Record
 
 
@@ -34,6 +37,7 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
     """
 
     kind = "classifier"
+    _link = "softmax"
     _by_vote = False
     """Set by `certify`, whose bound is for the networks' vote and not their mean probability."""
 
@@ -47,6 +51,7 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
         styles = [cautious, bold, style(), cautious]
         self._fit_members(X, numbers, likelihood, styles, groups)
         self.classes_, self._by_vote = classes, False
+        self._learn_importances(X, numbers)
         return self
 
     def _likelihood_for(self, n_classes: int) -> Likelihood:
@@ -64,6 +69,12 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
             raise InputError(f"y holds {unseen!r}, which is none of {self.classes_.tolist()}.")
         return numbers
 
+    def _expected(self, mixture: Mixture, X: np.ndarray) -> np.ndarray:
+        return mixture.map_rows(summaries.chances, X, n_classes=len(self.classes_))
+
+    def _plain(self, posterior: Any) -> PlainNetwork:
+        return plain_network(posterior)
+
     def _keep_certified(self, posterior: Any, seed: int, y_range: None) -> None:
         super()._keep_certified(posterior, seed, y_range)
         self._by_vote = True
@@ -71,8 +82,7 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each class's predictive probability, of shape (rows, classes)."""
         X = self._standardised(X)
-        summary = summaries.probabilities if self._has_density else summaries.vote_shares
-        return self._mixture.map_rows(summary, X, n_classes=len(self.classes_))
+        return self._mixture.map_rows(summaries.probabilities, X, n_classes=len(self.classes_))
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest class. After `certify`, the class that most networks vote for."""

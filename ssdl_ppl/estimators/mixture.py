@@ -4,7 +4,7 @@ Fixing the draws makes a row's prediction the same whatever rows come with it.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -42,6 +42,10 @@ class MemberDraws:
         latents = {name: sites[name].astype(np.float64)[:, None] for name in likelihood.priors()}
         return cls(architecture, columns, coefficients, likelihood, latents, float(weight))
 
+    def some(self, draws: Any) -> "MemberDraws":
+        latents = {name: values[draws] for name, values in self.latents.items()}
+        return replace(self, coefficients=self.coefficients[draws], latents=latents)
+
     def laws(self, X: np.ndarray) -> "RowLaws":
         f = self.architecture.forward(self.coefficients, X[:, self.columns], np)
         return RowLaws(self.likelihood, f, self.latents, self.weight / len(f))
@@ -72,6 +76,26 @@ class Mixture:
         n_draws = max(N_DRAWS // len(posteriors), 50)
         pairs = enumerate(zip(posteriors, weights, strict=True))
         return cls(tuple(MemberDraws.of(p, w, n_draws, seed + i) for i, (p, w) in pairs))
+
+    @property
+    def draw_weights(self) -> np.ndarray:
+        counts = [len(member.coefficients) for member in self.members]
+        return np.repeat(np.divide([member.weight for member in self.members], counts), counts)
+
+    def thinned(self, n_draws: int) -> "Mixture":
+        """The same members with about `n_draws` in all. Each member's are in a random order."""
+        each = slice(-(-n_draws // len(self.members)))
+        return Mixture(tuple(member.some(each) for member in self.members))
+
+    def resampled(self, n_draws: int, rng: np.random.Generator) -> tuple["Mixture", np.ndarray]:
+        """Draws of equal weight, and the number of each one's member."""
+        counts = rng.multinomial(n_draws, [member.weight for member in self.members])
+        members = tuple(
+            replace(member.some(np.arange(n) % len(member.coefficients)), weight=n / n_draws)
+            for member, n in zip(self.members, counts, strict=True)
+            if n
+        )
+        return Mixture(members), np.repeat(np.arange(len(counts)), counts)
 
     def map_rows(
         self,

@@ -13,42 +13,48 @@ from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators import summaries
 from ssdl_ppl.estimators.base import SparseEstimator
 from ssdl_ppl.estimators.members import Members
+from ssdl_ppl.estimators.mixture import Mixture
+from ssdl_ppl.estimators.plain import plain_network
 from ssdl_ppl.estimators.recipes import Style
-from ssdl_ppl.estimators.scaling import Scaling
-from ssdl_ppl.likelihoods import HeteroscedasticStudentT, Normal
+from ssdl_ppl.estimators.scaling import TargetScaling
+from ssdl_ppl.likelihoods import HeteroscedasticNormal, HeteroscedasticStudentT, Likelihood, Normal
 from ssdl_ppl.likelihoods.base import check_likelihood
+from ssdl_ppl.models.portable import PlainNetwork
 from ssdl_ppl.storage import Record
 
 
 class SparseBNNRegressor(RegressorMixin, SparseEstimator):
     """A weighted mixture of sparse Bayesian networks. It standardises inside.
 
-    Each member is a tempered posterior with exactly S active coefficients. Its S and its weight
-    are chosen on a held-out fifth of the rows, and it then finishes training on all of them. With
-    `hidden` and an integer `n_active` given and `n_members=1`, the fit is one posterior.
+    Each member is a tempered posterior with exactly S active coefficients. The weights are chosen
+    on a held-out fifth of the rows, and the members then finish on all of them. With `hidden` and
+    an integer `n_active` given and `n_members=1`, the fit is one posterior.
 
     Parameters
     ----------
     hidden : "auto" or sequence of int
-        The hidden widths. With "auto" the members differ in them.
+        The hidden widths; by default (16, 16).
     n_active : "auto" or int
-        S. With "auto" each member tries a halving path of values.
+        S. With "auto" a sparse fit finds each member's inputs. Most members then activate every
+        coefficient but those of the other inputs, and refine their guide by a short Markov chain.
     likelihood_power : float
         α, in (0, 1].
     slab : GaussianSlab or UniformSlab, optional
         In standardised units; by default `GaussianSlab(1.0)`.
     activation : "auto" or str
-        With "auto" the members differ in it, and a single member of given `hidden` has "relu".
+        By default "silu", and "relu" for a single member of given `hidden`.
     likelihood : Likelihood, optional
-        By default `Normal()`, which learns the noise. An `sd` or `scale` is in the target's
-        units. With `Poisson()` the target is not standardised, and intervals are whole numbers.
-        Your own `Gibbs` loss sees the standardised target.
+        By default `Normal()`, and `HeteroscedasticStudentT()` for half the members if S is "auto".
+        An `sd` or `scale` is in the target's units. With `Poisson()` the target is not
+        standardised, and intervals are whole numbers. Your own `Gibbs` loss sees the standardised
+        target.
     method : {"svi", "mcmc"}
         With "mcmc" the members are exact posteriors from `fit_mcmc`; by default there is one, with
-        6 tanh units. SVI still makes the choices on the held-out rows.
+        6 tanh units. SVI still sets the weights on the held-out rows.
     n_members : "auto" or int
+        By default 8.
     n_steps : int
-        The steps of each member's first fit. Warm starts take 30% as many.
+        The steps of each member's first fit. The later fits and the chains scale with it.
     mcmc_options : dict, optional
         Arguments for `fit_mcmc`, such as `n_draws` or `max_work`.
     random_state : int, RandomState or None
@@ -56,6 +62,8 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         How many members are fitted at once; by default one per core.
     verbose : bool, optional
         Whether to show progress. By default a terminal or a notebook gets a bar.
+    target_transform : None or "log"
+        With "log" the members model log y, with Gaussian noise. Results stay in the units of y.
 
     Attributes
     ----------
@@ -64,6 +72,8 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
     weights_ : array of shape (members,)
     feature_inclusion_ : array of shape (features,)
         The probability that active weights join each input to the output.
+    feature_importances_ : array of shape (features,)
+        The `importance` in `summary()`.
     feature_range_ : array of shape (2, features)
         The least and the greatest training value of each input.
     n_active_ : int
@@ -75,27 +85,73 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
     _output_range: Any = None
     """Set by `certify`, whose bound is for predictions clipped to the target's range."""
 
+    def __init__(
+        self,
+        hidden: Any = "auto",
+        n_active: int | str = "auto",
+        *,
+        likelihood_power: float = 0.99,
+        slab: Any = None,
+        activation: Any = "auto",
+        likelihood: Likelihood | None = None,
+        method: str = "svi",
+        n_members: int | str = "auto",
+        n_steps: int = 6000,
+        mcmc_options: dict[str, Any] | None = None,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: bool | None = None,
+        target_transform: str | None = None,
+    ) -> None:
+        super().__init__(
+            hidden,
+            n_active,
+            likelihood_power=likelihood_power,
+            slab=slab,
+            activation=activation,
+            likelihood=likelihood,
+            method=method,
+            n_members=n_members,
+            n_steps=n_steps,
+            mcmc_options=mcmc_options,
+            random_state=random_state,
+            n_jobs=n_jobs,
+            verbose=verbose,
+        )
+        self.target_transform = target_transform
+
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Fit the members. Rows with one label in `groups` stay on one side of the inner split."""
         X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
-        y = checks.targets(y, len(X)).astype(np.float64)
+        y, likelihood = checks.targets(y, len(X)).astype(np.float64), self._checked_likelihood()
+        is_log = self.target_transform is not None
+        scaling = (
+            TargetScaling.of(y, is_log) if likelihood.target == "real" else TargetScaling(0, 1)
+        )
+        scaled, likelihood = scaling.apply(y), likelihood.rescaled(scaling.scale)
+        # The exponential of Student's t has no mean.
+        is_open = self.likelihood is None and not is_log
+        varying = HeteroscedasticStudentT(4, _resolution(scaled) / 2) if is_open else likelihood
+        style = partial(Style, (16, 16), "silu")
+        styles = [style(varying), style(likelihood, is_broad=True), style(), style(varying)]
+        self._fit_members(X, scaled, likelihood, styles, groups)
+        self._y_scaling, self._output_range = scaling, None
+        self._learn_importances(X, y)
+        return self
+
+    def _checked_likelihood(self) -> Likelihood:
         likelihood = Normal() if self.likelihood is None else check_likelihood(self.likelihood)
         if likelihood.target == "label":
             raise InputError(f"{likelihood!r} is for class labels. Use SparseBNNClassifier.")
         if (getattr(likelihood, "df", None) or math.inf) <= 2:
             raise InputError(f"{likelihood!r} has no finite variance. Give a df above 2.")
-        scaling = Scaling.of_target(y) if likelihood.target == "real" else Scaling(0.0, 1.0)
-        y, likelihood = scaling.apply(y), likelihood.rescaled(scaling.scale)
-        varying = likelihood if self.likelihood else HeteroscedasticStudentT(4, _resolution(y) / 2)
-        style = partial(Style, (16, 16), "silu")
-        styles = [style(varying), style(likelihood, is_broad=True), style(), style(varying)]
-        self._fit_members(X, y, likelihood, styles, groups)
-        self._y_scaling, self._output_range = scaling, None
-        return self
-
-    def _keep_certified(self, posterior: Any, seed: int, y_range: tuple[float, float]) -> None:
-        super()._keep_certified(posterior, seed, y_range)
-        self._output_range = np.array(y_range)
+        if self.target_transform not in (None, "log"):
+            raise InputError(
+                f"target_transform must be None or 'log', not {self.target_transform!r}."
+            )
+        if self.target_transform and not isinstance(likelihood, Normal | HeteroscedasticNormal):
+            raise InputError(f"target_transform='log' needs Gaussian noise, not {likelihood!r}.")
+        return likelihood
 
     @classmethod
     def of_posterior(cls, posterior: Any, X: Any, y: Any) -> Self:
@@ -105,56 +161,92 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         """
         model, self = posterior.model, cls(n_members=1, random_state=posterior.seed)
         X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
-        self._y_scaling = Scaling.of_target(y)
+        self._y_scaling = TargetScaling.of(y)
         names = ("hidden", "n_active", "likelihood_power", "slab", "activation")
         self.set_params(**{name: getattr(model, name) for name in names})
         self.likelihood = model.likelihood.rescaled(1 / self._y_scaling.scale)
         self._learn_inputs(X)
         self._adopt(Members([posterior], np.ones(1), []), posterior.seed or 0)
+        self._learn_importances(X, y)
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The predictive mean and, if asked, the predictive sd, which includes the noise."""
-        X = self._standardised(X)
+        X, scaling = self._standardised(X), self._y_scaling
         if return_std:
             self._require_density("return_std")
-        mean, sd = self._mixture.map_rows(summaries.mean_and_sd, X).T
+        mean, sd = self._mixture.map_rows(summaries.mean_and_sd, X, log_units=scaling.log_units).T
         if self._output_range is not None:
-            limits = self._y_scaling.apply(self._output_range)
+            limits = scaling.apply(self._output_range)
             mean = self._mixture.map_rows(summaries.clipped_mean, X, limits=limits)
-        mean, sd = self._y_scaling.undo(mean), sd * self._y_scaling.scale
+        mean, sd = scaling.undo_mean(mean), sd if scaling.is_log else sd * scaling.scale
         return (mean, sd) if return_std else mean
 
     def predict_interval(self, X: Any, level: float = 0.95, noise: bool = True) -> np.ndarray:
         """Central quantiles of the predictive law, (rows, 2); without `noise`, of the mean."""
         X, tail = self._standardised(X), (1 - checks.fraction("level", level)) / 2
-        if noise:
-            self._require_density("An interval with noise")
-        summary = summaries.quantiles if noise else summaries.mean_quantiles
-        bounds = self._mixture.map_rows(summary, X, levels=np.array([tail, 1 - tail]))
-        return self._y_scaling.undo(bounds)
+        levels = np.array([tail, 1 - tail])
+        if not noise:
+            return self._of_means(self._mixture, summaries.mean_quantiles, X, levels=levels)
+        self._require_density("An interval with noise")
+        return self._y_scaling.undo(self._mixture.map_rows(summaries.quantiles, X, levels=levels))
 
     def sample_predictive(
         self, X: Any, n_draws: int, noise: bool = True, *, seed: int = 0
     ) -> np.ndarray:
         """Joint draws of y, of shape (n_draws, rows); without `noise`, of its mean."""
         X = self._standardised(X)
-        if noise:
-            self._require_density("A draw with noise")
         options = {"seed": seed, "n_draws": checks.whole_number("n_draws", n_draws), "noise": noise}
-        draws = self._mixture.map_rows(summaries.draws, X, np.arange(len(X)), **options)
-        return self._y_scaling.undo(draws.T)
+        arguments = (summaries.draws, X, np.arange(len(X)))
+        if not noise:
+            return self._of_means(self._mixture, *arguments, **options).T
+        self._require_density("A draw with noise")
+        return self._y_scaling.undo(self._mixture.map_rows(*arguments, **options).T)
 
     def log_predictive_density(self, X: Any, y: Any) -> np.ndarray:
         """Each row's log density in the target's units, with the untempered likelihood."""
         X = self._standardised(X)
         self._require_density("log_predictive_density")
-        y = checks.targets(y, len(X))
-        self._mixture.members[0].likelihood.check_targets(y)
-        if y.ndim != 1:
-            raise InputError(f"y must have shape ({len(X)},), not {y.shape}.")
+        y = self._targets(y, len(X))
         density = self._mixture.map_rows(summaries.log_density, X, self._y_scaling.apply(y))
-        return density - math.log(self._y_scaling.scale)
+        return density + self._y_scaling.log_slope(y)
+
+    def _of_means(self, mixture: Mixture, *arguments: Any, **options: Any) -> np.ndarray:
+        """A summary of E[y | x, θ], in the user's units."""
+        scaling = self._y_scaling
+        return scaling.undo_mean(
+            mixture.map_rows(*arguments, log_units=scaling.log_units, **options)
+        )
+
+    def _targets(self, y: Any, n_rows: int) -> np.ndarray:
+        y = checks.targets(y, n_rows)
+        if y.ndim != 1:
+            raise InputError(f"y must have shape ({n_rows},), not {y.shape}.")
+        self._mixture.members[0].likelihood.check_targets(y)
+        return y
+
+    def _expected(self, mixture: Mixture, X: np.ndarray) -> np.ndarray:
+        return self._of_means(mixture, summaries.means, X)[..., None]
+
+    def _per_draw(self, mixture: Mixture, X: np.ndarray, y: np.ndarray, seed: int) -> Any:
+        density, replicates = super()._per_draw(mixture, X, self._y_scaling.apply(y), seed)
+        return density + self._y_scaling.log_slope(y)[:, None], self._y_scaling.undo(replicates)
+
+    def _plain(self, posterior: Any) -> PlainNetwork:
+        shift, scale = self._y_scaling.centre, self._y_scaling.scale
+        if self._y_scaling.is_log:
+            sd = posterior.sample(200).get("noise_sd", getattr(posterior.model.likelihood, "sd", 0))
+            shift += scale**2 * np.mean(np.square(sd)) / 2
+        return plain_network(posterior, shift, scale)
+
+    @property
+    def _link(self) -> str:
+        is_count = self._mixture.members[0].likelihood.target == "count"
+        return "exp" if is_count or self._y_scaling.is_log else "identity"
+
+    def _keep_certified(self, posterior: Any, seed: int, y_range: tuple[float, float]) -> None:
+        super()._keep_certified(posterior, seed, y_range)
+        self._output_range = np.array(y_range)
 
     def to_record(self) -> Record:
         record = super().to_record()
@@ -163,7 +255,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
     @classmethod
     def from_record(cls, record: Record) -> Self:
         self = super().from_record(record)
-        self._y_scaling = Scaling(**record["y_scaling"])
+        self._y_scaling = TargetScaling(**record["y_scaling"])
         self._output_range = record.get("output_range")
         return self
 

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ssdl_ppl.errors import InputError
+
 
 @dataclass(frozen=True)
 class Scaling:
@@ -16,14 +18,45 @@ class Scaling:
         """A constant column gets an infinite scale, which maps any later value of it to 0."""
         return cls(X.mean(0), np.where(np.ptp(X, axis=0) > 0, X.std(0), np.inf))
 
-    @classmethod
-    def of_target(cls, y: np.ndarray) -> "Scaling":
-        """A constant target gets a tiny scale, so that predictions equal it with a finite sd."""
-        centre = float(y.mean())
-        return cls(centre, float(y.std()) if np.ptp(y) > 0 else 1e-9 * max(abs(centre), 1.0))
-
     def apply(self, values: np.ndarray) -> np.ndarray:
         return (values - self.centre) / self.scale
 
     def undo(self, values: np.ndarray) -> np.ndarray:
         return values * self.scale + self.centre
+
+
+@dataclass(frozen=True)
+class TargetScaling(Scaling):
+    """Standardises y, or its logarithm."""
+
+    is_log: bool = False
+
+    @classmethod
+    def of(cls, y: np.ndarray, is_log: bool = False) -> "TargetScaling":
+        """A constant target gets a tiny scale, so that predictions equal it with a finite sd."""
+        y = cls(0.0, 1.0, is_log).apply(y)
+        centre = float(y.mean())
+        return cls(centre, float(y.std()) if np.ptp(y) > 0 else 1e-9 * max(abs(centre), 1), is_log)
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        if self.is_log and values.min() <= 0:
+            row = values.argmin()
+            raise InputError(
+                f"target_transform='log' needs y > 0, but row {row} has {values[row]}."
+            )
+        return super().apply(np.log(values) if self.is_log else values)
+
+    def undo(self, values: np.ndarray) -> np.ndarray:
+        return np.exp(super().undo(values)) if self.is_log else super().undo(values)
+
+    def log_slope(self, y: np.ndarray) -> np.ndarray:
+        """Of `apply`. Added to a standardised log density, it gives that of y."""
+        return -np.log(self.scale * (y if self.is_log else np.ones(len(y))))
+
+    @property
+    def log_units(self) -> tuple[float, float] | None:
+        """A mean does not pass through the exponential, so it is taken in the user's units."""
+        return (self.centre, self.scale) if self.is_log else None
+
+    def undo_mean(self, values: np.ndarray) -> np.ndarray:
+        return values if self.is_log else self.undo(values)

@@ -20,10 +20,50 @@ def _weights(laws: list[RowLaws]) -> jax.Array:
     return jnp.concatenate([jnp.full(len(law.f), law.weight) for law in laws])
 
 
-def _predictions(laws: list[RowLaws]) -> tuple[Any, Any]:
+def _moments(law: Any, log_units: Any) -> tuple[Any, Any]:
+    """Of y, or of exp(centre + scale × y) for Gaussian y, given `log_units` = (centre, scale)."""
+    if log_units is None:
+        return law.mean, law.variance
+    variance = log_units[1] ** 2 * law.variance
+    mean = jnp.exp(log_units[0] + log_units[1] * law.mean + variance / 2)
+    return mean, mean**2 * jnp.expm1(variance)
+
+
+def _predictions(laws: list[RowLaws], log_units: Any = None) -> tuple[Any, Any]:
     """What each draw predicts, (draws, rows), and the draws' weights."""
-    predicted = [law.likelihood.point_prediction(law.f, jnp) for law in laws]
+    if log_units is None:
+        predicted = [law.likelihood.point_prediction(law.f, jnp) for law in laws]
+    else:
+        predicted = [_moments(law.distribution, log_units)[0] for law in laws]
     return jnp.concatenate(predicted), _weights(laws)
+
+
+@jax.jit
+def means(laws: list[RowLaws], log_units: Any = None) -> jax.Array:
+    """(rows, draws)."""
+    return _predictions(laws, log_units)[0].T
+
+
+@partial(jax.jit, static_argnames="n_classes")
+def chances(laws: list[RowLaws], n_classes: int) -> jax.Array:
+    """(rows, draws, classes). Under a Gibbs likelihood they are 0 and 1."""
+
+    def of_class(label: jax.Array) -> jax.Array:
+        return jnp.exp(jnp.concatenate([law.distribution.log_prob(label) for law in laws])).T
+
+    return jax.vmap(of_class, out_axes=2)(jnp.arange(n_classes))
+
+
+@jax.jit
+def per_draw(laws: list[RowLaws], rows_and_y: jax.Array, seed: int) -> jax.Array:
+    """(rows, 2, draws): the log density of y, and a replicate of it."""
+    first_row, y = rows_and_y[0, 0].astype(int), rows_and_y[:, 1]
+    keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), first_row), len(laws))
+    parts = [
+        jnp.stack([law.distribution.log_prob(y), law.distribution.sample(key)])
+        for law, key in zip(laws, keys, strict=True)
+    ]
+    return jnp.moveaxis(jnp.concatenate(parts, axis=1), 2, 0)
 
 
 @jax.jit
@@ -40,18 +80,18 @@ def vote_shares(laws: list[RowLaws], n_classes: int) -> jax.Array:
 
 @partial(jax.jit, static_argnames="n_classes")
 def probabilities(laws: list[RowLaws], n_classes: int) -> jax.Array:
-    def of_class(label: jax.Array) -> jax.Array:
-        return _average(laws, lambda law: jnp.exp(law.log_prob(label)))
-
-    chances = jax.vmap(of_class, out_axes=1)(jnp.arange(n_classes))
-    return chances / chances.sum(1, keepdims=True)
+    return jnp.einsum("ijk,j->ik", chances(laws, n_classes), _weights(laws))
 
 
 @jax.jit
-def mean_and_sd(laws: list[RowLaws]) -> jax.Array:
-    mean = _average(laws, lambda law: law.mean)
-    variance = _average(laws, lambda law: law.variance + (law.mean - mean) ** 2)
-    return jnp.stack([mean, jnp.sqrt(variance)], axis=1)
+def mean_and_sd(laws: list[RowLaws], log_units: Any = None) -> jax.Array:
+    mean = _average(laws, lambda law: _moments(law, log_units)[0])
+
+    def spread(law: Any) -> jax.Array:
+        own_mean, variance = _moments(law, log_units)
+        return variance + (own_mean - mean) ** 2
+
+    return jnp.stack([mean, jnp.sqrt(_average(laws, spread))], axis=1)
 
 
 @jax.jit
@@ -94,26 +134,33 @@ def quantiles(laws: list[RowLaws], levels: jax.Array) -> jax.Array:
 
 
 @jax.jit
-def mean_quantiles(laws: list[RowLaws], levels: jax.Array) -> jax.Array:
+def mean_quantiles(laws: list[RowLaws], levels: jax.Array, log_units: Any = None) -> jax.Array:
     """Quantiles of E[y | x, θ] over the draws of θ."""
-    means, weights = _predictions(laws)
+    predicted, weights = _predictions(laws, log_units)
 
     def of_row(values: jax.Array) -> jax.Array:
         order = jnp.argsort(values)
         return jnp.interp(levels, jnp.cumsum(weights[order]) - weights[order] / 2, values[order])
 
-    return jax.vmap(of_row, in_axes=1)(means)
+    return jax.vmap(of_row, in_axes=1)(predicted)
 
 
 @partial(jax.jit, static_argnames=("n_draws", "noise"))
-def draws(laws: list[RowLaws], rows: jax.Array, seed: int, n_draws: int, noise: bool) -> jax.Array:
+def draws(
+    laws: list[RowLaws],
+    rows: jax.Array,
+    seed: int,
+    n_draws: int,
+    noise: bool,
+    log_units: Any = None,
+) -> jax.Array:
     """(rows, n_draws). Every chunk picks the same θs, so a draw is one function over all rows."""
     pick_key, noise_key = jax.random.split(jax.random.key(seed))
-    means, weights = _predictions(laws)
+    predicted, weights = _predictions(laws, log_units)
     picks = jax.random.choice(pick_key, len(weights), (n_draws,), p=weights)
     if not noise:
-        return means[picks].T
-    result, start = jnp.zeros_like(means[picks]), 0
+        return predicted[picks].T
+    result, start = jnp.zeros_like(predicted[picks]), 0
     for law in laws:
         picked = jax.tree.map(lambda x, at=picks - start: x[at] if jnp.ndim(x) else x, law)
         drawn = picked.distribution.sample(jax.random.fold_in(noise_key, rows[0]))

@@ -38,8 +38,8 @@ def stacking_weights(scores: Sequence[HeldOut], kinds: Sequence[Hashable]) -> np
     """The weights that best predict the held-out rows. Members of one kind get equal ones.
 
     The mixture's log density counts, and so does that of a Gaussian about its mean, since a law
-    with heavy tails can have a high density and a poor mean. Each member is credited with half a
-    row, so that a small sample cannot silence it.
+    with heavy tails can have a high density and a poor mean. Each member is credited with a tenth
+    of a row, which keeps every weight above 0.
     """
     numbers = np.array([list(dict.fromkeys(kinds)).index(kind) for kind in kinds])
     log_density = np.nan_to_num([score.log_density for score in scores], nan=-1e30, neginf=-1e30)
@@ -47,7 +47,7 @@ def stacking_weights(scores: Sequence[HeldOut], kinds: Sequence[Hashable]) -> np
 
     def loss(free: np.ndarray) -> float:
         log_weights = log_softmax(free[numbers])
-        value = logsumexp(log_density + log_weights[:, None], axis=0).sum() + log_weights.sum() / 2
+        value = logsumexp(log_density + log_weights[:, None], axis=0).sum() + log_weights.sum() / 10
         if len(errors):
             value -= (
                 errors.shape[1] / 2 * np.log(np.mean((np.exp(log_weights) @ errors) ** 2) + 1e-30)

@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
@@ -59,4 +60,10 @@ class Categorical(Likelihood):
         return f.argmax(-1)
 
     def distribution(self, f: jax.Array, latents: Mapping[str, jax.Array]) -> dist.Distribution:
-        return dist.CategoricalLogits(f, validate_args=False)
+        return _Categorical(f, validate_args=False)
+
+
+class _Categorical(dist.CategoricalLogits):
+    def log_prob(self, value: Any) -> jax.Array:
+        # Labels may come as floats.
+        return super().log_prob(jnp.asarray(value, int))

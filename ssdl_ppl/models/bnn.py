@@ -139,7 +139,7 @@ class SparseBNN:
                 self.likelihood.check_targets(y)
             if y.shape not in {(len(X),), (len(X), 1)}:
                 raise InputError(f"y must have shape ({len(X)},), as X does rows, not {y.shape}.")
-            y = jnp.ravel(y).astype(int) if self.likelihood.target == "label" else jnp.ravel(y)
+            y = jnp.ravel(y)
         if batch_size is not None:
             checks.whole_number("batch_size", batch_size)
         return jnp.asarray(X), y

@@ -1,0 +1,85 @@
+"""Figures of what a fit has learned. Users' names are drawn as they are, never as mathematics."""
+
+from collections.abc import Sequence
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from ssdl_ppl.models.portable import PlainNetwork
+
+_MOST_BARS = 20
+
+
+def plot_importance(table: pd.DataFrame, loss: str) -> Figure:
+    shown = table.head(_MOST_BARS)
+    figure, axes = plt.subplots(figsize=(6.5, 1.2 + 0.3 * len(shown)), layout="constrained")
+    axes.barh(range(len(shown)), shown["importance"], xerr=shown["upper"] - shown["importance"])
+    axes.set_yticks(range(len(shown)), shown.index, parse_math=False)
+    axes.set(xlabel=f"rise in {loss} when shuffled", ylim=(len(shown) - 0.4, -0.6))
+    if len(shown) < len(table):
+        axes.set_title(f"The {len(shown)} most important of {len(table)} inputs")
+    return figure
+
+
+def plot_effect(table: pd.DataFrame, name: str, values: np.ndarray) -> Figure:
+    figure, axes = plt.subplots(figsize=(6, 4), layout="constrained")
+    curves = list(table.groupby("label", sort=False)) if "label" in table else [("", table)]
+    # Of two classes, one curve says it all.
+    curves = curves[1:] if len(curves) == 2 else curves
+    for _, curve in curves:
+        axes.plot(curve["value"], curve["mean"], marker="o" if len(curve) < 10 else "")
+        axes.fill_between(curve["value"], curve["lower"], curve["upper"], alpha=0.25, linewidth=0)
+    if "label" in table:
+        legend = axes.legend(axes.lines, [str(label) for label, _ in curves], frameon=False)
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+    deciles = np.quantile(values, np.arange(1, 10) / 10)
+    axes.vlines(deciles, 0, 0.03, transform=axes.get_xaxis_transform(), color="0.3")
+    axes.set_xlabel(name, parse_math=False)
+    axes.set_ylabel("mean probability" if "label" in table else "mean prediction")
+    return figure
+
+
+def plot_network(
+    network: PlainNetwork, input_names: Sequence[str], output_names: Sequence[str], title: str
+) -> Figure:
+    """A line's width shows the weight's size within its layer, and its colour the sign."""
+    sizes = [len(network.columns), *(len(bias) for _, bias in network.layers)]
+    height = np.clip(0.32 * max(sizes) + 1.5, 3, 20)
+    figure, axes = plt.subplots(figsize=(3.5 + 1.5 * len(sizes), height), layout="constrained")
+    heights = [1 - (np.arange(size) + 0.5) / size for size in sizes]
+    for depth, (weights, _) in enumerate(network.layers):
+        sources, targets = np.nonzero(weights)
+        values = weights[sources, targets]
+        if depth < len(network.layers) - 1:
+            # Each unit goes near its sources, so that fewer lines cross.
+            pull = heights[depth] @ np.abs(weights) / (np.abs(weights).sum(0) + 1e-12)
+            heights[depth + 1] = heights[depth + 1][np.argsort(np.argsort(-pull))]
+        ends = zip(heights[depth][sources], heights[depth + 1][targets], strict=True)
+        lines = LineCollection(
+            [[(depth, a), (depth + 1, b)] for a, b in ends],
+            linewidths=0.3 + 3 * np.abs(values) / np.abs(values).max(initial=1e-12),
+            colors=np.where(values > 0, "C0", "C3").tolist(),
+            alpha=0.7,
+        )
+        axes.add_collection(lines)
+    is_used = network.layers[0][0].any(1)
+    for depth, places in enumerate(heights):
+        places = places if depth else places[is_used]
+        axes.scatter([depth] * len(places), places, 90, "white", edgecolors="0.2", zorder=3)
+    style: dict = {"va": "center", "parse_math": False, "textcoords": "offset points"}
+    for column, place in zip(network.columns[is_used], heights[0][is_used], strict=True):
+        axes.annotate(input_names[column], (0, place), (-10, 0), ha="right", **style)
+    for name, place in zip(output_names[-sizes[-1] :], heights[-1], strict=True):
+        axes.annotate(name, (len(sizes) - 1, place), (10, 0), **style)
+    signs = [Line2D([], [], color=colour) for colour in ("C0", "C3")]
+    figure.legend(
+        signs, ["positive", "negative"], loc="outside lower center", ncols=2, frameon=False
+    )
+    axes.set(title=title, xlim=(-0.1, len(sizes) - 0.9), ylim=(0, 1))
+    axes.axis("off")
+    return figure

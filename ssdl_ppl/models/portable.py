@@ -1,0 +1,117 @@
+"""Fitted networks as plain arrays. This module and its objects need only NumPy and SciPy."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from ssdl_ppl import checks, storage
+from ssdl_ppl.errors import InputError
+from ssdl_ppl.models.activations import activate
+
+_CHUNK_ROWS = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class PlainNetwork:
+    """`layers` are (weights, bias) pairs. The first takes the standardised inputs in `columns`."""
+
+    columns: np.ndarray
+    layers: list[Any]
+    activation: Any
+
+    @property
+    def n_weights(self) -> int:
+        return sum(np.count_nonzero(part) for layer in self.layers for part in layer)
+
+    def outputs(self, X: np.ndarray) -> np.ndarray:
+        h = X[:, self.columns]
+        for depth, (weights, bias) in enumerate(self.layers):
+            h = (activate(self.activation, h, np) if depth else h) @ weights + bias
+        return h
+
+
+@dataclass(frozen=True, eq=False)
+class SparseModel:
+    """A weighted average of small networks, which gives point predictions in the user's units.
+
+    Attributes
+    ----------
+    networks : list of PlainNetwork
+    weights : array of shape (networks,)
+    input_names : list of str
+    centre, scale : arrays that standardise the inputs
+    link : {"identity", "exp", "softmax"}
+        What turns a network's outputs into its prediction. A single logit is the second class's.
+    classes : array or None
+    """
+
+    networks: list[PlainNetwork]
+    weights: np.ndarray
+    input_names: list[str]
+    centre: np.ndarray
+    scale: np.ndarray
+    link: str
+    classes: Any = None
+
+    kind = "sparse_model"
+
+    def __repr__(self) -> str:
+        return f"SparseModel({len(self.networks)} network(s), {self.n_weights} weights)"
+
+    @property
+    def n_weights(self) -> int:
+        """The nonzero weights and biases of all the networks."""
+        return sum(network.n_weights for network in self.networks)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The mean, or the likeliest class. A DataFrame's columns are matched by name."""
+        average = self._average(X)
+        return average[:, 0] if self.classes is None else self.classes[average.argmax(1)]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        if self.classes is None:
+            raise InputError("predict_proba is for a classifier, and this model is a regression.")
+        return self._average(X)
+
+    def _average(self, X: Any) -> np.ndarray:
+        names = [str(name) for name in getattr(X, "columns", ())]
+        if set(self.input_names) <= set(names):
+            X = X.iloc[:, [names.index(name) for name in self.input_names]]
+        elif set(self.input_names) & set(names):
+            raise InputError(f"X lacks the columns {sorted(set(self.input_names) - set(names))}.")
+        X = checks.inputs(X)
+        if X.shape[1] != len(self.centre):
+            raise InputError(f"X must have shape (rows, {len(self.centre)}), not {X.shape}.")
+        parts = []
+        for start in range(0, len(X), _CHUNK_ROWS):
+            rows = (X[start : start + _CHUNK_ROWS] - self.centre) / self.scale
+            each = [self._linked(network.outputs(rows)) for network in self.networks]
+            parts.append(np.tensordot(self.weights, each, 1))
+        return np.concatenate(parts)
+
+    def _linked(self, f: np.ndarray) -> np.ndarray:
+        if self.link == "softmax":
+            return softmax(f, axis=1) if f.shape[1] > 1 else expit(f * [-1, 1])
+        return np.exp(f) if self.link == "exp" else f
+
+    def save(self, path: storage.PathLike) -> None:
+        """Write one file, which `SparseModel.load` opens without JAX."""
+        is_text = self.classes is not None and self.classes.dtype.hasobject
+        classes = self.classes.tolist() if is_text else self.classes
+        networks = [vars(network) for network in self.networks]
+        storage.write(path, self.kind, vars(self) | {"networks": networks, "classes": classes})
+
+    @classmethod
+    def load(cls, path: storage.PathLike) -> Self:
+        kind, record = storage.read(path)
+        if kind != cls.kind:
+            raise InputError(f"{path} holds a {kind}. Open it with ssdl_ppl.load.")
+        return cls.from_record(record)
+
+    @classmethod
+    def from_record(cls, record: storage.Record) -> Self:
+        if isinstance(record["classes"], list):
+            record = record | {"classes": np.array(record["classes"], dtype=object)}
+        return cls(**record | {"networks": [PlainNetwork(**net) for net in record["networks"]]})
