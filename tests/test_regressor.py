@@ -61,7 +61,7 @@ def test_every_summary_describes_one_law(fitted):
     # Far from the data the members disagree, so the law is no Gaussian.
     row = pd.DataFrame([[6.0, -6, 5, *[0] * 7]], columns=NAMES)
     (mean,), (sd,) = fitted.predict(row, return_std=True)
-    grid = mean + sd * np.sinh(np.linspace(-6, 6, 4001))  # It must reach into heavy tails.
+    grid = mean + sd * np.sinh(np.linspace(-6, 6, 30_001))  # It must reach into heavy tails.
     density = np.exp(fitted.log_predictive_density(row.loc[[0] * len(grid)], grid))
     cdf = integrate.cumulative_trapezoid(density, grid, initial=0)
     assert_allclose(cdf[-1], 1, atol=1e-4)
@@ -80,7 +80,10 @@ def test_every_summary_describes_one_law(fitted):
 def test_the_fixed_draws_stand_for_the_members(fitted):
     (X, y), new = frame(600, 0), frame(20, 1)[0]
     scaled = ((new - X.mean()) / X.std(ddof=0)).to_numpy()
-    means = [member.sample_outputs(scaled, 2000).mean(0) for member in fitted.posteriors_]
+    means = [
+        member.model.likelihood.point_prediction(member.sample_outputs(scaled, 2000), np).mean(0)
+        for member in fitted.posteriors_
+    ]
     assert_allclose(fitted.predict(new), y.mean() + y.std() * fitted.weights_ @ means, atol=0.01)
 
 

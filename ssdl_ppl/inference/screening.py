@@ -27,8 +27,8 @@ def screen(
     """Drop inputs from the likeliest network, one by one, while that loses less than it saves.
 
     The prior does not charge for the choice among inputs, so spare coefficients attach to noise.
-    Here each input must also earn log d nats. Held-out rows count double: they confirm a real
-    effect, and contradict a spurious one.
+    Here each input must also earn the log of the number of places in the first layer. Held-out
+    rows count double: they confirm a real effect, and contradict a spurious one.
     """
     model, n_train = posterior.model, len(split[0])
     theta = likeliest_coefficients(posterior.factorised, posterior.params).astype(float)
@@ -47,7 +47,8 @@ def screen(
         scores = model.likelihood.row_scores(outputs(is_kept), latents, y, n_train)
         return model.likelihood_power * weights @ np.asarray(scores, float)
 
-    prices = architecture.layers(costs[kept])[0][0].sum(1) + math.log(model.n_features)
+    n_places = math.prod(model.architecture.widths[:2])
+    prices = architecture.layers(costs[kept])[0][0].sum(1) + math.log(n_places)
     is_kept = np.ones(len(columns), bool)
     without = ~np.eye(len(columns), dtype=bool)
     whole = fit(is_kept)
