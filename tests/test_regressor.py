@@ -34,7 +34,7 @@ def quick(**changes):
 
 @pytest.fixture(scope="module")
 def fitted():
-    return quick(n_members=3).fit(*frame(600, 0))
+    return quick(n_members=3, n_jobs=2).fit(*frame(600, 0))
 
 
 def test_predicts_well_with_honest_intervals(fitted):

@@ -53,13 +53,14 @@ FILES = Path(__file__).parent / "files"
 
 @pytest.mark.parametrize("path", sorted(FILES.glob("*.ssdl")), ids=lambda path: path.stem)
 def test_files_of_every_format_version_still_open(path):
-    """Each was fitted to y = 2 x0 + noise, and `expected.json` has what it said when saved."""
+    """Each was fitted to 2 x0 + noise or its sign; `expected.json` has what it said then."""
     expected, opened = (
         json.loads((FILES / "expected.json").read_text())[path.stem],
         ssdl_ppl.load(path),
     )
-    if hasattr(opened, "predict"):
-        found = opened.predict_interval(np.eye(2)).ravel()
+    methods = ("predict_interval", "predict_proba", "decision_function")
+    if offered := [getattr(opened, name) for name in methods if hasattr(opened, name)]:
+        found = offered[0](np.eye(2)).ravel()
     else:
         summary = [getattr(opened, name, 0) for name in ("elbo", "kl", "log_evidence")]
         found = [*opened.inclusion_probability, *summary]

@@ -139,6 +139,7 @@ def certify(
         bound, risk, kl = certify_linear(fitted, *rest, delta, rng)
     else:
         bound, risk, kl = certify_network(fitted, *rest, delta, rng, y_range)
+        fitted._learn_importances(checks.inputs(X)[first], fitted._targets(y[first], n_prior))
     fitted.feature_range_ = np.array([np.min(X, axis=0), np.max(X, axis=0)], float)
     # A vote is wrong only if half the draws are; and the squared loss is convex.
     vote_bound = min(2 * bound, 1.0) if y_range is None else bound

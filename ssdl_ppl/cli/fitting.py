@@ -17,6 +17,7 @@ from ssdl_ppl.estimators.classifier import SparseBNNClassifier
 from ssdl_ppl.estimators.regressor import SparseBNNRegressor
 from ssdl_ppl.estimators.scores import scores_of
 from ssdl_ppl.estimators.weighting import held_out_split
+from ssdl_ppl.likelihoods import Normal
 from ssdl_ppl.tables.design import TrainingData, training_data
 from ssdl_ppl.tables.reading import read_table
 
@@ -93,8 +94,10 @@ def demo(out: Path | None, seed: int) -> None:
         flush=True,
     )
     terminal.note_device()
-    # Half the usual number of members keeps a first run, which compiles, well under a minute.
-    estimator = SparseBNNRegressor(n_members=3, random_state=seed, verbose=True)
+    # A light fit, with one kind of noise, keeps a first run, which compiles, under a minute.
+    estimator = SparseBNNRegressor(
+        likelihood=Normal(), n_members=4, n_steps=3000, random_state=seed, verbose=True
+    )
     _show(estimator, _held_out_scores(estimator, data, seed))
     if out is not None:
         estimator.save(out / "diabetes.ssdl")

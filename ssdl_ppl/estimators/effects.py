@@ -24,9 +24,9 @@ def permutation_importance(
     X: np.ndarray,
     y: np.ndarray,
     columns: np.ndarray,
+    rng: np.random.Generator,
     n_repeats: int,
     level: float,
-    rng: np.random.Generator,
     advance: Callable[[float], None] = lambda amount: None,
 ) -> pd.DataFrame:
     """The rise in the mean loss when an input is shuffled. It is 0 outside `columns`."""

@@ -1,7 +1,6 @@
 """What a sparse estimator can show of itself."""
 
 import math
-from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -65,16 +64,18 @@ class Explaining(TableEstimator):
         check_is_fitted(self)
         return validate_data(self, X, reset=False, dtype=np.float64)
 
-    def _importance(self, X: np.ndarray, y: np.ndarray, most_rows: int, seed: int) -> Any:
+    def _importance(
+        self, X: np.ndarray, y: np.ndarray, most_rows: int, seed: int, **options: Any
+    ) -> pd.DataFrame:
         rng = np.random.default_rng(seed)
         rows, columns = rng.permutation(len(y))[:most_rows], np.flatnonzero(self.feature_inclusion_)
         expectations = self._expectations(_DRAWS_FOR_A_MEAN)
-        return partial(
-            effects.permutation_importance, expectations, X[rows], y[rows], columns, rng=rng
+        return effects.permutation_importance(
+            expectations, X[rows], y[rows], columns, rng, **options
         )
 
     def _learn_importances(self, X: np.ndarray, y: np.ndarray) -> None:
-        table = self._importance(X, y, _ROWS_AT_FIT, 0)(n_repeats=1, level=0.95)
+        table = self._importance(X, y, _ROWS_AT_FIT, 0, n_repeats=1, level=0.95)
         self.feature_importances_ = table["importance"].to_numpy().clip(0)
 
     def summary(self) -> pd.DataFrame:
@@ -99,14 +100,13 @@ class Explaining(TableEstimator):
         X = self._raw(X)
         if len(X) < 2:
             raise InputError("importance needs at least 2 rows to shuffle.")
-        measure = self._importance(X, self._targets(y, len(X)), _MOST_ROWS, seed)
-        n_repeats, level = (
-            checks.whole_number("n_repeats", n_repeats),
-            checks.fraction("level", level),
-        )
+        y, level = self._targets(y, len(X)), checks.fraction("level", level)
+        n_repeats = checks.whole_number("n_repeats", n_repeats)
         total = max(np.count_nonzero(self.feature_inclusion_), 1)
         with progress_bar("Shuffling", total, show=self._show) as advance:
-            table = measure(n_repeats=n_repeats, level=level, advance=advance)
+            table = self._importance(
+                X, y, _MOST_ROWS, seed, n_repeats=n_repeats, level=level, advance=advance
+            )
         table.index = pd.Index(self.input_names_, name="input")
         return table.sort_values("importance", ascending=False, kind="stable")
 

@@ -71,10 +71,11 @@ class MemberFitter:
 
         found = run_all(lambda job: self._scout(job[0], job[1], split), jobs, n_jobs)
         columns = _columns(recipes, [screened for _, screened in found], self.X.shape[1])
-        scouts = [(scout, own) for (scout, _), own in zip(found, columns, strict=True)]
-        width = _shared_width(recipes, columns, self.X.shape[1])
+        widths = _shared_widths(recipes, columns, self.X.shape[1])
         members = run_all(
-            lambda i: self._finish(*jobs[i], split, *scouts[i], width[i]), range(len(jobs)), n_jobs
+            lambda i: self._finish(*jobs[i], split, found[i][0], columns[i], widths[i]),
+            range(len(jobs)),
+            n_jobs,
         )
         weights = stacking_weights([member.held_out for member in members], recipes)
         path = [
@@ -182,7 +183,7 @@ def _columns(recipes: list[Recipe], found: list[Screened], n_features: int) -> l
     ]
 
 
-def _shared_width(recipes: list[Recipe], columns: list[np.ndarray], n_features: int) -> list[int]:
+def _shared_widths(recipes: list[Recipe], columns: list[np.ndarray], n_features: int) -> list[int]:
     """Every width is a compilation, so like members share one, from a short ladder."""
     widths = []
     for recipe in recipes:

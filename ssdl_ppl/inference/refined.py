@@ -9,6 +9,8 @@ from ssdl_ppl.inference.posterior import Sites
 from ssdl_ppl.inference.variational import VariationalPosterior
 from ssdl_ppl.storage import Record
 
+_FEWEST_MOVES = 8
+
 
 class RefinedPosterior(VariationalPosterior):
     """Its draws come from a chain on the tempered posterior, given the guide's single mask.
@@ -38,6 +40,13 @@ class RefinedPosterior(VariationalPosterior):
     @property
     def label(self) -> str:
         return self.kind
+
+    def doubt(self) -> str | None:
+        """The guide only starts the chain, so what matters is that the chain has moved."""
+        n_moves = np.diff(self.draws["values"], axis=0).any(1).sum()
+        if n_moves >= _FEWEST_MOVES:
+            return None
+        return f"The chain that refines the guide moved only {n_moves} time(s). Raise n_steps."
 
     def _draw(self, rng: np.random.Generator, n_draws: int, *, whole_slab: bool = True) -> Sites:
         sites = super()._draw(rng, n_draws, whole_slab=whole_slab)

@@ -21,7 +21,6 @@ from ssdl_ppl.compiling import jit_loop
 from ssdl_ppl.inference.sampling.masks import is_accepted
 from ssdl_ppl.inference.sampling.target import Target, choose
 from ssdl_ppl.models.bnn import SparseBNN
-from ssdl_ppl.models.network import Network
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.slabs import GaussianSlab
 from ssdl_ppl.pytrees import traced
@@ -81,8 +80,7 @@ class _Density:
 
     @property
     def target(self) -> Target:
-        networks: tuple[Network, ...] = ()
-        return Target(Problem(self.model, self.X, self.y, {}, ()), networks, ())
+        return Target(Problem(self.model, self.X, self.y, {}, ()), (), ())
 
 
 class DenseChain:
@@ -99,14 +97,13 @@ class DenseChain:
         self._state = jax.tree.map(lambda x: jnp.asarray(x, float), start)
         self._rng, self._step_size = np.random.default_rng(seed), 0.05
         self._curvature: Any = None
-        self.acceptance = math.nan
 
     def run(self, rows: np.ndarray, n_gradients: float, adapt_share: float) -> State:
         """Draws given these rows, stacked. The first `adapt_share` of the run only tunes it."""
         n_leaps = int(np.clip(n_gradients / 30, 4, 30))
         n_trajectories = max(round(n_gradients / n_leaps), 8)
         weights = np.isin(np.arange(len(self._density.y)), rows).astype(np.float32)
-        density, draws, chances = replace(self._density, weights=jnp.asarray(weights)), [], []
+        density, draws = replace(self._density, weights=jnp.asarray(weights)), []
         n_adapted = math.ceil(adapt_share * n_trajectories)
         for number in range(n_trajectories):
             if number < n_adapted and number % _TRAJECTORIES_PER_METRIC == 0:
@@ -122,8 +119,6 @@ class DenseChain:
                 self._step_size *= math.exp(gain * (float(chance) - _GOAL_ACCEPTANCE))
             else:
                 draws.append(jax.device_get(self._state))
-                chances.append(float(chance))
-        self.acceptance = float(np.mean(chances))
         return jax.tree.map(lambda *parts: np.stack(parts), *draws)
 
     def _factor(self, density: _Density, rows: np.ndarray) -> jax.Array:
