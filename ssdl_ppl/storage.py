@@ -93,3 +93,12 @@ def read(path: PathLike) -> tuple[str, Record]:
             f"{FORMAT_VERSION}. Upgrade to version {header['versions']['ssdl_ppl']} or later."
         )
     return header["kind"], header["content"]
+
+
+def labels_to_record(labels: np.ndarray | None) -> Any:
+    """An array of Python objects would need pickling, so it is stored as a list."""
+    return labels.tolist() if labels is not None and labels.dtype.hasobject else labels
+
+
+def labels_from_record(record: Any) -> Any:
+    return np.array(record, dtype=object) if isinstance(record, list) else record

@@ -17,7 +17,7 @@ from ssdl_ppl.estimators.recipes import Style
 from ssdl_ppl.likelihoods import Bernoulli, Categorical, Likelihood
 from ssdl_ppl.likelihoods.base import check_likelihood
 from ssdl_ppl.models.portable import PlainNetwork
-from ssdl_ppl.storage import Record
+from ssdl_ppl.storage import Record, labels_from_record, labels_to_record
 
 
 class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
@@ -111,13 +111,13 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
     def to_record(self) -> Record:
         record = super().to_record()
         return record | {
-            "classes": labels.classes_to_record(self.classes_),
+            "classes": labels_to_record(self.classes_),
             "by_vote": self._by_vote,
         }
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
         self = super().from_record(record)
-        self.classes_ = labels.classes_from_record(record["classes"])
+        self.classes_ = labels_from_record(record["classes"])
         self._by_vote = record["by_vote"]
         return self

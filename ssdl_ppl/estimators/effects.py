@@ -57,7 +57,8 @@ def partial_dependence(
     grid = np.unique(X[:, column])
     if len(grid) > n_points:
         central = np.quantile(X[:, column], [0.01, 0.99])
-        grid = np.linspace(*(central if np.ptp(central) else grid[[0, -1]]), n_points)
+        low, high = central if np.ptp(central) else grid[[0, -1]]
+        grid = np.linspace(low, high, n_points)
     rows = X[np.random.default_rng(0).permutation(len(X))[:_MOST_ROWS_AVERAGED]]
     curves = []
     for value in grid:

@@ -102,7 +102,7 @@ class Explaining(TableEstimator):
             raise InputError("importance needs at least 2 rows to shuffle.")
         y, level = self._targets(y, len(X)), checks.fraction("level", level)
         n_repeats = checks.whole_number("n_repeats", n_repeats)
-        total = max(np.count_nonzero(self.feature_inclusion_), 1)
+        total = max(int(np.count_nonzero(self.feature_inclusion_)), 1)
         with progress_bar("Shuffling", total, show=self._show) as advance:
             table = self._importance(
                 X, y, _MOST_ROWS, seed, n_repeats=n_repeats, level=level, advance=advance

@@ -19,7 +19,7 @@ from ssdl_ppl.gibbs.model import LinearGibbs
 from ssdl_ppl.jobs import one_blas_thread
 from ssdl_ppl.likelihoods import Gibbs
 from ssdl_ppl.progress import progress_bar
-from ssdl_ppl.storage import Record
+from ssdl_ppl.storage import Record, labels_from_record, labels_to_record
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -234,7 +234,7 @@ class GibbsClassifier(ClassifierMixin, TableEstimator):
 
     def to_record(self) -> Record:
         record = super().to_record() | {name: getattr(self, name) for name in _FITTED}
-        classes = labels.classes_to_record(self.classes_)
+        classes = labels_to_record(self.classes_)
         return record | {"classes": classes, "guide": vars(self.guide_)}
 
     @classmethod
@@ -242,7 +242,7 @@ class GibbsClassifier(ClassifierMixin, TableEstimator):
         self = super().from_record(record)
         for name in _FITTED:
             setattr(self, name, record[name])
-        self.classes_ = labels.classes_from_record(record["classes"])
+        self.classes_ = labels_from_record(record["classes"])
         self.guide_ = Gaussian(**record["guide"])
         return self
 

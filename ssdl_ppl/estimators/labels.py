@@ -39,11 +39,3 @@ def class_numbers(classes: np.ndarray, y: Any, n_rows: int) -> np.ndarray:
     if labels.shape not in {(n_rows,), (n_rows, 1)}:
         raise InputError(f"X has {n_rows} rows but y has shape {labels.shape}.")
     return pd.Index(classes).get_indexer(labels.ravel())
-
-
-def classes_to_record(classes: np.ndarray) -> Any:
-    return classes.tolist() if classes.dtype.hasobject else classes
-
-
-def classes_from_record(record: Any) -> np.ndarray:
-    return np.array(record, dtype=object) if isinstance(record, list) else record

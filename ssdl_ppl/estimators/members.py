@@ -72,11 +72,11 @@ class MemberFitter:
         found = run_all(lambda job: self._scout(job[0], job[1], split), jobs, n_jobs)
         columns = _columns(recipes, [screened for _, screened in found], self.X.shape[1])
         widths = _shared_widths(recipes, columns, self.X.shape[1])
-        members = run_all(
-            lambda i: self._finish(*jobs[i], split, found[i][0], columns[i], widths[i]),
-            range(len(jobs)),
-            n_jobs,
-        )
+
+        def finish(i: int) -> _Member:
+            return self._finish(recipes[i], seeds[i], split, found[i][0], columns[i], widths[i])
+
+        members = run_all(finish, range(len(jobs)), n_jobs)
         weights = stacking_weights([member.held_out for member in members], recipes)
         path = [
             {

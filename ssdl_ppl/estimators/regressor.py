@@ -196,8 +196,9 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
     ) -> np.ndarray:
         """Joint draws of y, of shape (n_draws, rows); without `noise`, of its mean."""
         X = self._standardised(X)
-        options = {"seed": seed, "n_draws": checks.whole_number("n_draws", n_draws), "noise": noise}
-        arguments = (summaries.draws, X, np.arange(len(X)))
+        n_draws = checks.whole_number("n_draws", n_draws)
+        options: Any = {"seed": seed, "n_draws": n_draws, "noise": noise}
+        arguments: Any = (summaries.draws, X, np.arange(len(X)))
         if not noise:
             return self._of_means(self._mixture, *arguments, **options).T
         self._require_density("A draw with noise")

@@ -52,15 +52,19 @@ class Likelihood(ABC):
         """Add the site `y` to a model, for a batch out of `n_rows`."""
         numpyro.sample("y", self.distribution(f, latents), obs=y)
 
-    @jax.jit
     def row_scores(self, f: Any, latents: Mapping[str, Any], y: Any, n_rows: Any) -> jax.Array:
         """What each row adds to the untempered log-likelihood of a table of `n_rows`."""
-        return self.distribution(f, latents).log_prob(y)
+        return _log_density(self, f, latents, y)
 
     def _refuse(self, y: np.ndarray, is_valid: np.ndarray, wanted: str) -> None:
         if not is_valid.all():
             row = int(np.argmin(is_valid.reshape(len(y), -1).all(1)))
             raise InputError(f"{self!r} needs y to hold {wanted}, but row {row} has {y[row]}.")
+
+
+@jax.jit
+def _log_density(likelihood: Likelihood, f: Any, latents: Mapping[str, Any], y: Any) -> jax.Array:
+    return likelihood.distribution(f, latents).log_prob(y)
 
 
 def check_likelihood(likelihood: Any) -> Likelihood:

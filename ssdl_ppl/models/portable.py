@@ -23,7 +23,7 @@ class PlainNetwork:
 
     @property
     def n_weights(self) -> int:
-        return sum(np.count_nonzero(part) for layer in self.layers for part in layer)
+        return sum(int(np.count_nonzero(part)) for layer in self.layers for part in layer)
 
     def outputs(self, X: np.ndarray) -> np.ndarray:
         h = X[:, self.columns]
@@ -98,8 +98,7 @@ class SparseModel:
 
     def save(self, path: storage.PathLike) -> None:
         """Write one file, which `SparseModel.load` opens without JAX."""
-        is_text = self.classes is not None and self.classes.dtype.hasobject
-        classes = self.classes.tolist() if is_text else self.classes
+        classes = storage.labels_to_record(self.classes)
         networks = [vars(network) for network in self.networks]
         storage.write(path, self.kind, vars(self) | {"networks": networks, "classes": classes})
 
@@ -112,6 +111,7 @@ class SparseModel:
 
     @classmethod
     def from_record(cls, record: storage.Record) -> Self:
-        if isinstance(record["classes"], list):
-            record = record | {"classes": np.array(record["classes"], dtype=object)}
-        return cls(**record | {"networks": [PlainNetwork(**net) for net in record["networks"]]})
+        fields = dict(record)
+        fields["networks"] = [PlainNetwork(**network) for network in record["networks"]]
+        fields["classes"] = storage.labels_from_record(record["classes"])
+        return cls(**fields)

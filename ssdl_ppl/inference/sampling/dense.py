@@ -75,12 +75,10 @@ class _Density:
         return self.given_outputs(state.free, f) + slab
 
     def given_outputs(self, free: dict[str, Any], f: jax.Array) -> jax.Array:
+        target = Target(Problem(self.model, self.X, self.y, {}, ()), (), ())
         with _weigh_rows(self.weights):
-            return sum(self.target.terms_given(free, lambda network, X: f))
-
-    @property
-    def target(self) -> Target:
-        return Target(Problem(self.model, self.X, self.y, {}, ()), (), ())
+            log_prior, log_likelihood = target.terms_given(free, lambda network, X: f)
+        return log_prior + log_likelihood
 
 
 class DenseChain:
