@@ -92,8 +92,8 @@ def main() -> None:
     jobs = [
         {"name": name, "split": split, "method": method}
         for name, split, method in product(options.sets, options.splits, options.methods)
-        # One split serves for a certificate, and for adult's 15,060 test rows.
-        if split == 0 or (method in METHODS and name != "adult")
+        # One split serves for SMC, for a certificate, and for adult's 15,060 test rows.
+        if split == 0 or (method in METHODS and method != "smc" and name != "adult")
     ]
     table = resumed(options.out / "classification.csv", jobs, partial(measure, options.folder))
     is_fit = table["method"].isin(METHODS)

@@ -133,7 +133,9 @@ def certify(
     fitted = clone(estimator)
     if fitted.random_state is None:
         fitted.set_params(random_state=seed)
+    fitted._fills = False
     fitted.fit(_safe_indexing(X, first), y[first])
+    del fitted._fills
     rest = _safe_indexing(X, second), y[second]
     if isinstance(fitted, GibbsClassifier):
         bound, risk, kl = certify_linear(fitted, *rest, delta, rng)

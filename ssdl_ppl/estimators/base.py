@@ -23,6 +23,9 @@ from ssdl_ppl.progress import progress_bar
 
 
 class SparseEstimator(Explaining):
+    _fills = True
+    """`certify` turns this off. It starts from a guide, and a sparse one is the more accurate."""
+
     def __init__(
         self,
         hidden: Any = "auto",
@@ -59,6 +62,8 @@ class SparseEstimator(Explaining):
     ) -> None:
         """Fit to raw X and to y as the likelihood reads it."""
         recipes = recipes_for(self.get_params(deep=False), X.shape, likelihood, styles)
+        if not self._fills:
+            recipes = [recipe._replace(filled=None, is_broad=True) for recipe in recipes]
         models = [recipe.sparse for recipe in recipes]
         n_steps = checks.whole_number("n_steps", self.n_steps)
         seed, show, groups = self._seed(), self._show, group_numbers(groups, len(X))
