@@ -102,6 +102,7 @@ def test_the_sparse_classifiers_certificate(tmp_path):
     assert_array_equal(again.predict(frame), certificate.estimator.predict(frame))
 
 
+@pytest.mark.slow
 def test_the_regressors_certificate_covers_clipped_predictions():
     (X, y), (new, new_y) = two_hinges(3000, 0), two_hinges(5000, 1)
     certificate = certify(SparseBNNRegressor(**NETWORK), X, 10 * y.clip(-2, 4), y_range=(-20, 40))

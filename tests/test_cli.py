@@ -174,7 +174,7 @@ def test_help_does_not_import_jax():
     assert "jax" not in result.stderr
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_demo(tmp_path):
     status, out, _ = ssdl("demo", "--out", tmp_path / "demo")
     assert status == 0

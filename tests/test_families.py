@@ -30,10 +30,10 @@ def tiny_fit(letter, mask, covariance):
         ("a", "enumerated", "full", 0.05),
         ("c", "enumerated", "diagonal", 1.1),
         ("a", "relaxed", "diagonal", 0.35),
-        ("b", "moments", "full", 3.5),
-        pytest.param("b", "enumerated", "full", 0.4, marks=slow),
-        pytest.param("d", "enumerated", "full", 0.7, marks=slow),
-        pytest.param("d", "relaxed", "full", 3.5, marks=slow),
+        pytest.param("b", "moments", "full", 3.5, marks=slow),
+        pytest.param("b", "enumerated", "full", 0.4, marks=pytest.mark.exhaustive),
+        pytest.param("d", "enumerated", "full", 0.7, marks=pytest.mark.exhaustive),
+        pytest.param("d", "relaxed", "full", 3.5, marks=pytest.mark.exhaustive),
     ],
 )
 def test_each_family_is_an_exact_guide_close_to_the_evidence(

@@ -107,7 +107,7 @@ def test_stock_svi_and_predictive(letter):
 POOR_OPTIMUM = pytest.mark.xfail(reason="One start in about eight misses; this one reaches 1.64.")
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("seed", [0, 1, pytest.param(2, marks=POOR_OPTIMUM)])
 def test_stock_svi_learns_friedmans_function_among_100_inputs(seed):
     X, y = friedman(6000, 100, seed)

@@ -66,11 +66,12 @@ def joint_test_z_scores():
     return changes.mean(0) / stats.sem(changes)
 
 
+@pytest.mark.slow
 def test_the_joint_distribution_is_preserved():
     assert np.abs(joint_test_z_scores()).max() < 3.5
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_joint_test_catches_a_spoiled_acceptance_ratio(monkeypatch):
     sound = masks.is_accepted
     monkeypatch.setattr(
@@ -95,7 +96,7 @@ def test_slope_and_curvature_match_automatic_differentiation():
 
 @pytest.mark.parametrize(
     ("chain_method", "n_chains"),
-    [("sequential", 1), pytest.param("vectorized", 2, marks=pytest.mark.slow)],
+    [("sequential", 1), pytest.param("vectorized", 2, marks=pytest.mark.exhaustive)],
 )
 def test_stock_mcmc(chain_method, n_chains):
     model, X, y, truth = tiny_case("a")

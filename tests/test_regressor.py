@@ -328,7 +328,7 @@ def test_scikit_learns_checks():
     check_estimator(SparseBNNRegressor(hidden=(), n_members=1, n_steps=600))
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_defaults_on_friedmans_function_among_100_inputs():
     X, y = friedman(6000, 100, 0)
     estimator = SparseBNNRegressor(random_state=0).fit(X[:1000], y[:1000])

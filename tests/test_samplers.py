@@ -13,7 +13,7 @@ from ssdl_ppl import ConvergenceWarning, SparseBNN, SparseBNNRegressor, fit_mcmc
 from ssdl_ppl.inference.diagnostics import worst_case
 
 pytestmark = pytest.mark.filterwarnings("error::ssdl_ppl.ConvergenceWarning")
-slow = pytest.mark.slow
+slow, exhaustive = pytest.mark.slow, pytest.mark.exhaustive
 
 
 def assert_exact(posterior, truth):
@@ -29,7 +29,10 @@ def assert_exact(posterior, truth):
 
 
 @pytest.mark.parametrize("fit", [fit_mcmc, fit_smc])
-@pytest.mark.parametrize("letter", ["a", *(pytest.param(x, marks=slow) for x in "bcd")])
+@pytest.mark.parametrize(
+    "letter",
+    ["a", pytest.param("b", marks=slow), *(pytest.param(x, marks=exhaustive) for x in "cd")],
+)
 def test_tiny_posteriors(fit, letter):
     model, X, y, truth = tiny_case(letter)
     assert_exact(fit(model, X, y, progress=False), truth)
@@ -57,7 +60,7 @@ def by_importance_sampling(model, X, y, x_test):
     }
 
 
-@slow
+@exhaustive
 @pytest.mark.parametrize("letter", "bd")
 def test_other_data_of_that_size(letter):
     model, rng = tiny_case(letter)[0], np.random.default_rng(1)
@@ -76,7 +79,7 @@ def test_identical_columns_share_their_inclusion_in_every_chain():
     assert_allclose(inclusion[:, :2], 0.5, atol=0.1)
 
 
-@pytest.mark.parametrize("fit", [fit_mcmc, pytest.param(fit_smc, marks=slow)])
+@pytest.mark.parametrize("fit", [fit_mcmc, pytest.param(fit_smc, marks=exhaustive)])
 def test_group_effects_match_their_closed_form(fit, tmp_path):
     X, y, kwargs = grouped_data(slope=0.2)
     log_evidence, means, squares = [], [], []

@@ -9,7 +9,7 @@ import pytest
 
 GUIDES, MODELS = (Path(__file__).parents[1] / name for name in ("guides", "models"))
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")]
+pytestmark = pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")
 
 
 @pytest.fixture
@@ -19,6 +19,7 @@ def run(monkeypatch):
     return lambda name, folder=GUIDES: runpy.run_path(str(folder / f"{name}.py"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["moments", "relaxed", "enumerated", "full_covariance"])
 def test_one_family(run, name):
     result = run(name)["result"]
@@ -26,6 +27,7 @@ def test_one_family(run, name):
     assert result.inclusion["fit"].iloc[0] > 0.9
 
 
+@pytest.mark.exhaustive
 def test_all_families(run):
     table = run("all_families")["table"]
     assert len(table) == 14
@@ -38,29 +40,34 @@ def used(result):
     return np.flatnonzero(result["posterior"].feature_inclusion > 0.5).tolist()
 
 
+@pytest.mark.slow
 def test_the_regression_model(run):
     result = run("regression", MODELS)
     assert used(result) == [0, 1]
     assert result["noise_sd"] == pytest.approx(0.2, abs=0.03)
 
 
+@pytest.mark.slow
 def test_the_classification_model(run):
     result = run("classification", MODELS)
     assert used(result) == [0, 1]
     assert result["error"] < 0.08
 
 
+@pytest.mark.slow
 def test_the_model_of_grouped_counts(run):
     result = run("grouped_counts", MODELS)
     assert used(result) == [0]
     assert np.std(result["effect"] - result["true_effect"]) < 0.15
 
 
+@pytest.mark.slow
 def test_the_heavy_tailed_model(run):
     errors = run("heavy_tails", MODELS)["errors"]
     assert errors["StudentT"] < errors["Normal"] / 3
 
 
+@pytest.mark.slow
 def test_the_gibbs_model(run):
     result = run("gibbs_classifier", MODELS)
     np.testing.assert_allclose(result["classifier"].guide_.mean, result["exact_mean"], atol=0.08)

@@ -15,7 +15,8 @@ from ssdl_ppl.analysis import selection
 from ssdl_ppl.analysis.candidates import default_candidates
 
 CANDIDATES = [SparseBNN(10, (8,), S, likelihood_power=0.9) for S in (2, 5, 10, 20, 40)]
-SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 5))]
+SEEDS = [0, pytest.param(1, marks=pytest.mark.slow)]
+SEEDS += [*(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(2, 5))]
 
 
 def select(X, y, candidates=CANDIDATES, **options):

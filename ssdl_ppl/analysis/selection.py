@@ -9,13 +9,12 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from ssdl_ppl import checks, storage
 from ssdl_ppl.analysis.candidates import checked_candidates, default_candidates, paths_of
+from ssdl_ppl.analysis.pinning import pinned
 from ssdl_ppl.errors import ConvergenceWarning, DivergenceError, InputError
-from ssdl_ppl.inference.elbo import exact_elbo
 from ssdl_ppl.inference.search.starts import can_rewire
 from ssdl_ppl.inference.svi import fit_svi
 from ssdl_ppl.inference.variational import VariationalPosterior
@@ -153,7 +152,7 @@ def select_architecture(
     # The table says which fits have not settled.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         outcomes = search.run(allowed, n_jobs, progress)
-    score = search.pinned if masks == "single" else lambda fit: fit
+    score = partial(pinned, search.problem, search.seed) if masks == "single" else lambda fit: fit
     selection = _ranked(
         {model: outcomes.get(model, "The prior gives it zero weight.") for model in models},
         log_priors,
@@ -200,14 +199,6 @@ class _Search:
                         best[model], warm, key=lambda fit: getattr(fit, "elbo", -math.inf)
                     )
         return best
-
-    def pinned(self, fit: VariationalPosterior) -> VariationalPosterior:
-        (family,) = fit.factorised.families
-        params = family.pinned(fit.params)  # type: ignore[attr-defined]
-        problem = Problem.of(fit.model, *self.problem.args)
-        elbo = exact_elbo(problem, fit.factorised, params, np.random.default_rng(self.seed))
-        how = {"training": fit.training, "seed": fit.seed, "seconds": fit.seconds}
-        return VariationalPosterior(fit.setting, fit.structure, fit.guide, params, elbo, **how)  # type: ignore[arg-type]
 
     def _fit_all(
         self, jobs: list[tuple[SparseBNN, Any]], n_jobs: int | None, done: Any
