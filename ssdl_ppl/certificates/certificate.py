@@ -109,11 +109,9 @@ def certify(
     delta, share = checks.fraction("delta", delta), checks.fraction("prior_share", prior_share)
     seed = checks.whole_number("seed", seed, minimum=0)
     _check_estimator(estimator)
-    X = X if hasattr(X, "iloc") else checks.inputs(X)
-    n_rows, y = len(checks.inputs(X)), np.asarray(y)
-    if y.shape not in {(n_rows,), (n_rows, 1)}:
-        raise InputError(f"X has {n_rows} rows but y has shape {y.shape}.")
-    y = y.ravel()
+    values = checks.inputs(X)
+    X = X if hasattr(X, "iloc") else values
+    n_rows, y = len(values), labels.as_vector(y, len(values))
     y_range = _checked_range(estimator, y, y_range)
     n_prior = round(share * n_rows)
     if min(n_prior, n_rows - n_prior) < _FEWEST_ROWS:
@@ -141,8 +139,8 @@ def certify(
         bound, risk, kl = certify_linear(fitted, *rest, delta, rng)
     else:
         bound, risk, kl = certify_network(fitted, *rest, delta, rng, y_range)
-        fitted._learn_importances(checks.inputs(X)[first], fitted._targets(y[first], n_prior))
-    fitted.feature_range_ = np.array([np.min(X, axis=0), np.max(X, axis=0)], float)
+        fitted._learn_importances(values[first], fitted._targets(y[first], n_prior))
+    fitted.feature_range_ = np.array([values.min(0), values.max(0)], float)
     # A vote is wrong only if half the draws are; and the squared loss is convex.
     vote_bound = min(2 * bound, 1.0) if y_range is None else bound
     return Certificate(bound, vote_bound, risk, kl, delta, len(second), n_prior, y_range, fitted)

@@ -1,19 +1,17 @@
 """The certificate of a linear classifier, whose risk has a closed form."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 from ssdl_ppl import theory
+from ssdl_ppl.certificates.priors import LOG_PRIOR, WIDTHS
 from ssdl_ppl.estimators import labels
 from ssdl_ppl.estimators.gibbs import GibbsClassifier
 from ssdl_ppl.gibbs import tuning
 from ssdl_ppl.gibbs.gaussians import Criterion, Gaussian, Rows
 from ssdl_ppl.jobs import one_blas_thread
 
-_WIDTHS = (1 / 16, 1 / 4, 1.0)
-"""The priors' sds, as multiples of the first guide's."""
 _TEMPERATURES = 4.0 ** np.arange(-4, 3)
 """λ per row."""
 
@@ -28,14 +26,14 @@ def certify_linear(
 
     def scored(criterion: Criterion, guide: Gaussian) -> tuple[float, float, float]:
         risk, kl = guide.risk(rows, "zero_one"), guide.kl(criterion.prior)
-        bound = theory.kl_bound(risk, kl, len(rows), delta, log_prior=-math.log(len(_WIDTHS)))
+        bound = theory.kl_bound(risk, kl, len(rows), delta, log_prior=LOG_PRIOR)
         return bound, risk, kl
 
     # The bound holds for all guides at once, so only the list of priors is paid for.
     with one_blas_thread():
         fits = [
             fit
-            for width in _WIDTHS
+            for width in WIDTHS
             for fit in tuning.annealed(
                 Criterion(rows, estimator.loss, 1, Gaussian.round(first.mean, width**2 * variance)),
                 estimator.covariance,

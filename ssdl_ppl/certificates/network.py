@@ -1,6 +1,5 @@
 """The certificate of a sparse network, whose risk is measured on draws."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +11,7 @@ import optax
 from jax import lax
 
 from ssdl_ppl import theory
+from ssdl_ppl.certificates.priors import LOG_PRIOR, WIDTHS
 from ssdl_ppl.compiling import jit_loop
 from ssdl_ppl.estimators import labels
 from ssdl_ppl.estimators.mixture import MemberDraws
@@ -23,9 +23,6 @@ from ssdl_ppl.models.slabs import GaussianSlab
 from ssdl_ppl.progress import progress_bar
 from ssdl_ppl.pytrees import traced
 
-_WIDTHS = (1 / 16, 1 / 4, 1.0)
-"""The priors' sds, as multiples of the first guide's."""
-_LOG_PRIOR = -math.log(len(_WIDTHS))
 _SHARES_OF_DELTA = {"guide": 0.45, "stored_draws": 0.45, "sampled_risk": 0.1}
 _N_DRAWS, _ROWS_PER_DRAW, _BLOCK = 100_000, 4, 1000
 _N_STEPS, _BATCH_SIZE = 1500, 128
@@ -141,10 +138,10 @@ def certify_network(
     deltas = {name: share * delta for name, share in _SHARES_OF_DELTA.items()}
 
     def bound_of(risk: float, kl: float, delta: float) -> float:
-        return theory.kl_bound(risk, kl, len(y), delta, log_prior=_LOG_PRIOR)
+        return theory.kl_bound(risk, kl, len(y), delta, log_prior=LOG_PRIOR)
 
-    with progress_bar("Certifying", 1 + len(_WIDTHS) / 5, show=estimator._show) as advance:
-        guides = [_trained(task, (mask * mean)[kept], w * (mask * sd)[kept], rng) for w in _WIDTHS]
+    with progress_bar("Certifying", 1 + len(WIDTHS) / 5, show=estimator._show) as advance:
+        guides = [_trained(task, (mask * mean)[kept], w * (mask * sd)[kept], rng) for w in WIDTHS]
         risks = [guide.risk(task, _N_DRAWS // 5, rng, advance) for guide in guides]
         best = np.argmin([bound_of(r, g.kl, delta) for r, g in zip(risks, guides, strict=True)])
         # Fresh draws, because those that chose the guide flatter it.

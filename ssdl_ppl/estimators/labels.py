@@ -33,9 +33,14 @@ def learn_two_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return classes, numbers
 
 
+def as_vector(y: Any, n_rows: int) -> np.ndarray:
+    """One value of any type for each row."""
+    values = np.asarray(y)
+    if values.shape not in {(n_rows,), (n_rows, 1)}:
+        raise InputError(f"X has {n_rows} rows but y has shape {values.shape}.")
+    return values.ravel()
+
+
 def class_numbers(classes: np.ndarray, y: Any, n_rows: int) -> np.ndarray:
     """Each label's number among `classes`, or -1 if it is not one of them."""
-    labels = np.asarray(y)
-    if labels.shape not in {(n_rows,), (n_rows, 1)}:
-        raise InputError(f"X has {n_rows} rows but y has shape {labels.shape}.")
-    return pd.Index(classes).get_indexer(labels.ravel())
+    return pd.Index(classes).get_indexer(as_vector(y, n_rows))

@@ -1,4 +1,4 @@
-"""Fitting the members of an estimator, and choosing what each is on held-out rows."""
+"""Fitting the members of an estimator, and weighing them on held-out rows."""
 
 import math
 from collections.abc import Callable

@@ -17,6 +17,7 @@ from ssdl_ppl.gibbs.gaussians import Gaussian, Rows
 from ssdl_ppl.gibbs.model import LinearGibbs
 from ssdl_ppl.inference.diagnostics import worst_case
 from ssdl_ppl.inference.sampling.masks import is_accepted
+from ssdl_ppl.inference.sampling.target import choose
 from ssdl_ppl.inference.sampling.tempering import temper
 
 _MOVES_PER_STAGE = 20
@@ -88,9 +89,7 @@ def _moved(
         proposed = _scored(model, X, y, centre + new @ factor.T)
         log_ratio = log_weight(proposed, new) - log_weight(current, white)
         accept = is_accepted(jax.random.uniform(test_key, log_ratio.shape), log_ratio)
-        current, white = jax.tree.map(
-            lambda a, b: jnp.where(accept, a.T, b.T).T, (proposed, new), (current, white)
-        )
+        current, white = jax.vmap(choose)(accept, (proposed, new), (current, white))
         return (current, white, jnp.minimum(stride * jnp.exp(accept.mean() - 0.3), 1)), None
 
     white = jax.scipy.linalg.solve_triangular(factor, (particles.theta - centre).T, lower=True).T
@@ -145,7 +144,7 @@ def _langevin_steps(
         log_ratio = new_value - value - back + (normal**2).sum(1) / 2
         accept = is_accepted(jax.random.uniform(test_key, value.shape), log_ratio)
         proposed = (new, new_value, new_slope)
-        return jax.tree.map(lambda a, b: jnp.where(accept, a.T, b.T).T, proposed, state), accept
+        return jax.vmap(choose)(accept, proposed, state), accept
 
     keys = jax.random.split(jax.random.key(seed), _THINNING)
     state, accepted = lax.scan(move, (white, *log_density(white)), keys)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ssdl_ppl.inference.posterior import Sites
+from ssdl_ppl.inference.sampled import evenly_spread
 from ssdl_ppl.inference.variational import VariationalPosterior
 from ssdl_ppl.storage import Record
 
@@ -50,8 +51,7 @@ class RefinedPosterior(VariationalPosterior):
 
     def _draw(self, rng: np.random.Generator, n_draws: int, *, whole_slab: bool = True) -> Sites:
         sites = super()._draw(rng, n_draws, whole_slab=whole_slab)
-        steps = (rng.random() + np.arange(n_draws)) * len(self.draws["values"]) / n_draws
-        chosen = rng.permutation(steps.astype(int))
+        chosen = evenly_spread(rng, len(self.draws["values"]), n_draws)
         drawn = {name: values[chosen].astype(float) for name, values in self.draws.items()}
         sites["slab"][:, self.inclusion_probability > 0.5] = drawn.pop("values")
         return sites | drawn

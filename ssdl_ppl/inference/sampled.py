@@ -14,6 +14,12 @@ from ssdl_ppl.models.structure import Structure
 from ssdl_ppl.storage import Record
 
 
+def evenly_spread(rng: np.random.Generator, n_held: int, n_draws: int) -> np.ndarray:
+    """Positions at even steps through the held draws, from a random start, shuffled."""
+    steps = (rng.random() + np.arange(n_draws)) * n_held / n_draws
+    return rng.permutation(steps.astype(int))
+
+
 class SampledPosterior(Posterior):
     """Holds `draws`: every latent site, with leading axes (chain, draw)."""
 
@@ -48,9 +54,7 @@ class SampledPosterior(Posterior):
 
     def _draw(self, rng: np.random.Generator, n_draws: int, *, whole_slab: bool = True) -> Sites:
         # Even steps through the draws, sorted by mask, give each mask very nearly its true share.
-        order = self._by_mask
-        steps = (rng.random() + np.arange(n_draws)) * len(order) / n_draws
-        chosen = rng.permutation(order[steps.astype(int)])
+        chosen = self._by_mask[evenly_spread(rng, len(self._by_mask), n_draws)]
         return {name: values[chosen] for name, values in self.pooled.items()}
 
     def chains(self, n_draws: int | None = None, seed: int = 0) -> tuple[Sites, Sites]:
