@@ -51,16 +51,13 @@ def ngboost(X, y, X_test, seed):
     return law["loc"][None], law["scale"][None]
 
 
-def autonormal(X, y, X_test, seed):
-    """A dense 32-32 ReLU network in plain NumPyro."""
+def _dense_network(n_features, batch_size, seed):
+    """A 32-32 ReLU network in plain NumPyro: the model, its forward pass and a start."""
     import jax
     import numpyro
     import numpyro.distributions as dist
-    import optax
-    from numpyro.infer import SVI, Trace_ELBO, init_to_value
-    from numpyro.infer.autoguide import AutoNormal
 
-    shapes = [(X.shape[1], 32), (32, 32), (32, 1)]
+    shapes = [(n_features, 32), (32, 32), (32, 1)]
 
     def forward(sites, h):
         for i in range(len(shapes)):
@@ -73,27 +70,50 @@ def autonormal(X, y, X_test, seed):
             for name, size in ((f"w{i}", shape), (f"b{i}", shape[1:])):
                 sites[name] = numpyro.sample(name, dist.Normal().expand(size).to_event())
         sd = numpyro.sample("sd", dist.HalfNormal(1))
-        with numpyro.plate("rows", len(X), subsample_size=min(128, len(X))) as rows:
-            numpyro.sample("y", dist.Normal(forward(sites, X[rows]), sd), obs=y[rows])
+        with numpyro.plate("rows", len(X), subsample_size=min(batch_size, len(X))):
+            X, y = numpyro.subsample(X, event_dim=1), numpyro.subsample(y, event_dim=0)
+            numpyro.sample("y", dist.Normal(forward(sites, X), sd), obs=y)
 
     rng, start = np.random.default_rng(seed), {"sd": 0.5}
     for i, shape in enumerate(shapes):
         start |= {f"w{i}": rng.normal(0, shape[0] ** -0.5, shape), f"b{i}": np.zeros(shape[1])}
-    guide = AutoNormal(model, init_loc_fn=init_to_value(values=start), init_scale=0.01)
+    return model, jax.vmap(forward, (0, None)), numpyro.infer.init_to_value(values=start)
+
+
+def autonormal(X, y, X_test, seed):
+    import jax
+    import optax
+    from numpyro.infer import SVI, Trace_ELBO
+    from numpyro.infer.autoguide import AutoNormal
+
+    model, forward, start = _dense_network(X.shape[1], 128, seed)
+    guide = AutoNormal(model, init_loc_fn=start, init_scale=0.01)
     svi = SVI(model, guide, optax.adam(optax.cosine_decay_schedule(0.01, 12_000)), Trace_ELBO())
     data, key = jax.device_put((X, y)), jax.random.key(seed)
     params = svi.run(key, 12_000, *data, progress_bar=False).params
     draws = guide.sample_posterior(key, params, sample_shape=(200,))
-    return jax.vmap(forward, (0, None))(draws, X_test), draws["sd"][:, None]
+    return forward(draws, X_test), draws["sd"][:, None]
 
 
-PEERS = {peer.__name__: peer for peer in (bart, bde, gp, ngboost, autonormal)}
+def nuts(X, y, X_test, seed):
+    import jax
+    from numpyro.infer import MCMC, NUTS
+
+    model, forward, start = _dense_network(X.shape[1], len(X), seed)
+    kernel = NUTS(model, init_strategy=start)
+    chain = MCMC(kernel, num_warmup=300, num_samples=300, progress_bar=False)
+    chain.run(jax.random.key(seed), *jax.device_put((X, y)))
+    draws = chain.get_samples()
+    return forward(draws, X_test), draws["sd"][:, None]
+
+
+PEERS = {peer.__name__: peer for peer in (bart, bde, gp, ngboost, autonormal, nuts)}
 
 
 def is_affordable(method: str, n_rows: int, n_features: int) -> bool:
     if method == "gp":
         return n_rows <= 1000 and n_features <= 20
-    return method != "bde" or n_rows <= 1000
+    return method not in ("bde", "nuts") or n_rows <= 1000
 
 
 def peer_scores(method, X, y, X_test, y_test, seed) -> dict:

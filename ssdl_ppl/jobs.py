@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from itertools import cycle
 from numbers import Integral
 from typing import Any
 
@@ -11,6 +12,7 @@ import jax
 import joblib
 from threadpoolctl import ThreadpoolController
 
+from ssdl_ppl import devices
 from ssdl_ppl.errors import InputError
 
 
@@ -41,6 +43,19 @@ def one_blas_thread() -> AbstractContextManager[Any]:
     return _thread_pools().limit(limits=1, user_api="blas")
 
 
+def _places(n_items: int) -> list[tuple[str, int] | None]:
+    """The devices that jobs take in turn: every accelerator, unless the caller has chosen one."""
+    chosen = jax.config.jax_default_device
+    if isinstance(chosen, str):
+        return [(chosen, 0)]
+    if chosen is None and (n_items < 2 or len(devices.accelerators()) < 2):
+        return [None]
+    return [
+        (device.platform, jax.local_devices(backend=device.platform).index(device))
+        for device in ([chosen] if chosen else devices.accelerators())
+    ]
+
+
 def as_finished[T](
     job: Callable[[Any], T], items: Iterable[Any], n_jobs: int | None, *, local: bool = False
 ) -> Iterator[tuple[int, T]]:
@@ -51,15 +66,11 @@ def as_finished[T](
     """
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise InputError(f"n_jobs must be a nonzero whole number or None, not {n_jobs!r}.")
-    device = jax.config.jax_default_device
-    if device is not None:
-        platform = getattr(device, "platform", device)
-        device = (
-            platform,
-            0 if device is platform else jax.local_devices(backend=platform).index(device),
-        )
-    call = joblib.delayed(_WithSettings(job, jax.config.jax_enable_x64, device))
-    calls = [call(number, item) for number, item in enumerate(items)]
+    items, wide_floats = list(items), jax.config.jax_enable_x64
+    calls = [
+        joblib.delayed(_WithSettings(job, wide_floats, device))(number, item)
+        for (number, item), device in zip(enumerate(items), cycle(_places(len(items))))
+    ]
     n_jobs = 1 if local and len(calls) < 2 else -1 if n_jobs is None else n_jobs
     where: dict[str, Any] = {"backend": "threading"} if local else {"prefer": "threads"}
     parallel = joblib.Parallel(n_jobs, batch_size=1, return_as="generator_unordered", **where)

@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
 
 
-def _ignore(amount: float) -> None:
-    pass
+def ignore(amount: float) -> None:
+    """Stands in for a bar."""
 
 
 class _Advance:
@@ -32,7 +32,7 @@ class _Advance:
             self._bar.console.print(f"{self._label}: {25 * quarters}%", highlight=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial, (_ignore,)
+        return partial, (ignore,)
 
 
 @contextmanager

@@ -30,7 +30,8 @@ def test_the_chain_draws_the_conjugate_posterior_of_the_rows_given():
 
 def screened(X, y, hidden, n_active):
     model = SparseBNN(10, hidden, n_active, likelihood_power=0.99)
-    return screen(fit_svi(model, X[:480], y[:480], n_starts=1, progress=False), X, y, SPLIT)
+    posterior = fit_svi(model, X[:480], y[:480], n_starts=1, progress=False)
+    return screen(posterior, np.arange(10), X, y, SPLIT)
 
 
 def test_screening_drops_the_inputs_that_spare_coefficients_took():
@@ -62,6 +63,6 @@ def test_a_narrow_network_is_the_whole_one_without_the_other_inputs(width):
     rng, narrowing = np.random.default_rng(0), Narrowing(np.array([1, 6, 7]), width, 10)
     narrow, whole = (SparseBNN(d, (3, 2), 1, likelihood_power=1) for d in (width, 10))
     X, theta = rng.normal(size=(5, 10)), rng.normal(size=narrow.n_coefficients)
-    source, target = narrowing.positions(narrow)
+    source, target = narrowing.positions(narrow, whole)
     widened = np.bincount(target, theta[source], whole.n_coefficients)
     assert_allclose(whole.forward(widened, X), narrow.forward(theta, narrowing.of_table(X)))

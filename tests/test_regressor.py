@@ -168,6 +168,18 @@ def test_a_rows_prediction_ignores_the_other_rows(fitted):
         )
 
 
+def test_a_long_table_gets_the_same_predictions(fitted):
+    X = frame(20_100, 2)[0]
+    assert_allclose(fitted.predict(X)[::67], fitted.predict(X[::67]), atol=1e-12)
+
+
+def test_new_data_of_one_shape_compiles_nothing(fitted, compilations):
+    fitted.predict_interval(frame(9, 0)[0])
+    compilations.clear()
+    clone(fitted).set_params(random_state=1).fit(*frame(600, 5)).predict_interval(frame(9, 1)[0])
+    assert compilations == []
+
+
 def test_units_do_not_matter():
     (X, y), (new, new_y) = two_hinges(600, 0), two_hinges(200, 1)
     single = {"n_active": 10, "n_members": 1}

@@ -82,13 +82,13 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each class's predictive probability, of shape (rows, classes)."""
         X = self._standardised(X)
-        return self._mixture.map_rows(summaries.probabilities, X, n_classes=len(self.classes_))
+        return self._summarised(summaries.probabilities, X, n_classes=len(self.classes_))
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest class. After `certify`, the class that most networks vote for."""
         if self._by_vote:
             X, n_classes = self._standardised(X), len(self.classes_)
-            shares = self._mixture.map_rows(summaries.vote_shares, X, n_classes=n_classes)
+            shares = self._summarised(summaries.vote_shares, X, n_classes=n_classes)
         else:
             shares = self.predict_proba(X)
         return self.classes_[shares.argmax(1)]
@@ -99,14 +99,14 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
         """Joint draws of the labels, (n_draws, rows); without `noise`, of each network's vote."""
         X = self._standardised(X)
         options = {"seed": seed, "n_draws": checks.whole_number("n_draws", n_draws), "noise": noise}
-        numbers = self._mixture.map_rows(summaries.draws, X, np.arange(len(X)), **options)
+        numbers = self._summarised(summaries.draws, X, np.arange(len(X)), **options)
         return self.classes_[numbers.T.astype(int)]
 
     def log_predictive_density(self, X: Any, y: Any) -> np.ndarray:
         """The log probability of each row's label, with the untempered likelihood."""
         X = self._standardised(X)
         self._require_density("log_predictive_density")
-        return self._mixture.map_rows(summaries.log_density, X, self._targets(y, len(X)))
+        return self._summarised(summaries.log_density, X, self._targets(y, len(X)))
 
     def to_record(self) -> Record:
         record = super().to_record()

@@ -32,6 +32,7 @@ class Explaining(TableEstimator):
     weights_: np.ndarray
     feature_inclusion_: np.ndarray
     feature_importances_: np.ndarray
+    n_jobs: int | None
     _mixture: Mixture
 
     def _targets(self, y: Any, n_rows: int) -> np.ndarray:
@@ -53,6 +54,9 @@ class Explaining(TableEstimator):
     @property
     def _link(self) -> str:
         raise NotImplementedError
+
+    def _summarised(self, *arguments: Any, **options: Any) -> np.ndarray:
+        return self._mixture.map_rows(*arguments, show=self._show, n_jobs=self.n_jobs, **options)
 
     def _expectations(self, n_draws: int | None = None) -> effects.Expectations:
         mixture = self._mixture if n_draws is None else self._mixture.thinned(n_draws)

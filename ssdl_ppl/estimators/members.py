@@ -5,26 +5,32 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from numpyro.distributions.transforms import biject_to
 from scipy.special import logsumexp
 
+from ssdl_ppl.estimators.noises import meant, sharing_one_program
 from ssdl_ppl.estimators.recipes import Recipe
+from ssdl_ppl.estimators.scouting import SCOUTING_SHARE, Plan, scouted
 from ssdl_ppl.estimators.weighting import HeldOut, Split, held_out_split, stacking_weights
+from ssdl_ppl.guides.family import Params
+from ssdl_ppl.guides.spike_slab import SpikeSlabGuide
+from ssdl_ppl.inference.elbo import Estimate, exact_elbo
 from ssdl_ppl.inference.mcmc import fit_mcmc
 from ssdl_ppl.inference.narrowing import Narrowing
 from ssdl_ppl.inference.posterior import Posterior, Sites
 from ssdl_ppl.inference.refined import RefinedPosterior
 from ssdl_ppl.inference.sampling.dense import DenseChain, State, effort_share
-from ssdl_ppl.inference.screening import Screened, screen
-from ssdl_ppl.inference.svi import fit_svi
-from ssdl_ppl.inference.variational import VariationalPosterior
+from ssdl_ppl.inference.svi import fit_stage, fit_svi
+from ssdl_ppl.inference.variational import VariationalPosterior, as_posterior
 from ssdl_ppl.jobs import run_all
 from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.problem import Problem
 
 _WARM_SHARE = 0.3
 """A warm start takes this share of a cold one's steps."""
+_BEFORE_A_CHAIN, _LONG_CHAIN = 0.5, 0.35
+"""A guide takes this share of the steps if its chain has at least that share of the usual run."""
 _FIRST_CHAIN, _SECOND_CHAIN = 0.5, 1.0
 """Gradients per SVI step, without the held-out rows and then with them."""
 
@@ -69,14 +75,14 @@ class MemberFitter:
             )
             return Members(list(posteriors), np.full(len(recipes), 1 / len(recipes)), [])
 
-        found = run_all(lambda job: self._scout(job[0], job[1], split), jobs, n_jobs)
-        columns = _columns(recipes, [screened for _, screened in found], self.X.shape[1])
-        widths = _shared_widths(recipes, columns, self.X.shape[1])
-
-        def finish(i: int) -> _Member:
-            return self._finish(recipes[i], seeds[i], split, found[i][0], columns[i], widths[i])
-
-        members = run_all(finish, range(len(jobs)), n_jobs)
+        recipes = sharing_one_program(recipes)
+        plans = scouted(recipes, seeds, self.X, self.y, split, self.n_steps, self.advance, n_jobs)
+        # Sparse members are the quickest, so they go last and fill the gaps.
+        order = sorted(range(len(jobs)), key=lambda i: recipes[i].filled is None)
+        finished = run_all(
+            lambda i: self._finish(recipes[i], seeds[i], split, plans[i]), order, n_jobs
+        )
+        members = [finished[place] for place in np.argsort(order)]
         weights = stacking_weights([member.held_out for member in members], recipes)
         path = [
             {
@@ -89,114 +95,80 @@ class MemberFitter:
         ]
         return Members([member.posterior for member in members], weights, path)
 
-    def _svi(
-        self,
-        model: SparseBNN,
-        X: np.ndarray,
-        y: np.ndarray,
-        seed: int,
-        share: float,
-        **options: Any,
-    ) -> VariationalPosterior:
-        options = {"n_starts": 1, "n_steps": math.ceil(share * self.n_steps)} | options
-        return fit_svi(model, X, y, seed=seed, progress=False, **options)
-
     def _alone(self, model: SparseBNN, seed: int, options: dict[str, Any]) -> Posterior:
-        posterior = self._on_all_rows(model, seed, 1, **options)
+        posterior = self._on_all_rows(model, seed, n_steps=self.n_steps, **options)
         self.advance(1)
         return posterior
 
-    def _on_all_rows(self, model: SparseBNN, seed: int, share: float, **options: Any) -> Posterior:
+    def _on_all_rows(self, model: SparseBNN, seed: int, **options: Any) -> Posterior:
         if self.sampler is None:
-            return self._svi(model, self.X, self.y, seed, share, **options)
-        options = {"seed": seed} | self.sampler
-        return fit_mcmc(model, self.X, self.y, **options)
+            return fit_svi(model, self.X, self.y, seed=seed, progress=False, **options)
+        return fit_mcmc(model, self.X, self.y, **{"seed": seed} | self.sampler)
 
-    def _scout(
-        self, recipe: Recipe, seed: int, split: Split
-    ) -> tuple[VariationalPosterior, Screened]:
-        """The sparse fit, and the inputs that it needs."""
-        posterior = self._svi(recipe.sparse, self.X[split[0]], self.y[split[0]], seed, 1)
-        screened = Screened(np.arange(self.X.shape[1]), np.zeros(0, int))
-        if recipe.is_screened:
-            screened = screen(posterior, self.X, self.y, split)
-        self.advance(0.3)
-        return posterior, screened
+    def _widened(self, first: VariationalPosterior, narrowing: Narrowing, X: np.ndarray) -> Any:
+        """Go on from `first` with all the rows of the narrow X, and return to the whole table."""
+        narrow: Any = first.model
+        likelihood, seed = meant(narrow.likelihood), first.seed or 0
 
-    def _finish(
-        self,
-        recipe: Recipe,
-        seed: int,
-        split: Split,
-        scout: VariationalPosterior,
-        columns: np.ndarray,
-        width: int,
-    ) -> _Member:
-        n_features = self.X.shape[1]
+        def measure(params: Params, rng: np.random.Generator) -> Estimate:
+            model, params = narrowing.widened(narrow, params, likelihood)
+            problem = Problem(model, self.X, self.y, {}, ())
+            guide = SpikeSlabGuide(model).build(problem.structure())
+            return exact_elbo(problem, guide, params, rng, n_blocks=1)
+
+        fit = fit_stage(narrow, X, self.y, _warm_steps(first), seed, first, measure)
+        model, params = narrowing.widened(narrow, fit.params, likelihood)
+        whole: Any = as_posterior(model, SpikeSlabGuide(model), params, self.X, self.y, seed=seed)
+        whole.take_history(fit)
+        return whole
+
+    def _finish(self, recipe: Recipe, seed: int, split: Split, plan: Plan) -> _Member:
+        X = plan.narrowing.of_table(self.X)
         if recipe.filled is not None:
-            return self._filled(recipe.filled, seed, split, Narrowing(columns, width, n_features))
-        narrowing, model = Narrowing(columns, n_features, n_features), recipe.sparse
-        X = narrowing.of_table(self.X)
-        scores = _scores(model, scout.sample(100), X[split[1]], self.y[split[1]])
+            return self._filled(recipe.filled, seed, split, plan.narrowing, X)
+        scout: Any = plan.scout
+        scores = _scores(scout.model, scout.sample(100), X[split[1]], self.y[split[1]])
         if recipe.is_screened:
-            guide = self._svi(model, X, self.y, seed, _WARM_SHARE, init=scout)
-            final: Posterior = narrowing.widened(guide, self.X, self.y)
+            final = self._widened(scout, plan.narrowing, X)
         else:
-            final = self._on_all_rows(model, seed, _WARM_SHARE, init=scout)
-        self.advance(0.7)
+            final = self._on_all_rows(recipe.sparse, seed, n_steps=_warm_steps(scout), init=scout)
+        self.advance(1 - SCOUTING_SHARE)
         return _Member(final, scores)
 
-    def _filled(self, model: SparseBNN, seed: int, split: Split, narrowing: Narrowing) -> _Member:
+    def _filled(
+        self, model: SparseBNN, seed: int, split: Split, narrowing: Narrowing, X: np.ndarray
+    ) -> _Member:
         """The network with every coefficient active but those of the inputs left out."""
-        (train, held_out), X = split, narrowing.of_table(self.X)
+        train, held_out = split
         model = replace(model, n_features=narrowing.width, n_active=1)
         model = replace(model, n_active=model.n_coefficients)
-        first = self._svi(model, X[train], self.y[train], seed, 1)
-        guide = self._svi(model, X, self.y, seed, _WARM_SHARE, init=first)
-        final = narrowing.widened(guide, self.X, self.y)
-        self.advance(0.3)
-        if effort := self.n_steps * effort_share(model, len(X)):
+        effort = effort_share(model, len(X))
+        n_steps = math.ceil(self.n_steps * (_BEFORE_A_CHAIN if effort > _LONG_CHAIN else 1))
+        first = fit_stage(model, X[train], self.y[train], n_steps, seed)
+        final = self._widened(first, narrowing, X)
+        self.advance((1 - SCOUTING_SHARE) / 2)
+        if effort := self.n_steps * effort:
             free = {name: first.params[f"{name}_loc"] for name in model.likelihood.priors()}
             chain = DenseChain(model, X, self.y, State(first.params["slab_loc"], free), seed)
             unseen = _sites(model, chain.run(train, _FIRST_CHAIN * effort, 0.5))
             sites = _sites(model, chain.run(np.arange(len(X)), _SECOND_CHAIN * effort, 0.2))
-            values = sites.pop("slab")[:, narrowing.positions(model)[0]]
-            final = RefinedPosterior.of(final, {"values": values} | sites)
+            values = sites.pop("slab")[:, narrowing.positions(model, final.model)[0]]
+            latents = dict(zip(final.model.likelihood.priors(), sites.values(), strict=True))
+            final = RefinedPosterior.of(final, {"values": values} | latents)
         else:
             unseen = first.sample(100)
-        self.advance(0.4)
+        self.advance((1 - SCOUTING_SHARE) / 2)
         return _Member(final, _scores(model, unseen, X[held_out], self.y[held_out]))
 
 
-def _columns(recipes: list[Recipe], found: list[Screened], n_features: int) -> list[np.ndarray]:
-    """Each member's inputs: those of its own sparse fit, and those that half of the fits name."""
-
-    def agreed(lists: list[np.ndarray]) -> np.ndarray:
-        votes = np.bincount(np.concatenate(lists), minlength=n_features)
-        return np.flatnonzero(votes >= min(max(len(lists) / 2, 2), len(lists)))
-
-    needed = agreed([screened.needed for screened in found])
-    broad = agreed([np.append(*screened) for screened in found])
-    return [
-        np.union1d(screened.needed, broad if recipe.is_broad else needed)
-        for recipe, screened in zip(recipes, found, strict=True)
-    ]
-
-
-def _shared_widths(recipes: list[Recipe], columns: list[np.ndarray], n_features: int) -> list[int]:
-    """Every width is a compilation, so like members share one, from a short ladder."""
-    widths = []
-    for recipe in recipes:
-        most = max(len(own) for own, other in zip(columns, recipes, strict=True) if other == recipe)
-        width = max(8, 1 << (most - 1).bit_length() if most <= 32 else -(-most // 16) * 16)
-        widths.append(n_features if 1.5 * width > n_features else width)
-    return widths
+def _warm_steps(first: VariationalPosterior) -> int:
+    return math.ceil(_WARM_SHARE * first.training["n_steps"])
 
 
 def _sites(model: SparseBNN, state: State) -> Sites:
     priors = model.likelihood.priors()
-    latents = {name: biject_to(priors[name].support)(free) for name, free in state.free.items()}
-    return {"slab": state.theta} | jax.device_get(latents)
+    latents = {name: biject_to(prior.support)(state.free[name]) for name, prior in priors.items()}
+    return {"slab": state.theta} | {name: np.asarray(value) for name, value in latents.items()}
 
 
 def _scores(model: SparseBNN, sites: Sites, X: np.ndarray, y: np.ndarray) -> HeldOut:

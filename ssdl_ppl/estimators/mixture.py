@@ -5,20 +5,25 @@ Fixing the draws makes a row's prediction the same whatever rows come with it.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
 from ssdl_ppl.inference.posterior import Posterior
+from ssdl_ppl.jobs import run_all
 from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.models import records
-from ssdl_ppl.models.architecture import Architecture
+from ssdl_ppl.models.architecture import Architecture, ladder_width
+from ssdl_ppl.progress import progress_bar
 from ssdl_ppl.pytrees import traced
 from ssdl_ppl.storage import Record
 
 N_DRAWS = 400
-_CHUNK_ROWS = 128
+_CHUNK_ROWS, _BLOCK_ROWS = 128, 2048
+_LONG_TABLE = 20_000
+"""From here on, compiling the networks pays."""
 
 
 @dataclass(frozen=True)
@@ -46,8 +51,20 @@ class MemberDraws:
         latents = {name: values[draws] for name, values in self.latents.items()}
         return replace(self, coefficients=self.coefficients[draws], latents=latents)
 
-    def laws(self, X: np.ndarray) -> "RowLaws":
-        f = self.architecture.forward(self.coefficients, X[:, self.columns], np)
+    def on_ladder(self) -> "MemberDraws":
+        """The same functions, padded with zeros to widths that other fits will share."""
+        *own, outputs = self.architecture.widths
+        n_features, *hidden = map(ladder_width, own)
+        larger = replace(self.architecture, n_features=n_features, hidden=tuple(hidden))
+        positions = larger.restricted([np.arange(width) for width in (*own, outputs)])[1]
+        coefficients = np.zeros((len(self.coefficients), larger.n_coefficients))
+        coefficients[:, positions] = self.coefficients
+        columns = np.resize(self.columns, n_features)
+        return replace(self, architecture=larger, columns=columns, coefficients=coefficients)
+
+    def laws(self, X: np.ndarray, *, compiled: bool = False) -> "RowLaws":
+        forward = _forward if compiled else partial(Architecture.forward, xp=np)
+        f = forward(self.architecture, self.coefficients, X[:, self.columns])
         return RowLaws(self.likelihood, f, self.latents, self.weight / len(f))
 
 
@@ -102,16 +119,30 @@ class Mixture:
         summary: Callable[..., jax.Array],
         X: np.ndarray,
         per_row: np.ndarray | None = None,
+        *,
+        show: bool | None = False,
+        n_jobs: int | None = None,
         **options: Any,
     ) -> np.ndarray:
         """`summary(laws, per_row, **options)` on chunks of one size; its first axis is the rows."""
-        parts = []
-        with jax.enable_x64(True):
-            for rows in _chunks(len(X)):
-                laws = [member.laws(X[rows]) for member in self.members]
+        is_long = len(X) > _LONG_TABLE
+        members = [member.on_ladder() for member in self.members] if is_long else self.members
+
+        def of_block(start: int) -> np.ndarray:
+            parts, stop = [], min(start + _BLOCK_ROWS, len(X))
+            for rows in _chunks(start, stop):
+                laws = [member.laws(X[rows], compiled=is_long) for member in members]
                 extra = () if per_row is None else (per_row[rows],)
                 parts.append(np.asarray(summary(laws, *extra, **options)))
-        return np.concatenate(parts)[: len(X)]
+            advance(stop - start)
+            return np.concatenate(parts)[: stop - start]
+
+        starts = range(0, len(X), _BLOCK_ROWS)
+        with (
+            jax.enable_x64(True),
+            progress_bar("Predicting", len(X), show=show if is_long else False) as advance,
+        ):
+            return np.concatenate(run_all(of_block, starts, n_jobs, local=True))
 
     def to_record(self) -> list[Record]:
         return [
@@ -132,7 +163,10 @@ class Mixture:
         return cls(tuple(map(member, record)))
 
 
-def _chunks(n_rows: int) -> Iterator[np.ndarray]:
+def _chunks(start: int, stop: int) -> Iterator[np.ndarray]:
     """Row numbers in chunks, the last one filled up with its last row."""
-    for start in range(0, n_rows, _CHUNK_ROWS):
-        yield np.minimum(np.arange(start, start + _CHUNK_ROWS), n_rows - 1)
+    for first in range(start, stop, _CHUNK_ROWS):
+        yield np.minimum(np.arange(first, first + _CHUNK_ROWS), stop - 1)
+
+
+_forward = jax.jit(Architecture.forward, static_argnums=0)

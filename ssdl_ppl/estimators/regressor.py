@@ -175,10 +175,10 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         X, scaling = self._standardised(X), self._y_scaling
         if return_std:
             self._require_density("return_std")
-        mean, sd = self._mixture.map_rows(summaries.mean_and_sd, X, log_units=scaling.log_units).T
+        mean, sd = self._summarised(summaries.mean_and_sd, X, log_units=scaling.log_units).T
         if self._output_range is not None:
             limits = scaling.apply(self._output_range)
-            mean = self._mixture.map_rows(summaries.clipped_mean, X, limits=limits)
+            mean = self._summarised(summaries.clipped_mean, X, limits=limits)
         mean, sd = scaling.undo_mean(mean), sd if scaling.is_log else sd * scaling.scale
         return (mean, sd) if return_std else mean
 
@@ -189,7 +189,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         if not noise:
             return self._of_means(self._mixture, summaries.mean_quantiles, X, levels=levels)
         self._require_density("An interval with noise")
-        return self._y_scaling.undo(self._mixture.map_rows(summaries.quantiles, X, levels=levels))
+        return self._y_scaling.undo(self._summarised(summaries.quantiles, X, levels=levels))
 
     def sample_predictive(
         self, X: Any, n_draws: int, noise: bool = True, *, seed: int = 0
@@ -202,14 +202,14 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         if not noise:
             return self._of_means(self._mixture, *arguments, **options).T
         self._require_density("A draw with noise")
-        return self._y_scaling.undo(self._mixture.map_rows(*arguments, **options).T)
+        return self._y_scaling.undo(self._summarised(*arguments, **options).T)
 
     def log_predictive_density(self, X: Any, y: Any) -> np.ndarray:
         """Each row's log density in the target's units, with the untempered likelihood."""
         X = self._standardised(X)
         self._require_density("log_predictive_density")
         y = self._targets(y, len(X))
-        density = self._mixture.map_rows(summaries.log_density, X, self._y_scaling.apply(y))
+        density = self._summarised(summaries.log_density, X, self._y_scaling.apply(y))
         return density + self._y_scaling.log_slope(y)
 
     def _of_means(self, mixture: Mixture, *arguments: Any, **options: Any) -> np.ndarray:

@@ -59,9 +59,8 @@ class EnumeratedFamily(Family):
         return {
             "mask_score": np.zeros(len(self.masks)),
             "slab_loc": self.network.slab.sd * normal(self.masks.shape),
-            "slab_spread": np.full(
-                self.masks.shape, spread_for(self.network.slab, _INITIAL_LOG_SD)
-            ),
+            "slab_spread": np.zeros(self.masks.shape)
+            + spread_for(self.network.slab, _INITIAL_LOG_SD),
         }
 
     def factors(self, params: Params) -> SlabFactors:

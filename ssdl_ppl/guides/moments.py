@@ -49,7 +49,7 @@ class MomentsFamily(Family):
         return {
             "mask_score": np.zeros(sd.shape),
             "slab_loc": sd * normal(sd.shape),
-            "slab_spread": np.full(sd.shape, spread_for(self.network.slab, _INITIAL_LOG_SD)),
+            "slab_spread": np.zeros(sd.shape) + spread_for(self.network.slab, _INITIAL_LOG_SD),
         }
 
     def logits(self, params: Params) -> jax.Array:

@@ -19,6 +19,11 @@ SPREAD_GAIN = 3.0
 """Log scales move this much faster than means, so that one learning rate suits both."""
 
 
+def _log(scale: Any) -> Any:
+    """A slab's scale is traced in compiled code, so that another one compiles nothing."""
+    return jnp.log(scale) if isinstance(scale, jax.Array) else math.log(scale)
+
+
 @dataclass(frozen=True)
 class GaussianFactors:
     """Independent N(mean, sd²) against the prior N(0, prior_sd²)."""
@@ -30,7 +35,7 @@ class GaussianFactors:
 
     def kl(self) -> Any:
         second_moment = (self.sd**2 + self.mean**2) / self.prior_sd**2
-        return math.log(self.prior_sd) - self.log_sd + (second_moment - 1) / 2
+        return _log(self.prior_sd) - self.log_sd + (second_moment - 1) / 2
 
     def noisy(self, noise: Noise) -> jax.Array:
         return self.mean + self.sd * noise.normal(self.mean.shape)
@@ -43,7 +48,7 @@ class GaussianFactors:
         return values, self.log_ratio(values, normal, self.log_sd[index])
 
     def log_ratio(self, values: Any, normal: Any, log_sd: Any) -> Any:
-        return math.log(self.prior_sd) - log_sd + ((values / self.prior_sd) ** 2 - normal**2) / 2
+        return _log(self.prior_sd) - log_sd + ((values / self.prior_sd) ** 2 - normal**2) / 2
 
     def given(self, mask: jax.Array) -> dist.Distribution:
         """These factors where `mask` is on, and the prior elsewhere so that it cancels."""
@@ -91,7 +96,7 @@ def slab_factors(prior: Slab, loc: Any, spread: Any) -> SlabFactors:
     """The factors that unconstrained parameters stand for."""
     xp = np if isinstance(loc, np.ndarray) and isinstance(spread, np.ndarray) else jnp
     if isinstance(prior, GaussianSlab):
-        log_sd = SPREAD_GAIN * spread + math.log(prior.scale)
+        log_sd = SPREAD_GAIN * spread + _log(prior.scale)
         return GaussianFactors(loc, xp.exp(log_sd), log_sd, prior.scale)
     log_share = -xp.logaddexp(0, -SPREAD_GAIN * spread)
     half_width = prior.bound * xp.exp(log_share)
@@ -101,7 +106,7 @@ def slab_factors(prior: Slab, loc: Any, spread: Any) -> SlabFactors:
 
 def spread_for(prior: Slab, log_sd: float) -> float:
     """The parameter that gives a factor roughly this small sd."""
-    return (log_sd - math.log(prior.sd)) / SPREAD_GAIN
+    return (log_sd - _log(prior.sd)) / SPREAD_GAIN
 
 
 def params_for(prior: Slab, mean: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -33,7 +33,8 @@ class Estimate(NamedTuple):
 
 def block_size(n_rows: int, n_coefficients: int) -> int:
     # Drawing a coefficient costs about as much as using it on a thousand rows.
-    return int(np.clip(_BLOCK_WORK / ((n_rows + 1000) * n_coefficients), 16, 1024))
+    work = (n_rows + 1000) * n_coefficients
+    return int(np.clip(_BLOCK_WORK / work, 16 if work < _BLOCK_WORK else 4, 1024))
 
 
 @jax.jit
@@ -66,7 +67,7 @@ def exact_elbo(
     """α E log-likelihood - KL, with the networks' KL in closed form. NaN if it is not finite."""
     if not all(np.isfinite(value).all() for value in jax.tree.leaves(params)):
         return Estimate(math.nan, math.nan)
-    laws = guide.fitted_laws(params)
+    laws, problem = guide.fitted_laws(params), jax.device_put(problem)
     sizes = [family.network.n_coefficients for family in guide.families]
     n_draws = block_size(problem.n_rows, sum(sizes))
     scores, log_ratios = [], []

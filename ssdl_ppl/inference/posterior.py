@@ -3,7 +3,7 @@
 import math
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -91,7 +91,9 @@ class Posterior(ABC):
         """log E p(y | x, θ) for each row, with the untempered likelihood."""
         problem = self.problem(X, y, model_kwargs)
         checks.targets(problem.y, problem.n_rows)
-        blocks = self._blocks(checks.whole_number("n_draws", n_draws), seed, problem.n_rows)
+        sizes = self._blocks(checks.whole_number("n_draws", n_draws), problem.n_rows)
+        rng, problem = np.random.default_rng(seed), jax.device_put(problem)
+        blocks = (self._draw(rng, size, whole_slab=False) for size in sizes)
         sums = [logsumexp(self.evaluate(log_likelihood_of, problem, sites), 0) for sites in blocks]
         return logsumexp(sums, 0) - math.log(n_draws)
 
@@ -184,14 +186,16 @@ class Posterior(ABC):
         n_draws = int(
             np.clip(1e5 / sum(net.n_active for net in self.structure.networks), 400, 8000)
         )
-        counts = [statistic(sites).sum(0) for sites in self._blocks(n_draws, 0)]
-        return np.sum(counts, axis=0) / n_draws
+        rng = np.random.default_rng(0)
+        counts = (statistic(self._draw_masks(rng, size)).sum(0) for size in self._blocks(n_draws))
+        return np.asarray(sum(counts)) / n_draws
 
-    def _blocks(self, n_draws: int, seed: int, n_rows: int = 0) -> Iterator[Sites]:
-        rng = np.random.default_rng(seed)
+    def _draw_masks(self, rng: np.random.Generator, n_draws: int) -> Sites:
+        return self._draw(rng, n_draws, whole_slab=False)
+
+    def _blocks(self, n_draws: int, n_rows: int = 0) -> list[int]:
         size = max(_BLOCK_ENTRIES // (self.structure.n_coefficients + n_rows), 1)
-        for start in range(0, n_draws, size):
-            yield self._draw(rng, min(size, n_draws - start), whole_slab=False)
+        return [min(size, n_draws - start) for start in range(0, n_draws, size)]
 
     def _shared_record(self) -> storage.Record:
         return {"setting": self.setting.to_record(), "seed": self.seed, "seconds": self.seconds}

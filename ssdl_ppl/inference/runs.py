@@ -11,7 +11,8 @@ import numpy as np
 from ssdl_ppl.guides.factorised import FactorisedGuide
 from ssdl_ppl.guides.family import Params
 from ssdl_ppl.inference.checkpoint import Checkpoint
-from ssdl_ppl.inference.elbo import exact_elbo
+from ssdl_ppl.inference.compaction import Compaction
+from ssdl_ppl.inference.elbo import Estimate
 from ssdl_ppl.inference.schedule import Schedule
 from ssdl_ppl.inference.search.starts import likeliest_coefficients, rewired_params
 from ssdl_ppl.inference.training import LEARNING_RATE, Trainer
@@ -21,6 +22,8 @@ N_CHUNKS = 10
 """Between chunks the host reports progress, measures the ELBO and writes the checkpoint."""
 REWIRED_SHARE = 0.3
 """The run that follows rewiring takes this share of a start's steps."""
+
+type Measure = Callable[[Params, np.random.Generator], Estimate]
 
 
 class Start(NamedTuple):
@@ -50,6 +53,8 @@ class Runner:
     advance: Callable[[float], None]
     first_kl_weights: tuple[float, ...]
     """The starts take these in turn."""
+    measure: Measure | None
+    """Gives the history's ELBOs."""
 
     def run(self, number: int) -> Run:
         weight = self.first_kl_weights[number % len(self.first_kl_weights)]
@@ -65,7 +70,7 @@ class Runner:
         """Search on from the earlier fit, or else from `best`, and train gently from there."""
         guide, rng = self.trainer.guide, np.random.default_rng([self.seed, number])
         theta = likeliest_coefficients(*self.start or (guide, best.params))
-        params = rewired_params(jax.device_get(self.problem), theta, best.params, rng)
+        params = rewired_params(self.problem, theta, best.params, rng)
         trainer = replace(
             self.trainer,
             schedule=Schedule.default(guide.harden_at, warm=True),
@@ -85,7 +90,10 @@ class Runner:
         for end in ends[ends > step].tolist():
             if history and not math.isfinite(history[-1][2]):
                 break
-            state, params, objective = trainer.advance(state, end - step)
+            part = None
+            if self._has_shrunk(step):
+                part = Compaction.if_worthwhile(trainer, self.problem, state)
+            state, params, objective = (part or trainer).advance(state, end - step)
             history.append(self._report(number, end, params, float(objective)))
             self.checkpoint.store(number, state, history)
             self.advance(end - step)
@@ -97,13 +105,18 @@ class Runner:
             return np.array(self.trainer.guide.dense_budgets())
         return np.array([family.network.n_active for family in self.start.guide.families], float)
 
+    def _budget(self, step: int) -> float:
+        finals = np.array([family.network.n_active for family in self.trainer.guide.families])
+        progress = step / self.trainer.n_steps
+        return float(self.trainer.schedule.budget(progress, self._first_budgets(), finals).sum())
+
+    def _has_shrunk(self, step: int) -> bool:
+        return step > 0 and self._budget(step) <= self._budget(self.trainer.n_steps) + 1e-6
+
     def _report(self, number: int, step: int, params: Params, objective: float) -> list[Any]:
         """A row of the history."""
-        guide, schedule = self.trainer.guide, self.trainer.schedule
-        finals = np.array([family.network.n_active for family in guide.families])
-        budget = schedule.budget(step / self.trainer.n_steps, self._first_budgets(), finals).sum()
         elbo = (math.nan, math.nan)
-        if budget <= finals.sum() + 1e-6 and math.isfinite(objective):
+        if self.measure and self._has_shrunk(step) and math.isfinite(objective):
             rng = np.random.default_rng([self.seed, number, step])
-            elbo = exact_elbo(self.problem, guide, jax.device_get(params), rng, n_blocks=1)
-        return [step, float(budget), objective, *elbo]
+            elbo = self.measure(jax.device_get(params), rng)
+        return [step, self._budget(step), objective, *elbo]

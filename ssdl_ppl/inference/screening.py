@@ -10,7 +10,7 @@ from scipy import stats
 from ssdl_ppl.inference.search.starts import likeliest_coefficients
 
 _HELD_OUT_WEIGHT = 2.0
-_MOST_ROWS = 20_000
+_MOST_ROWS, _MOST_CELLS = 20_000, 10_000_000
 _MOST_WEAK = 64
 _WEAK_SIGNAL_LEVEL = 0.02
 
@@ -22,19 +22,25 @@ class Screened(NamedTuple):
 
 
 def screen(
-    posterior: Any, X: np.ndarray, y: np.ndarray, split: tuple[np.ndarray, np.ndarray]
+    posterior: Any,
+    inputs: np.ndarray,
+    X: np.ndarray,
+    y: np.ndarray,
+    split: tuple[np.ndarray, np.ndarray],
 ) -> Screened:
     """Drop inputs from the likeliest network, one by one, while that loses less than it saves.
 
     The prior does not charge for the choice among inputs, so spare coefficients attach to noise.
     Here each input must also earn the log of the number of places in the first layer. Held-out
-    rows count double: they confirm a real effect, and contradict a spurious one.
+    rows count double: they confirm a real effect, and contradict a spurious one. `inputs` are the
+    columns of X that the posterior was fitted to.
     """
     model, n_train = posterior.model, len(split[0])
     theta = likeliest_coefficients(posterior.factorised, posterior.params).astype(float)
     costs = posterior.laws[0].slab.kl() * (theta != 0)
     architecture, kept, columns = model.architecture.pruned(theta != 0)
-    train, held_out = split[0][:_MOST_ROWS], split[1]
+    columns, most_rows = inputs[columns], min(_MOST_ROWS, max(_MOST_CELLS // X.shape[1], 2000))
+    train, held_out = split[0][:: -(-n_train // most_rows)], split[1]
     weights = np.repeat([n_train / len(train), _HELD_OUT_WEIGHT], [len(train), len(held_out)])
     X, y = (values[np.append(train, held_out)] for values in (X, y))
     draws, used = posterior.sample(100), X[:, columns]
@@ -47,7 +53,7 @@ def screen(
         scores = model.likelihood.row_scores(outputs(is_kept), latents, y, n_train)
         return model.likelihood_power * weights @ np.asarray(scores, float)
 
-    n_places = math.prod(model.architecture.widths[:2])
+    n_places = X.shape[1] * model.architecture.widths[1]
     prices = architecture.layers(costs[kept])[0][0].sum(1) + math.log(n_places)
     is_kept = np.ones(len(columns), bool)
     without = ~np.eye(len(columns), dtype=bool)

@@ -3,22 +3,22 @@
 import math
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 
 from ssdl_ppl import checks
+from ssdl_ppl.devices import accelerators, over_rows
 from ssdl_ppl.errors import ConvergenceWarning, DivergenceError, InputError
 from ssdl_ppl.guides.factorised import FactorisedGuide
 from ssdl_ppl.guides.spike_slab import SpikeSlabGuide
-from ssdl_ppl.inference.batches import choose_batch_size, in_batches
+from ssdl_ppl.inference.batches import Feed, choose_batch_size
 from ssdl_ppl.inference.checkpoint import Checkpoint
-from ssdl_ppl.inference.elbo import exact_elbo
+from ssdl_ppl.inference.elbo import Estimate, exact_elbo
 from ssdl_ppl.inference.restarts import best_of
-from ssdl_ppl.inference.runs import REWIRED_SHARE, Runner, Start
+from ssdl_ppl.inference.runs import REWIRED_SHARE, Measure, Runner, Start
 from ssdl_ppl.inference.schedule import Schedule
 from ssdl_ppl.inference.search.starts import can_rewire
 from ssdl_ppl.inference.training import Trainer
@@ -28,7 +28,7 @@ from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.records import Setting
 from ssdl_ppl.models.structure import Structure
-from ssdl_ppl.progress import progress_bar
+from ssdl_ppl.progress import ignore, progress_bar
 from ssdl_ppl.storage import PathLike
 
 _FIRM_KL_WEIGHT = 0.3
@@ -52,6 +52,7 @@ def fit_svi(
     model_kwargs: Mapping[str, Any] | None = None,
     n_jobs: int | None = None,
     rewire: bool = False,
+    devices: Sequence[Any] | None = None,
 ) -> VariationalPosterior:
     """Fit a `SpikeSlabGuide` on the dense-to-sparse schedule, and keep the best of several starts.
 
@@ -87,6 +88,9 @@ def fit_svi(
         Whether to make one more start, by growing and pruning the best one (or `init`) with
         Gauss-Newton steps. It finds detail that gradient steps miss, at a cost of rows × S² a step.
         It needs a `SparseBNN` with `Normal` noise and a named activation, and the default guide.
+    devices : list of JAX devices, optional
+        They split the rows of each batch, which changes the result only by rounding. By default
+        that is all the GPUs or TPUs if there is one start; several starts take one each.
 
     Raises
     ------
@@ -125,26 +129,30 @@ def fit_svi(
     training = {"n_steps": n_steps, "batch_size": batch_size, "n_starts": n_starts}
     training |= {"rewire": bool(rewire)} | vars(schedule)
 
-    on_device = jax.device_put(problem)
-    batched = jax.device_put(in_batches(problem, batch_size))
-    trainer = Trainer(batched, factorised, schedule, n_steps, optimizer)
+    if devices is None and n_starts == 1 and len(accelerators()) > 1:
+        devices = accelerators()
+    feed = Feed(batch_size, None if devices is None else over_rows(devices))
+    # Two runs that wait for the same devices could block each other.
+    n_jobs = n_jobs if devices is None else 1
+    trainer = Trainer(feed(problem), feed, factorised, schedule, n_steps, optimizer)
     name = model if isinstance(model, SparseBNN) else getattr(model, "__qualname__", None)
     identity = (setting.data_hash, repr(name), guide, training, seed, optimizer is None, start)
     saved = Checkpoint(checkpoint, (identity, factorised, first_kl_weights))
     rng = np.random.default_rng([seed, n_starts])
+    measure = partial(exact_elbo, problem, factorised, n_blocks=1)
     total = (n_starts + rewire * REWIRED_SHARE) * n_steps
     with progress_bar("Fitting", total, show=progress) as advance:
-        runner = Runner(trainer, on_device, seed, start, saved, advance, first_kl_weights)
+        runner = Runner(trainer, problem, seed, start, saved, advance, first_kl_weights, measure)
         runs = run_all(runner.run, range(n_starts), n_jobs, local=True)
         if all(run.diverged for run in runs):
             raise _diverged(int(runs[0].history[-1, 0]))
-        best = best_of([run for run in runs if not run.diverged], on_device, factorised, rng)
+        best = best_of([run for run in runs if not run.diverged], problem, factorised, rng)
         if rewire:
             (last,) = run_all(partial(runner.rewire, n_starts + 1), [best], 1, local=True)
-            best = best_of([best, last], on_device, factorised, rng)
+            best = best_of([best, last], problem, factorised, rng)
 
     # Fresh draws, because those that chose the winner flatter it.
-    elbo = exact_elbo(on_device, factorised, best.params, rng)
+    elbo = exact_elbo(problem, factorised, best.params, rng)
     if not math.isfinite(elbo.value):
         raise _diverged(n_steps)
     best.history[-1, -2:] = elbo
@@ -162,6 +170,42 @@ def fit_svi(
     if doubt := posterior.doubt():
         warnings.warn(doubt, ConvergenceWarning, stacklevel=2)
     return posterior
+
+
+def fit_stage(
+    model: SparseBNN,
+    X: np.ndarray,
+    y: np.ndarray,
+    n_steps: int,
+    seed: int,
+    init: VariationalPosterior | None = None,
+    measure: Measure | None = None,
+) -> VariationalPosterior:
+    """One start of `fit_svi` for a fit that only leads to another, and so needs no ELBO.
+
+    Measuring one means compiling for the table's length. The history has those of `measure`.
+    """
+    started, problem = time.perf_counter(), Problem(model, X, y, {}, ())
+    structure, guide = problem.structure(), SpikeSlabGuide(model)
+    factorised, feed = guide.build(structure), Feed(choose_batch_size(problem, None))
+    schedule = Schedule.default(factorised.harden_at, warm=init is not None)
+    trainer = Trainer(feed(problem), feed, factorised, schedule, n_steps, None)
+    start = None if init is None else _start_from(init, structure, factorised)
+    weights, nowhere = (schedule.first_kl_weight,), Checkpoint(None, None)
+    run = Runner(trainer, problem, seed, start, nowhere, ignore, weights, measure).run(0)
+    if run.diverged:
+        raise _diverged(int(run.history[-1, 0]))
+    return VariationalPosterior(
+        Setting(model, {}, X.shape, y.shape, y.dtype.str, ""),
+        structure,
+        guide,
+        run.params,
+        Estimate(math.nan, math.nan),
+        history=run.history,
+        training={"n_steps": n_steps, "batch_size": feed.batch_size} | vars(schedule),
+        seed=seed,
+        seconds=time.perf_counter() - started,
+    )
 
 
 def _guide_for(model: Callable[..., Any], guide: Any) -> SpikeSlabGuide:

@@ -1,6 +1,7 @@
 """The compiled pieces of `fit_svi`: a start, and a chunk of NumPyro's SVI updates."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -14,6 +15,7 @@ from numpyro.infer.svi import SVIState
 from ssdl_ppl.compiling import jit_loop
 from ssdl_ppl.guides.factorised import TRAINING_SITE, FactorisedGuide
 from ssdl_ppl.guides.family import Params
+from ssdl_ppl.inference.batches import Feed
 from ssdl_ppl.inference.loss import SparseELBO
 from ssdl_ppl.inference.schedule import Schedule
 from ssdl_ppl.models.problem import Problem
@@ -31,6 +33,8 @@ class Trainer:
     """Everything a step needs. Only shapes, the families and the optimiser are compiled in."""
 
     problem: Problem
+    """As `feed` gave it."""
+    feed: Feed
     guide: FactorisedGuide
     schedule: Schedule
     n_steps: int
@@ -56,7 +60,11 @@ class Trainer:
         state.mutable_state[TRAINING_SITE]["first_budgets"] = first_budgets
         return state
 
-    @jit_loop
+    def _is_large(self) -> bool:
+        size = sum(family.network.n_coefficients for family in self.guide.families)
+        return size * self.feed.batch_size > 2e6
+
+    @partial(jit_loop, is_large=_is_large)
     def advance(self, state: SVIState, n_updates: Any) -> tuple[SVIState, Params, jax.Array]:
         """The state, parameters and mean objective after `n_updates` steps on the device."""
         # Only `init` teaches an SVI object the constraints; its work is compiled away.

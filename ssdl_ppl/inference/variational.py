@@ -131,6 +131,14 @@ class VariationalPosterior(Posterior):
             sites[factor.latent.name] = np.asarray(factor.value(own, normal), float)
         return sites
 
+    def _draw_masks(self, rng: np.random.Generator, n_draws: int) -> Sites:
+        return {
+            network.site("mask"): law.draw(rng, n_draws).over(
+                np.zeros((n_draws, network.n_coefficients), bool), True
+            )
+            for network, law in zip(self.structure.networks, self.laws, strict=True)
+        }
+
     def _point_estimates(self) -> dict[str, Any]:
         return self.params
 

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 type Activation = str | Callable[[Any], Any]
 
 
@@ -12,16 +14,30 @@ def _sigmoid(u: Any, xp: ModuleType) -> Any:
     return 0.5 + 0.5 * xp.tanh(u / 2)
 
 
+def _silu(u: Any, xp: ModuleType) -> Any:
+    # With NumPy these steps are in place, which halves their time.
+    half = 0.5 * u
+    value = xp.tanh(half)
+    value += 1
+    value *= half
+    return value
+
+
+def _relu(u: Any, xp: ModuleType) -> Any:
+    # JAX's maximum has the slope ½ at 0, which would revive dead units. NumPy's is the faster.
+    return np.maximum(u, 0) if xp is np else xp.where(u > 0, u, 0)
+
+
 NAMED: dict[str, Callable[[Any, ModuleType], Any]] = {
     # The theory covers these four: they are 1-Lipschitz, with |ρ(u)| ≤ |u|.
-    "relu": lambda u, xp: xp.where(u > 0, u, 0),
+    "relu": _relu,
     "leaky_relu": lambda u, xp: xp.where(u > 0, u, 0.01 * u),
     "tanh": lambda u, xp: xp.tanh(u),
     "identity": lambda u, xp: u,
     # These work as well, outside it.
     "sigmoid": _sigmoid,
     "softplus": lambda u, xp: xp.logaddexp(u, 0),
-    "silu": lambda u, xp: u * _sigmoid(u, xp),
+    "silu": _silu,
     "gelu": lambda u, xp: u * _sigmoid(math.sqrt(8 / math.pi) * (u + 0.044715 * u**3), xp),
 }
 

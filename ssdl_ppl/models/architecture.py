@@ -14,6 +14,12 @@ from ssdl_ppl.models import activations
 from ssdl_ppl.theory.architectures import count_coefficients
 
 
+def ladder_width(needed: int) -> int:
+    """Every width is a compilation, so widths come from 8, 16, 32, 48, 64, 96, 128, 192, ..."""
+    power = max(8, 1 << (needed - 1).bit_length())
+    return power * 3 // 4 if 32 < needed <= power * 3 // 4 else power
+
+
 @dataclass(frozen=True)
 class Architecture:
     """A fully connected network with a linear output.
@@ -102,6 +108,10 @@ class Architecture:
         units = [
             np.flatnonzero(r) if r.any() else np.zeros(1, int) for r in self.reaches_output(used)
         ]
+        return self.restricted(units)
+
+    def restricted(self, units: list[np.ndarray]) -> tuple["Architecture", np.ndarray, np.ndarray]:
+        """As `pruned`, keeping the given units of each layer, inputs first."""
         layers = self.layers(np.arange(self.n_coefficients))
         parts = [
             part

@@ -21,7 +21,7 @@ from ssdl_ppl.pytrees import traced
 _LEARNED_NOISE = Normal()
 
 
-@traced("n_active", "likelihood_power", "likelihood")
+@traced("n_active", "likelihood_power", "slab", "likelihood")
 @dataclass(frozen=True)
 class SparseBNN:
     """A network with exactly `n_active` nonzero coefficients and a tempered likelihood.

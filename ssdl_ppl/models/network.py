@@ -19,7 +19,7 @@ from ssdl_ppl.models.slabs import STANDARD_SLAB, Slab, check_slab
 from ssdl_ppl.pytrees import traced
 
 
-@traced("n_active")
+@traced("n_active", "slab")
 @dataclass(frozen=True)
 class Network:
     """One call of `sparse_network`: its site names, shape and prior."""

@@ -10,7 +10,8 @@ from ssdl_ppl import checks, storage
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.models.activations import activate
 
-_CHUNK_ROWS = 4096
+_CHUNK_ROWS = 1000
+"""Small enough that a layer stays in the cache."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,10 +26,12 @@ class PlainNetwork:
     def n_weights(self) -> int:
         return sum(int(np.count_nonzero(part)) for layer in self.layers for part in layer)
 
-    def outputs(self, X: np.ndarray) -> np.ndarray:
-        h = X[:, self.columns]
+    def outputs(self, inputs: np.ndarray) -> np.ndarray:
+        """Both have the rows last, so that NumPy's loops are long however few the units."""
+        h = inputs
         for depth, (weights, bias) in enumerate(self.layers):
-            h = (activate(self.activation, h, np) if depth else h) @ weights + bias
+            h = weights.T @ (activate(self.activation, h, np) if depth else h)
+            h += bias[:, None]
         return h
 
 
@@ -84,11 +87,13 @@ class SparseModel:
         X = checks.inputs(X)
         if X.shape[1] != len(self.centre):
             raise InputError(f"X must have shape (rows, {len(self.centre)}), not {X.shape}.")
-        parts = []
+        used = np.unique(np.concatenate([network.columns for network in self.networks]))
+        places = [np.searchsorted(used, network.columns) for network in self.networks]
+        centre, factor, parts = self.centre[used, None], 1 / self.scale[used, None], []
         for start in range(0, len(X), _CHUNK_ROWS):
-            rows = (X[start : start + _CHUNK_ROWS] - self.centre) / self.scale
-            each = [self._linked(network.outputs(rows)) for network in self.networks]
-            parts.append(np.tensordot(self.weights, each, 1))
+            inputs = (X[start : start + _CHUNK_ROWS].T[used] - centre) * factor
+            each = zip(self.weights, self.networks, places, strict=True)
+            parts.append(sum(w * self._linked(net.outputs(inputs[own]).T) for w, net, own in each))
         return np.concatenate(parts)
 
     def _linked(self, f: np.ndarray) -> np.ndarray:

@@ -14,10 +14,12 @@ from ssdl_ppl import checks
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.network import Network, replace_networks
-from ssdl_ppl.models.structure import Structure, inspect_model
+from ssdl_ppl.models.structure import Structure, inspect_model, structure_of
 from ssdl_ppl.pytrees import traced
 
 type Trace = dict[str, dict[str, Any]]
+
+_CHUNK_ROWS = 4096
 
 
 @traced()
@@ -96,6 +98,8 @@ class Problem:
         return self.arrays | dict(self.constants)
 
     def structure(self) -> Structure:
+        if type(self.model) is SparseBNN:
+            return structure_of(self.model)
         return inspect_model(self.model, self.args, self.kwargs)
 
     def digest(self) -> str:
@@ -114,7 +118,7 @@ class Problem:
         outputs = []
 
         def forward(network: Network, X: jax.Array) -> jax.Array:
-            outputs.append(network.architecture.forward(network.coefficients(sites), X))
+            outputs.append(_in_chunks(network, network.coefficients(sites), X))
             return outputs[-1]
 
         # The seed only serves an unobserved y, whose draw is discarded.
@@ -129,6 +133,14 @@ class Problem:
 
     def run(self) -> None:
         self.program(*self.args, **self.kwargs)
+
+
+def _in_chunks(network: Network, theta: Any, X: jax.Array) -> jax.Array:
+    """The outputs, without a long table's hidden units ever being in memory at once."""
+    forward = network.architecture.forward
+    if len(X) <= 4 * _CHUNK_ROWS:
+        return forward(theta, X)
+    return jax.lax.map(lambda row: forward(theta, row[None])[0], X, batch_size=_CHUNK_ROWS)
 
 
 def log_terms(trace: Trace) -> tuple[jax.Array, jax.Array]:

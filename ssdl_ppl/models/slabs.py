@@ -8,8 +8,10 @@ import numpyro.distributions as dist
 
 from ssdl_ppl import checks
 from ssdl_ppl.errors import InputError
+from ssdl_ppl.pytrees import traced
 
 
+@traced("scale")
 @dataclass(frozen=True)
 class GaussianSlab:
     """N(0, scale²)."""
@@ -30,6 +32,7 @@ class GaussianSlab:
         return rng.normal(0.0, self.scale, shape)
 
 
+@traced()
 @dataclass(frozen=True)
 class UniformSlab:
     """The uniform law on [-bound, bound]. The theory asks for a bound of at least 2."""

@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 from numpyro import handlers
-from numpyro.distributions import Unit
+from numpyro.distributions import Distribution, HalfCauchy, Unit
 from numpyro.infer import init_to_median
 
 from ssdl_ppl.compiling import handler_lock
 from ssdl_ppl.errors import InputError
+from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.network import Network, replace_networks
 from ssdl_ppl.pytrees import traced
 
@@ -51,6 +52,23 @@ class Structure:
         """Every latent site: the networks', then the others."""
         own = [network.site(role) for network in self.networks for role in ("mask", "slab")]
         return own + [latent.name for latent in self.latents]
+
+
+def structure_of(model: SparseBNN) -> Structure:
+    """What `inspect_model` would find, without the many small compilations of running a model."""
+    network = Network(None, model.architecture, model.n_active, model.slab)
+    latents = [
+        Latent(name, prior.support, _median(prior), 0, ())
+        for name, prior in model.likelihood.priors().items()
+    ]
+    return Structure((network,), tuple(latents), ("y",), model.likelihood.has_density)
+
+
+@jax.jit
+def _median(prior: Distribution) -> jax.Array:
+    if isinstance(prior, HalfCauchy):  # Drawing takes ten times as long to compile.
+        return jnp.asarray(prior.scale, float)
+    return jnp.median(prior.sample(jax.random.key(0), (101,)), axis=0)
 
 
 def inspect_model(

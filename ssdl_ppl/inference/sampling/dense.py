@@ -20,6 +20,7 @@ from scipy import linalg
 from ssdl_ppl.compiling import jit_loop
 from ssdl_ppl.inference.sampling.masks import is_accepted
 from ssdl_ppl.inference.sampling.target import Target, choose
+from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.slabs import GaussianSlab
@@ -28,9 +29,9 @@ from ssdl_ppl.pytrees import traced
 _GOAL_ACCEPTANCE = 0.7
 _DAMPING = 50.0
 """Added to the metric, because a direction that is flat here curves a short way off."""
-_METRIC_ROWS = 2048
+_METRIC_ROWS, _NUDGE = 2048, 0.01
 _TRAJECTORIES_PER_METRIC = 10
-_FULL_WORK, _MOST_WORK, _MOST_COEFFICIENTS = 2.5e5, 3e7, 1500
+_FULL_WORK, _MOST_WORK, _MOST_COEFFICIENTS = 1.5e5, 3e7, 1500
 
 
 def effort_share(model: SparseBNN, n_rows: int) -> float:
@@ -88,11 +89,11 @@ class DenseChain:
         self, model: SparseBNN, X: np.ndarray, y: np.ndarray, start: State, seed: int
     ) -> None:
         # Tables of like lengths are padded to one shape.
-        unit = max(1 << max(len(y).bit_length() - 3, 0), 128)
+        unit = max(1 << max(len(y).bit_length() - 4, 0), 64)
         padding = (0, -len(y) % unit)
         X, y = np.pad(X, [padding, (0, 0)], "edge"), np.pad(y, padding, "edge")
-        self._density = _Density(model, jnp.asarray(X), jnp.asarray(y), None)
-        self._state = jax.tree.map(lambda x: jnp.asarray(x, float), start)
+        self._density = _Density(model, jax.device_put(X), jax.device_put(y), None)
+        self._state = jax.device_put(jax.tree.map(lambda x: np.asarray(x, float), start))
         self._rng, self._step_size = np.random.default_rng(seed), 0.05
         self._curvature: Any = None
 
@@ -101,7 +102,7 @@ class DenseChain:
         n_leaps = int(np.clip(n_gradients / 30, 4, 30))
         n_trajectories = max(round(n_gradients / n_leaps), 8)
         weights = np.isin(np.arange(len(self._density.y)), rows).astype(np.float32)
-        density, draws = replace(self._density, weights=jnp.asarray(weights)), []
+        density, draws = replace(self._density, weights=jax.device_put(weights)), []
         n_adapted = math.ceil(adapt_share * n_trajectories)
         for number in range(n_trajectories):
             if number < n_adapted and number % _TRAJECTORIES_PER_METRIC == 0:
@@ -122,37 +123,51 @@ class DenseChain:
     def _factor(self, density: _Density, rows: np.ndarray) -> jax.Array:
         """C, with CCᵀ the inverse of the metric."""
         chosen = self._rng.permutation(rows)[:_METRIC_ROWS]
-        size = min(len(density.y), _METRIC_ROWS)
-        weights = (np.arange(size) < len(chosen)) * len(rows) / len(chosen)
-        chosen = np.resize(chosen, size)
-        fresh = np.asarray(_curvature(density, self._state, chosen, weights), float)
-        fresh = np.nan_to_num(fresh, posinf=0, neginf=0)
+        information = np.asarray(_information(density, self._state))[chosen]
+        architecture, theta = density.model.architecture, np.asarray(self._state.theta)
+        X = np.asarray(density.X)[chosen]
+        fresh = _gauss_newton(architecture, theta, X, information * len(rows) / len(chosen))
+        fresh = np.nan_to_num(fresh.astype(float), posinf=0, neginf=0)
         self._curvature = fresh if self._curvature is None else (self._curvature + fresh) / 2
         n_latents = len(self._state.free)
         metric = linalg.block_diag(self._curvature, 2 * len(rows) * np.eye(n_latents))
         damping = _DAMPING / min(density.model.slab.sd, 1) ** 2
         metric += np.diag(damping + 1e-5 * metric.diagonal())
-        return jnp.asarray(linalg.lapack.dtrtri(linalg.cholesky(metric))[0])
+        return jax.device_put(linalg.lapack.dtrtri(linalg.cholesky(metric))[0])
 
 
 @jit_loop
-@jax.default_matmul_precision("highest")
-def _curvature(density: _Density, state: State, rows: jax.Array, weights: jax.Array) -> jax.Array:
-    some = _Density(density.model, density.X[rows], density.y[rows], jnp.ones(len(rows)))
+def _information(density: _Density, state: State) -> jax.Array:
+    """What each row says of each output, (rows, outputs)."""
     architecture = density.model.architecture
-    f = architecture.forward(state.theta, some.X)
-    slope, bend = jax.linearize(jax.grad(lambda f: some.given_outputs(state.free, f)), f)
+    f = architecture.forward(state.theta, density.X)
+    slope, bend = jax.linearize(jax.grad(lambda f: density.given_outputs(state.free, f)), f)
     units = jnp.eye(architecture.n_outputs).reshape(-1, *f.shape[1:])
     bends = jax.vmap(lambda unit: bend(jnp.broadcast_to(unit, f.shape)))(units)
     bends = bends[0] if f.ndim == 1 else jnp.einsum("kik->ik", bends)
     # Either alone can vanish on a row whose information does not.
-    information = jnp.maximum(jnp.abs(bends), slope**2)
-    jacobian = jax.vmap(
-        jax.jacrev(lambda theta, x: architecture.forward(theta, x[None])[0]), (None, 0)
-    )
-    scaled = jacobian(state.theta, some.X) * jnp.sqrt(information.T * weights).T[..., None]
-    scaled = scaled.reshape(-1, len(state.theta))
-    return scaled.T @ scaled
+    return jnp.maximum(jnp.abs(bends), slope**2).reshape(len(f), -1)
+
+
+def _gauss_newton(
+    architecture: Architecture, theta: np.ndarray, X: np.ndarray, information: np.ndarray
+) -> np.ndarray:
+    """Jᵀ diag(information) J. In NumPy it compiles nothing, and BLAS uses the symmetry."""
+    layers, entering, gains, h = architecture.layers(theta), [], [], X
+    for weights, bias in layers:
+        entering.append(np.column_stack([h, np.ones_like(h[:, 0])]))
+        before = h @ weights + bias
+        low, h, high = (architecture.activate(before + step, np) for step in (-_NUDGE, 0, _NUDGE))
+        gains.append((high - low) / (2 * _NUDGE))
+    total = np.zeros((len(theta), len(theta)), theta.dtype)
+    for output in np.eye(architecture.n_outputs, dtype=theta.dtype):
+        effect, blocks = np.sqrt(information) * output, []
+        for depth in reversed(range(len(layers))):
+            blocks.insert(0, (entering[depth][:, :, None] * effect[:, None]).reshape(len(X), -1))
+            effect = effect @ layers[depth][0].T * gains[depth - 1] if depth else effect
+        jacobian = np.hstack(blocks)
+        total += jacobian.T @ jacobian
+    return total
 
 
 @jit_loop

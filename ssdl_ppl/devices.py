@@ -1,0 +1,32 @@
+"""Where work runs when JAX has accelerators."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from ssdl_ppl.errors import InputError
+
+
+def accelerators() -> list[Any]:
+    """The GPUs or TPUs in use. Several CPU devices share the same cores, so they do not count."""
+    chosen = jax.config.jax_default_device
+    if chosen is None:
+        devices = jax.local_devices()
+    else:
+        devices = jax.local_devices(backend=chosen)[:1] if isinstance(chosen, str) else [chosen]
+    return [device for device in devices if device.platform != "cpu"]
+
+
+def over_rows(devices: Sequence[Any]) -> NamedSharding:
+    """Gives each device an equal part of an array's first axis."""
+    listed = list(devices) if isinstance(devices, Sequence) else []
+    if not listed or len({item for item in listed if isinstance(item, jax.Device)}) < len(listed):
+        raise InputError(f"devices must list distinct items of jax.devices(), not {devices!r}.")
+    return NamedSharding(Mesh(listed, ("rows",), (AxisType.Auto,)), PartitionSpec("rows"))
+
+
+def copied_to_each(values: Any, sharding: NamedSharding | None) -> Any:
+    """Place whole copies on the devices of `sharding`, or else on the default device."""
+    return jax.device_put(values, sharding and sharding.update(spec=PartitionSpec()))
