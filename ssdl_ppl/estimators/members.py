@@ -29,8 +29,6 @@ from ssdl_ppl.models.problem import Problem
 
 _WARM_SHARE = 0.3
 """A warm start takes this share of a cold one's steps."""
-_BEFORE_A_CHAIN, _LONG_CHAIN = 0.5, 0.35
-"""A guide takes this share of the steps if its chain has at least that share of the usual run."""
 _FIRST_CHAIN, _SECOND_CHAIN = 0.5, 1.0
 """Gradients per SVI step, without the held-out rows and then with them."""
 
@@ -142,12 +140,10 @@ class MemberFitter:
         train, held_out = split
         model = replace(model, n_features=narrowing.width, n_active=1)
         model = replace(model, n_active=model.n_coefficients)
-        effort = effort_share(model, len(X))
-        n_steps = math.ceil(self.n_steps * (_BEFORE_A_CHAIN if effort > _LONG_CHAIN else 1))
-        first = fit_stage(model, X[train], self.y[train], n_steps, seed)
+        first = fit_stage(model, X[train], self.y[train], self.n_steps, seed)
         final = self._widened(first, narrowing, X)
         self.advance((1 - SCOUTING_SHARE) / 2)
-        if effort := self.n_steps * effort:
+        if effort := self.n_steps * effort_share(model, len(X)):
             free = {name: first.params[f"{name}_loc"] for name in model.likelihood.priors()}
             chain = DenseChain(model, X, self.y, State(first.params["slab_loc"], free), seed)
             unseen = _sites(model, chain.run(train, _FIRST_CHAIN * effort, 0.5))
