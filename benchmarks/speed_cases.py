@@ -98,7 +98,7 @@ def points(method):
     """Seconds per network on a million rows: the best of three."""
     X, y = sparse_table(2000, 20)
     if method == "mlp":
-        model, n_networks = MLPRegressor((16, 16), random_state=0).fit(X, y), 1
+        model, n_networks = MLPRegressor(hidden_layer_sizes=(16, 16), random_state=0).fit(X, y), 1
     else:
         model = SparseBNNRegressor(random_state=0).fit(X, y).to_sparse()
         n_networks = len(model.networks)

@@ -41,15 +41,16 @@ def progress_bar(
 ) -> Iterator[Callable[[float], None]]:
     """Yield a function that adds to the work done.
 
-    A log file cannot redraw a bar, so it gets a line at every quarter. With `show` None there is a
-    bar where one can be drawn, and no lines. Once the block has ended, as on Ctrl-C, the function
+    A log file or a notebook cannot redraw a bar, so it gets a line at every quarter. With `show`
+    None a log file gets nothing. Once the block has ended, as on Ctrl-C, the function
     raises, which stops the threads that are still at work.
     """
-    console = Console(stderr=True)
-    live = console.is_terminal or console.is_jupyter
+    in_notebook, console = Console().is_jupyter, Console(stderr=True, force_jupyter=False)
+    live = console.is_terminal and not in_notebook
+    log = not live and (in_notebook if show is None else show)
     columns = (*Progress.get_default_columns(), TimeElapsedColumn())
     with Progress(*columns, console=console, disable=show is False or not live) as bar:
-        advance = _Advance(bar, label, total, log=bool(show) and not live)
+        advance = _Advance(bar, label, total, log=log)
         try:
             yield advance
             advance(total)

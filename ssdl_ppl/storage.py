@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 import uuid
 import zipfile
 import zlib
@@ -16,7 +17,7 @@ import numpy as np
 from ssdl_ppl._version import __version__
 from ssdl_ppl.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 type PathLike = str | os.PathLike[str]
 type Record = dict[str, Any]
@@ -34,8 +35,12 @@ def check_writable(path: PathLike) -> None:
         raise InputError(f"Cannot write {path}: it is a folder.")
     if not path.parent.is_dir():
         raise InputError(f"Cannot write {path}: the folder {path.parent} does not exist.")
-    if not os.access(path.parent, os.W_OK):
-        raise InputError(f"Cannot write {path}: the folder {path.parent} is read-only.")
+    if path.exists() and not os.access(path, os.W_OK):
+        raise InputError(f"Cannot write {path}: it is read-only.")
+    try:
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise InputError(f"Cannot write in the folder {path.parent}: {error.strerror}.") from None
 
 
 @contextmanager
@@ -77,6 +82,12 @@ def write(path: PathLike, kind: str, record: Record) -> None:
 
 def read(path: PathLike) -> tuple[str, Record]:
     """The kind and the record that `write` was given."""
+    header = read_whole(path)
+    return header["kind"], header["content"]
+
+
+def read_whole(path: PathLike) -> Record:
+    """The `format_version`, `kind`, the libraries' `versions` and the `content`."""
     if not Path(path).is_file():
         raise InputError(f"There is no file {path}.")
     try:
@@ -92,7 +103,7 @@ def read(path: PathLike) -> tuple[str, Record]:
             f"{path} has format version {header['format_version']}, but this ssdl_ppl reads up to "
             f"{FORMAT_VERSION}. Upgrade to version {header['versions']['ssdl_ppl']} or later."
         )
-    return header["kind"], header["content"]
+    return header
 
 
 def labels_to_record(labels: np.ndarray | None) -> Any:

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 from numpyro.infer import TraceGraph_ELBO
 from scipy import stats
@@ -112,3 +113,25 @@ def noisy_halfspace(n_rows, n_features, seed):
     rng = np.random.default_rng(seed)
     X, truth = rng.normal(size=(n_rows, n_features)), np.full(n_features, n_features**-0.5)
     return X, (X @ truth + rng.normal(0, 0.5, n_rows) > 0).astype(int), truth
+
+
+def mixed_frame(n_rows, seed):
+    """Text, a flag, dates, gaps and useless columns. Four columns act, and the noise has sd 0.2."""
+    rng = np.random.default_rng(seed)
+    soil, days = rng.integers(3, size=n_rows), rng.integers(1500, size=n_rows)
+    X = pd.DataFrame(
+        {
+            "id": np.arange(n_rows),
+            "$x_{1$": rng.normal(size=n_rows),
+            "<script>": np.array(["=1+1", "clay", "$砂_{$"])[soil],
+            "watered": rng.random(n_rows) < 0.5,
+            "sown": pd.Timestamp("2020-01-01") + pd.to_timedelta(days, "D"),
+            "noise": rng.normal(size=n_rows),
+            "site": "north",
+            "remark": [f"seen by observer number {i}" for i in range(n_rows)],
+        }
+    )
+    is_missing = rng.random(n_rows) < 0.1
+    y = np.where(is_missing, 2, X["$x_{1$"]) + np.array([0, 3, 1])[soil] + X["watered"]
+    X.loc[is_missing, "$x_{1$"] = np.nan
+    return X, (y + np.sin(2 * np.pi * days / 365.25) + rng.normal(0, 0.2, n_rows)).rename("yield")

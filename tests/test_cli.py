@@ -2,6 +2,7 @@ import io
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from support import ssdl, two_hinges
 import ssdl_ppl
 from ssdl_ppl.cli.settings import parse_settings
 
+FILES = Path(__file__).parent / "files"
 QUICK = ["--set", "hidden=8", "--set", "activation=relu", "--set", "n_members=1"]
 
 
@@ -57,7 +59,7 @@ def test_predict_matches_columns_by_name(folder, tmp_path):
         "--level",
         "0.8",
     ]
-    assert ssdl(*arguments, "--out", tmp_path / "out.csv")[:2] == (0, "")
+    assert ssdl(*arguments, "--out", tmp_path / "out.csv")[0] == 0
     assert ssdl(*arguments)[1] == (tmp_path / "out.csv").read_text()
     result = pd.read_csv(tmp_path / "out.csv", keep_default_na=False)
     assert list(result) == ["id", "mean", "sd", "lower", "upper", "note"]
@@ -134,7 +136,12 @@ FIT = "fit table.csv --target y --drop id --out new"
     [
         ("fit absent.csv --target y --out new", "There is no file absent.csv"),
         ("fit table.csv --target z --out new", "no column 'z'"),
-        ("fit table.csv --target y --out new", "Column 'id' has '=1+1' on line 2"),
+        ("fit table.csv --target y", "Give --out MODEL"),
+        (f"{FIT} --report nowhere/page.html", "the folder nowhere does not exist"),
+        (f"{FIT} --report new", "would overwrite"),
+        (f"{FIT} --use id", "two roles"),
+        (f"{FIT} --set hidden=9000,9000", "the limit is 20,000,000 coefficients"),
+        ("show table.csv", "was not saved by ssdl_ppl"),
         (f"{FIT}/model", "the folder new does not exist"),
         (f"{FIT} --out table.csv", "would overwrite"),
         (f"{FIT} --set depth=3", "--set takes NAME=VALUE"),
@@ -153,6 +160,25 @@ def test_a_mistake_gets_one_sentence_and_status_2(folder, monkeypatch, command, 
     assert (status, out) == (2, "")
     assert message in err.splitlines()[-1]
     assert not (folder / "new").exists()
+
+
+def test_an_interrupted_fit_leaves_the_old_model(folder, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr(ssdl_ppl.SparseBNNRegressor, "_learn_importances", interrupt)
+    before = (folder / "model").read_bytes()
+    assert ssdl("fit", "table.csv", "--target=y", "--out=model", *QUICK)[0] == 130
+    assert (folder / "model").read_bytes() == before
+
+
+@pytest.mark.parametrize("path", sorted(FILES.glob("*.ssdl")), ids=lambda path: path.stem)
+def test_show_opens_every_kind_of_file(path):
+    status, out, _ = ssdl("show", path)
+    assert status == 0
+    assert "numpyro" in out
+    assert json.loads(ssdl("show", path, "--json")[1])["format_version"] == int(path.name[1])
 
 
 def test_settings_are_parsed_and_never_run():

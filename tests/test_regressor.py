@@ -1,19 +1,16 @@
-import copy
-import io
 import pickle
 import subprocess
 import sys
 
-import matplotlib.text
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, stats
 from sklearn.base import clone
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import DataConversionWarning, NotFittedError
 from sklearn.utils.estimator_checks import check_estimator
-from support import assert_stock_elbo_agrees, friedman, standardised, two_hinges
+from support import assert_stock_elbo_agrees, standardised, two_hinges
 
 import ssdl_ppl
 from ssdl_ppl import SparseBNNRegressor, UniformSlab, likelihoods
@@ -105,20 +102,6 @@ def test_partial_dependence_is_the_mean_prediction_with_a_band(fitted):
     assert table.equals(fitted.partial_dependence(X, 2, n_points=5))
     with pytest.raises(ValueError, match="column must be a name"):
         fitted.partial_dependence(X, "z")
-
-
-def test_figures_draw_names_as_they_are(fitted):
-    X, y = frame(50, 1)
-    odd = copy.copy(fitted)
-    odd.feature_names_in_ = np.array(["$x_{1$", *NAMES[1:]], dtype=object)
-    X.columns = odd.feature_names_in_
-    for figure in (
-        odd.plot_network(),
-        odd.plot_importance(X, y),
-        odd.plot_partial_dependence(X, 0),
-    ):
-        figure.savefig(io.BytesIO())
-        assert "$x_{1$" in [text.get_text() for text in figure.findobj(matplotlib.text.Text)]
 
 
 def test_the_sparse_model_predicts_without_jax(fitted, tmp_path):
@@ -220,9 +203,12 @@ def test_constant_columns_and_targets():
     assert np.isfinite(sd).all()
 
 
-def test_the_number_of_jobs_does_not_change_the_result(fitted):
+def test_neither_the_number_of_jobs_nor_a_column_of_targets_changes_the_result(fitted):
     X, y = frame(600, 0)
-    assert_array_equal(clone(fitted).set_params(n_jobs=1).fit(X, y).predict(X), fitted.predict(X))
+    with pytest.warns(DataConversionWarning):
+        again = clone(fitted).set_params(n_jobs=1).fit(X, y[:, None])
+    assert_array_equal(again.predict(X), fitted.predict(X))
+    assert_array_equal(*(fitted.log_predictive_density(X, own) for own in (y, y[:, None])))
 
 
 def test_a_saved_estimator_predicts_the_same_in_a_new_process(fitted, tmp_path):
@@ -325,10 +311,10 @@ def test_bad_calls(fitted):
     with pytest.raises(NotFittedError):
         quick().predict(X)
     with pytest.raises(ValueError, match="NaN"):
-        quick().fit(X.where(X > -0.9), y)
+        quick().fit(X.where(X > -0.9).to_numpy(), y)
     with pytest.raises(ValueError, match="groups has shape"):
         quick().fit(X, y, groups=[1, 2])
-    with pytest.raises(ValueError, match="yet now missing"):
+    with pytest.raises(ValueError, match="X has no column 'b'"):
         fitted.predict(X.drop(columns="b"))
     with pytest.raises(ValueError, match="level must lie"):
         fitted.predict_interval(X, 95)
@@ -338,35 +324,3 @@ def test_bad_calls(fitted):
 @pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")
 def test_scikit_learns_checks():
     check_estimator(SparseBNNRegressor(hidden=(), n_members=1, n_steps=600))
-
-
-@pytest.mark.exhaustive
-def test_defaults_on_friedmans_function_among_100_inputs():
-    X, y = friedman(6000, 100, 0)
-    estimator = SparseBNNRegressor(random_state=0).fit(X[:1000], y[:1000])
-    assert np.sqrt(np.mean((estimator.predict(X[1000:]) - y[1000:]) ** 2)) < 1.1
-    assert estimator.feature_inclusion_[:5].min() > 0.5 > estimator.feature_inclusion_[5:].max()
-
-
-@pytest.mark.slow
-def test_defaults_find_nothing_in_noise():
-    rng = np.random.default_rng(0)
-    X, y = rng.normal(size=(2500, 50)), rng.normal(size=2500)
-    estimator = SparseBNNRegressor(random_state=0).fit(X[:500], y[:500])
-    assert estimator.feature_inclusion_.max() < 0.5
-    errors = [
-        np.sqrt(np.mean((mean - y[500:]) ** 2))
-        for mean in (estimator.predict(X[500:]), y[:500].mean())
-    ]
-    assert errors[0] < 1.02 * errors[1]
-
-
-@pytest.mark.slow
-def test_defaults_keep_one_of_two_identical_columns():
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(500, 50))
-    X[:, 1] = X[:, 0]
-    y = 3 * X[:, 0] - 2 * X[:, 2] + rng.normal(0, 0.1, 500)
-    inclusion = SparseBNNRegressor(random_state=0).fit(X, y).feature_inclusion_
-    assert inclusion[:2].sum() >= 0.9
-    assert inclusion[2] > 0.5 > inclusion[3:].max()

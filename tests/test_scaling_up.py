@@ -63,11 +63,12 @@ def test_the_shortlist_keeps_inputs_without_a_linear_effect(is_label):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(1000, 1500))
     X[:, 5] = 0
-    y = X[:, 7] + X[:, 300] ** 2 + 2 * X[:, 40] * X[:, 1400] + rng.normal(0, 0.5, 1000)
+    y = 3 * X[:, 7] / (1 + X[:, 900] ** 2) + X[:, 300] ** 2 + 2 * X[:, 40] * X[:, 1400]
+    y += rng.normal(0, 0.5, 1000)
     y = np.digitize(y, [0, 2]) if is_label else y
     chosen = shortlist(X, y, np.arange(800), is_label=is_label)
     assert len(chosen) == 64
-    assert {7, 40, 300, 1400} <= set(chosen)
+    assert {7, 40, 300, 900, 1400} <= set(chosen)
 
 
 def test_the_shortlist_is_full_even_with_nothing_to_explain():

@@ -1,15 +1,38 @@
+import numpy as np
+import pandas as pd
 import pytest
 
-from ssdl_ppl.tables.design import training_data
+from ssdl_ppl import limits
+from ssdl_ppl.tables.conventions import Conventions
 from ssdl_ppl.tables.reading import read_table
+from ssdl_ppl.tables.training import training_data
 
-CLEAN = "größe,dose,y\n" + "".join(f"{i}.5,{-i},{i}.25\n" for i in range(1, 9))
+ROWS = range(1, 9)
+CLEAN = "größe,dose,y\n" + "".join(f"{i}.5,{-i},{i}.25\n" for i in ROWS)
+FRAME = pd.DataFrame(
+    {"größe": [i + 0.5 for i in ROWS], "dose": [-i for i in ROWS], "y": [i + 0.25 for i in ROWS]}
+)
 
 
-def read(tmp_path, content, target="y", **options):
-    path = tmp_path / "table.csv"
-    path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return training_data(read_table(path), target, **options)
+@pytest.fixture
+def read(tmp_path):
+    def read(content, target="y", name="table.csv", **options):
+        path = tmp_path / name
+        if content is not None:
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        own = {key: options.pop(key) for key in vars(Conventions()) if key in options}
+        return training_data(read_table(path, Conventions(**own)), target, **options)
+
+    return read
+
+
+def column(*cells):
+    return "x;y\n" + "".join(f"{cell};{i}\n" for i, cell in enumerate(cells))
+
+
+def assert_is_clean(data):
+    assert data.X.to_dict("list") == FRAME.drop(columns="y").to_dict("list")
+    assert data.y.tolist() == FRAME["y"].tolist()
 
 
 @pytest.mark.parametrize(
@@ -18,39 +41,149 @@ def read(tmp_path, content, target="y", **options):
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", "|"),
         CLEAN.replace(",", "   "),
+        CLEAN.replace(",", " ").replace(".", ","),
         CLEAN.replace(",", " , "),
         CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace("-", "\N{MINUS SIGN}"),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("\n", "\n\n,,\n"),
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace("dose,y", '"dose", Y '),
+        CLEAN.replace("y\n", "y\n(cm),(mg),(kg)\n"),
+        CLEAN.replace("5.5,", "größe,dose,y\n5.5,"),
         CLEAN + "9,9,NA\n",
+        CLEAN + "Total,-36,38\n\nSource: our own\n",
         "My study\n\n" + CLEAN,
         "My study,,\n" + CLEAN,
+        "My study, by us, in May\n" + CLEAN,
+        "Exported,2024,\n" + CLEAN,
+        "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         CLEAN.encode("cp1252"),
     ],
 )
-def test_files_as_people_save_them(tmp_path, content):
-    data = read(tmp_path, content)
-    assert data.X.to_dict("list") == {
-        "größe": [i + 0.5 for i in range(1, 9)],
-        "dose": [-i for i in range(1, 9)],
+def test_files_as_people_save_them(read, content):
+    assert_is_clean(read(content))
+
+
+def test_a_workbook_with_a_title_and_other_sheets(read, tmp_path):
+    with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
+        pd.Series(["About this file"]).to_excel(book, sheet_name="Notes", index=False)
+        FRAME.to_excel(book, sheet_name="Data", index=False, startrow=3, startcol=1)
+        book.sheets["Data"]["A1"] = "My study"
+    assert_is_clean(read(None, name="book.xlsx"))
+    with pd.ExcelWriter(tmp_path / "book.xlsx", mode="a") as book:
+        (2 * FRAME).to_excel(book, sheet_name="More", index=False)
+    with pytest.raises(ValueError, match=r"\['Data', 'More'\]; choose one with --sheet"):
+        read(None, name="book.xlsx")
+    for sheet in ("data", "2"):
+        assert_is_clean(read(None, name="book.xlsx", sheet=sheet))
+
+
+def test_every_format_gives_the_same_types(read, tmp_path):
+    table = FRAME.assign(
+        when=pd.date_range("2020-01-01", periods=8), flag=[True, False] * 4, kind=[*"aabbaab", None]
+    )
+    table.to_parquet(tmp_path / "table.parquet")
+    table.to_excel(tmp_path / "table.xlsx", index=False)
+    expected = read(table.to_csv(index=False)).X.to_csv(index=False)
+    assert expected.splitlines()[-1] == "8.5,-8.0,2020-01-08,0.0,"
+    for name in ("table.parquet", "table.xlsx"):
+        assert read(None, name=name).X.to_csv(index=False) == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "names"),
+    [
+        (CLEAN.partition("\n")[2], ["1", "2", "3"]),
+        ("1.5,2,a\n2.5,3,a\n3.5,5,b\n4.5,1,a\n2.5,2,b\n", ["1", "2", "3"]),
+        ("2019,2020,land\n2.5,3,a\n3.5,5,b\n4.5,1,a\n2.5,2,b\n", ["2019", "2020", "land"]),
+        ("0,1,2\n2.5,3,1\n3.5,5,2\n4.5,1,4\n", ["0", "1", "2"]),
+        ("p,q,r\na,x,u\nb,x,v\na,z,v\nb,z,u\n", ["p", "q", "r"]),
+        ('"p" "q"\n"1" 2.5 3\n"2" 1.5 4\n"3" 0.5 9\n', ["1", "p", "q"]),
+    ],
+)
+def test_whether_there_is_a_header(read, content, names):
+    assert list(read(content, names[-1]).roles) == names
+
+
+def test_the_layout_can_be_given(read):
+    assert_is_clean(read(CLEAN.replace(",", ":"), separator=":"))
+    assert list(read("5,7\n1,2\n3,5\n4,9\n", "7", header_row=1).X) == ["5"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "expected"),
+    [
+        (["1,234.5", "12", "-3"], {}, [1234.5, 12, -3]),
+        (["1.234,5", "2.000", "0,5"], {}, [1234.5, 2000, 0.5]),
+        (["1 234,5", "1'000", ",5"], {}, [1234.5, 1000, 0.5]),
+        (["$1,200.50", "($3)", "-$4"], {}, [1200.5, -3, -4]),
+        (["5%", "1,5 %", "0%"], {}, [5, 1.5, 0]),
+        (["1,500", "2,250", "3"], {"decimal": "."}, [1500, 2250, 3]),
+        (["1,500", "2,250", "3"], {"decimal": ","}, [1.5, 2.25, 3]),
+        (["1.500", "1e3", "1000000001.25"], {}, [1.5, 1000, 1000000001.25]),
+        (["TRUE", "false", "#N/A"], {}, [1, 0, np.nan]),
+        (["1", "2", "?", "N/A", "null", "-", ""], {}, [1, 2, *[np.nan] * 5]),
+        (["1", "2", "-99.0", "tbd"], {"missing": ("-99", "TBD")}, [1, 2, np.nan, np.nan]),
+    ],
+)
+def test_numbers(read, cells, options, expected):
+    np.testing.assert_array_equal(read(column(*cells), **options).X["x"], expected)
+
+
+@pytest.mark.parametrize(
+    ("cells", "options"),
+    [
+        (["2024-02-01", "2024-03-04T00:00:00Z", "2024/05/06"], {}),
+        (["01.02.2024", "04.03.2024", "06.05.24"], {}),
+        (["1/2/2024", "4/3/2024", "2024-05-06"], {"dates": "day-first"}),
+        (["2/1/2024", "3/4/2024", "5/6/2024 0:00"], {"dates": "month-first"}),
+        (["1 Feb 2024", "March 4, 2024", "06-May-24"], {}),
+        (["1/2/2024", "4/3/2024", "6/5/2024", "13/1/2024"], {}),
+    ],
+)
+def test_dates(read, cells, options):
+    dates = read(column(*cells), **options).X["x"]
+    assert dates.astype(str).tolist()[:3] == ["2024-02-01", "2024-03-04", "2024-05-06"]
+
+
+SURVEY = pd.DataFrame(
+    {
+        "PatientID": range(100, 130),
+        "Sample Number": [*range(15)] * 2,
+        "year": range(1990, 2020),
+        "name": [f"n{i}" for i in range(30)],
+        "region": "north",
+        "empty": np.nan,
+        "grade": [1, 2, 3] * 10,
+        "age": [*range(20, 48), -999, 25],
+        "y": np.sin(range(30)),
     }
-    assert data.y.tolist() == [i + 0.25 for i in range(1, 9)]
+).to_csv()
 
 
-def test_columns_by_number_without_a_header(tmp_path):
-    data = read(tmp_path, CLEAN.partition("\n")[2], target="3", drop=["1"])
-    assert (list(data.X), len(data.y)) == (["2"], 8)
-    assert "named 1, 2" in data.notes[0]
+def test_what_is_left_out_and_what_only_gets_a_note(read):
+    data = read(SURVEY)
+    assert list(data.X) == ["Sample Number", "year", "grade", "age"]
+    notes = "\n".join(data.notes)
+    assert all(f"Left out {name!r}" in notes for name in ("1", "PatientID", "name", "region"))
+    assert "'Sample Number' is used as a number, but may be an id" in notes
+    assert "--missing=-999" in notes
 
 
-def test_use_and_group(tmp_path):
-    data = read(tmp_path, "a,b,site,y\n1,2,x,3\n4,5,z,6\n", use=["b"], group="site")
-    assert (list(data.X), data.groups.tolist()) == (["b"], ["x", "z"])
+def test_each_decision_can_be_overridden(read):
+    data = read(SURVEY, use=["name"], drop=["4"], categorical=["grade"], group="sample number")
+    assert data.X.dtypes.astype(str).to_dict() == {
+        "name": "category",
+        "grade": "category",
+        "age": "float64",
+    }
+    assert len(set(data.groups)) == 15
+    assert list(read(SURVEY, only=["patientid", "age"]).X) == ["PatientID", "age"]
+    assert read(column(1, 2, 2, "3+"), categorical=["x"]).X["x"].tolist() == ["1", "2", "2", "3+"]
 
 
 @pytest.mark.parametrize(
@@ -61,15 +194,38 @@ def test_use_and_group(tmp_path):
         ("a,b\n1,2\n", "no column 'y'; its columns are a, b"),
         ("a,a,y\n1,2,3\n", "two columns named 'a'"),
         ("y\n1\n2\n", "no input column"),
-        (CLEAN.replace("3.5", "3.5 cm"), "'größe' has '3.5 cm' on line 4"),
+        (CLEAN.replace("3.5", "3.5 cm"), "'größe' has '3.5 cm' on line 4.*--missing"),
+        (CLEAN.replace("1.5", "oops"), "'größe' has 'oops' on line 2"),
         (CLEAN.replace("3.5", "inf"), "'inf' on line 4"),
-        (CLEAN.replace("3.5", ""), r"'größe' lacks 1 value\(s\), the first on line 4"),
+        (CLEAN.replace("3.5", "1e999"), "'1e999' on line 4"),
         (CLEAN.replace("3.5", "3,5"), "Line 4 .* has 4 cells"),
-        ("a;y\n1,500;1\n2,250;2\n", "'1,500' on line 2"),
-        ("a;y\n1,5;1\n2.250;2\n", "'2.250' on line 3"),
+        (CLEAN.replace("3.5", '"3.5'), "line 4 .* a quote is never closed"),
+        (column("1,500", "2,250", "3"), "'1,500' on line 2.*--decimal"),
+        (column("1,5", "2.250", "3"), "'2.250' on line 3.*--decimal"),
+        (column("1,5", "2.25", "3,5"), "'2.25' on line 3"),
+        (column("5%", "0.07", "9%"), "lack the % sign"),
+        (column("1/2/2024", "3/4/2024", "5/6/2024"), "'1/2/2024' on line 2.*--dates"),
+        (column("13/2/2024", "2/13/2024", "1/1/2024"), "'2/13/2024' on line 3"),
+        (column("2024-02-30", "2024-02-01", "2024-02-02"), "'2024-02-30' on line 2"),
+        (column("2024-02-03", "soon", "2024-02-02"), "'soon' on line 3"),
         (bytes(range(256)) * 9, "not a text file"),
     ],
 )
-def test_what_cannot_be_read_safely_is_named(tmp_path, content, message):
+def test_what_cannot_be_read_safely_is_named(read, content, message):
     with pytest.raises(ValueError, match=message):
-        read(tmp_path, content)
+        read(content)
+
+
+@pytest.mark.parametrize("name", ["table.xlsx", "table.parquet", "table.xls"])
+def test_a_file_that_is_not_what_its_name_says(read, name):
+    with pytest.raises(ValueError, match=name):
+        read(CLEAN, name=name)
+
+
+@pytest.mark.parametrize(
+    ("unit", "most"), [("bytes", 9), ("rows", 7), ("columns", 2), ("cells", 9)]
+)
+def test_a_table_past_a_limit_is_refused(read, monkeypatch, unit, most):
+    monkeypatch.setitem(limits.LIMITS, unit, most)
+    with pytest.raises(ValueError, match=f"the limit is {most} {unit}"):
+        read(CLEAN)

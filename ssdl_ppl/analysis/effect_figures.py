@@ -6,6 +6,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.collections import LineCollection
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
@@ -18,30 +19,50 @@ def plot_importance(table: pd.DataFrame, loss: str) -> Figure:
     shown = table.head(_MOST_BARS)
     figure, axes = plt.subplots(figsize=(6.5, 1.2 + 0.3 * len(shown)), layout="constrained")
     axes.barh(range(len(shown)), shown["importance"], xerr=shown["upper"] - shown["importance"])
-    axes.set_yticks(range(len(shown)), shown.index, parse_math=False)
+    axes.set_yticks(range(len(shown)), map(_short, shown.index), parse_math=False)
     axes.set(xlabel=f"rise in {loss} when shuffled", ylim=(len(shown) - 0.4, -0.6))
     if len(shown) < len(table):
         axes.set_title(f"The {len(shown)} most important of {len(table)} inputs")
     return figure
 
 
-def plot_effect(table: pd.DataFrame, name: str, values: np.ndarray) -> Figure:
+def plot_effect(table: pd.DataFrame, name: str, deciles: np.ndarray | None) -> Figure:
+    """Without `deciles` the input is a category, and each level gets a point with a bar."""
     figure, axes = plt.subplots(figsize=(6, 4), layout="constrained")
     curves = list(table.groupby("label", sort=False)) if "label" in table else [("", table)]
     # Of two classes, one curve says it all.
-    curves = curves[1:] if len(curves) == 2 else curves
-    for _, curve in curves:
-        axes.plot(curve["value"], curve["mean"], marker="o" if len(curve) < 10 else "")
-        axes.fill_between(curve["value"], curve["lower"], curve["upper"], alpha=0.25, linewidth=0)
+    curves, lines = curves[1:] if len(curves) == 2 else curves, []
+    measure = "mean probability" if "label" in table else "mean prediction"
+    for number, (_, curve) in enumerate(curves):
+        if deciles is None:
+            places = np.arange(len(curve)) + 0.5 * ((number + 0.5) / len(curves) - 0.5)
+            lines += axes.plot(curve["mean"], places, "o")
+            axes.hlines(places, curve["lower"], curve["upper"], color=lines[-1].get_color())
+        else:
+            lines += axes.plot(curve["value"], curve["mean"], marker="o" if len(curve) < 10 else "")
+            axes.fill_between(curve["value"], curve["lower"], curve["upper"], alpha=0.25, lw=0)
     if "label" in table:
-        legend = axes.legend(axes.lines, [str(label) for label, _ in curves], frameon=False)
+        legend = axes.legend(lines, [_short(label) for label, _ in curves], frameon=False)
         for text in legend.get_texts():
             text.set_parse_math(False)
-    deciles = np.quantile(values, np.arange(1, 10) / 10)
+    if deciles is None:
+        levels = [_short(level) for level in curves[0][1]["value"]]
+        axes.set_yticks(range(len(levels)), levels, parse_math=False)
+        axes.set(xlabel=measure, ylim=(len(levels) - 0.5, -0.5))
+        axes.set_ylabel(_short(name), parse_math=False)
+        return figure
     axes.vlines(deciles, 0, 0.03, transform=axes.get_xaxis_transform(), color="0.3")
+    if deciles.dtype.kind == "M":
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
     axes.set_xlabel(name, parse_math=False)
-    axes.set_ylabel("mean probability" if "label" in table else "mean prediction")
+    axes.set_ylabel(measure)
     return figure
+
+
+def _short(text: object) -> str:
+    """A long name would squeeze the plot out of its figure."""
+    text = str(text)
+    return text if len(text) <= 32 else text[:31] + "…"
 
 
 def plot_network(
@@ -73,9 +94,9 @@ def plot_network(
         axes.scatter([depth] * len(places), places, 90, "white", edgecolors="0.2", zorder=3)
     style: dict = {"va": "center", "parse_math": False, "textcoords": "offset points"}
     for column, place in zip(network.columns[is_used], heights[0][is_used], strict=True):
-        axes.annotate(input_names[column], (0, place), (-10, 0), ha="right", **style)
+        axes.annotate(_short(input_names[column]), (0, place), (-10, 0), ha="right", **style)
     for name, place in zip(output_names[-sizes[-1] :], heights[-1], strict=True):
-        axes.annotate(name, (len(sizes) - 1, place), (10, 0), **style)
+        axes.annotate(_short(name), (len(sizes) - 1, place), (10, 0), **style)
     signs = [Line2D([], [], color=colour) for colour in ("C0", "C3")]
     figure.legend(
         signs, ["positive", "negative"], loc="outside lower center", ncols=2, frameon=False

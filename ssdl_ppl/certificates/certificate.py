@@ -109,9 +109,8 @@ def certify(
     delta, share = checks.fraction("delta", delta), checks.fraction("prior_share", prior_share)
     seed = checks.whole_number("seed", seed, minimum=0)
     _check_estimator(estimator)
-    values = checks.inputs(X)
-    X = X if hasattr(X, "iloc") else values
-    n_rows, y = len(values), labels.as_vector(y, len(values))
+    X = X if hasattr(X, "iloc") else checks.inputs(X)
+    n_rows, target, y = len(X), getattr(y, "name", None), labels.as_vector(y, len(X))
     y_range = _checked_range(estimator, y, y_range)
     n_prior = round(share * n_rows)
     if min(n_prior, n_rows - n_prior) < _FEWEST_ROWS:
@@ -135,12 +134,14 @@ def certify(
     fitted.fit(_safe_indexing(X, first), y[first])
     del fitted._fills
     rest = _safe_indexing(X, second), y[second]
+    codes = fitted._codes(X)
     if isinstance(fitted, GibbsClassifier):
         bound, risk, kl = certify_linear(fitted, *rest, delta, rng)
     else:
         bound, risk, kl = certify_network(fitted, *rest, delta, rng, y_range)
-        fitted._learn_importances(values[first], fitted._targets(y[first], n_prior))
-    fitted.feature_range_ = np.array([values.min(0), values.max(0)], float)
+        fitted._learn_importances(codes[first], fitted._targets(y[first], n_prior))
+    fitted._learn_range(codes)
+    fitted.provenance_ |= {"n_rows": n_rows, "target": target if isinstance(target, str) else None}
     # A vote is wrong only if half the draws are; and the squared loss is convex.
     vote_bound = min(2 * bound, 1.0) if y_range is None else bound
     return Certificate(bound, vote_bound, risk, kl, delta, len(second), n_prior, y_range, fitted)

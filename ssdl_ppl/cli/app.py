@@ -9,32 +9,21 @@ from typing import Annotated
 import typer
 
 from ssdl_ppl._version import __version__
+from ssdl_ppl.cli.options import (
+    AsJson,
+    Columns,
+    ModelPath,
+    Reading,
+    Seed,
+    TablePath,
+    Task,
+    settings_option,
+    with_groups,
+)
 from ssdl_ppl.cli.terminal import note
 from ssdl_ppl.errors import DivergenceError, InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-
-TablePath = Annotated[Path, typer.Argument(metavar="TABLE", help="A CSV or other delimited file.")]
-Target = Annotated[
-    str, typer.Option(metavar="COL", help="The column to predict: a name or a number.")
-]
-Use = Annotated[
-    list[str] | None, typer.Option(metavar="COL", help="Use only these inputs. Repeatable.")
-]
-Drop = Annotated[
-    list[str] | None, typer.Option(metavar="COL", help="Leave a column out. Repeatable.")
-]
-Seed = Annotated[
-    int, typer.Option(min=0, max=2**31 - 1, help="The same seed gives the same result.")
-]
-Task = Annotated[
-    str | None,
-    typer.Option(
-        metavar="regression|classification",
-        help="By default, a target of text or of two values is classified.",
-    ),
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
 
 def _print_version(asked: bool) -> None:
@@ -60,43 +49,59 @@ def demo(
     seed: Seed = 0,
 ) -> None:
     """Fit real data on diabetes, and score the fit on patients that it has not seen."""
-    from ssdl_ppl.cli import fitting
+    from ssdl_ppl.cli import demonstrating
 
-    fitting.demo(out, seed)
+    demonstrating.run(out, seed)
 
 
 @app.command()
+@with_groups
 def fit(
     table: TablePath,
-    target: Target,
-    out: Annotated[Path, typer.Option(metavar="MODEL", help="Where to save the model.")],
-    use: Use = None,
-    drop: Drop = None,
+    columns: Columns,
+    reading: Reading,
+    out: Annotated[
+        Path | None, typer.Option(metavar="MODEL", help="Where to save the model.")
+    ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Also write a page about the fit.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show how the table is read, and fit nothing.")
+    ] = False,
     task: Task = None,
     group: Annotated[
         str | None,
         typer.Option(metavar="COL", help="Keep rows with one value here together in splits."),
     ] = None,
     settings: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--set", metavar="NAME=VALUE", help="An estimator argument, as in hidden=16,16."
-        ),
+        list[str] | None, settings_option("An estimator argument, as in hidden=16,16.")
     ] = None,
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
     """Score a fit on a held-out fifth of the rows, then fit all of them and save the model."""
+    from ssdl_ppl.cli import files
+
+    if out is None and not dry_run:
+        raise InputError("Give --out MODEL to save the model, or --dry-run to fit nothing.")
+    files.check_outputs([out, report], [table])
+    data = files.training_data(table, reading, columns, group=group, task=task)
+    if dry_run or out is None:
+        from ssdl_ppl.cli import showing
+
+        return showing.dry_run(data, as_json)
     from ssdl_ppl.cli import fitting
 
-    data = fitting.read_training_data(table, target, use, drop, group, out, task)
-    fitting.fit(data, out, settings or [], seed, as_json)
+    return fitting.run(data, out, report, settings or [], seed, as_json)
 
 
 @app.command()
+@with_groups
 def predict(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A file that `ssdl fit` saved.")],
+    model: ModelPath,
     table: TablePath,
+    reading: Reading,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE.csv", help="By default, standard output.")
     ] = None,
@@ -107,41 +112,47 @@ def predict(
     level: Annotated[float, typer.Option(metavar="P", help="The intervals' probability.")] = 0.95,
 ) -> None:
     """For every row of a table, write the mean, sd and an interval, or the class probabilities."""
-    from ssdl_ppl.cli import predicting
+    from ssdl_ppl.cli import files, predicting
 
-    predicting.predict(model, table, out, keep or [], level)
+    files.check_outputs([out], [model, table])
+    predicting.run(model, files.table(table, reading), out, keep or [], level)
 
 
 @app.command()
+def show(model: ModelPath, as_json: AsJson = False) -> None:
+    """Show a saved model's settings, columns, scores and versions."""
+    from ssdl_ppl.cli import showing
+
+    showing.saved(model, as_json)
+
+
+@app.command()
+@with_groups
 def compare(
     table: TablePath,
-    target: Target,
+    columns: Columns,
+    reading: Reading,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the results.")],
-    use: Use = None,
-    drop: Drop = None,
     settings: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--set", metavar="NAME=VALUE", help="A setting, as in n_active=8 or max_rows=400."
-        ),
+        list[str] | None, settings_option("A setting, as in n_active=8 or max_rows=400.")
     ] = None,
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
     """Check variational fits of a small network against its exact posterior. Takes minutes."""
-    from ssdl_ppl.cli import comparing, fitting
+    from ssdl_ppl.cli import comparing, files
 
-    data = fitting.read_training_data(table, target, use, drop, None, out)
+    data = files.training_data(table, reading, columns, task="regression")
     comparing.run(data, out, settings or [], seed, as_json)
 
 
 @app.command()
+@with_groups
 def select(
     table: TablePath,
-    target: Target,
+    columns: Columns,
+    reading: Reading,
     out: Annotated[Path, typer.Option(metavar="MODEL", help="Where to save the winner.")],
-    use: Use = None,
-    drop: Drop = None,
     prior: Annotated[str, typer.Option(help="Over architectures: open or paper.")] = "open",
     folder: Annotated[
         Path | None,
@@ -154,32 +165,33 @@ def select(
         str | None, typer.Option(metavar="ADDRESS", help="Of a Dask cluster to run on.")
     ] = None,
     settings: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="NAME=VALUE", help="A setting, as in n_active=5,10,20."),
+        list[str] | None, settings_option("A setting, as in n_active=5,10,20.")
     ] = None,
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
     """Choose depth, width and sparsity by the penalised ELBO, and save the winner."""
-    from ssdl_ppl.cli import fitting, selecting
+    from ssdl_ppl.cli import files, selecting
 
-    data = fitting.read_training_data(table, target, use, drop, None, out)
+    files.check_outputs([out], [table])
+    data = files.training_data(table, reading, columns, task="regression")
     search = {"prior": prior, "seed": seed, "n_jobs": jobs, "folder": folder}
     selecting.run(data, out, settings or [], scheduler, as_json, **search)
 
 
 @app.command()
+@with_groups
 def certify(
     table: TablePath,
-    target: Target,
-    use: Use = None,
-    drop: Drop = None,
+    columns: Columns,
+    reading: Reading,
     task: Task = None,
     model: Annotated[
         str | None,
         typer.Option(
-            metavar="hinge|zero_one|sparse",
-            help="A linear classifier's loss, or the network. By default hinge for two classes.",
+            metavar="KIND",
+            help="hinge or zero_one for a linear classifier, or sparse for the network. By "
+            "default hinge for two classes.",
         ),
     ] = None,
     y_range: Annotated[
@@ -192,18 +204,15 @@ def certify(
     out: Annotated[
         Path | None, typer.Option(metavar="MODEL", help="Save the certified model here.")
     ] = None,
-    settings: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="NAME=VALUE", help="An estimator argument."),
-    ] = None,
+    settings: Annotated[list[str] | None, settings_option("An estimator argument.")] = None,
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
     """Fit a model, and bound its error on new rows by a theorem. The rows must be independent."""
-    from ssdl_ppl.cli import certifying, fitting
+    from ssdl_ppl.cli import certifying, files
 
-    task = task or (y_range and "regression")
-    data = fitting.read_training_data(table, target, use, drop, None, out, task)
+    files.check_outputs([out], [table])
+    data = files.training_data(table, reading, columns, task=task or (y_range and "regression"))
     options = {"y_range": y_range, "delta": delta, "seed": seed}
     certifying.run(data, model, out, settings or [], as_json, **options)
 

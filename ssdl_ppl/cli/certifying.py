@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ssdl_ppl import checks, storage
+from ssdl_ppl import checks
 from ssdl_ppl.certificates.certificate import certify
 from ssdl_ppl.cli import terminal
 from ssdl_ppl.cli.settings import parse_settings
@@ -14,7 +14,7 @@ from ssdl_ppl.estimators.classifier import SparseBNNClassifier
 from ssdl_ppl.estimators.gibbs import GibbsClassifier
 from ssdl_ppl.estimators.regressor import SparseBNNRegressor
 from ssdl_ppl.gibbs.gaussians import LOSSES
-from ssdl_ppl.tables.design import TrainingData
+from ssdl_ppl.tables.training import TrainingData
 
 
 def run(
@@ -25,8 +25,6 @@ def run(
     as_json: bool,
     **options: Any,
 ) -> None:
-    if out is not None:
-        storage.check_writable(out)
     is_binary = data.task == "classification" and data.y.nunique() == 2
     model = checks.one_of("--model", model or ("hinge" if is_binary else "sparse"), _MODELS)
     estimator = _estimator(model, data, options["y_range"])
@@ -35,6 +33,7 @@ def run(
     terminal.note_device()
     certificate = certify(estimator, data.X, data.y, **options)
     if out is not None:
+        certificate.estimator.provenance_ = data.description() | {"certificate": str(certificate)}
         certificate.estimator.save(out)
         terminal.note(f"Saved the certified model to {out}")
     if as_json:

@@ -17,6 +17,7 @@ from ssdl_ppl.analysis.figures import plot_comparisons
 from ssdl_ppl.cli import terminal
 from ssdl_ppl.cli.settings import MODEL_SETTINGS, parse_settings
 from ssdl_ppl.errors import TemperingWarning
+from ssdl_ppl.estimators.inputs import standardised_design
 from ssdl_ppl.estimators.recipes import SAMPLED_SHAPE
 from ssdl_ppl.estimators.scaling import Scaling, TargetScaling
 from ssdl_ppl.guides.spike_slab import SpikeSlabGuide
@@ -26,7 +27,7 @@ from ssdl_ppl.inference.smc import fit_smc
 from ssdl_ppl.inference.svi import fit_svi
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.slabs import GaussianSlab
-from ssdl_ppl.tables.design import TrainingData
+from ssdl_ppl.tables.training import TrainingData
 
 _RUN_SETTINGS = ("max_rows", "max_inputs", "n_draws", "n_particles", "max_work")
 _N_ACTIVE = 12
@@ -49,7 +50,7 @@ def run(data: TrainingData, out: Path, pairs: Sequence[str], seed: int, as_json:
         f"A network small enough for the reference: hidden={model.hidden}, {model.activation}, "
         f"{model.n_active} of {model.n_coefficients} coefficients active, α = "
         f"{model.likelihood_power}; {len(X)} of {len(data.X)} rows, standardised; "
-        f"{X.shape[1]} of {data.X.shape[1]} inputs ({', '.join(X)})."
+        f"{X.shape[1]} inputs from {data.X.shape[1]} columns ({', '.join(X)})."
     )
     terminal.note(chosen)
     terminal.note_device()
@@ -89,7 +90,7 @@ def _small_table(
     max_rows = checks.whole_number("max_rows", settings.get("max_rows", 200), minimum=2)
     max_inputs = checks.whole_number("max_inputs", settings.get("max_inputs", 6))
     shuffled = np.random.default_rng(seed).permutation(len(data.y))
-    X = data.X
+    X = standardised_design(data.X)
     if X.shape[1] > max_inputs:
         forest = ExtraTreesRegressor(50, min_samples_leaf=5, random_state=seed)
         forest.fit(X.iloc[shuffled[:2000]], data.y.iloc[shuffled[:2000]])

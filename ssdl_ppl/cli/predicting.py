@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,77 +15,112 @@ from ssdl_ppl.cli import terminal
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators.table import TableEstimator
 from ssdl_ppl.loading import load
-from ssdl_ppl.progress import progress_bar
-from ssdl_ppl.tables.design import inputs_named
+from ssdl_ppl.tables.cells import Table
+from ssdl_ppl.tables.encoding import UNSEEN
 from ssdl_ppl.tables.numbers import looks_numeric
-from ssdl_ppl.tables.reading import Table, read_table
+from ssdl_ppl.tables.training import class_labels
 
-_BLOCK_ROWS = 8192
+_LEAST_INCLUSION = 0.05
+"""An input that is used less than this cannot put a row in doubt by its size."""
 
 
-def predict(model: Path, path: Path, out: Path | None, keep: Sequence[str], level: float) -> None:
+def run(model: Path, table: Table, out: Path | None, keep: Sequence[str], level: float) -> None:
     checks.fraction("--level", level)
-    if out is not None:
-        storage.check_writable(out)
-        if out.resolve() in (model.resolve(), path.resolve()):
-            raise InputError(f"--out would overwrite the input {out}.")
     estimator = load(model)
     if not isinstance(estimator, TableEstimator):
         raise InputError(f"{model} holds no estimator; open it in Python with ssdl_ppl.load.")
-    table = read_table(path)
-    for message in table.notes:
-        terminal.note(message)
-    kept = table.cells[list(dict.fromkeys(map(table.column, keep)))].map(_as_text)
-    X = _inputs(estimator, table)
-
-    blocks = []
-    with progress_bar("Predicting", len(X), show=len(X) > _BLOCK_ROWS) as advance:
-        for start in range(0, len(X), _BLOCK_ROWS):
-            blocks.append(_predictions(estimator, X[start : start + _BLOCK_ROWS], level))
-            advance(len(blocks[-1]))
-    predictions = pd.concat(blocks).set_axis(kept.index)
-    taken = {*predictions, "note"}
-    kept.columns = [f"input_{name}" if name in taken else _as_text(name) for name in kept]
-    result = kept.join(predictions)
-    result["note"] = _range_notes(estimator, np.asarray(X))
+    kept = pd.DataFrame({name: table.text(name).map(_as_text) for name in map(table.column, keep)})
+    X = _inputs(estimator, replace(table, remedy="correct the cell, or name it with --missing"))
+    predictions = _predictions(estimator.set_params(verbose=True), X, level)
+    predictions["note"] = _row_notes(estimator, estimator._codes(X))
+    result = predictions.copy()
+    if "label" in result:
+        result["label"] = result["label"].map(_as_text)
+    kept.columns = [f"input_{name}" if name in result else _as_text(name) for name in kept]
+    result = pd.concat([kept, result], axis=1)
     if out is None:
         result.to_csv(sys.stdout, index=False, lineterminator="\n")
     else:
         with storage.replacing(out) as temporary:
             result.to_csv(temporary, index=False)
         terminal.note(f"Wrote {len(result)} rows to {out}")
+    if n_noted := (predictions["note"] != "").sum():
+        terminal.note(f"{n_noted} row(s) have a note.")
+    if target := table.find(estimator.provenance_.get("target") or ""):
+        # Without --out, standard output is the CSV.
+        print(_scores(predictions, table, target, level), file=sys.stdout if out else sys.stderr)
 
 
-def _predictions(estimator: Any, X: Any, level: float) -> pd.DataFrame:
+def _inputs(estimator: TableEstimator, table: Table) -> pd.DataFrame:
+    """The model's columns, typed as they were in training, and under its names."""
+    columns = estimator._inputs.encoding.columns
+    if not estimator._inputs.is_named:
+        if table.cells.shape[1] != len(columns):
+            raise InputError(
+                f"The model was fitted without column names, so {table.source} must have exactly "
+                f"its {len(columns)} inputs, not {table.cells.shape[1]} columns."
+            )
+        table = replace(table, cells=table.cells.set_axis(estimator.input_names_, axis=1))
+    return pd.DataFrame(
+        {
+            column.name: np.nan
+            if column.kind == "unused"
+            else table.read(table.column(column.name, by_number=False), column.kind)
+            for column in columns
+        },
+        table.cells.index,
+    )
+
+
+def _predictions(estimator: Any, X: pd.DataFrame, level: float) -> pd.DataFrame:
     if is_classifier(estimator):
-        columns = {"label": [_as_text(str(label)) for label in estimator.predict(X)]}
+        columns = {"label": estimator.predict(X).astype(str)}
         if hasattr(estimator, "predict_proba"):
             names = (f"p_{label}" for label in estimator.classes_)
             columns |= dict(zip(names, estimator.predict_proba(X).T, strict=True))
-        return pd.DataFrame(columns)
-    if not estimator._has_density:
-        return pd.DataFrame({"mean": estimator.predict(X)})
-    (mean, sd), bounds = estimator.predict(X, return_std=True), estimator.predict_interval(X, level)
-    return pd.DataFrame({"mean": mean, "sd": sd, "lower": bounds[:, 0], "upper": bounds[:, 1]})
+    elif estimator._has_density:
+        values = (*estimator.predict(X, return_std=True), *estimator.predict_interval(X, level).T)
+        columns = dict(zip(("mean", "sd", "lower", "upper"), values, strict=True))
+    else:
+        columns = {"mean": estimator.predict(X)}
+    return pd.DataFrame(columns, X.index)
 
 
-def _inputs(estimator: TableEstimator, table: Table) -> pd.DataFrame | np.ndarray:
-    if hasattr(estimator, "feature_names_in_"):
-        return inputs_named(table, list(estimator.feature_names_in_))
-    if table.cells.shape[1] != estimator.n_features_in_:
-        raise InputError(
-            f"The model was fitted without column names, so {table.path} must have exactly its "
-            f"{estimator.n_features_in_} inputs, not {table.cells.shape[1]} columns."
-        )
-    return inputs_named(table, list(table.cells)).to_numpy()
+def _row_notes(estimator: TableEstimator, codes: np.ndarray) -> list[str]:
+    kinds = np.array([column.kind for column in estimator._inputs.encoding.columns])
+    is_category, (low, high) = kinds == "category", estimator.feature_range_
+    matters = getattr(estimator, "feature_inclusion_", 1) > _LEAST_INCLUSION
+    flags = {
+        "out of range": ((low > codes) | (high < codes)) & matters & ~is_category,
+        "imputed": np.isnan(codes),
+        "unseen category": (codes == UNSEEN) & is_category,
+    }
+    names, notes = np.array(estimator.input_names_, dtype=object), [""] * len(codes)
+    for row in np.flatnonzero(np.any([flag.any(1) for flag in flags.values()], axis=0)):
+        found = {label: names[flag[row]] for label, flag in flags.items()}
+        notes[row] = "; ".join(f"{k}: {', '.join(own)}" for k, own in found.items() if len(own))
+    return notes
 
 
-def _range_notes(estimator: TableEstimator, X: np.ndarray) -> list[str]:
-    """For each row, the inputs in use that lie outside their training range."""
-    low, high = estimator.feature_range_
-    outside = ((low > X) | (high < X)) & (getattr(estimator, "feature_inclusion_", 1) > 0.05)
-    names = np.array(estimator.input_names_, dtype=object)
-    return ["out of range: " + "; ".join(names[row]) if row.any() else "" for row in outside]
+def _scores(predictions: pd.DataFrame, table: Table, target: str, level: float) -> str:
+    try:
+        y = table.read(target, "category" if "label" in predictions else "number").dropna()
+    except InputError as error:
+        return f"The predictions were not scored. {error}"
+    if y.empty:
+        return f"The predictions were not scored, because {target!r} is empty."
+    rows = predictions.loc[y.index]
+    if "label" in rows:
+        is_wrong = (rows["label"] != y.astype(str)) & (rows["label"] != class_labels(y).astype(str))
+        figures = f"error rate {is_wrong.mean():.1%}"
+    else:
+        figures = f"root mean squared error (RMSE) {np.sqrt(np.mean((rows['mean'] - y) ** 2)):.4g}"
+    if "lower" in rows:
+        coverage = y.between(rows["lower"], rows["upper"]).mean()
+        figures += f"; coverage of the {100 * level:g}% intervals {coverage:.1%}"
+    return (
+        f"On the {len(y)} rows that have {target!r}: {figures}. Rows that were fitted flatter it."
+    )
 
 
 def _as_text(cell: str) -> str:

@@ -15,9 +15,10 @@ from ssdl_ppl.analysis.selection import Selection, select_architecture
 from ssdl_ppl.cli import terminal
 from ssdl_ppl.cli.settings import MODEL_SETTINGS, parse_settings
 from ssdl_ppl.errors import InputError
+from ssdl_ppl.estimators.inputs import standardised_design
 from ssdl_ppl.estimators.regressor import SparseBNNRegressor
-from ssdl_ppl.estimators.scaling import Scaling, TargetScaling
-from ssdl_ppl.tables.design import TrainingData
+from ssdl_ppl.estimators.scaling import TargetScaling
+from ssdl_ppl.tables.training import TrainingData
 from ssdl_ppl.theory.architectures import PRIORS
 
 _SEARCH_SETTINGS = ("masks", "n_starts", "n_steps")
@@ -31,7 +32,6 @@ def run(
     as_json: bool,
     **search: Any,
 ) -> None:
-    storage.check_writable(out)
     checks.one_of("--prior", search["prior"], PRIORS)
     settings = parse_settings(pairs, MODEL_SETTINGS + _SEARCH_SETTINGS)
     search |= {name: settings.pop(name) for name in _SEARCH_SETTINGS if name in settings}
@@ -45,8 +45,8 @@ def run(
             else [settings["n_active"]]
         )
         settings["n_active"] = [checks.whole_number("n_active", value) for value in given]
-    X, y = data.X.to_numpy(), data.y.to_numpy()
-    x_scaling, y_scaling = Scaling.of_inputs(X), TargetScaling.of(y)
+    X, y = standardised_design(data.X).to_numpy(), data.y.to_numpy()
+    y_scaling = TargetScaling.of(y)
     candidates = [
         replace(model, likelihood=model.likelihood.rescaled(y_scaling.scale))
         for model in default_candidates(len(X), X.shape[1], search["prior"], **settings)
@@ -54,10 +54,9 @@ def run(
     terminal.note_device()
     terminal.note(f"Fitting {len(candidates)} candidates to {len(X)} standardised rows.")
     with _cluster(scheduler):
-        selection = select_architecture(
-            x_scaling.apply(X), y_scaling.apply(y), candidates, **search
-        )
+        selection = select_architecture(X, y_scaling.apply(y), candidates, **search)
     estimator = SparseBNNRegressor.of_posterior(selection.spread, data.X, data.y)
+    estimator.provenance_ = data.description()
     estimator.save(out)
     terminal.note(f"Saved the winner to {out}")
     if search["folder"] is not None:

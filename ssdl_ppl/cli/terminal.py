@@ -27,13 +27,14 @@ def note(message: str) -> None:
 def note_device() -> None:
     import jax
 
-    note(f"Device: {jax.devices()[0].device_kind}")
+    first, *others = jax.local_devices()
+    note(f"Device: {first.device_kind}" + f" × {1 + len(others)}" * bool(others))
 
 
 def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, show_header=any(header))
     for name in header:
-        table.add_column(Text(name))
+        table.add_column(Text(name), overflow="fold")
     for row in rows:
         table.add_row(*map(Text, row))
     Console().print(Text(f"\n{title}", style="bold"), table)
@@ -47,8 +48,24 @@ def score_rows(scores: Mapping[str, float]) -> list[tuple[str, str]]:
     ]
 
 
-def show_scores(scores: Mapping[str, float]) -> None:
-    show_table(f"On {scores['n_rows']} held-out rows", ("", ""), score_rows(scores))
+MEMBER_HEADER = ("Hidden units", "Likelihood", "Active", "Weight")
+
+
+def member_rows(estimator: Any) -> list[tuple[str, ...]]:
+    rows: list[tuple[str, ...]] = []
+    for posterior, weight in zip(estimator.posteriors_, estimator.weights_, strict=True):
+        model = posterior.model
+        units = f"{'-'.join(map(str, model.hidden)) or 'none'} {model.activation}"
+        active = f"{model.n_active} of {model.n_coefficients}"
+        rows.append((units, type(model.likelihood).__name__, active, f"{weight:.2f}"))
+    return rows
+
+
+def show_fit(estimator: Any, scores: Mapping[str, float] | None) -> None:
+    show_table("Networks in the mixture", MEMBER_HEADER, member_rows(estimator))
+    if scores is not None:
+        show_table(f"On {scores['n_rows']} held-out rows", ("", ""), score_rows(scores))
+    show_inputs(estimator.summary())
 
 
 def show_inputs(summary: Any) -> None:

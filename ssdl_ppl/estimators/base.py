@@ -12,8 +12,7 @@ from ssdl_ppl.estimators.explaining import Explaining
 from ssdl_ppl.estimators.members import MemberFitter, Members
 from ssdl_ppl.estimators.mixture import Mixture
 from ssdl_ppl.estimators.recipes import Style, recipes_for
-from ssdl_ppl.estimators.scaling import Scaling
-from ssdl_ppl.estimators.table import group_numbers
+from ssdl_ppl.estimators.table import Training
 from ssdl_ppl.inference.kinds import posterior_from_record
 from ssdl_ppl.inference.mcmc import fit_mcmc
 from ssdl_ppl.inference.sampling.draws import MOST_WORK, refuse_if_too_large
@@ -58,16 +57,16 @@ class SparseEstimator(Explaining):
         self.verbose = verbose
 
     def _fit_members(
-        self, X: np.ndarray, y: np.ndarray, likelihood: Likelihood, styles: list[Style], groups: Any
+        self, training: Training, y: np.ndarray, likelihood: Likelihood, styles: list[Style]
     ) -> None:
-        """Fit to raw X and to y as the likelihood reads it."""
+        """`y` is the target as the likelihood reads it."""
+        X = training.inputs.standardised(training.codes)
         recipes = recipes_for(self.get_params(deep=False), X.shape, likelihood, styles)
         if not self._fills:
             recipes = [recipe._replace(filled=None, is_broad=True) for recipe in recipes]
         models = [recipe.sparse for recipe in recipes]
         n_steps = checks.whole_number("n_steps", self.n_steps)
-        seed, show, groups = self._seed(), self._show, group_numbers(groups, len(X))
-        scaling = Scaling.of_inputs(X)
+        seed, show = self._seed(), self._show
         sampler = self._sampler(models, len(X), show) if self.method == "mcmc" else None
         # The sampler is the long part, and shows its own progress.
         with (
@@ -78,10 +77,10 @@ class SparseEstimator(Explaining):
         ):
             # Only the members that are kept matter, and they are looked at below.
             warnings.simplefilter("ignore", ConvergenceWarning)
-            members = MemberFitter(scaling.apply(X), y, n_steps, advance, sampler).fit(
-                recipes, groups=groups, seed=seed, n_jobs=self.n_jobs
+            members = MemberFitter(X, y, n_steps, advance, sampler).fit(
+                recipes, groups=training.groups, seed=seed, n_jobs=self.n_jobs
             )
-        self._learn_inputs(X)
+        self._learn_inputs(training)
         self._adopt(members, seed)
         doubts = [posterior.doubt() for posterior in self.posteriors_]
         if self.weights_ @ [doubt is not None for doubt in doubts] > 0.5:
@@ -91,8 +90,10 @@ class SparseEstimator(Explaining):
         """Become the mixture of members that were fitted to standardised inputs."""
         self.posteriors_, self.weights_, self._path = members
         self._mixture = Mixture.of(self.posteriors_, self.weights_, seed)
-        inclusion = self.weights_ @ [posterior.feature_inclusion for posterior in self.posteriors_]
-        self.feature_inclusion_ = inclusion.clip(0, 1) * np.isfinite(self._x_scaling.scale)
+        varies = np.isfinite(self._inputs.scaling.scale)
+        owners = np.where(varies, self._inputs.encoding.owners, -1)
+        each = [member.group_inclusion(owners, self.n_features_in_) for member in self.posteriors_]
+        self.feature_inclusion_ = (self.weights_ @ each).clip(0, 1)
 
     def _keep_certified(self, posterior: Any, seed: int, y_range: Any) -> None:
         """Become the one posterior that `certify` bounds, and predict as its bound assumes."""

@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
-from sklearn.utils.validation import validate_data
 
 from ssdl_ppl import checks
 from ssdl_ppl.errors import InputError
@@ -43,15 +42,15 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Fit the members. Rows with one label in `groups` stay on one side of the inner split."""
-        X, y = validate_data(self, X, y, dtype=np.float64, ensure_min_samples=2)
-        classes, numbers = labels.learn_classes(y)
+        training = self._training(X, y, groups)
+        classes, numbers = labels.learn_classes(training.y)
         likelihood = self._likelihood_for(len(classes))
         style = partial(Style, (16, 16), "silu")
         cautious, bold = (style(likelihood, scale, is_broad=True) for scale in (0.4, 0.8))
         styles = [cautious, bold, style(), cautious]
-        self._fit_members(X, numbers, likelihood, styles, groups)
+        self._fit_members(training, numbers, likelihood, styles)
         self.classes_, self._by_vote = classes, False
-        self._learn_importances(X, numbers)
+        self._learn_importances(training.codes, numbers)
         return self
 
     def _likelihood_for(self, n_classes: int) -> Likelihood:

@@ -7,6 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from ssdl_ppl.errors import InputError
+from ssdl_ppl.tables.encoding import Column
+
 _MOST_ROWS_AVERAGED = 200
 
 
@@ -14,7 +17,7 @@ class Expectations(NamedTuple):
     """E[y | x, θ], or the class probabilities, under some draws of θ."""
 
     at: Callable[[np.ndarray], np.ndarray]
-    """Maps raw inputs to an array of shape (rows, draws, 1 or classes)."""
+    """Maps the inputs' codes to an array of shape (rows, draws, 1 or classes)."""
     weights: np.ndarray
     """Of the draws."""
 
@@ -50,15 +53,28 @@ def permutation_importance(
     return pd.DataFrame({"importance": mean, "lower": mean - margin, "upper": mean + margin})
 
 
+def grid_for(column: Column, codes: np.ndarray, n_points: int) -> np.ndarray:
+    """Codes at which to show an input's effect."""
+    if column.kind == "category":
+        return np.sort(np.argsort(np.negative(column.shares[:-1]), kind="stable")[:n_points])
+    codes = codes[~np.isnan(codes)]
+    if not len(codes):
+        raise InputError(f"X has no value of {column.name!r}.")
+    if len(grid := np.unique(codes)) <= n_points:
+        return grid
+    central = np.quantile(codes, [0.01, 0.99])
+    low, high = central if np.ptp(central) else grid[[0, -1]]
+    grid = np.linspace(low, high, n_points)
+    if column.kind == "date" and high - low > 2 * 7 * n_points:
+        # A whole number of weeks apart, so that the weekday does not jitter the curve.
+        return np.floor(low) + 7 * np.round((grid - low) / 7)
+    return grid
+
+
 def partial_dependence(
-    expectations: Expectations, X: np.ndarray, column: int, n_points: int, level: float
+    expectations: Expectations, X: np.ndarray, column: int, grid: np.ndarray, level: float
 ) -> list[pd.DataFrame]:
     """For each output: the mean over rows with the input set to each value, and its band."""
-    grid = np.unique(X[:, column])
-    if len(grid) > n_points:
-        central = np.quantile(X[:, column], [0.01, 0.99])
-        low, high = central if np.ptp(central) else grid[[0, -1]]
-        grid = np.linspace(low, high, n_points)
     rows = X[np.random.default_rng(0).permutation(len(X))[:_MOST_ROWS_AVERAGED]]
     curves = []
     for value in grid:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from ssdl_ppl import checks
 from ssdl_ppl.errors import InputError
@@ -61,12 +61,8 @@ class Explaining(TableEstimator):
     def _expectations(self, n_draws: int | None = None) -> effects.Expectations:
         mixture = self._mixture if n_draws is None else self._mixture.thinned(n_draws)
         return effects.Expectations(
-            lambda X: self._expected(mixture, self._x_scaling.apply(X)), mixture.draw_weights
+            lambda X: self._expected(mixture, self._inputs.standardised(X)), mixture.draw_weights
         )
-
-    def _raw(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        return validate_data(self, X, reset=False, dtype=np.float64)
 
     def _importance(
         self, X: np.ndarray, y: np.ndarray, most_rows: int, seed: int, **options: Any
@@ -101,7 +97,7 @@ class Explaining(TableEstimator):
         The columns are `importance`, and `lower` and `upper` for its sampling error over the rows.
         Correlated inputs share their importance.
         """
-        X = self._raw(X)
+        X = self._codes(X)
         if len(X) < 2:
             raise InputError("importance needs at least 2 rows to shuffle.")
         y, level = self._targets(y, len(X)), checks.fraction("level", level)
@@ -120,16 +116,15 @@ class Explaining(TableEstimator):
         """The prediction as one input varies, averaged over up to 200 rows of X.
 
         `column` is a name, or a position from 0. The result has the input's `value`, the `mean`,
-        and the credible band `lower` and `upper`. A classifier's has these for each `label`.
+        and the credible band `lower` and `upper`. A classifier's has these for each `label`. Of
+        a category, the `n_points` commonest levels are shown.
         """
-        X, n_points = self._raw(X), checks.whole_number("n_points", n_points, minimum=2)
-        tables = effects.partial_dependence(
-            self._expectations(),
-            X,
-            self._position(column),
-            n_points,
-            checks.fraction("level", level),
-        )
+        X, n_points = self._codes(X), checks.whole_number("n_points", n_points, minimum=2)
+        position, level = self._position(column), checks.fraction("level", level)
+        own = self._inputs.encoding.columns[position]
+        grid = effects.grid_for(own, X[:, position], n_points)
+        tables = effects.partial_dependence(self._expectations(), X, position, grid, level)
+        tables = [table.assign(value=own.values(grid)) for table in tables]
         if len(tables) == 1:
             return tables[0]
         pairs = zip(tables, self.classes_, strict=True)
@@ -156,7 +151,11 @@ class Explaining(TableEstimator):
         from ssdl_ppl.analysis.effect_figures import plot_effect
 
         table, position = self.partial_dependence(X, column, **options), self._position(column)
-        return plot_effect(table, self.input_names_[position], self._raw(X)[:, position])
+        own, codes = self._inputs.encoding.columns[position], self._codes(X)[:, position]
+        deciles = None
+        if own.kind != "category":
+            deciles = own.values(np.nanquantile(codes, np.arange(1, 10) / 10))
+        return plot_effect(table, own.name, deciles)
 
     def to_sparse(self, members: Any = None) -> SparseModel:
         """The members' mean-weight networks without dead units, which predict with NumPy alone.
@@ -173,10 +172,11 @@ class Explaining(TableEstimator):
             [self._plain(self.posteriors_[number]) for number in chosen],
             self.weights_[chosen] / self.weights_[chosen].sum(),
             self.input_names_,
-            self._x_scaling.centre,
-            self._x_scaling.scale,
+            self._inputs.scaling.centre,
+            self._inputs.scaling.scale,
             self._link,
             getattr(self, "classes_", None),
+            None if self._inputs.encoding.is_numeric else self._inputs.encoding.to_record(),
         )
 
     def plot_network(self, member: int | None = None) -> "Figure":
@@ -190,7 +190,7 @@ class Explaining(TableEstimator):
             member, networks = int(sizes.argmin()), [networks[sizes.argmin()]]
         classes = [str(label) for label in getattr(self, "classes_", ["prediction"])]
         title = f"Member {member}: {networks[0].n_weights} weights and biases"
-        return plot_network(networks[0], self.input_names_, classes, title)
+        return plot_network(networks[0], self.encoded_names_, classes, title)
 
     def to_arviz(self, X: Any, y: Any, *, n_draws: int = 1000, seed: int = 0) -> "DataTree":
         """Draws from the mixture as one chain, in the user's units, with classes as numbers.
@@ -200,8 +200,9 @@ class Explaining(TableEstimator):
         """
         import xarray as xr
 
-        raw = self._raw(X)
-        X, y = self._x_scaling.apply(raw), self._targets(y, len(raw))
+        check_is_fitted(self)
+        raw = self._inputs.encoding.design(self._codes(X))
+        X, y = self._inputs.scaling.apply(raw), self._targets(y, len(raw))
         rng = np.random.default_rng(seed)
         mixture, members = self._mixture.resampled(checks.whole_number("n_draws", n_draws), rng)
         order, dims = rng.permutation(n_draws), ("chain", "draw", "row", "label")
@@ -221,7 +222,7 @@ class Explaining(TableEstimator):
             "posterior": xr.Dataset(posterior, coords | labels),
             "observed_data": xr.Dataset({"y": ("row", y)}, rows),
             "constant_data": xr.Dataset(
-                {"X": (("row", "feature"), raw)}, rows | {"feature": self.input_names_}
+                {"X": (("row", "feature"), raw)}, rows | {"feature": self.encoded_names_}
             ),
         }
         if mixture.members[0].likelihood.has_density:

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from scipy.special import ndtr
 from sklearn.base import ClassifierMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from ssdl_ppl import checks
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators import labels
-from ssdl_ppl.estimators.table import TableEstimator, group_numbers
+from ssdl_ppl.estimators.table import TableEstimator
 from ssdl_ppl.gibbs import samplers, solvers, tuning
 from ssdl_ppl.gibbs.gaussians import COVARIANCES, LOSSES, Criterion, Gaussian, Rows
 from ssdl_ppl.gibbs.model import LinearGibbs
@@ -60,12 +60,12 @@ class GibbsClassifier(ClassifierMixin, TableEstimator):
     n_draws : int
         Of the samplers.
     verbose : bool, optional
-        Whether to show progress. By default a terminal or a notebook gets a bar.
+        Whether to show progress. By default a terminal or a notebook does.
 
     Attributes
     ----------
     coef_, intercept_ : arrays of shapes (1, features) and (1,)
-        The posterior's mean, in the units of X.
+        The posterior's mean, in the units of X, for the columns in `encoded_names_`.
     classes_ : array
     inverse_temperature_, prior_variance_ : float
     bound_history_ : array
@@ -115,11 +115,10 @@ class GibbsClassifier(ClassifierMixin, TableEstimator):
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Rows with one label in `groups` stay in one fold."""
         self._check_settings()
-        X, y = validate_data(self, X, y, dtype=np.float64, ensure_min_samples=2)
-        classes, numbers = labels.learn_two_classes(y)
-        self._learn_inputs(X)
-        rows = Rows(_with_ones(self._x_scaling.apply(X)), 2.0 * numbers - 1)
-        seed, groups = self._seed(), group_numbers(groups, len(X))
+        training = self._training(X, y, groups)
+        classes, numbers = labels.learn_two_classes(training.y)
+        rows = Rows(_with_ones(training.inputs.standardised(training.codes)), 2.0 * numbers - 1)
+        seed, groups = self._seed(), training.groups
         settings, rng = (self.inverse_temperature, self.prior_variance), np.random.default_rng(seed)
         total = 1 + (self.method != "vb")
         with progress_bar("Fitting", total, show=self._show) as advance, one_blas_thread():
@@ -129,6 +128,7 @@ class GibbsClassifier(ClassifierMixin, TableEstimator):
             self._fit_guide(choice.criterion(rows, self.loss), choice.n_tried, rng)
             if self.method != "vb":
                 self._sample(choice.criterion(rows, self.loss), rng, advance)
+        self._learn_inputs(training)
         self.classes_ = classes
         return self
 
@@ -191,11 +191,11 @@ class GibbsClassifier(ClassifierMixin, TableEstimator):
 
     @property
     def coef_(self) -> np.ndarray:
-        return self._mean[None, :-1] / self._x_scaling.scale
+        return self._mean[None, :-1] / self._inputs.scaling.scale
 
     @property
     def intercept_(self) -> np.ndarray:
-        return self._mean[-1] - self.coef_ @ self._x_scaling.centre
+        return self._mean[-1] - self.coef_ @ self._inputs.scaling.centre
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The posterior mean of θ·x. It is at least 0 for the second class."""

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.multiclass import check_classification_targets
 
+from ssdl_ppl import limits
 from ssdl_ppl.errors import InputError
 
 
@@ -20,6 +21,7 @@ def learn_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     check_classification_targets(y)
     if len(classes) < 2:
         raise InputError(f"y holds only one class, {classes.tolist()[0]!r}; two are needed.")
+    limits.check("y", "merge the rare ones", classes=len(classes))
     return classes, numbers
 
 

@@ -101,7 +101,8 @@ class MemberFitter:
     def _on_all_rows(self, model: SparseBNN, seed: int, **options: Any) -> Posterior:
         if self.sampler is None:
             return fit_svi(model, self.X, self.y, seed=seed, progress=False, **options)
-        return fit_mcmc(model, self.X, self.y, **{"seed": seed} | self.sampler)
+        options = {"seed": seed} | self.sampler
+        return fit_mcmc(model, self.X, self.y, **options)
 
     def _widened(self, first: VariationalPosterior, narrowing: Narrowing, X: np.ndarray) -> Any:
         """Go on from `first` with all the rows of the narrow X, and return to the whole table."""

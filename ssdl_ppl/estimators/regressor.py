@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.utils.validation import validate_data
 
 from ssdl_ppl import checks
 from ssdl_ppl.errors import InputError
@@ -25,6 +24,9 @@ from ssdl_ppl.storage import Record
 
 class SparseBNNRegressor(RegressorMixin, SparseEstimator):
     """A weighted mixture of sparse Bayesian networks. It standardises inside.
+
+    X is an array of finite numbers, or a DataFrame, which may also hold text, categories, booleans,
+    dates and missing values.
 
     Each member is a tempered posterior with exactly S active coefficients. The weights are chosen
     on a held-out fifth of the rows, and the members then finish on all of them. With `hidden` and
@@ -61,7 +63,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
     n_jobs : int, optional
         How many members are fitted at once; by default one per core.
     verbose : bool, optional
-        Whether to show progress. By default a terminal or a notebook gets a bar.
+        Whether to show progress. By default a terminal or a notebook does.
     target_transform : None or "log"
         With "log" the members model log y, with Gaussian noise. Results stay in the units of y.
 
@@ -75,7 +77,9 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
     feature_importances_ : array of shape (features,)
         The `importance` in `summary()`.
     feature_range_ : array of shape (2, features)
-        The least and the greatest training value of each input.
+        The least and the greatest training value of each input; for a date, in days since 1970.
+    provenance_ : dict
+        The target's name, the number of rows, and notes on the columns. It is saved too.
     n_active_ : int
     path_ : DataFrame
     """
@@ -122,8 +126,8 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Fit the members. Rows with one label in `groups` stay on one side of the inner split."""
-        X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
-        y, likelihood = checks.targets(y, len(X)).astype(np.float64), self._checked_likelihood()
+        training, likelihood = self._training(X, y, groups), self._checked_likelihood()
+        y = checks.targets(training.y, len(training.y)).astype(np.float64)
         is_log = self.target_transform is not None
         scaling = (
             TargetScaling.of(y, is_log) if likelihood.target == "real" else TargetScaling(0, 1)
@@ -134,9 +138,9 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         varying = HeteroscedasticStudentT(4, _resolution(scaled) / 2) if is_open else likelihood
         style = partial(Style, (16, 16), "silu")
         styles = [style(varying), style(likelihood, is_broad=True), style(), style(varying)]
-        self._fit_members(X, scaled, likelihood, styles, groups)
+        self._fit_members(training, scaled, likelihood, styles)
         self._y_scaling, self._output_range = scaling, None
-        self._learn_importances(X, y)
+        self._learn_importances(training.codes, y)
         return self
 
     def _checked_likelihood(self) -> Likelihood:
@@ -160,14 +164,15 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         The result takes and gives values in the units of X and y, as a fitted regressor does.
         """
         model, self = posterior.model, cls(n_members=1, random_state=posterior.seed)
-        X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
+        training = self._training(X, y, None)
+        y = training.y.astype(np.float64)
         self._y_scaling = TargetScaling.of(y)
         names = ("hidden", "n_active", "likelihood_power", "slab", "activation")
         self.set_params(**{name: getattr(model, name) for name in names})
         self.likelihood = model.likelihood.rescaled(1 / self._y_scaling.scale)
-        self._learn_inputs(X)
+        self._learn_inputs(training)
         self._adopt(Members([posterior], np.ones(1), []), posterior.seed or 0)
-        self._learn_importances(X, y)
+        self._learn_importances(training.codes, y)
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:

@@ -19,7 +19,9 @@ class Scaling:
         return cls(X.mean(0), np.where(np.ptp(X, axis=0) > 0, X.std(0), np.inf))
 
     def apply(self, values: np.ndarray) -> np.ndarray:
-        return (values - self.centre) / self.scale
+        shifted = values - np.asarray(self.centre, float)
+        shifted /= self.scale
+        return shifted
 
     def undo(self, values: np.ndarray) -> np.ndarray:
         return values * self.scale + self.centre

@@ -56,7 +56,12 @@ def scouted(
         advance(SCOUTING_SHARE * len(recipes) / len(scouts))
         return posterior, screened
 
-    found = run_all(scout, scouts, n_jobs)
+    n_first = max(2, len(scouts) - sum(recipes[i].filled is not None for i in scouts))
+    found = run_all(scout, scouts[:n_first], n_jobs)
+    # More votes could add nothing to fits that need every input.
+    n_varying = np.count_nonzero(np.ptp(training[0], axis=0))
+    if any(len(screened.needed) < n_varying for _, screened in found):
+        found += run_all(scout, scouts[n_first:], n_jobs)
     own = dict(zip(order, cycle(found)))
     needed = _agreed([screened.needed for _, screened in found], n_features)
     broad = _agreed([np.append(*screened) for _, screened in found], n_features)

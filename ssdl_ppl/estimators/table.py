@@ -1,17 +1,30 @@
-"""What every estimator shares: standardised inputs, their names, and saving."""
+"""What every estimator shares: its inputs, its seed, and saving."""
 
-from typing import Any, ClassVar, Self
+import sys
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
-from sklearn.utils import check_random_state
+from sklearn.utils import check_random_state, check_X_y
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ssdl_ppl import storage
 from ssdl_ppl.errors import InputError
+from ssdl_ppl.estimators.inputs import Inputs, has_names
 from ssdl_ppl.estimators.scaling import Scaling
 from ssdl_ppl.models import records
+from ssdl_ppl.tables.encoding import Encoding, table_of
+
+
+class Training(NamedTuple):
+    """The arguments of `fit`, checked. The estimator keeps none of it until the fit succeeds."""
+
+    inputs: Inputs
+    codes: np.ndarray
+    y: np.ndarray
+    groups: np.ndarray | None
+    target: str | None
 
 
 class TableEstimator(BaseEstimator):
@@ -19,13 +32,49 @@ class TableEstimator(BaseEstimator):
 
     random_state: Any
     verbose: Any
+    provenance_: dict[str, Any]
 
-    def _learn_inputs(self, X: np.ndarray) -> None:
-        self._x_scaling, self.feature_range_ = Scaling.of_inputs(X), np.array([X.min(0), X.max(0)])
+    def _training(self, X: Any, y: Any, groups: Any, **options: Any) -> Training:
+        inputs, codes = Inputs.learn(X, self)
+        target = getattr(y, "name", None)
+        codes, y = check_X_y(
+            codes, y, ensure_all_finite=False, ensure_min_samples=2, estimator=self, **options
+        )
+        if self.verbose is None or self.verbose:
+            sys.stderr.writelines(f"{note}\n" for note in inputs.encoding.notes)
+        groups = _group_numbers(groups, len(y))
+        return Training(inputs, codes, y, groups, target if isinstance(target, str) else None)
+
+    def _learn_inputs(self, training: Training) -> None:
+        self._keep_inputs(training.inputs)
+        self._learn_range(training.codes)
+        notes = list(training.inputs.encoding.notes)
+        self.provenance_ = {"target": training.target, "n_rows": len(training.y), "notes": notes}
+
+    def _keep_inputs(self, inputs: Inputs) -> None:
+        self._inputs, self.n_features_in_ = inputs, len(inputs.names)
+        if inputs.is_named:
+            self.feature_names_in_ = np.array(inputs.names, dtype=object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
+
+    def _learn_range(self, codes: np.ndarray) -> None:
+        self.feature_range_ = np.array([np.fmin.reduce(codes), np.fmax.reduce(codes)])
+
+    def _codes(self, X: Any) -> np.ndarray:
+        """Columns are matched by name if they had and have names, and otherwise by position."""
+        check_is_fitted(self)
+        inputs = self._inputs
+        if inputs.encoding.is_numeric and not (isinstance(X, pd.DataFrame) and X.size):
+            return validate_data(self, X, reset=False, dtype=np.float64)
+        if not len(X):
+            raise InputError("X has no rows.")
+        by_name = inputs.is_named and has_names(X)
+        return inputs.encoding.codes(table_of(X, None if by_name else inputs.names))
 
     def _standardised(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        return self._x_scaling.apply(validate_data(self, X, reset=False, dtype=np.float64))
+        codes = self._codes(X)
+        return self._inputs.standardised(codes)
 
     def _seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31 - 1))
@@ -37,9 +86,12 @@ class TableEstimator(BaseEstimator):
     @property
     def input_names_(self) -> list[str]:
         """The columns' names, or x0, x1, ... if they had none."""
-        return list(
-            getattr(self, "feature_names_in_", (f"x{j}" for j in range(self.n_features_in_)))
-        )
+        return self._inputs.names
+
+    @property
+    def encoded_names_(self) -> list[str]:
+        """Those of the columns that the model sees, where a category has one for each level."""
+        return self._inputs.encoding.names
 
     def save(self, path: storage.PathLike) -> None:
         """Write one file, which `ssdl_ppl.load` opens without the training data."""
@@ -50,26 +102,30 @@ class TableEstimator(BaseEstimator):
         settings = self.get_params(deep=False)
         if isinstance(self.random_state, np.random.RandomState):
             settings["random_state"] = None
-        names = getattr(self, "feature_names_in_", None)
         return {
             "settings": {name: records.encode(value) for name, value in settings.items()},
-            "feature_names": None if names is None else names.tolist(),
-            "x_scaling": vars(self._x_scaling),
+            "feature_names": self.input_names_ if self._inputs.is_named else None,
+            "encoding": self._inputs.encoding.to_record(),
+            "x_scaling": vars(self._inputs.scaling),
             "feature_range": self.feature_range_,
+            "provenance": records.encode(self.provenance_),
         }
 
     @classmethod
     def from_record(cls, record: storage.Record) -> Self:
         self = cls(**{name: records.decode(value) for name, value in record["settings"].items()})
-        if record["feature_names"] is not None:
-            self.feature_names_in_ = np.array(record["feature_names"], dtype=object)
-        self._x_scaling = Scaling(**record["x_scaling"])
+        scaling, names = Scaling(**record["x_scaling"]), record["feature_names"]
+        if "encoding" in record:
+            inputs = Inputs(Encoding.from_record(record["encoding"]), scaling, names is not None)
+            self.provenance_ = records.decode(record["provenance"])
+        else:  # Format 1, whose inputs were all numbers.
+            inputs, self.provenance_ = Inputs.of_numbers(scaling, names), {}
+        self._keep_inputs(inputs)
         self.feature_range_ = record["feature_range"]
-        self.n_features_in_ = self.feature_range_.shape[1]
         return self
 
 
-def group_numbers(groups: Any, n_rows: int) -> np.ndarray | None:
+def _group_numbers(groups: Any, n_rows: int) -> np.ndarray | None:
     if groups is None:
         return None
     if np.shape(groups) != (n_rows,):

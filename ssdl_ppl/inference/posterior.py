@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import jax
 import numpy as np
+from scipy import sparse
 from scipy.special import logsumexp
 
 from ssdl_ppl import checks, storage
@@ -117,6 +118,15 @@ class Posterior(ABC):
             if weights.shape[1] == 1:
                 return weights[:, 0]
         return self._mask_average(lambda sites: np.any(self.connections(sites), axis=0))
+
+    def group_inclusion(self, groups: np.ndarray, n_groups: int) -> np.ndarray:
+        """The probability that some input of each group is used. An input in none has -1."""
+        (inputs,) = np.nonzero(groups >= 0)
+        if len(set(groups[inputs])) == len(inputs):
+            return np.bincount(groups[inputs], self.feature_inclusion[inputs], n_groups)
+        shape = (len(groups), n_groups)
+        members = sparse.csr_array((np.ones(len(inputs)), (inputs, groups[inputs])), shape)
+        return self._mask_average(lambda sites: np.any(self.connections(sites), 0) @ members > 0)
 
     def connections(self, sites: Sites) -> list[np.ndarray]:
         """For each network, draw and input: whether active weights join the input to an output."""

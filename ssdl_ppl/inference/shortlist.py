@@ -5,15 +5,15 @@ import numpy as np
 MOST_SEARCHED = 256
 """Up to this many inputs go to the networks uncut."""
 SHORTLIST_SIZE = 64
-_N_ROUNDS, _PAIRS_PER_ROUND = 2, 4
+_N_LEADERS, _PAIRS_PER_ROUND = 6, 3
 _MOST_CELLS, _MOST_PAIR_ROWS, _BLOCK = 4e7, 2000, 1024
 
 
 def shortlist(X: np.ndarray, y: np.ndarray, rows: np.ndarray, *, is_label: bool) -> np.ndarray:
     """Standardised inputs that explain y on `rows`, found greedily, in order of position.
 
-    An input enters by a quadratic effect of its own or by a product with another, whichever best
-    explains what the earlier ones left. So one that acts only in threes or more can be missed.
+    An input enters by a quadratic effect of its own, by modifying that of a leading input, or by
+    its product with any other. So one that acts only in threes or more can be missed.
     """
     if X.shape[1] <= MOST_SEARCHED:
         return np.arange(X.shape[1])
@@ -23,24 +23,33 @@ def shortlist(X: np.ndarray, y: np.ndarray, rows: np.ndarray, *, is_label: bool)
     lines = _unit(X[rows].astype(np.float32).clip(-4, 4))
     bends = _unit(lines**2)
     bends = _unit(bends - lines * (lines * bends).sum(0))
-    pursuit, is_chosen = _Pursuit(targets), np.zeros(X.shape[1], bool)
+    pursuit = _Pursuit(targets)
+    ranked: list[int] = []
 
-    def add_single_inputs(until: int) -> None:
-        while is_chosen.sum() < until:
-            gains = sum(((terms.T @ pursuit.residual) ** 2).sum(1) for terms in (lines, bends))
-            best = np.argmax(np.where(is_chosen, -1, gains))
-            is_chosen[best] = True
-            pursuit.remove(lines[:, best], bends[:, best])
+    def add_inputs(count: int, modifiers: list[np.ndarray]) -> None:
+        """Each input is tried by both of its terms, times the best of the `modifiers`."""
+        for _ in range(count):
+            weighted = np.column_stack(modifiers) * pursuit.strongest[:, None]
+            gains = sum((terms.T @ weighted) ** 2 for terms in (lines, bends))
+            best, modifier = np.unravel_index(np.argmax(gains), np.shape(gains))
+            ranked.append(int(best))
+            pursuit.remove(*(terms[:, best] * modifiers[modifier] for terms in (lines, bends)))
 
-    for number in range(1, _N_ROUNDS + 1):
-        add_single_inputs(number * SHORTLIST_SIZE // (_N_ROUNDS + 1) - 2 * _PAIRS_PER_ROUND)
-        some = slice(None, None, -(-len(rows) // _MOST_PAIR_ROWS))
-        strongest = np.linalg.svd(pursuit.residual[some], full_matrices=False)[0][:, 0]
-        for first, second in _best_pairs(lines[some], strongest):
-            is_chosen[[first, second]] = True
+    alone, some = [np.ones_like(lines[:, 0])], slice(None, None, -(-len(rows) // _MOST_PAIR_ROWS))
+    add_inputs(16, alone)
+    leaders = ranked[:_N_LEADERS]
+    for _ in range(2):
+        add_inputs(6, [terms[:, j] * len(rows) ** 0.5 for j in leaders for terms in (lines, bends)])
+        pairs = _best_pairs(lines[some], pursuit.strongest[some])
+        for first, second in pairs:
+            ranked += [first, second]
             pursuit.remove(lines[:, first] * lines[:, second])
-    add_single_inputs(SHORTLIST_SIZE)
-    return np.flatnonzero(is_chosen)
+        leaders += pairs[0]
+        add_inputs(12, alone)
+    # An input may have entered twice. Its spare place goes to the best of the rest.
+    gains = sum(((terms.T @ pursuit.residual) ** 2).sum(1) for terms in (lines, bends))
+    ranked += np.argsort(np.negative(gains)).tolist()
+    return np.sort(list(dict.fromkeys(ranked))[:SHORTLIST_SIZE])
 
 
 def _unit(columns: np.ndarray) -> np.ndarray:
@@ -56,6 +65,11 @@ class _Pursuit:
     def __init__(self, targets: np.ndarray) -> None:
         self.residual = (targets - targets.mean(0)).astype(np.float32)
         self._basis = np.zeros((len(targets), 0), np.float32)
+
+    @property
+    def strongest(self) -> np.ndarray:
+        """Of several classes' residuals, the combination that is least explained."""
+        return self.residual @ np.linalg.eigh(self.residual.T @ self.residual)[1][:, -1]
 
     def remove(self, *terms: np.ndarray) -> None:
         for term in terms:

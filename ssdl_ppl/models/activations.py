@@ -15,12 +15,11 @@ def _sigmoid(u: Any, xp: ModuleType) -> Any:
 
 
 def _silu(u: Any, xp: ModuleType) -> Any:
-    # With NumPy these steps are in place, which halves their time.
-    half = 0.5 * u
-    value = xp.tanh(half)
-    value += 1
-    value *= half
-    return value
+    if xp is not np:
+        return u * _sigmoid(u, xp)
+    # NumPy's tanh takes four times as long as its exp, which overflows to the right limit.
+    with np.errstate(over="ignore"):
+        return u / (1 + np.exp(-u))
 
 
 def _relu(u: Any, xp: ModuleType) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from ssdl_ppl import checks
+from ssdl_ppl import checks, limits
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.models import activations
 from ssdl_ppl.theory.architectures import count_coefficients
@@ -127,6 +127,8 @@ class Architecture:
 
     def check_budget(self, n_active: Any) -> int:
         n_active = checks.whole_number("n_active", n_active)
+        subject = f"A network with {self.n_features} input(s) and hidden={self.hidden}"
+        limits.check(subject, "make it narrower", coefficients=self.n_coefficients)
         if n_active > self.n_coefficients:
             raise InputError(
                 f"n_active must lie in 1..{self.n_coefficients}, the number of coefficients with "

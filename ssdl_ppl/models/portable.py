@@ -1,4 +1,4 @@
-"""Fitted networks as plain arrays. This module and its objects need only NumPy and SciPy."""
+"""Fitted networks as plain arrays. On numbers, they need only NumPy and SciPy."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -48,6 +48,9 @@ class SparseModel:
     link : {"identity", "exp", "softmax"}
         What turns a network's outputs into its prediction. A single logit is the second class's.
     classes : array or None
+    encoding : dict or None
+        Only if the inputs had categories, dates or gaps. Predicting then needs pandas and
+        scikit-learn too.
     """
 
     networks: list[PlainNetwork]
@@ -57,6 +60,7 @@ class SparseModel:
     scale: np.ndarray
     link: str
     classes: Any = None
+    encoding: storage.Record | None = None
 
     kind = "sparse_model"
 
@@ -78,15 +82,25 @@ class SparseModel:
             raise InputError("predict_proba is for a classifier, and this model is a regression.")
         return self._average(X)
 
-    def _average(self, X: Any) -> np.ndarray:
+    def _design(self, X: Any) -> np.ndarray:
         names = [str(name) for name in getattr(X, "columns", ())]
-        if set(self.input_names) <= set(names):
-            X = X.iloc[:, [names.index(name) for name in self.input_names]]
-        elif set(self.input_names) & set(names):
-            raise InputError(f"X lacks the columns {sorted(set(self.input_names) - set(names))}.")
-        X = checks.inputs(X)
+        by_name = bool(set(self.input_names) & set(names))
+        if self.encoding is not None:
+            from ssdl_ppl.tables.encoding import Encoding, table_of
+
+            encoding = Encoding.from_record(self.encoding)
+            return encoding.design(
+                encoding.codes(table_of(X, None if by_name else self.input_names))
+            )
+        if by_name and (absent := set(self.input_names) - set(names)):
+            raise InputError(f"X lacks the columns {sorted(absent)}.")
+        X = checks.inputs(X.iloc[:, list(map(names.index, self.input_names))] if by_name else X)
         if X.shape[1] != len(self.centre):
             raise InputError(f"X must have shape (rows, {len(self.centre)}), not {X.shape}.")
+        return X
+
+    def _average(self, X: Any) -> np.ndarray:
+        X = self._design(X)
         used = np.unique(np.concatenate([network.columns for network in self.networks]))
         places = [np.searchsorted(used, network.columns) for network in self.networks]
         centre, factor, parts = self.centre[used, None], 1 / self.scale[used, None], []

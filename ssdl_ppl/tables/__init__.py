@@ -1,1 +1,1 @@
-"""From a user's file to named, numeric columns."""
+"""From a user's file or DataFrame to typed columns, and from those to a numeric design."""

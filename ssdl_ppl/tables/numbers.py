@@ -1,50 +1,100 @@
 """Text cells as numbers."""
 
+import math
 import re
+from collections.abc import Callable
 
-import numpy as np
 import pandas as pd
 
 from ssdl_ppl.errors import InputError
 
-_MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "."})
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-_MAYBE_THOUSANDS = r"[-+]?[1-9]\d{0,2}(?:,\d{3})+"
+_MINUS, _GAPS = "\N{MINUS SIGN}\N{EN DASH}", " '\u2019\u00a0\u202f\u2009"
+_CURRENCIES = "$€£¥₹"
+_UNIT = f"[%{_CURRENCIES}]"
 
 
-def is_missing(cell: str) -> bool:
-    return cell.casefold() in _MISSING
+def _pattern(decimal: str, thousands: str) -> str:
+    """A number as spreadsheets show it, with any currency, percent sign or brackets for a loss."""
+    whole = f"[0-9]+|[1-9][0-9]{{0,2}}(?:[{thousands}{_GAPS}][0-9]{{3}})+"
+    if thousands == ",":  # In lakhs.
+        whole += "|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"
+    size = f"(?:(?:{whole})(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][-+]?[0-9]+)?"
+    sign, gap = f"[-+{_MINUS}]?", "[ \u00a0\u202f]?"
+    amount = f"(?:[{_CURRENCIES}]{gap}{sign})?{size}(?:{gap}{_UNIT})?"
+    return f"(?:{sign}{amount}|\\({amount}\\))"
+
+
+_WITH = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_ANY = f"{_WITH['.']}|{_WITH[',']}"
 
 
 def looks_numeric(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell) is not None
+    return re.fullmatch(_ANY, cell) is not None
 
 
-def to_numbers(cells: pd.DataFrame, *, comma_separated: bool) -> pd.DataFrame:
-    """Floats, with NaN for a missing value. Any other cell that is no number is an error."""
-    if _has_decimal_commas(cells, comma_separated):
-        # Swapped, not replaced, so that a point among decimal commas is refused.
-        readable = cells.apply(lambda column: column.str.translate(str.maketrans(",.", ".,")))
-    else:
-        readable = cells
-    numbers = readable.apply(pd.to_numeric, errors="coerce").astype(float)
-    for name in cells:
-        unread = cells[name][~np.isfinite(numbers[name])]
-        strays = unread[~unread.str.casefold().isin(_MISSING)]
-        if len(strays):
-            raise InputError(
-                f"Column {name!r} has {strays.iloc[0]!r} on line {strays.index[0]}, which is not a "
-                "plain number; correct the cell, or leave the column out with --drop."
-            )
+def are_numeric(cells: pd.Series) -> pd.Series:
+    return cells.str.fullmatch(_ANY)
+
+
+def decimal_marks(cells: pd.Series) -> dict[str, pd.Series]:
+    """For each mark, the cells that can only be read with it: 1,5 is one, but 1,500 is not."""
+    point, comma = (cells.str.fullmatch(pattern) for pattern in _WITH.values())
+    found = {".": cells[point & ~comma], ",": cells[comma & ~point]}
+    return {mark: shown for mark, shown in found.items() if len(shown)}
+
+
+def to_numbers(
+    cells: pd.Series, given: str | None, elsewhere: Callable[[], set[str]], where: str
+) -> pd.Series:
+    """Floats for cells that all look numeric. `elsewhere` gives other columns' decimal marks."""
+
+    def refuse(shown: pd.Series, reason: str) -> InputError:
+        return InputError(
+            f"Column {cells.name!r} has {shown.iloc[0]!r} on {where} {shown.index[0]}, {reason}."
+        )
+
+    own = decimal_marks(cells)
+    if given is None and len(own) == 2:
+        rarer, commoner = sorted(own.values(), key=len)
+        raise refuse(rarer, f"whose decimal mark is not that of {commoner.iloc[0]!r}; correct it")
+    mark = given or next(iter(own), None)
+    if mark != "." and given is None:
+        # A lone point or comma before three digits may be either kind of mark.
+        has_point, has_comma = (cells.str.contains(sign, regex=False) for sign in ".,")
+        if mark is None:
+            mark = _by_other_columns(has_point.any(), has_comma.any(), elsewhere)
+        elif has_point.any() and not (has_point & has_comma).any():
+            mark = None
+        if mark is None:
+            unclear = cells[has_point if has_point.any() else has_comma]
+            raise refuse(unclear, "which can be read two ways; give --decimal . or --decimal ,")
+    assert mark is not None
+    if other := [shown for sign, shown in own.items() if sign != mark]:
+        raise refuse(other[0], f"which is no number with the decimal mark {mark!r}")
+    has_percent = cells.str.contains("%", regex=False)
+    if has_percent.any() and not has_percent.all():
+        raise refuse(cells[has_percent], "but other cells lack the % sign; write them all one way")
+    plain = cells.str.replace(f"^\\(|[{_MINUS}]", "-", regex=True)
+    plain = plain.str.replace(f"[^-+0-9eE{mark}]", "", regex=True).str.replace(",", ".")
+    numbers = plain.astype(object).map(_float).astype(float)
+    if (is_unread := ~numbers.abs().lt(math.inf)).any():
+        raise refuse(cells[is_unread], "which is no finite number")
     return numbers
 
 
-def _has_decimal_commas(cells: pd.DataFrame, comma_separated: bool) -> bool:
-    """Whether some cell shows it: 1,5 does, but 1,500 might mean thousands."""
-    if comma_separated and any(cells[name].str.contains(r"\d\.\d").any() for name in cells):
-        return False
-    for name in cells:
-        with_comma = cells[name][cells[name].str.fullmatch(r"[-+]?\d*,\d+(?:[eE][-+]?\d+)?")]
-        if not with_comma.str.fullmatch(_MAYBE_THOUSANDS).all():
-            return True
-    return False
+def _float(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
+
+
+def _by_other_columns(
+    has_point: bool, has_comma: bool, elsewhere: Callable[[], set[str]]
+) -> str | None:
+    if not (has_point or has_comma):
+        return "."
+    marks = elsewhere()
+    if not has_comma:
+        return None if "," in marks else "."
+    return next(iter(marks)) if len(marks) == 1 and not has_point else None

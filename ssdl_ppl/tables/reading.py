@@ -1,125 +1,142 @@
-"""A delimited text file as a table of text cells under column names."""
+"""A text, Excel or Parquet file as a `Table`."""
 
 import csv
 import io
-from collections import Counter
-from dataclasses import dataclass
+import re
+import zipfile
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import charset_normalizer
 import pandas as pd
 
+from ssdl_ppl import limits
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.tables.numbers import is_missing, looks_numeric, to_numbers
+from ssdl_ppl.tables.cells import Table, folded, label_of
+from ssdl_ppl.tables.conventions import Conventions
+from ssdl_ppl.tables.layout import Row, tabulate
 
 _SEPARATORS = "\t;|, "
 """In order of preference: a comma may be a decimal mark, and a space part of a name."""
-_SAMPLE_LINES = 100
+_SAMPLE_LINES, _SAMPLE_CHARACTERS = 100, 200_000
+_REMEDY = "correct the cell, name it with --missing, or give the column to --categorical or --drop"
 
 
-@dataclass(frozen=True)
-class Table:
-    path: Path
-    cells: pd.DataFrame
-    """Stripped text, indexed by line number in the file."""
-    separator: str
-    notes: tuple[str, ...]
-    """What the reader decided, for the user to check."""
-
-    def find(self, name: str) -> str | None:
-        """The column of this name, with case and spacing forgiven where that is unambiguous."""
-        if name in self.cells:
-            return name
-        matches = [column for column in self.cells if _folded(column) == _folded(name)]
-        return matches[0] if len(matches) == 1 else None
-
-    def column(self, reference: str, *, by_number: bool = True) -> str:
-        """The column that a name or a 1-based number refers to."""
-        columns = list(self.cells)
-        if found := self.find(reference):
-            return found
-        if by_number and reference.isdecimal() and 1 <= int(reference) <= len(columns):
-            return columns[int(reference) - 1]
-        shown = ", ".join(columns[:20]) + (", ..." if len(columns) > 20 else "")
-        raise InputError(f"{self.path} has no column {reference!r}; its columns are {shown}.")
-
-    def numbers(self, columns: list[str]) -> pd.DataFrame:
-        """These columns as floats, with NaN for a missing value."""
-        return to_numbers(self.cells[columns], comma_separated=self.separator == ",")
-
-
-def read_table(path: Path) -> Table:
+def read_table(path: Path, conventions: Conventions) -> Table:
+    """The file's suffix says what kind it is. Any but those of Excel and Parquet means text."""
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
+    limits.check(path, "take a sample of the rows", bytes=path.stat().st_size)
+    suffix = path.suffix.lower()
+    if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
+        raise InputError(f"Cannot read {suffix} files; save {path} as .xlsx or CSV.")
+    if suffix in (".xlsx", ".xlsm"):
+        table = _workbook(path, conventions)
+    elif conventions.sheet is not None:
+        raise InputError(f"--sheet is for .xlsx files, and {path} is not one.")
+    else:
+        table = (_parquet if suffix in (".parquet", ".pq") else _text)(path, conventions)
+    if (repeats := table.cells.columns.duplicated()).any():
+        raise InputError(
+            f"{path} has two columns named {table.cells.columns[repeats][0]!r}; rename one."
+        )
+    return replace(table, remedy=_REMEDY)
+
+
+def _text(path: Path, conventions: Conventions) -> Table:
     encodings = ["utf_8", "utf_16", "cp1252"]
     text = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=encodings).best()
     if text is None:
-        raise InputError(f"{path} is not a text file; save it as CSV.")
+        raise InputError(f"{path} is not a text file; save it as CSV, .xlsx or .parquet.")
+    limits.check(path, "take a sample of the rows", rows=str(text).count("\n") - 1)
     lines = io.StringIO(str(text), newline=None).readlines()
-    separator = _separator(lines)
+    separator = conventions.separator or _separator(lines)
     rows = _rows(lines, separator, path)
-    if not rows:
-        raise InputError(f"{path} is empty.")
-    return _with_header(path, rows, separator)
-
-
-def _folded(name: str) -> str:
-    return " ".join(name.casefold().split())
+    middle = _rows(lines[len(lines) // 2 :][:1], separator, path)
+    limits.check_shape(path, len(lines) - 1, max((len(row) for _, row in middle), default=0))
+    cells, notes = tabulate(rows, str(path), "line", conventions)
+    return Table(str(path), cells, conventions, tuple(notes), "line")
 
 
 def _separator(lines: list[str]) -> str:
-    """The library's guess, from the last lines so that a title cannot mislead it."""
-    filled = [
-        line.strip(" \n") for line in lines[-_SAMPLE_LINES:] if line.strip(_SEPARATORS + "\n")
-    ]
+    """The library's guess, from the middle lines so that a title or footnote cannot mislead it."""
+    filled = [line.strip(" \n") for line in lines[:_SAMPLE_LINES] if line.strip(_SEPARATORS + "\n")]
+    middle = filled[len(filled) // 4 : len(filled) - len(filled) // 5]
+    middle = middle[: 1 + _SAMPLE_CHARACTERS // len(middle[0])] if middle else []
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_SEPARATORS)
     try:
-        return sniffer.sniff("\n".join(filled[len(filled) // 4 :]), _SEPARATORS[:-1]).delimiter
+        separator = sniffer.sniff("\n".join(middle), _SEPARATORS[:-1]).delimiter
     except csv.Error:
-        return " " if filled and " " in filled[-1] else ","
+        return " " if middle and {" ", "\t"} & set(middle[-1]) else ","
+    # Commas that a header of as many words as the rows lacks are decimal marks.
+    n_words = len(filled[0].split())
+    is_spaced = n_words > 1 and all(len(line.split()) == n_words for line in middle)
+    is_decimal = re.search("[0-9],[0-9]+ ", "\n".join(middle)) and "," not in filled[0]
+    return " " if separator == "," and is_spaced and is_decimal else separator
 
 
-def _rows(lines: list[str], separator: str, path: Path) -> dict[int, list[str]]:
-    """The rows that hold anything, by line number."""
-    if separator == " ":
-        lines = [line.replace("\t", " ").strip() for line in lines]
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+def _rows(lines: list[str], separator: str, path: Path) -> Iterator[Row]:
+    source = (line.replace("\t", " ").strip() for line in lines) if separator == " " else lines
+    reader, last = csv.reader(source, delimiter=separator, skipinitialspace=True), 0
     try:
-        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        for row in reader:
+            if reader.line_num == len(lines) > last + 1 and row[-1].endswith("\n"):
+                raise csv.Error("a quote is never closed")
+            yield last + 1, [cell.strip() for cell in row]
+            last = reader.line_num
     except csv.Error as error:
-        raise InputError(f"Cannot read line {reader.line_num} of {path}: {error}.") from None
-    return {number: row for number, row in rows if any(row)}
+        raise InputError(f"Cannot read line {last + 1} of {path}: {error}.") from None
 
 
-def _with_header(path: Path, rows: dict[int, list[str]], separator: str) -> Table:
-    """The header is the last row of words above the first row of numbers."""
-    width = Counter(len(row) for row in rows.values()).most_common(1)[0][0]
-    numbered = list(rows)
-    least_filled = min(2, max(sum(map(bool, row)) for row in rows.values()))
-    full = [
-        n for n in numbered if len(rows[n]) >= width - 1 and sum(map(bool, rows[n])) >= least_filled
-    ]
-    first = full[0] if full else numbered[0]
-    notes = [f"Skipped line {n} above the table." for n in numbered if n < first]
-    has_header = not all(looks_numeric(cell) or is_missing(cell) for cell in rows[first])
-    body = {n: row for n, row in rows.items() if n > first or (n == first and not has_header)}
-    if not body:
-        raise InputError(f"{path} has a header but no rows.")
-    names = rows[first] if has_header else [""] * width
-    if not has_header:
-        notes.append(f"Line {first} holds only numbers, so the columns are named 1, 2, ...")
-    for number, row in body.items():
-        if len(row) < min(width, len(names)) or any(row[len(names) :]):
-            raise InputError(
-                f"Line {number} of {path} has {len(row)} cells, but line {first} has {len(names)}."
-            )
-    padded = [(row + [""] * len(names))[: len(names)] for row in body.values()]
-    cells = pd.DataFrame(padded, index=list(body), dtype=str)
-    kept = [j for j, name in enumerate(names) if name or (cells[j] != "").any()]
-    cells = cells[kept].set_axis([names[j] or str(j + 1) for j in kept], axis=1)
-    if cells.columns.has_duplicates:
-        raise InputError(
-            f"{path} has two columns named {cells.columns[cells.columns.duplicated()][0]!r}."
+def _workbook(path: Path, conventions: Conventions) -> Table:
+    try:
+        book = pd.ExcelFile(path, engine="openpyxl")
+    except (zipfile.BadZipFile, KeyError, ValueError, OSError):
+        raise InputError(f"{path} is no Excel workbook, or is damaged or locked.") from None
+    with book:
+        name = _sheet(book, path, conventions.sheet)
+        values = pd.read_excel(book, name, header=None, dtype=object, keep_default_na=False).fillna(
+            ""
         )
-    return Table(path, cells, separator, tuple(notes))
+    limits.check_shape(path, *values.shape)
+    rows = enumerate(values.itertuples(index=False), 1)
+    texts = ((number, list(map(label_of, row))) for number, row in rows)
+    cells, notes = tabulate(texts, str(path), "row", conventions)
+    if len(book.sheet_names) > 1 and conventions.sheet is None:
+        notes.insert(0, f"Read the sheet {name!r}; --sheet chooses another.")
+    return Table(str(path), cells, conventions, tuple(notes))
+
+
+def _sheet(book: pd.ExcelFile, path: Path, wanted: str | None) -> str:
+    names = [str(name) for name in book.sheet_names]
+    if wanted is None:
+        heads = {name: pd.read_excel(book, name, header=None, nrows=50) for name in names}
+        tables = [name for name, head in heads.items() if (head.count(axis=1) > 1).sum() > 1]
+        if len(tables) > 1:
+            raise InputError(f"{path} has tables in the sheets {tables}; choose one with --sheet.")
+        return (tables or names)[0]
+    if matches := [name for name in names if folded(name) == folded(wanted)]:
+        return matches[0]
+    if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
+        return names[int(wanted) - 1]
+    raise InputError(f"{path} has no sheet {wanted!r}; its sheets are {names}.")
+
+
+def _parquet(path: Path, conventions: Conventions) -> Table:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        metadata = pyarrow.parquet.read_metadata(path)
+        limits.check_shape(path, metadata.num_rows, metadata.num_columns)
+        cells = pd.read_parquet(path)
+    except pyarrow.ArrowException:
+        raise InputError(f"{path} is no Parquet file, or is damaged.") from None
+    is_unnamed = not any(cells.index.names) or cells.columns.isin(cells.index.names).any()
+    cells = cells.reset_index(drop=is_unnamed)
+    if cells.empty:
+        raise InputError(f"{path} has no rows.")
+    cells.index += 1
+    return Table(str(path), cells.rename(columns=lambda name: str(name).strip()), conventions)

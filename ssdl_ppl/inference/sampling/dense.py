@@ -161,7 +161,8 @@ def _gauss_newton(
         gains.append((high - low) / (2 * _NUDGE))
     total = np.zeros((len(theta), len(theta)), theta.dtype)
     for output in np.eye(architecture.n_outputs, dtype=theta.dtype):
-        effect, blocks = np.sqrt(information) * output, []
+        effect = np.sqrt(information) * output
+        blocks: list[np.ndarray] = []
         for depth in reversed(range(len(layers))):
             blocks.insert(0, (entering[depth][:, :, None] * effect[:, None]).reshape(len(X), -1))
             effect = effect @ layers[depth][0].T * gains[depth - 1] if depth else effect

@@ -1,0 +1,52 @@
+"""`ssdl demo`."""
+
+from pathlib import Path
+
+from sklearn.datasets import load_diabetes
+
+from ssdl_ppl import storage
+from ssdl_ppl.cli import holding_out, terminal
+from ssdl_ppl.estimators.regressor import SparseBNNRegressor
+from ssdl_ppl.tables.cells import Table
+from ssdl_ppl.tables.training import training_data
+
+_NAMES = {
+    "bp": "blood_pressure",
+    "s1": "total_cholesterol",
+    "s2": "ldl",
+    "s3": "hdl",
+    "s4": "cholesterol_to_hdl",
+    "s5": "log_triglycerides",
+    "s6": "blood_sugar",
+    "target": "progression",
+}
+
+
+def run(out: Path | None, seed: int) -> None:
+    if out is not None:
+        out.mkdir(parents=True, exist_ok=True)
+        storage.check_writable(out / "diabetes.ssdl")
+    table = load_diabetes(as_frame=True, scaled=False).frame.rename(columns=_NAMES)
+    data = training_data(Table("diabetes.csv", table), "progression")
+    print(
+        f"Diabetes progression after one year: {len(table)} patients, {data.X.shape[1]} inputs\n"
+        "(Efron, Hastie, Johnstone and Tibshirani, 2004, as bundled with scikit-learn).",
+        flush=True,
+    )
+    terminal.note_device()
+    # Half the usual members keep a first run, which compiles, short.
+    estimator = SparseBNNRegressor(n_members=4, random_state=seed, verbose=True)
+    trial = holding_out.trial(estimator, data, seed)
+    assert trial is not None
+    terminal.show_fit(estimator, trial.scores)
+    if out is not None:
+        from ssdl_ppl.cli.report import write_report
+
+        fitted = {"n_rows": estimator.provenance_["n_rows"], "held_out": trial.scores}
+        estimator.provenance_ = data.description() | fitted
+        estimator.save(out / "diabetes.ssdl")
+        with storage.replacing(out / "diabetes.csv") as temporary:
+            table.to_csv(temporary, index=False)
+        write_report(out / "diabetes.html", estimator, data.X, trial)
+        terminal.note(f"Saved the data, the model and a report, {out / 'diabetes.html'}.")
+        terminal.note(f"Next: ssdl predict {out / 'diabetes.ssdl'} {out / 'diabetes.csv'}")

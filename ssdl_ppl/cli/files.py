@@ -1,0 +1,43 @@
+"""The files that a command reads and writes."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ssdl_ppl import storage
+from ssdl_ppl.cli import terminal
+from ssdl_ppl.cli.options import Columns, Reading
+from ssdl_ppl.errors import InputError
+from ssdl_ppl.tables import training
+from ssdl_ppl.tables.cells import Table
+from ssdl_ppl.tables.conventions import Conventions
+from ssdl_ppl.tables.reading import read_table
+
+
+def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path]) -> None:
+    """Before any work is done."""
+    taken = [path.resolve() for path in inputs]
+    for path in filter(None, outputs):
+        storage.check_writable(path)
+        if path.resolve() in taken:
+            raise InputError(f"Writing {path} would overwrite another file of this command.")
+        taken.append(path.resolve())
+
+
+def table(path: Path, reading: Reading) -> Table:
+    options: dict[str, Any] = vars(reading) | {"missing": tuple(reading.missing or ())}
+    found = read_table(path, Conventions(**options))
+    for message in found.notes:
+        terminal.note(message)
+    return found
+
+
+def training_data(
+    path: Path, reading: Reading, columns: Columns, **options: Any
+) -> training.TrainingData:
+    found = table(path, reading)
+    given = {name: value for name, value in vars(columns).items() if value is not None}
+    data = training.training_data(found, **given, **options)
+    for message in data.notes[len(found.notes) :]:
+        terminal.note(message)
+    return data

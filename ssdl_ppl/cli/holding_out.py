@@ -1,0 +1,64 @@
+"""Scoring a fit on rows that it never saw."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ssdl_ppl.cli import terminal
+from ssdl_ppl.estimators.base import SparseEstimator
+from ssdl_ppl.estimators.scores import scores_of
+from ssdl_ppl.estimators.weighting import Split, held_out_split
+from ssdl_ppl.tables.training import TrainingData
+
+
+class Trial(NamedTuple):
+    """A fit to some rows, and the other rows."""
+
+    estimator: SparseEstimator
+    X: pd.DataFrame
+    y: pd.Series
+    scores: dict[str, float]
+
+
+def trial(estimator: SparseEstimator, data: TrainingData, seed: int) -> Trial | None:
+    """Fit `estimator` to part of the rows, and score it on the rest. Remarks join the notes."""
+    split = _split(data, seed)
+    if split is None:
+        _remark(data, "There are too few rows, groups or rows of a class to hold any out.")
+        return None
+    train, test = split
+    terminal.note(f"Fitting {len(train)} rows, with {len(test)} held out.")
+    groups = None if data.groups is None else data.groups[train]
+    estimator.fit(data.X.iloc[train], data.y.iloc[train], groups)
+    X, y = data.X.iloc[test], data.y.iloc[test]
+    return Trial(estimator, X, y, scores_of(estimator, X, y))
+
+
+def _remark(data: TrainingData, message: str) -> None:
+    data.notes.append(message)
+    terminal.note(message)
+
+
+def _split(data: TrainingData, seed: int) -> Split | None:
+    units = _copies(data) if data.groups is None else data.groups
+    split = held_out_split(len(data.y), units, seed)
+    if split is None or data.task == "regression":
+        return split
+    # A class that the fit has never seen would have no probability to score.
+    train, test = split
+    is_unseen = ~data.y.iloc[test].isin(data.y.iloc[train]).to_numpy()
+    moves = np.isin(units[test], units[test[is_unseen]])
+    return None if moves.all() else (np.append(train, test[moves]), test[~moves])
+
+
+def _copies(data: TrainingData) -> np.ndarray:
+    """A number for each row, which its exact copies share."""
+    rows = pd.concat([data.X, data.y], axis=1)
+    units, distinct = pd.factorize(pd.util.hash_pandas_object(rows, index=False))
+    # Where few rows are even possible, copies are coincidences, and new rows will be such too.
+    if len(distinct) < len(units) / 4:
+        return np.arange(len(units))
+    if n_copies := len(units) - len(distinct):
+        _remark(data, f"{n_copies} row(s) repeat an earlier one; copies are held out together.")
+    return units

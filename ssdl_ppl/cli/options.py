@@ -1,0 +1,93 @@
+"""Options that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+TablePath = Annotated[
+    Path, typer.Argument(metavar="TABLE", help="A CSV or other text file, .xlsx or .parquet.")
+]
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that `ssdl fit` saved.")]
+Seed = Annotated[
+    int, typer.Option(min=0, max=2**31 - 1, help="The same seed gives the same result.")
+]
+Task = Annotated[
+    str | None,
+    typer.Option(
+        metavar="TASK",
+        help="regression or classification. By default, text or two values are classified.",
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+
+
+def settings_option(help: str) -> Any:
+    return typer.Option("--set", metavar="NAME=VALUE", help=help)
+
+
+def _of_columns(help: str) -> Any:
+    return typer.Option(metavar="COL", help=help, rich_help_panel="Columns: repeat for several")
+
+
+def _of_reading(metavar: str, help: str, **options: Any) -> Any:
+    panel = "Reading the table, where it does not say"
+    return typer.Option(metavar=metavar, help=help, rich_help_panel=panel, **options)
+
+
+@dataclass(frozen=True)
+class Reading:
+    sheet: Annotated[str | None, _of_reading("NAME", "Of a workbook: a name or a number.")] = None
+    separator: Annotated[str | None, _of_reading("CHAR", "A character, tab or space.")] = None
+    header_row: Annotated[
+        int | None, _of_reading("N", "The line or row with the names; 0 for none.", min=0)
+    ] = None
+    decimal: Annotated[str | None, _of_reading("CHAR", "The decimal mark: . or ,")] = None
+    dates: Annotated[str | None, _of_reading("ORDER", "day-first or month-first.")] = None
+    missing: Annotated[
+        list[str] | None, _of_reading("TEXT", "Another mark for a missing value. Repeatable.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class Columns:
+    target: Annotated[
+        str, typer.Option(metavar="COL", help="The column to predict: a name or a number.")
+    ]
+    drop: Annotated[list[str] | None, _of_columns("Leave it out.")] = None
+    use: Annotated[
+        list[str] | None, _of_columns("Keep it, even if it looks like an id or free text.")
+    ] = None
+    only: Annotated[list[str] | None, _of_columns("Use just the inputs named this way.")] = None
+    categorical: Annotated[
+        list[str] | None, _of_columns("Treat its values as labels, even if they are numbers.")
+    ] = None
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of each dataclass argument as options of their own."""
+    own = inspect.signature(command).parameters
+    groups = {
+        name: inspect.signature(item.annotation).parameters
+        for name, item in own.items()
+        if hasattr(item.annotation, "__dataclass_fields__")
+    }
+
+    @functools.wraps(command)
+    def gathered(**values: Any) -> None:
+        for name, fields in groups.items():
+            values[name] = own[name].annotation(**{field: values.pop(field) for field in fields})
+        command(**values)
+
+    spread = [
+        item.replace(kind=item.KEYWORD_ONLY)
+        for name in own
+        for item in groups.get(name, {name: own[name]}).values()
+    ]
+    gathered.__signature__ = inspect.Signature(spread)  # type: ignore[attr-defined]
+    gathered.__annotations__ = {item.name: item.annotation for item in spread}
+    return gathered

@@ -1,0 +1,85 @@
+"""The figures that only the report has."""
+
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+from scipy import stats
+
+from ssdl_ppl.cli.holding_out import Trial
+
+_MOST_POINTS = 400
+
+
+def _blank() -> tuple[Figure, Axes]:
+    return plt.subplots(figsize=(6, 4), layout="constrained")
+
+
+def predicted_against_observed(trial: Trial) -> Figure:
+    (figure, axes), step = _blank(), -(-len(trial.y) // _MOST_POINTS)
+    estimator: Any = trial.estimator
+    X, y = trial.X[::step], trial.y.to_numpy()[::step]
+    mean = estimator.predict(X)
+    is_missed = np.zeros(len(y), bool)
+    if "coverage95" in trial.scores:
+        lower, upper = estimator.predict_interval(X).T
+        is_missed = (y < lower) | (upper < y)
+        axes.vlines(mean, lower, upper, color="C0", alpha=0.18, label="95% interval")
+    axes.scatter(mean[~is_missed], y[~is_missed], 12, label="observed")
+    if is_missed.any():
+        axes.scatter(
+            mean[is_missed], y[is_missed], 22, "C3", marker="x", label="outside its interval"
+        )
+    axes.axline((mean.mean(), mean.mean()), slope=1, color="0.4", linewidth=1)
+    axes.set_xlabel(f"predicted {trial.y.name}", parse_math=False)
+    axes.set_ylabel("observed")
+    axes.legend(frameon=False)
+    return figure
+
+
+def coverage(trial: Trial) -> Figure:
+    (figure, axes), y, levels = _blank(), trial.y.to_numpy(), np.arange(1, 20) / 20
+    draws = trial.estimator.sample_predictive(trial.X, 2000)
+    lower, upper = (np.quantile(draws, (1 + sign * levels) / 2, axis=0) for sign in (-1, 1))
+    band = np.divide(stats.binom.interval(0.95, len(y), levels), len(y))
+    axes.fill_between(levels, *band, color="0.88", label="within chance")
+    axes.plot(levels, ((lower <= y) & (y <= upper)).mean(1), "o-", label="this model")
+    axes.set(xlabel="the interval's stated probability", ylabel="share of the rows inside it")
+    return _in_percent(figure, axes)
+
+
+def reliability(sureness: np.ndarray, is_right: np.ndarray) -> Figure:
+    figure, axes = _blank()
+    groups = np.array_split(np.argsort(sureness), np.clip(len(sureness) // 25, 1, 10))
+    sizes = np.array([len(rows) for rows in groups])
+    stated = np.array([sureness[rows].mean() for rows in groups]).clip(max=1)
+    band = np.divide(stats.binom.interval(0.95, sizes, stated), sizes)
+    axes.vlines(stated, *band, color="0.85", linewidth=7, label="within chance")
+    axes.plot(stated, [is_right[rows].mean() for rows in groups], "o", label="this model")
+    axes.set(xlabel="stated probability of the class named", ylabel="share that was right")
+    return _in_percent(figure, axes)
+
+
+def _in_percent(figure: Figure, axes: Axes) -> Figure:
+    axes.axline((0, 0), slope=1, color="0.4", linewidth=1)
+    axes.set(xlim=(0, 1.02), ylim=(0, 1.02))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    axes.legend(frameon=False, loc="upper left")
+    return figure
+
+
+def elbo_trace(estimator: Any) -> Figure | None:
+    """None if the members were sampled, and so have no ELBO."""
+    if not all(hasattr(member, "history") for member in estimator.posteriors_):
+        return None
+    figure, axes = _blank()
+    for number, member in enumerate(estimator.posteriors_):
+        history = member.history.dropna(subset="elbo")
+        axes.plot(history["step"], history["elbo"], marker=".", label=str(number))
+    axes.set(xlabel="step of the last fit, on all rows", ylabel="ELBO (nats)")
+    figure.legend(title="Member", loc="outside right upper", frameon=False)
+    return figure

@@ -1,0 +1,65 @@
+"""Held-out scores in plain words."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from scipy import stats
+
+_SURPRISE = 0.025
+"""A count this far into either tail is not put down to chance."""
+
+
+def of_regression(scores: Mapping[str, float]) -> str:
+    error, spread = scores["rmse"], scores["target_sd"]
+    if spread == 0:
+        return f"The target does not vary on these rows, and a typical error is {error:.3g}."
+    opening = f"A typical error is {error:.3g}, where the target varies by {spread:.3g}"
+    if error >= spread:
+        return f"{opening}: the model does no better than one average for every row."
+    explained = math.floor(1000 * (1 - (error / spread) ** 2)) / 10
+    return f"{opening}: the model accounts for {explained:g}% of its variance."
+
+
+def of_classification(scores: Mapping[str, float]) -> str:
+    error, majority = scores["error"], scores["majority_error"]
+    closing = "" if error < majority else " So it does no better than that."
+    return (
+        f"The model names the wrong class for {error:.1%} of the rows. Always naming the commonest "
+        f"class would be wrong for {majority:.1%}.{closing}"
+    )
+
+
+def of_coverage(scores: Mapping[str, float]) -> str:
+    coverage, n_rows = scores["coverage95"], int(scores["n_rows"])
+    opening = f"The 95% intervals hold the true value for {coverage:.1%} of the rows"
+    return opening + _judged(
+        round(coverage * n_rows),
+        n_rows,
+        0.95,
+        "so they are too narrow: trust them less than they claim",
+        "so they are on the wide side",
+    )
+
+
+def of_sureness(sureness: np.ndarray, is_right: np.ndarray) -> str:
+    opening = (
+        f"On average the model is {sureness.mean():.1%} sure of the class that it names, and it is "
+        f"right for {is_right.mean():.1%} of the rows"
+    )
+    return opening + _judged(
+        int(is_right.sum()),
+        len(is_right),
+        min(float(sureness.mean()), 1),
+        "so it is too sure of itself",
+        "so it is on the cautious side",
+    )
+
+
+def _judged(count: int, n_rows: int, chance: float, if_few: str, if_many: str) -> str:
+    law = stats.binom(n_rows, chance)
+    if law.cdf(count) < _SURPRISE:
+        return f", {if_few}."
+    if law.sf(count - 1) < _SURPRISE:
+        return f", {if_many}."
+    return f", which is as close as {n_rows} rows can tell."

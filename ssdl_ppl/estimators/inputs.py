@@ -1,0 +1,66 @@
+"""From a user's X to the standardised design that the networks see."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import check_array
+
+from ssdl_ppl import limits
+from ssdl_ppl.estimators.scaling import Scaling
+from ssdl_ppl.tables.encoding import Encoding, table_of
+
+_LEAST_INDICATOR_SCALE = 0.25
+"""Divided by its own sd, a rare category would be an outlier."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    encoding: Encoding
+    scaling: Scaling
+    is_named: bool
+    """Whether the columns' names are the user's."""
+
+    @classmethod
+    def learn(cls, X: Any, estimator: Any = None) -> tuple[Self, np.ndarray]:
+        """Also returns the codes of X. Only a DataFrame may hold anything but finite numbers."""
+        if len(shape := getattr(X, "shape", ())) == 2:
+            limits.check_shape("X", *shape)
+        is_named = has_names(X)
+        if isinstance(X, pd.DataFrame) and X.size:
+            table = table_of(X, None if is_named else _numbered(X.shape[1]))
+            encoding = Encoding.of(table)
+            codes = encoding.codes(table)
+        else:
+            codes = check_array(X, dtype=np.float64, estimator=estimator, input_name="X")
+            encoding = Encoding.of_numbers(_numbered(codes.shape[1]), codes.mean(0))
+        scaling = Scaling.of_inputs(encoding.design(codes))
+        indicators = scaling.scale[len(scaling.scale) - encoding.n_indicators :]
+        indicators.clip(_LEAST_INDICATOR_SCALE, None, out=indicators)
+        return cls(encoding, scaling, is_named), codes
+
+    @classmethod
+    def of_numbers(cls, scaling: Scaling, names: list[str] | None) -> Self:
+        encoding = Encoding.of_numbers(names or _numbered(len(scaling.centre)), scaling.centre)
+        return cls(encoding, scaling, names is not None)
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.encoding.columns]
+
+    def standardised(self, codes: np.ndarray) -> np.ndarray:
+        return self.scaling.apply(self.encoding.design(codes))
+
+
+def has_names(X: Any) -> bool:
+    return isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns)
+
+
+def standardised_design(X: pd.DataFrame) -> pd.DataFrame:
+    inputs, codes = Inputs.learn(X)
+    return pd.DataFrame(inputs.standardised(codes), columns=inputs.encoding.names)
+
+
+def _numbered(n_columns: int) -> list[str]:
+    return [f"x{j}" for j in range(n_columns)]

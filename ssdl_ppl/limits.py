@@ -1,0 +1,27 @@
+"""The largest problems that are taken on. A larger one is refused before memory is spent."""
+
+from ssdl_ppl.errors import InputError
+
+LIMITS = {
+    "bytes": 2_000_000_000,
+    "rows": 10_000_000,
+    "columns": 20_000,
+    "cells": 200_000_000,
+    "categories": 1_000,
+    "classes": 100,
+    "coefficients": 20_000_000,
+}
+
+
+def check(subject: object, advice: str, **counts: int) -> None:
+    for unit, count in counts.items():
+        if count > LIMITS[unit]:
+            raise InputError(
+                f"{subject} has {count:,} {unit}, and the limit is {LIMITS[unit]:,} {unit}; "
+                f"{advice}."
+            )
+
+
+def check_shape(subject: object, n_rows: int, n_columns: int) -> None:
+    advice = "take a sample of the rows, or fewer columns"
+    check(subject, advice, rows=n_rows, columns=n_columns, cells=n_rows * n_columns)

@@ -1,0 +1,42 @@
+"""How a table is written, where its user says so."""
+
+from dataclasses import dataclass
+
+from ssdl_ppl import checks
+from ssdl_ppl.errors import InputError
+
+_MISSING = frozenset(
+    {"", "na", "n/a", "n.a.", "<na>", "nan", "nat", "null", "none", "missing", "\\n"}
+    | {"?", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}
+    | {"#n/a", "#na", "#value!", "#div/0!", "#num!", "#null!"}
+)
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """What is None is worked out from the table."""
+
+    sheet: str | None = None
+    separator: str | None = None
+    header_row: int | None = None
+    """From 1; 0 for none."""
+    decimal: str | None = None
+    dates: str | None = None
+    missing: tuple[str, ...] = ()
+    """Marks for a missing value, besides the usual ones."""
+
+    def __post_init__(self) -> None:
+        if self.separator is not None:
+            vars(self)["separator"] = _SEPARATOR_NAMES.get(self.separator, self.separator)
+            if len(self.separator) != 1 or self.separator in '"\r\n':
+                raise InputError(f"--separator is one character, tab or space: {self.separator!r}.")
+        if self.decimal is not None:
+            checks.one_of("--decimal", self.decimal, (".", ","))
+        if self.dates is not None:
+            checks.one_of("--dates", self.dates, ("day-first", "month-first"))
+
+    @property
+    def missing_marks(self) -> frozenset[str]:
+        """In lower case."""
+        return _MISSING | {mark.strip().lower() for mark in self.missing}

@@ -1,0 +1,212 @@
+"""Typed columns as a numeric design, in two steps.
+
+Each cell first gets a code: its number, its days since 1970, or its category's place. A table of
+codes has the user's columns, so one can be shuffled or set. The design is then expanded from it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.impute import SimpleImputer
+from sklearn.preprocessing import OneHotEncoder
+
+from ssdl_ppl import limits
+from ssdl_ppl.errors import InputError
+from ssdl_ppl.storage import Record
+from ssdl_ppl.tables import dates, judging
+from ssdl_ppl.tables.cells import Table, folded
+
+UNSEEN = -1
+"""The code of a category that training did not have. That of a missing value is NaN."""
+_CYCLES = {"season": 365.2425, "weekday": 7.0, "time of day": 1.0}
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: str = "number"
+    """Or "date", "category" or "unused"."""
+    fill: float = 0.0
+    """The code that stands in for a missing value."""
+    has_gaps: bool = False
+    """Whether training rows lacked it, so that being missing is an input of its own."""
+    cycles: Sequence[str] = ()
+    levels: Sequence[str] = ()
+    shares: Sequence[float] = ()
+    """Of the levels, and last of the missing values, in training."""
+
+    @classmethod
+    def of(cls, values: pd.Series) -> Self:
+        """For a result of `Table.read`."""
+        name, has_gaps = str(values.name), bool(values.isna().any())
+        if isinstance(values.dtype, pd.CategoricalDtype):
+            counts = values.cat.remove_unused_categories().value_counts().sort_index()
+            advice = "merge the rare ones, or leave it out"
+            limits.check(f"Column {name!r}", advice, categories=len(counts))
+            shares = [*(counts / len(values)), float(values.isna().mean())]
+            fill = len(counts) if has_gaps else UNSEEN
+            return cls(name, "category", fill, has_gaps, (), list(counts.index), shares)
+        is_date = values.dtype.kind == "M"
+        codes = dates.to_days(values) if is_date else values.to_numpy()
+        codes = codes[~np.isnan(codes)]
+        if not len(codes):
+            return cls(name, "unused")
+        cycles = [
+            cycle
+            for cycle, days in _CYCLES.items()
+            if is_date and np.ptp(codes) > 1.5 * days and np.ptp(codes % days) > 1e-6
+        ]
+        return cls(name, "date" if is_date else "number", float(np.median(codes)), has_gaps, cycles)
+
+    def codes(self, table: Table, name: str) -> np.ndarray:
+        if self.kind == "unused":
+            return np.zeros(len(table.cells))
+        values = table.read(name, self.kind)
+        if self.kind != "category":
+            return dates.to_days(values) if self.kind == "date" else values.to_numpy(float)
+        places: dict[Any, int] = {folded(level): i for i, level in enumerate(self.levels)}
+        places |= {level: i for i, level in enumerate(self.levels)}
+        known = [places.get(x, places.get(folded(x), UNSEEN)) for x in values.cat.categories]
+        return np.array([*known, np.nan])[values.cat.codes]
+
+    def values(self, codes: np.ndarray) -> np.ndarray:
+        """What the codes of present values stand for."""
+        if self.kind == "category":
+            return np.array(self.levels, object)[codes.astype(int)]
+        return dates.from_days(codes) if self.kind == "date" else codes
+
+    @property
+    def indicators(self) -> list[int]:
+        """The codes that get a column each. Of two, the second says it all."""
+        if self.kind != "category":
+            return []
+        codes = list(range(len(self.levels) + self.has_gaps))
+        return codes[1:] if len(codes) == 2 else codes
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """The design has numbers and dates first, then their cycles, and indicators last."""
+
+    columns: tuple[Column, ...]
+    notes: tuple[str, ...] = ()
+    """What was left out, or is in doubt."""
+
+    @classmethod
+    def of_numbers(cls, names: Sequence[str], fills: np.ndarray) -> Self:
+        pairs = zip(names, fills.tolist(), strict=True)
+        return cls(tuple(Column(name, fill=fill) for name, fill in pairs))
+
+    @classmethod
+    def of(cls, table: Table) -> Self:
+        """Ids and free text are left unused, unless their dtype is float or categorical."""
+        columns, notes = [], []
+        for name, given in table.cells.items():
+            values, reason = table.read(name), None
+            if values.dtype == "category" and given.dtype != "category":
+                reason, dtype = judging.why_not_labels(values), "category"
+            elif given.dtype.kind in "iu" and judging.is_row_id(values):
+                reason, dtype = "it is a row id", "float"
+            if reason:
+                notes.append(f"Left out {name!r}: {reason}. With the dtype {dtype} it is kept.")
+            columns.append(Column(name, "unused") if reason else Column.of(values))
+        self = cls(tuple(columns), tuple(notes))
+        limits.check_shape("With a column for each category, X", len(table.cells), len(self.owners))
+        return self
+
+    @cached_property
+    def is_numeric(self) -> bool:
+        """Whether the design is the table itself, once nothing is missing."""
+        return all(column.kind == "number" and not column.has_gaps for column in self.columns)
+
+    def codes(self, table: Table) -> np.ndarray:
+        """Columns are matched by name."""
+        codes = np.empty((len(table.cells), len(self.columns)))
+        for j, column in enumerate(self.columns):
+            name = "" if column.kind == "unused" else table.column(column.name, by_number=False)
+            codes[:, j] = column.codes(table, name)
+        return codes
+
+    @cached_property
+    def _parts(self) -> dict[str, list[tuple[int, Any]]]:
+        """For each kind of design column: the place of its source, and what sets it apart."""
+        columns = list(enumerate(self.columns))
+        plain = [(j, column) for j, column in columns if column.kind != "category"]
+        return {
+            "plain": [(j, None) for j, _ in plain],
+            "cycles": [(j, (c, wave)) for j, own in plain for c in own.cycles for wave in (0, 1)],
+            "gaps": [(j, None) for j, column in plain if column.has_gaps],
+            "levels": [(j, code) for j, column in columns for code in column.indicators],
+        }
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """For each column of the design, the place of the one that it comes from."""
+        return np.array([j for part in self._parts.values() for j, _ in part], int)
+
+    @property
+    def n_indicators(self) -> int:
+        return len(self._parts["gaps"]) + len(self._parts["levels"])
+
+    @property
+    def names(self) -> list[str]:
+        """Of the design's columns."""
+
+        def name(kind: str, column: Column, detail: Any) -> str:
+            if kind == "cycles":
+                return f"{column.name} ({detail[0]} {detail[1] + 1})"
+            if kind == "levels" and detail < len(column.levels):
+                return f"{column.name} = {column.levels[detail]}"
+            return column.name if kind == "plain" else f"{column.name} is missing"
+
+        parts = self._parts.items()
+        return [name(kind, self.columns[j], detail) for kind, part in parts for j, detail in part]
+
+    def design(self, codes: np.ndarray) -> np.ndarray:
+        """A missing number is its median, and a category that is unknown is the average one."""
+        if self.is_numeric and not np.isnan(codes).any():
+            return codes
+        filled = self._imputer.transform(codes)
+        places = {kind: [j for j, _ in part] for kind, part in self._parts.items()}
+        waves = [
+            np.cos(2 * np.pi * (filled[:, j] / _CYCLES[cycle] - wave / 4))[:, None]
+            for j, (cycle, wave) in self._parts["cycles"]
+        ]
+        blocks = [filled[:, places["plain"]], *waves, np.isnan(codes[:, places["gaps"]])]
+        if places["levels"]:
+            blocks.append(self._indicators(filled, np.array(places["levels"])))
+        return np.hstack(blocks, dtype=float)
+
+    @cached_property
+    def _imputer(self) -> SimpleImputer:
+        return SimpleImputer().fit([[column.fill for column in self.columns]])
+
+    def _indicators(self, filled: np.ndarray, owners: np.ndarray) -> np.ndarray:
+        places = np.unique(owners)
+        levels = [self.columns[j].indicators for j in places]
+        encoder = OneHotEncoder(categories=levels, handle_unknown="ignore", sparse_output=False)
+        indicators = encoder.fit_transform(filled[:, places].astype(int))
+        shares = [self.columns[j].shares[code] for j, code in self._parts["levels"]]
+        return np.where(filled[:, owners] == UNSEEN, shares, indicators)
+
+    def to_record(self) -> Record:
+        return {"columns": [asdict(column) for column in self.columns], "notes": self.notes}
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        return cls(tuple(Column(**column) for column in record["columns"]), tuple(record["notes"]))
+
+
+def table_of(X: Any, names: Sequence[str] | None = None) -> Table:
+    """A DataFrame as a table. With `names`, its columns are taken in order and renamed."""
+    frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X)
+    if names is not None and frame.shape[1] != len(names):
+        raise InputError(f"X has {frame.shape[1]} columns, but the model has {len(names)} inputs.")
+    frame = frame.set_axis(names or list(map(str, frame.columns)), axis=1)
+    if (repeats := frame.columns.duplicated()).any():
+        raise InputError(f"X has two columns named {frame.columns[repeats][0]!r}.")
+    return Table("X", frame.reset_index(drop=True))

@@ -1,0 +1,89 @@
+"""The regressor with nothing set."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from support import friedman
+
+from ssdl_ppl import SparseBNNRegressor
+
+
+def two_of_ten(n_rows, seed):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(rng.normal(size=(n_rows, 10)), columns=list("abcdefghij"))
+    return X, 3 * X["a"] - 2 * X["c"] + rng.normal(0, 0.1, n_rows)
+
+
+@pytest.fixture(scope="module")
+def plain():
+    return SparseBNNRegressor(random_state=0).fit(*two_of_ten(500, 0))
+
+
+@pytest.mark.slow
+def test_exactly_the_two_named_columns_are_reported(plain):
+    summary = plain.summary()
+    assert summary.index[summary.inclusion > 0.5].tolist() == ["a", "c"]
+
+
+@pytest.mark.slow
+def test_units_and_offsets_do_not_matter(plain):
+    (X, y), (new, new_y) = two_of_ten(500, 0), two_of_ten(500, 1)
+    shifted = SparseBNNRegressor(random_state=0).fit(X + 1e9, 1000 * y + 1e6)
+    mean, sd = shifted.predict(new + 1e9, return_std=True)
+    differences = [(mean - 1e6) / 1000, sd / 1000] - np.array(plain.predict(new, return_std=True))
+    assert np.sqrt(np.mean(differences**2, axis=1)).max() < 0.02
+    density = shifted.log_predictive_density(new + 1e9, 1000 * new_y + 1e6).mean()
+    assert_allclose(plain.log_predictive_density(new, new_y).mean() - density, 6.908, atol=0.03)
+
+
+@pytest.mark.slow
+def test_a_constant_target():
+    X = two_of_ten(500, 0)[0]
+    estimator = SparseBNNRegressor(random_state=0).fit(X, np.full(500, 5000))
+    mean, sd = estimator.predict(X, return_std=True)
+    assert_allclose(mean, 5000)
+    assert np.isfinite(sd).all()
+
+
+@pytest.mark.slow
+def test_a_wide_table_is_shortlisted_and_answered_whole():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(700, 300))
+    y = X[:, 290] + X[:, 3] * X[:, 100] + rng.normal(0, 0.2, 700)
+    estimator = SparseBNNRegressor(n_members=3, random_state=0).fit(X[:500], y[:500])
+    assert np.flatnonzero(estimator.feature_inclusion_ > 0.5).tolist() == [3, 100, 290]
+    assert {member.model.n_features for member in estimator.posteriors_} == {300}
+    assert np.std(estimator.predict(X[500:]) - y[500:]) < 0.3
+
+
+@pytest.mark.exhaustive
+def test_defaults_on_friedmans_function_among_100_inputs():
+    X, y = friedman(6000, 100, 0)
+    estimator = SparseBNNRegressor(random_state=0).fit(X[:1000], y[:1000])
+    assert np.sqrt(np.mean((estimator.predict(X[1000:]) - y[1000:]) ** 2)) < 1.1
+    assert estimator.feature_inclusion_[:5].min() > 0.5 > estimator.feature_inclusion_[5:].max()
+
+
+@pytest.mark.slow
+def test_defaults_find_nothing_in_noise():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(2500, 50)), rng.normal(size=2500)
+    estimator = SparseBNNRegressor(random_state=0).fit(X[:500], y[:500])
+    assert estimator.feature_inclusion_.max() < 0.5
+    errors = [
+        np.sqrt(np.mean((mean - y[500:]) ** 2))
+        for mean in (estimator.predict(X[500:]), y[:500].mean())
+    ]
+    assert errors[0] < 1.02 * errors[1]
+
+
+@pytest.mark.slow
+def test_defaults_keep_one_of_two_identical_columns():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(500, 50))
+    X[:, 1] = X[:, 0]
+    y = 3 * X[:, 0] - 2 * X[:, 2] + rng.normal(0, 0.1, 500)
+    inclusion = SparseBNNRegressor(random_state=0).fit(X, y).feature_inclusion_
+    assert inclusion[:2].sum() >= 0.9
+    assert inclusion[2] > 0.5 > inclusion[3:].max()
