@@ -8,7 +8,7 @@ from support import two_hinges
 from ssdl_ppl import SparseBNN, fit_svi, likelihoods
 from ssdl_ppl.inference.narrowing import Narrowing
 from ssdl_ppl.inference.sampling.dense import DenseChain, State
-from ssdl_ppl.inference.screening import _weak_inputs, screen
+from ssdl_ppl.inference.screening import _beyond, _missed_inputs, _weak_inputs, screen
 
 SPLIT = np.arange(480), np.arange(480, 600)
 
@@ -52,10 +52,22 @@ def test_the_score_test_seldom_fires_on_noise_and_finds_many_weak_effects(shared
     for _ in range(200):
         X = rng.normal(size=(300, 30)) + shared * rng.normal(size=(300, 1))
         noise, none = rng.normal(size=(300, 1)), np.zeros((300, 0))
-        alarms.append(len(_weak_inputs(X, none, noise)) > 0)
-        hits.append(len(_weak_inputs(X, none, noise + 0.12 * X.sum(1, keepdims=True))) > 10)
+        alarms.append(len(_weak_inputs(*_beyond(X, none, noise)[1:])) > 0)
+        signal = noise + 0.12 * X.sum(1, keepdims=True)
+        hits.append(len(_weak_inputs(*_beyond(X, none, signal)[1:])) > 10)
     assert np.mean(alarms) < 0.08
     assert np.mean(hits) > 0.9
+
+
+def test_a_lost_input_is_recovered_and_a_poor_fit_alone_recovers_none():
+    rng = np.random.default_rng(0)
+    for _ in range(50):
+        X, needed = rng.normal(size=(500, 40)), rng.normal(size=(500, 2))
+        misfit = needed[:, :1] ** 2 + rng.normal(size=(500, 1)) * needed[:, 1:]
+        lost = 3 * X[:, [7]] * needed[:, 1:] + misfit
+        for slopes, expected in ((misfit, []), (lost, [7])):
+            _, left, slopes = _beyond(X, needed, slopes)
+            assert _missed_inputs(left, needed, slopes).tolist() == expected
 
 
 @pytest.mark.parametrize("width", [4, 10])

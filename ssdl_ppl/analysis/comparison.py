@@ -12,7 +12,7 @@ import pandas as pd
 from ssdl_ppl import checks
 from ssdl_ppl.errors import ConvergenceWarning, InputError
 from ssdl_ppl.inference.posterior import Posterior
-from ssdl_ppl.inference.readings import outputs_of
+from ssdl_ppl.inference.readings import outputs_of, pooled
 from ssdl_ppl.inference.sampled import SampledPosterior
 
 if TYPE_CHECKING:
@@ -166,8 +166,7 @@ def _outputs(
         len(next(iter(posterior.draws.values()))) if isinstance(posterior, SampledPosterior) else 1
     )
     draws, _ = posterior.chains(-(-n_draws // n_chains), seed)
-    pooled = {name: x.reshape(-1, *x.shape[2:]) for name, x in draws.items()}
-    f = posterior.evaluate(outputs_of, posterior.problem(X, None, model_kwargs), pooled)
+    f = posterior.evaluate(outputs_of, posterior.problem(X, None, model_kwargs), pooled(draws))
     return f.reshape(n_chains, len(f) // n_chains, -1)
 
 

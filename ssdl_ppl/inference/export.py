@@ -6,7 +6,13 @@ import numpy as np
 
 from ssdl_ppl import checks
 from ssdl_ppl._version import __version__
-from ssdl_ppl.inference.readings import SEED_ENTRY, log_likelihood_of, outputs_of, replicate_of
+from ssdl_ppl.inference.readings import (
+    SEED_ENTRY,
+    log_likelihood_of,
+    outputs_of,
+    pooled,
+    replicate_of,
+)
 from ssdl_ppl.models.network import Network
 from ssdl_ppl.models.problem import Problem
 
@@ -24,14 +30,14 @@ def to_datatree(
     checks.targets(problem.y, problem.n_rows)
     draws, stats = posterior.chains(n_draws, seed)
     shape = next(iter(draws.values())).shape[:2]
-    pooled = {name: values.reshape(-1, *values.shape[2:]) for name, values in draws.items()}
-    pooled[SEED_ENTRY] = np.random.default_rng(seed).integers(2**31, size=shape).ravel()
+    sites = pooled(draws)
+    sites[SEED_ENTRY] = np.random.default_rng(seed).integers(2**31, size=shape).ravel()
     features = (
         [f"x{j}" for j in range(problem.X.shape[1])] if columns is None else list(map(str, columns))
     )
 
     def per_row(reading: Any) -> tuple[tuple[str, ...], np.ndarray]:
-        values = posterior.evaluate(reading, problem, pooled)
+        values = posterior.evaluate(reading, problem, sites)
         return (*_DRAWN, "row", "output")[: values.ndim + 1], values.reshape(
             *shape, *values.shape[1:]
         )

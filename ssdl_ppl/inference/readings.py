@@ -59,3 +59,8 @@ def _target_site(problem: Problem, sites: Mapping[str, Any]) -> dict[str, Any]:
     if len(named_y or observed) != 1:
         raise InputError("The model must observe its target in one site, or in a site named 'y'.")
     return (named_y or observed)[0]
+
+
+def pooled(chains: dict[str, Any]) -> dict[str, Any]:
+    """Draws with leading axes (chain, draw), on one axis."""
+    return {name: values.reshape(-1, *values.shape[2:]) for name, values in chains.items()}

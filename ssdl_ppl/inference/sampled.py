@@ -9,6 +9,7 @@ import numpy as np
 from ssdl_ppl import checks
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.inference.posterior import Posterior, Sites
+from ssdl_ppl.inference.readings import pooled
 from ssdl_ppl.models.records import Setting
 from ssdl_ppl.models.structure import Structure
 from ssdl_ppl.storage import Record
@@ -45,7 +46,7 @@ class SampledPosterior(Posterior):
     @cached_property
     def pooled(self) -> Sites:
         """The draws of all chains on one axis."""
-        return {name: x.reshape(-1, *x.shape[2:]) for name, x in self.draws.items()}
+        return pooled(self.draws)
 
     @cached_property
     def _by_mask(self) -> np.ndarray:

@@ -13,6 +13,7 @@ _HELD_OUT_WEIGHT = 2.0
 _MOST_ROWS, _MOST_CELLS = 20_000, 10_000_000
 _MOST_WEAK = 64
 _WEAK_SIGNAL_LEVEL = 0.02
+_MOST_MODIFIERS, _MISSED_LEVEL = 8, 1e-4
 
 
 class Screened(NamedTuple):
@@ -63,9 +64,14 @@ def screen(
         if whole - (less := fit(is_kept & without[j])) <= prices[j]:
             is_kept[j], whole = False, less
     slopes = np.asarray(_slopes(model.likelihood, outputs(is_kept), latents, y, n_train), float)
-    rest = np.setdiff1d(np.flatnonzero(np.ptp(X, axis=0)), columns[is_kept])
-    weak = _weak_inputs(X[:, rest], used[:, is_kept], slopes.reshape(len(y), -1))
-    return Screened(columns[is_kept], rest[weak])
+    slopes = slopes.reshape(len(y), -1)
+    # An output that the likelihood ignores would dilute the tests.
+    slopes, needed = slopes[:, slopes.any(0) | ~slopes.any()], columns[is_kept]
+    rest = np.setdiff1d(np.flatnonzero(np.ptp(X, axis=0)), needed)
+    usable, left, slopes = _beyond(X[:, rest], X[:, needed], slopes)
+    missed = rest[usable[_missed_inputs(left, X[:, needed], slopes)]]
+    weak = rest[usable[_weak_inputs(left, slopes)]]
+    return Screened(np.union1d(needed, missed), np.setdiff1d(weak, missed))
 
 
 @jax.jit
@@ -73,13 +79,34 @@ def _slopes(likelihood: Any, f: Any, latents: Any, y: Any, n_rows: Any) -> jax.A
     return jax.grad(lambda f: likelihood.row_scores(f, latents, y, n_rows).sum())(f)
 
 
-def _weak_inputs(X: np.ndarray, needed: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-    """Score tests for linear effects beyond the `needed`: of each column, then of the others."""
+def _beyond(X: np.ndarray, needed: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The columns that are not linear in the `needed`, and what is left of them and of slopes."""
     basis = np.linalg.qr(np.column_stack([np.ones(len(X)), needed]))[0]
     X, slopes = (values - basis @ (basis.T @ values) for values in (X, slopes))
     (usable,) = np.nonzero(X.std(0) > 1e-6)
-    X = X[:, usable] / np.linalg.norm(X[:, usable], axis=0)
-    squares = ((X.T @ slopes) ** 2 / ((X**2).T @ slopes**2 + 1e-30)).mean(1)
+    return usable, X[:, usable] / np.linalg.norm(X[:, usable], axis=0), slopes
+
+
+def _scores(terms: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """For each term and column of slopes, a statistic that is χ² with one degree of freedom."""
+    return (terms.T @ slopes) ** 2 / ((terms**2).T @ slopes**2 + 1e-30)
+
+
+def _missed_inputs(X: np.ndarray, needed: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """Columns that plainly act through a square or a product, which pruning can lose early on."""
+    modifiers = np.column_stack([np.ones(len(X)), needed[:, :_MOST_MODIFIERS]])
+    modified = (modifiers[:, :, None] * slopes[:, None]).reshape(len(X), -1)
+    squares = X**2 - (X**2).mean(0)
+    # Linear effects are for `_weak_inputs`.
+    scores = np.hstack([_scores(X, modified[:, slopes.shape[1] :]), _scores(squares, modified)])
+    best = scores.max(1, initial=0)
+    n_missed = (stats.chi2.sf(best, 1) * scores.size < _MISSED_LEVEL).sum()
+    return np.argsort(-best)[: min(n_missed, _MOST_MODIFIERS)]
+
+
+def _weak_inputs(X: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """Score tests for linear effects: of each column, then of the others together."""
+    squares = _scores(X, slopes).mean(1)
     stands_out = stats.chi2.sf(squares, 1) * len(squares) < _WEAK_SIGNAL_LEVEL
     n_weak, others = stands_out.sum(), X[:, ~stands_out]
     if others.size:
@@ -89,4 +116,4 @@ def _weak_inputs(X: np.ndarray, needed: np.ndarray, slopes: np.ndarray) -> np.nd
         inflation = 1 + overlap * others.shape[1] / some.shape[1]
         total, count = squares[~stands_out].sum() / inflation, others.shape[1] / inflation
         n_weak = len(squares) if stats.chi2.sf(total, count) < _WEAK_SIGNAL_LEVEL else n_weak
-    return usable[np.argsort(-squares)[: min(n_weak, _MOST_WEAK)]]
+    return np.argsort(-squares)[: min(n_weak, _MOST_WEAK)]
