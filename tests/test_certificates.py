@@ -15,7 +15,7 @@ NETWORK = {"hidden": (8,), "n_active": 10, "n_members": 1}
 
 def true_risk(estimator, truth):
     """Of a random θ on `noisy_halfspace`, from each θ's exact risk: a bivariate normal orthant."""
-    guide, scaling = estimator.guide_, estimator._x_scaling
+    guide, scaling = estimator.guide_, estimator._inputs.scaling
     thetas = (
         guide.mean + np.random.default_rng(0).normal(size=(400, len(guide.mean))) @ guide.factor.T
     )
@@ -76,7 +76,7 @@ def test_the_linear_certificate_is_its_formula_on_rows_that_the_prior_never_saw(
     X, y, _ = noisy_halfspace(2000, 5, 0)
     certificate = certify(GibbsClassifier(), X, y, delta=0.01, seed=3)
     first, second = np.split(np.random.default_rng(3).permutation(2000), 2)
-    assert_allclose(certificate.estimator._x_scaling.centre, X[first].mean(0))
+    assert_allclose(certificate.estimator._inputs.scaling.centre, X[first].mean(0))
     shares = certificate.estimator.vote_share(X[second])
     risk = np.where(y[second], 1 - shares, shares).mean()
     bound = theory.kl_bound(risk, certificate.kl, 1000, 0.01 / 3)
@@ -90,7 +90,7 @@ def test_the_sparse_classifiers_certificate(tmp_path):
     frame, labels = pd.DataFrame(X).add_prefix("x"), np.where(y > 0.3, "up", "down")
     certificate = certify(SparseBNNClassifier(**NETWORK), frame, labels)
     (posterior,) = certificate.estimator.posteriors_
-    scaled = certificate.estimator._x_scaling.apply(new)
+    scaled = certificate.estimator._inputs.scaling.apply(new)
     risk = np.mean((posterior.sample_outputs(scaled, 300) >= 0) != (new_y > 0.3))
     assert certificate.empirical_risk == pytest.approx(risk, abs=0.02)
     assert risk < certificate.bound < 0.13

@@ -50,7 +50,7 @@ def test_late_steps_on_the_live_part_give_as_good_a_guide(monkeypatch, tmp_path)
     fast = fit_svi(model, X, y, **options)
     assert len(sizes) == 4
     assert max(sizes) < model.n_coefficients / 2
-    assert abs(fast.elbo - whole.elbo) < 5
+    assert fast.elbo > whole.elbo - 5
     assert_allclose(fast.feature_inclusion, whole.feature_inclusion, atol=0.1)
     assert (np.count_nonzero(fast.sample_coefficients(50), axis=1) == 20).all()
     with pytest.raises(KeyboardInterrupt):

@@ -55,7 +55,7 @@ def _of_posterior(content: storage.Record) -> dict[str, Any]:
 
     settings = {"model": decode(content["setting"]["model"]) or "your own", "seed": content["seed"]}
     settings |= content.get("guide", {})
-    if "elbo" in content:
+    if content.get("elbo"):
         settings["ELBO"] = "{:.2f} ± {:.2f}".format(*content["elbo"])
     n_rows = content["setting"]["x_shape"][0]
     return {"n_rows": n_rows, "settings": {name: str(value) for name, value in settings.items()}}

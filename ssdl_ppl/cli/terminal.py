@@ -70,7 +70,7 @@ def show_fit(estimator: Any, scores: Mapping[str, float] | None) -> None:
 
 def show_inputs(summary: Any) -> None:
     """An estimator's `summary()`."""
-    shares = summary["importance"] / (summary["importance"].sum() or 1)
+    shares = summary["importance"].fillna(0) / (summary["importance"].sum() or 1)
     rows = [
         (str(name), f"{summary['inclusion'][name]:.2f}", f"{share:.0%}", "#" * round(30 * share))
         for name, share in shares.head(_MOST_INPUTS_SHOWN).items()

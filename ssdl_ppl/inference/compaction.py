@@ -6,11 +6,12 @@ from typing import Any, Self
 import jax
 import numpy as np
 from numpyro.infer.svi import SVIState
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from ssdl_ppl.guides.factorised import TRAINING_SITE
 from ssdl_ppl.guides.family import Params
 from ssdl_ppl.guides.moments import LOGIT_GAIN, MomentsFamily
+from ssdl_ppl.guides.slabs import params_for
 from ssdl_ppl.inference.training import Trainer
 from ssdl_ppl.models.architecture import Architecture, ladder_width
 from ssdl_ppl.models.bnn import SparseBNN
@@ -26,13 +27,14 @@ _WORTH_COMPILING = 4e10
 class Compaction:
     """A smaller network inside a run's own.
 
-    The coefficients outside it keep their slabs and their chances, and so their part of the budget.
+    The coefficients outside it keep their part of the budget.
     Only training ignores them: the guide, and all that is reported of it, stays whole.
     """
 
     trainer: Trainer
     positions: np.ndarray
-    size: int
+    is_spare: np.ndarray
+    """For each coefficient of the whole network, whether the unit that it feeds is dead."""
 
     @classmethod
     def if_worthwhile(cls, whole: Trainer, problem: Problem, state: SVIState) -> Self | None:
@@ -45,10 +47,9 @@ class Compaction:
             return None
         if work * model.n_coefficients < _WORTH_COMPILING:
             return None
-        chances = expit(LOGIT_GAIN * np.asarray(_params(state)["mask_score"], float) + _tilt(state))
-        part, positions, columns = model.architecture.restricted(
-            _live_units(model.architecture, chances)
-        )
+        chances, architecture = _chances(state), model.architecture
+        uses = _uses(architecture, chances)
+        part, positions, columns = architecture.restricted(list(map(_most_used, uses)))
         if work * (model.n_coefficients - len(positions)) < _WORTH_COMPILING:
             return None
         n_active = max(round(chances[positions].sum()), 1)
@@ -59,7 +60,7 @@ class Compaction:
             problem=whole.feed(replace(problem, program=model, X=problem.X[:, columns])),
             guide=replace(whole.guide, families=(MomentsFamily(network),)),
         )
-        return cls(trainer, positions, len(chances))
+        return cls(trainer, positions, architecture.feeds(uses) <= _LEAST_USE)
 
     def advance(self, state: SVIState, n_updates: int) -> tuple[SVIState, Params, jax.Array]:
         """As `Trainer.advance`, on the whole network's state."""
@@ -79,10 +80,21 @@ class Compaction:
             (_tilt(before) - _tilt(part)) / LOGIT_GAIN
         )
         state = jax.tree.map(merged, before, part)
+        if self.is_spare.any():
+            self._settle_spares(state)
         return state, _params(state), objective
 
+    def _settle_spares(self, state: SVIState) -> None:
+        """They change no output, so their best law is the prior's slab, with equal chances."""
+        level = logit(_chances(state)[self.is_spare].mean().clip(1e-30, 1 - 1e-9))
+        slab = self.trainer.guide.families[0].network.slab
+        loc, spread = params_for(slab, np.zeros(1), np.full(1, slab.sd))
+        score = (level - _tilt(state)) / LOGIT_GAIN
+        for role, value in (("mask_score", score), ("slab_loc", loc), ("slab_spread", spread)):
+            _params(state)[role][self.is_spare] = value
+
     def _is_whole(self, values: Any) -> bool:
-        return values.shape == (self.size,)
+        return values.shape == self.is_spare.shape
 
 
 def _params(state: SVIState) -> Params:
@@ -93,11 +105,18 @@ def _tilt(state: SVIState) -> float:
     return float(np.asarray(state.mutable_state[TRAINING_SITE]["tilts"])[0])
 
 
-def _live_units(architecture: Architecture, chances: np.ndarray) -> list[np.ndarray]:
-    """Per layer, the units that are likeliest to matter, in a number from the ladder."""
-    use, units = np.ones(architecture.n_outputs), [np.arange(architecture.n_outputs)]
+def _chances(state: SVIState) -> np.ndarray:
+    return expit(LOGIT_GAIN * np.asarray(_params(state)["mask_score"], float) + _tilt(state))
+
+
+def _uses(architecture: Architecture, chances: np.ndarray) -> list[np.ndarray]:
+    """Per layer of units, inputs first: about how likely each is to be joined to an output."""
+    uses = [np.ones(architecture.n_outputs)]
     for weights, _ in reversed(architecture.layers(chances)):
-        use = np.minimum(weights @ use, 1)
-        width = ladder_width(int((use > _LEAST_USE).sum()))
-        units.insert(0, np.sort(np.argsort(-use, kind="stable")[:width]))
-    return units
+        uses.insert(0, np.minimum(weights @ uses[0], 1))
+    return uses
+
+
+def _most_used(use: np.ndarray) -> np.ndarray:
+    """The live units, and as many others as fill a width of the ladder."""
+    return np.sort(np.argsort(-use, kind="stable")[: ladder_width(int((use > _LEAST_USE).sum()))])

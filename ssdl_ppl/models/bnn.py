@@ -66,7 +66,10 @@ class SparseBNN:
     activation: Activation = "relu"
 
     def __call__(self, X: Any, y: Any = None, *, batch_size: int | None = None) -> None:
-        X, y = self._checked(X, y, batch_size)
+        X, y = self.checked(X, y)
+        X, y = jnp.asarray(X), None if y is None else jnp.ravel(y)
+        if batch_size is not None:
+            checks.whole_number("batch_size", batch_size)
         n_rows = len(X)
         rows = numpyro.plate("rows", n_rows, subsample_size=min(batch_size or n_rows, n_rows))
         with rows:
@@ -129,7 +132,8 @@ class SparseBNN:
             )
         return self.architecture.forward(theta, X, xp)
 
-    def _checked(self, X: Any, y: Any, batch_size: int | None) -> tuple[jax.Array, Any]:
+    def checked(self, X: Any, y: Any) -> tuple[Any, Any]:
+        """The data as arrays, or an error if they do not suit the model."""
         if not isinstance(X, jax.core.Tracer):
             X = checks.inputs(X)
         self.architecture.check_inputs(X)
@@ -139,7 +143,4 @@ class SparseBNN:
                 self.likelihood.check_targets(y)
             if y.shape not in {(len(X),), (len(X), 1)}:
                 raise InputError(f"y must have shape ({len(X)},), as X does rows, not {y.shape}.")
-            y = jnp.ravel(y)
-        if batch_size is not None:
-            checks.whole_number("batch_size", batch_size)
-        return jnp.asarray(X), y
+        return X, y

@@ -60,9 +60,7 @@ class Problem:
         program = model if isinstance(model, SparseBNN) else _OwnModel(model)
         y = None if y is None else checks.targets(y, len(X))
         if isinstance(model, SparseBNN):
-            model.architecture.check_inputs(X)
-            if y is not None:
-                model.likelihood.check_targets(y)
+            model.checked(X, y)
         return cls(program, X, y, arrays, tuple(sorted(constants.items())))
 
     @classmethod
