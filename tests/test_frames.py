@@ -57,6 +57,19 @@ def test_other_dtypes(values, expected):
     assert design({"x": values})["x"] == expected
 
 
+@pytest.mark.parametrize(
+    ("dates", "cycles"),
+    [
+        (pd.date_range("2020", periods=900), ["season", "weekday"]),
+        (pd.date_range("2020", periods=200, freq="W"), ["season"]),
+        (pd.date_range("2020", periods=90, freq="h"), ["time of day"]),
+        (pd.to_datetime(["2020-11-02", "2021-11-22", "2022-11-14"]), []),
+    ],
+)
+def test_a_date_gets_the_cycles_that_it_goes_round(dates, cycles):
+    assert Encoding.of(table_of(pd.DataFrame({"x": dates}))).columns[0].cycles == cycles
+
+
 def test_a_category_of_numbers_is_matched_however_it_is_typed():
     training = {"c": pd.Categorical([1, 2, 3])}
     assert design(training, {"c": [2.0]}) == design(training, {"c": ["2"]})

@@ -18,7 +18,8 @@ def assert_draws_and_converges(notebook):
 
 
 def test_it_is_committed_with_its_figures(path):
-    notebook = json.loads(path.read_text(encoding="utf-8"))
+    notebook = json.loads(text := path.read_text(encoding="utf-8"))
+    assert "site-packages" not in text, "a library's warning names a path on the author's machine"
     counts = [cell["execution_count"] for cell in notebook["cells"] if cell["cell_type"] == "code"]
     assert counts == list(range(1, len(counts) + 1))
     assert_draws_and_converges(notebook)

@@ -53,7 +53,10 @@ FILES = Path(__file__).parent / "files"
 
 @pytest.mark.parametrize("path", sorted(FILES.glob("*.ssdl")), ids=lambda path: path.stem)
 def test_files_of_every_format_version_still_open(path):
-    """Each was fitted to 2 x0 + noise or its sign; `expected.json` has what it said then."""
+    """Each was fitted to 2 x0 + noise or its sign; `expected.json` has what it said then.
+
+    From format 2, x0 has gaps and x1 is a category.
+    """
     expected, opened = (
         json.loads((FILES / "expected.json").read_text())[path.stem],
         ssdl_ppl.load(path),

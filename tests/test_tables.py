@@ -51,6 +51,7 @@ def assert_is_clean(data):
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace("dose,y", '"dose", Y '),
         CLEAN.replace("y\n", "y\n(cm),(mg),(kg)\n"),
+        CLEAN.replace("y\n", "y\n,,$\n"),
         CLEAN.replace("5.5,", "größe,dose,y\n5.5,"),
         CLEAN + "9,9,NA\n",
         CLEAN + "Total,-36,38\n\nSource: our own\n",
@@ -150,6 +151,11 @@ def test_dates(read, cells, options):
     assert dates.astype(str).tolist()[:3] == ["2024-02-01", "2024-03-04", "2024-05-06"]
 
 
+def test_a_missing_code_is_no_class(read):
+    data = read("x,y\n1,0\n2,1\n3,None\n4,1.0\n")
+    assert (data.task, data.y.tolist()) == ("classification", [0, 1, 1])
+
+
 SURVEY = pd.DataFrame(
     {
         "PatientID": range(100, 130),
@@ -196,6 +202,7 @@ def test_each_decision_can_be_overridden(read):
         ("y\n1\n2\n", "no input column"),
         (CLEAN.replace("3.5", "3.5 cm"), "'größe' has '3.5 cm' on line 4.*--missing"),
         (CLEAN.replace("1.5", "oops"), "'größe' has 'oops' on line 2"),
+        ("x,y\noops,a\n1,b\n2,a\n3,b\n4,a\n", "'x' has 'oops' on line 2"),
         (CLEAN.replace("3.5", "inf"), "'inf' on line 4"),
         (CLEAN.replace("3.5", "1e999"), "'1e999' on line 4"),
         (CLEAN.replace("3.5", "3,5"), "Line 4 .* has 4 cells"),

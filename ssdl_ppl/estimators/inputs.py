@@ -36,7 +36,7 @@ class Inputs:
             codes = check_array(X, dtype=np.float64, estimator=estimator, input_name="X")
             encoding = Encoding.of_numbers(_numbered(codes.shape[1]), codes.mean(0))
         scaling = Scaling.of_inputs(encoding.design(codes))
-        indicators = scaling.scale[len(scaling.scale) - encoding.n_indicators :]
+        indicators = scaling.scale[encoding.n_plain :]
         indicators.clip(_LEAST_INDICATOR_SCALE, None, out=indicators)
         return cls(encoding, scaling, is_named), codes
 

@@ -55,11 +55,7 @@ class Column:
         codes = codes[~np.isnan(codes)]
         if not len(codes):
             return cls(name, "unused")
-        cycles = [
-            cycle
-            for cycle, days in _CYCLES.items()
-            if is_date and np.ptp(codes) > 1.5 * days and np.ptp(codes % days) > 1e-6
-        ]
+        cycles = [cycle for cycle, days in _CYCLES.items() if is_date and _goes_round(codes, days)]
         return cls(name, "date" if is_date else "number", float(np.median(codes)), has_gaps, cycles)
 
     def codes(self, table: Table, name: str) -> np.ndarray:
@@ -149,8 +145,9 @@ class Encoding:
         return np.array([j for part in self._parts.values() for j, _ in part], int)
 
     @property
-    def n_indicators(self) -> int:
-        return len(self._parts["gaps"]) + len(self._parts["levels"])
+    def n_plain(self) -> int:
+        """How many columns of the design are numbers or dates. The others lie in [-1, 1]."""
+        return len(self._parts["plain"])
 
     @property
     def names(self) -> list[str]:
@@ -199,6 +196,13 @@ class Encoding:
     @classmethod
     def from_record(cls, record: Record) -> Self:
         return cls(tuple(Column(**column) for column in record["columns"]), tuple(record["notes"]))
+
+
+def _goes_round(days: np.ndarray, period: float) -> bool:
+    """Whether the dates show a cycle. From one month of each year, its waves would be wild."""
+    phases = np.unique(days % period)
+    widest_gap = np.diff(phases, append=phases[0] + period).max()
+    return bool(np.ptp(days) > 1.5 * period and widest_gap < 0.7 * period)
 
 
 def table_of(X: Any, names: Sequence[str] | None = None) -> Table:

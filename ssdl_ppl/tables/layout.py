@@ -1,8 +1,9 @@
 """Which of a file's rows are the header, the data, and neither."""
 
+import operator
 from collections import Counter
 from collections.abc import Iterator
-from itertools import batched, chain, islice
+from itertools import batched, chain, islice, takewhile
 
 import pandas as pd
 
@@ -90,50 +91,65 @@ def _header_and_start(
             raise InputError(f"--header-row {conventions.header_row} is empty in {source}.")
         return (place := numbers.index(conventions.header_row)), place + 1
 
-    rows, marks = [cells for _, cells in head], conventions.missing_marks
-    counts = [sum(map(bool, cells)) for cells in rows]
-    looked_at = range(0, width, 1 + width // _SAMPLE_COLUMNS)
-    columns = {
-        j: [cells[j] for cells in rows[len(rows) // 2 :] if len(cells) == width] for j in looked_at
-    }
-    numeric = [
-        j
-        for j, column in columns.items()
-        if 2 * sum(map(looks_numeric, column)) > sum(cell.lower() not in marks for cell in column)
-    ]
+    return _Sample([cells for _, cells in head], width, conventions.missing_marks).guess()
 
-    def n_words(cells: list[str]) -> int:
-        """Of the cells above numbers."""
-        own = [cells[j] for j in numeric if j < len(cells)]
-        return sum(cell.lower() not in marks and not looks_numeric(cell) for cell in own)
 
-    usual = sorted(counts)[len(counts) // 2]
-    wide = [i for i, cells in enumerate(rows) if len(cells) >= width - 1 and 2 * counts[i] > usual]
-    first, *_ = wide = wide or [0]
-    # Words above most of the numbers cannot be data. A short title may come before them.
-    is_wordy = [2 * n_words(rows[i]) > len(numeric) for i in wide]
-    if any(is_wordy[:1]) or (any(is_wordy[1:3]) and counts[first] < usual):
-        begin = is_wordy.index(True)
-        wordy = wide[begin : begin + [*is_wordy[begin:], False].index(False)]
-        # Beside the names, a title or a row of units has gaps, repeats or brackets.
-        header = max(
-            reversed(wordy),
-            key=lambda i: len({cell for cell in rows[i] if cell and cell[0] not in "(["}),
-        )
-        return header, wordy[-1] + 1
+class _Sample:
+    """The first rows of a file. Their second half shows what a row of data looks like."""
 
-    cells = rows[first]
-    is_counting = width > 2 and cells in ([str(j + a) for j in range(width)] for a in (0, 1))
-    # A label in the first row of data recurs below, and a name does not.
-    below = {
-        j: [other[j] for other in rows[first + 1 :] if j < len(other)]
-        for j in looked_at
-        if j not in numeric and j < len(cells)
-    }
-    recurs = [cells[j] in own for j, own in below.items() if 2 * len(set(own)) <= len(own)]
-    is_named = 2 * sum(recurs) < len(recurs) if recurs else not numeric
-    has_header = is_counting or n_words(cells) > 0 or is_named or len(cells) < width
-    return (first, first + 1) if has_header else (None, first)
+    def __init__(self, rows: list[list[str]], width: int, marks: frozenset[str]) -> None:
+        self.rows, self.width, self.marks = rows, width, marks
+        self.looked_at = range(0, width, 1 + width // _SAMPLE_COLUMNS)
+        late = [cells for cells in rows[len(rows) // 2 :] if len(cells) == width]
+        self.numeric = [
+            j for j in self.looked_at if operator.gt(*self._count([cells[j] for cells in late]))
+        ]
+
+    def _count(self, cells: list[str]) -> tuple[int, int]:
+        """How many are numbers, and how many words."""
+        n_numbers = sum(map(looks_numeric, cells))
+        return n_numbers, sum(cell.lower() not in self.marks for cell in cells) - n_numbers
+
+    def _above_numbers(self, row: int) -> tuple[int, int]:
+        return self._count([self.rows[row][j] for j in self.numeric if j < len(self.rows[row])])
+
+    def _recurrences(self, row: int) -> list[bool]:
+        """For each column of labels, whether this row's recurs below, as a name would not."""
+        cells, found = self.rows[row], []
+        for j in set(self.looked_at) - set(self.numeric):
+            below = [
+                other[j] for other in self.rows[row + 1 :] if j < len(other) and other != cells
+            ]
+            if j < len(cells) and cells[j] and 2 * len(set(below)) <= len(below):
+                found.append(cells[j] in below)
+        return found
+
+    def _is_wordy(self, row: int) -> bool:
+        """Words above most of the numbers cannot be data."""
+        n_numbers, n_words = self._above_numbers(row)
+        return n_words > n_numbers and not any(self._recurrences(row))
+
+    def guess(self) -> tuple[int | None, int]:
+        rows, width = self.rows, self.width
+        counts = [sum(map(bool, cells)) for cells in rows]
+        usual = sorted(counts)[len(counts) // 2]
+        wide = [i for i in range(len(rows)) if len(rows[i]) >= width - 1 and 2 * counts[i] > usual]
+        first, *_ = wide = wide or [0]
+        # A title with a number in it may come before the names, but it has gaps.
+        begin = next(filter(self._is_wordy, wide[: 3 if counts[first] < usual else 1]), None)
+        if begin is not None:
+            wordy = list(takewhile(self._is_wordy, range(begin, len(rows))))
+            # Beside the names, a title or a row of units has gaps, repeats or brackets.
+            header = max(
+                reversed(wordy),
+                key=lambda i: len({cell for cell in rows[i] if cell and cell[0] not in "(["}),
+            )
+            return header, wordy[-1] + 1
+        cells, recurs = rows[first], self._recurrences(first)
+        is_counting = width > 2 and cells in ([str(j + a) for j in range(width)] for a in (0, 1))
+        is_named = 2 * sum(recurs) < len(recurs) if recurs else not self.numeric
+        has_header = is_counting or is_named or self._above_numbers(first)[1] or len(cells) < width
+        return (first, first + 1) if has_header else (None, first)
 
 
 def _without_footer(

@@ -105,7 +105,7 @@ def _target(table: Table, name: str, task: str | None, notes: list[str]) -> tupl
     is_text = kind == "category" and task != "regression"
     y = table.read(name, "category" if is_text or task == "classification" else "number")
     if task is None and (is_text or y.nunique() == 2):
-        task, y = "classification", table.read(name, "category")
+        task, y = "classification", table.read(name, "category").where(y.notna())
         notes.append(
             f"{name!r} holds {'text' if is_text else 'two values'}, so the task is classification."
             + " --task regression overrides that." * (not is_text)
