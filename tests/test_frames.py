@@ -70,6 +70,11 @@ def test_a_date_gets_the_cycles_that_it_goes_round(dates, cycles):
     assert Encoding.of(table_of(pd.DataFrame({"x": dates}))).columns[0].cycles == cycles
 
 
+def test_a_level_that_looks_like_a_gap_is_remembered():
+    assert design({"c": ["+", "-", "-"]}, {"c": ["-"]}) == {"c = -": [1]}
+    assert design({"c": pd.Categorical(["EU", "NA"])}, {"c": ["NA"]}) == {"c = NA": [1]}
+
+
 def test_a_category_of_numbers_is_matched_however_it_is_typed():
     training = {"c": pd.Categorical([1, 2, 3])}
     assert design(training, {"c": [2.0]}) == design(training, {"c": ["2"]})

@@ -192,6 +192,15 @@ def test_each_decision_can_be_overridden(read):
     assert read(column(1, 2, 2, "3+"), categorical=["x"]).X["x"].tolist() == ["1", "2", "2", "3+"]
 
 
+def test_a_label_that_looks_like_a_gap(read):
+    assert read("x,y\n1,+\n2,-\n3,+\n4,\n5,-\n").y.tolist() == list("+-+-")
+    regions = "x,y\n1,EU\nNA,NA\n3,EU\n4,NA\n5,AS\n"
+    assert "If 'NA' is a class, give --not-missing=NA." in " ".join(read(regions).notes)
+    data = read(regions, not_missing=("NA",))
+    assert data.y.tolist() == ["EU", "NA", "EU", "NA", "AS"]
+    assert data.X["x"].isna().tolist() == [False, True, False, False, False]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

@@ -25,7 +25,8 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path]) -> Non
 
 
 def table(path: Path, reading: Reading) -> Table:
-    options: dict[str, Any] = vars(reading) | {"missing": tuple(reading.missing or ())}
+    marks = {name: tuple(getattr(reading, name) or ()) for name in ("missing", "not_missing")}
+    options: dict[str, Any] = vars(reading) | marks
     found = read_table(path, Conventions(**options))
     for message in found.notes:
         terminal.note(message)

@@ -51,6 +51,9 @@ class Reading:
     missing: Annotated[
         list[str] | None, _of_reading("TEXT", "Another mark for a missing value. Repeatable.")
     ] = None
+    not_missing: Annotated[
+        list[str] | None, _of_reading("TEXT", "A usual mark, such as NA, that is a label here.")
+    ] = None
 
 
 @dataclass(frozen=True)

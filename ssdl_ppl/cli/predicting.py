@@ -16,7 +16,7 @@ from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators.table import TableEstimator
 from ssdl_ppl.loading import load
 from ssdl_ppl.tables.cells import Table
-from ssdl_ppl.tables.encoding import UNSEEN
+from ssdl_ppl.tables.encoding import UNSEEN, Column
 from ssdl_ppl.tables.numbers import looks_numeric
 from ssdl_ppl.tables.training import class_labels
 
@@ -48,7 +48,8 @@ def run(model: Path, table: Table, out: Path | None, keep: Sequence[str], level:
         terminal.note(f"{n_noted} row(s) have a note.")
     if target := table.find(estimator.provenance_.get("target") or ""):
         # Without --out, standard output is the CSV.
-        print(_scores(predictions, table, target, level), file=sys.stdout if out else sys.stderr)
+        scores = _scores(estimator, predictions, table, target, level)
+        print(scores, file=sys.stdout if out else sys.stderr)
 
 
 def _inputs(estimator: TableEstimator, table: Table) -> pd.DataFrame:
@@ -61,15 +62,13 @@ def _inputs(estimator: TableEstimator, table: Table) -> pd.DataFrame:
                 f"its {len(columns)} inputs, not {table.cells.shape[1]} columns."
             )
         table = replace(table, cells=table.cells.set_axis(estimator.input_names_, axis=1))
-    return pd.DataFrame(
-        {
-            column.name: np.nan
-            if column.kind == "unused"
-            else table.read(table.column(column.name, by_number=False), column.kind)
-            for column in columns
-        },
-        table.cells.index,
-    )
+
+    def read(column: Column) -> Any:
+        if column.kind == "unused":
+            return np.nan
+        return table.read(table.column(column.name, by_number=False), column.kind, column.levels)
+
+    return pd.DataFrame({column.name: read(column) for column in columns}, table.cells.index)
 
 
 def _predictions(estimator: Any, X: pd.DataFrame, level: float) -> pd.DataFrame:
@@ -102,9 +101,12 @@ def _row_notes(estimator: TableEstimator, codes: np.ndarray) -> list[str]:
     return notes
 
 
-def _scores(predictions: pd.DataFrame, table: Table, target: str, level: float) -> str:
+def _scores(
+    estimator: TableEstimator, predictions: pd.DataFrame, table: Table, target: str, level: float
+) -> str:
+    classes = [str(label) for label in getattr(estimator, "classes_", ())]
     try:
-        y = table.read(target, "category" if "label" in predictions else "number").dropna()
+        y = table.read(target, "category" if classes else "number", classes).dropna()
     except InputError as error:
         return f"The predictions were not scored. {error}"
     if y.empty:

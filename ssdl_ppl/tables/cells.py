@@ -1,6 +1,7 @@
 """A table whose text becomes numbers, dates or labels, a column at a time."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -75,10 +76,16 @@ class Table:
             return "number"
         return "date" if dates.are_dates(filled).mean() >= 0.5 else "category"
 
-    def read(self, name: str, kind: str | None = None) -> pd.Series:
-        """Floats, dates or a categorical of text, with gaps where values are missing."""
-        read = {"number": self._numbers, "date": self._dates, "category": self._labels}
-        return read[kind or self.kind(name)](name).reindex(self.cells.index).rename(name)
+    def read(self, name: str, kind: str | None = None, labels: Iterable[str] = ()) -> pd.Series:
+        """Floats, dates or a categorical of text, with gaps where values are missing.
+
+        `labels` are a category's known levels, which stay labels even if they look like gaps.
+        """
+        if (kind := kind or self.kind(name)) == "category":
+            values = self._labels(name, labels)
+        else:
+            values = self._numbers(name) if kind == "number" else self._dates(name)
+        return values.reindex(self.cells.index).rename(name)
 
     def text(self, name: str) -> pd.Series:
         values = self.cells[name].dropna()
@@ -86,18 +93,17 @@ class Table:
             values = values.astype(object).map(label_of).astype("string")
         return values.str.strip().reindex(self.cells.index, fill_value="")
 
-    def _filled(self, name: str, *, among_words: bool = False) -> pd.Series:
-        # Among words, "none" is a label like any other.
-        marks = self.conventions.missing_marks
-        if among_words and "none" not in map(str.lower, self.conventions.missing):
-            marks -= {"none"}
+    def _filled(self, name: str, labels: Iterable[str] = ()) -> pd.Series:
         text = self.text(name)
-        return text[~text.str.lower().isin(marks)]
+        return text[~text.str.lower().isin(self.conventions.missing_marks(labels))]
 
-    def _labels(self, name: str) -> pd.Series:
+    def _labels(self, name: str, known: Iterable[str]) -> pd.Series:
+        text = self.text(name)
         if isinstance(self.cells[name].dtype, pd.CategoricalDtype):
-            return self.text(name)[self.cells[name].notna()].astype("category")
-        return self._filled(name, among_words=True).astype("category")
+            return text[self.cells[name].notna()].astype("category")
+        # Among words "none" is a label like any other, and so is "-" beside "+".
+        labels = [*known, *self.conventions.not_missing, "none", "-" * ("+" in text.values)]
+        return self._filled(name, labels).astype("category")
 
     def _numbers(self, name: str) -> pd.Series:
         values = self.cells[name]

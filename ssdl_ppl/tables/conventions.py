@@ -1,5 +1,6 @@
 """How a table is written, where its user says so."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ssdl_ppl import checks
@@ -25,6 +26,8 @@ class Conventions:
     dates: str | None = None
     missing: tuple[str, ...] = ()
     """Marks for a missing value, besides the usual ones."""
+    not_missing: tuple[str, ...] = ()
+    """Usual marks that are labels in a column of text."""
 
     def __post_init__(self) -> None:
         if self.separator is not None:
@@ -36,7 +39,10 @@ class Conventions:
         if self.dates is not None:
             checks.one_of("--dates", self.dates, ("day-first", "month-first"))
 
-    @property
-    def missing_marks(self) -> frozenset[str]:
-        """In lower case."""
-        return _MISSING | {mark.strip().lower() for mark in self.missing}
+    def missing_marks(self, labels: Iterable[str] = ()) -> frozenset[str]:
+        """In lower case. One of a column's `labels` is a mark only if the user has named it."""
+        return (_MISSING - _lowered(labels)) | _lowered(("", *self.missing))
+
+
+def _lowered(texts: Iterable[str]) -> set[str]:
+    return {text.strip().lower() for text in texts}

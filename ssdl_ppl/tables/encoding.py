@@ -61,7 +61,7 @@ class Column:
     def codes(self, table: Table, name: str) -> np.ndarray:
         if self.kind == "unused":
             return np.zeros(len(table.cells))
-        values = table.read(name, self.kind)
+        values = table.read(name, self.kind, self.levels)
         if self.kind != "category":
             return dates.to_days(values) if self.kind == "date" else values.to_numpy(float)
         places: dict[Any, int] = {folded(level): i for i, level in enumerate(self.levels)}

@@ -91,7 +91,7 @@ def _header_and_start(
             raise InputError(f"--header-row {conventions.header_row} is empty in {source}.")
         return (place := numbers.index(conventions.header_row)), place + 1
 
-    return _Sample([cells for _, cells in head], width, conventions.missing_marks).guess()
+    return _Sample([cells for _, cells in head], width, conventions.missing_marks()).guess()
 
 
 class _Sample:

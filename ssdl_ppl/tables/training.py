@@ -112,6 +112,9 @@ def _target(table: Table, name: str, task: str | None, notes: list[str]) -> tupl
         )
     if n_gaps := y.isna().sum():
         notes.append(f"Left out {n_gaps} row(s) without a target.")
+        marks = set(table.text(name)[y.isna()]) - {"", *table.conventions.missing}
+        if is_text and marks:
+            notes[-1] += f" If {min(marks)!r} is a class, give --not-missing={min(marks)}."
     if (y := y.dropna()).size < 2:
         raise InputError(f"A fit needs at least 2 rows with a value in {name!r}.")
     if task != "classification":
