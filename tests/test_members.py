@@ -7,7 +7,7 @@ from support import two_hinges
 
 from ssdl_ppl import SparseBNN, fit_svi, likelihoods
 from ssdl_ppl.inference.narrowing import Narrowing
-from ssdl_ppl.inference.sampling.dense import DenseChain, State
+from ssdl_ppl.inference.sampling.dense import DenseChain, State, _inverse_root
 from ssdl_ppl.inference.screening import _beyond, _missed_inputs, _weak_inputs, screen
 
 SPLIT = np.arange(480), np.arange(480, 600)
@@ -26,6 +26,13 @@ def test_the_chain_draws_the_conjugate_posterior_of_the_rows_given():
         white = np.linalg.solve(np.linalg.cholesky(covariance), draws.T)
         assert_allclose(white.mean(1), 0, atol=0.1)
         assert_allclose(np.cov(white), np.eye(4), atol=0.15)
+
+
+@pytest.mark.parametrize("overlap", [0.5, 1.0001, 1.05])
+def test_a_metric_that_rounding_has_spoiled_still_gives_a_factor(overlap):
+    metric = 1e12 * np.array([[1, overlap], [overlap, 1]])
+    factor = _inverse_root(metric)
+    assert_allclose(np.linalg.inv(factor @ factor.T), metric, rtol=0.11 if overlap > 1 else 1e-4)
 
 
 def screened(X, y, hidden, n_active):

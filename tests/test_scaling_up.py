@@ -146,7 +146,7 @@ from ssdl_ppl.inference.training import Trainer
 
 assert jax.device_count() == 4
 (X, y), model = two_hinges(1000, 0), SparseBNN(10, (8,), 10, likelihood_power=0.9)
-options = {"n_starts": 1, "n_steps": 200, "progress": False}
+options = {"n_starts": 1, "n_steps": 200, "batch_size": 128, "progress": False}
 one = fit_svi(model, X, y, **options)
 
 advance, calls = Trainer.advance, []

@@ -126,14 +126,25 @@ class DenseChain:
         information = np.asarray(_information(density, self._state))[chosen]
         architecture, theta = density.model.architecture, np.asarray(self._state.theta)
         X = np.asarray(density.X)[chosen]
-        fresh = _gauss_newton(architecture, theta, X, information * len(rows) / len(chosen))
-        fresh = np.nan_to_num(fresh.astype(float), posinf=0, neginf=0)
+        # In units of the largest, so that a target without noise cannot overflow float32.
+        information = np.nan_to_num(information)
+        unit = max(float(information.max()), 1.0)
+        fresh = _gauss_newton(architecture, theta, X, information / unit).astype(float)
+        fresh *= unit * len(rows) / len(chosen)
         self._curvature = fresh if self._curvature is None else (self._curvature + fresh) / 2
         n_latents = len(self._state.free)
         metric = linalg.block_diag(self._curvature, 2 * len(rows) * np.eye(n_latents))
         damping = _DAMPING / min(density.model.slab.sd, 1) ** 2
-        metric += np.diag(damping + 1e-5 * metric.diagonal())
-        return jax.device_put(linalg.lapack.dtrtri(linalg.cholesky(metric))[0])
+        return jax.device_put(_inverse_root(metric + damping * np.eye(len(metric))))
+
+
+def _inverse_root(metric: np.ndarray) -> np.ndarray:
+    """The metric is summed in float32, and is singular but for rounding if the rows look alike."""
+    for jitter in (1e-5, 1e-3, 1e-1):
+        root, failed = linalg.lapack.dpotrf(metric + np.diag(jitter * metric.diagonal()))
+        if not failed:
+            return linalg.lapack.dtrtri(root)[0]
+    return np.diag(metric.diagonal() ** -0.5)
 
 
 @jit_loop
