@@ -1,6 +1,7 @@
 """Where work runs when JAX has accelerators."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -17,6 +18,16 @@ def accelerators() -> list[Any]:
     else:
         devices = jax.local_devices(backend=chosen)[:1] if isinstance(chosen, str) else [chosen]
     return [device for device in devices if device.platform != "cpu"]
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Matrix products keep all of float32, which an accelerator's by default do not.
+
+    A CPU's always do, and asking for it there selects kernels that take three times as long.
+    """
+    with jax.default_matmul_precision("default" if jax.default_backend() == "cpu" else "highest"):
+        yield
 
 
 def over_rows(devices: Sequence[Any]) -> NamedSharding:

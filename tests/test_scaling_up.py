@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from support import two_hinges
 
-from ssdl_ppl import GaussianSlab, SparseBNN, fit_svi, likelihoods
+from ssdl_ppl import GaussianSlab, SparseBNN, devices, fit_svi, likelihoods
 from ssdl_ppl.estimators.noises import EitherNoise
 from ssdl_ppl.inference import compaction
 from ssdl_ppl.inference.narrowing import Narrowing
@@ -136,6 +136,14 @@ def test_another_slab_scale_compiles_nothing(compilations):
 def test_bad_devices(devices):
     with pytest.raises(ValueError, match="devices must list"):
         fit_svi(HINGES, *two_hinges(20, 0), devices=devices)
+
+
+def test_full_precision_keeps_the_digits_of_float32():
+    a, b = np.random.default_rng(0).normal(size=(2, 512, 512)).astype(np.float32)
+    with devices.full_precision():
+        product = jax.jit(jax.numpy.matmul)(a, b)
+    # TensorFloat-32 would err by about 0.03.
+    assert_allclose(product, a.astype(float) @ b, atol=5e-4)
 
 
 SEVERAL_DEVICES = """

@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 
 from ssdl_ppl.compiling import handler_lock
+from ssdl_ppl.devices import full_precision
 from ssdl_ppl.guides.factorised import FactorisedGuide
 from ssdl_ppl.models.problem import Problem, log_terms
 
@@ -38,7 +39,7 @@ def block_size(n_rows: int, n_coefficients: int) -> int:
 
 
 @jax.jit
-@jax.default_matmul_precision("highest")
+@full_precision()
 def score_draws(
     problem: Problem, guide: FactorisedGuide, params: Any, coefficients: Any, normals: Any
 ) -> jax.Array:

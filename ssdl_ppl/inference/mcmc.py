@@ -14,6 +14,7 @@ from jax import lax
 
 from ssdl_ppl import checks
 from ssdl_ppl.compiling import jit_loop
+from ssdl_ppl.devices import full_precision
 from ssdl_ppl.errors import ConvergenceWarning, DivergenceError
 from ssdl_ppl.inference.diagnostics import Diagnostics, worst_case
 from ssdl_ppl.inference.readings import outputs_of
@@ -175,7 +176,7 @@ def _start(chain: Chain, seed: int) -> ChainState:
 
 
 @jit_loop
-@jax.default_matmul_precision("highest")
+@full_precision()
 def _advance(chain: Chain, state: ChainState) -> tuple[ChainState, _Draws]:
     def step(state: ChainState, _: None) -> tuple[ChainState, _Draws]:
         state, stats = chain.step(state)

@@ -10,6 +10,7 @@ import numpy as np
 from numpyro import handlers
 
 from ssdl_ppl.compiling import handler_lock
+from ssdl_ppl.devices import full_precision
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.inference.elbo import N_BLOCKS, Estimate, block_size
 from ssdl_ppl.inference.posterior import Posterior, Sites
@@ -68,7 +69,7 @@ class OwnGuidePosterior(Posterior):
 
     def _map(self, function: Callable[[jax.Array], Any], rng: np.random.Generator, n: int) -> Any:
         keys = jax.random.split(jax.random.key(rng.integers(2**31)), n)
-        with handler_lock, jax.default_matmul_precision("highest"):
+        with handler_lock, full_precision():
             return jax.device_get(jax.lax.map(function, keys))
 
     def _draw(self, rng: np.random.Generator, n_draws: int, *, whole_slab: bool = True) -> Sites:

@@ -14,6 +14,7 @@ from scipy.special import logsumexp
 
 from ssdl_ppl import checks, storage
 from ssdl_ppl.compiling import handler_lock
+from ssdl_ppl.devices import full_precision
 from ssdl_ppl.errors import InputError, TemperingWarning
 from ssdl_ppl.inference import export
 from ssdl_ppl.inference.readings import log_likelihood_of, outputs_of, powers_of
@@ -212,7 +213,7 @@ class Posterior(ABC):
 
 
 @jax.jit(static_argnums=0)
-@jax.default_matmul_precision("highest")
+@full_precision()
 def _map_draws(function: Callable[..., Any], problem: Problem, params: Any, sites: Any) -> Any:
     with handler_lock:
         return jax.lax.map(lambda draw: function(problem, params | draw), sites)

@@ -15,6 +15,7 @@ from scipy.special import logsumexp
 
 from ssdl_ppl import checks
 from ssdl_ppl.compiling import jit_loop
+from ssdl_ppl.devices import full_precision
 from ssdl_ppl.errors import ConvergenceWarning
 from ssdl_ppl.inference.sampled import SampledPosterior
 from ssdl_ppl.inference.sampling.draws import MOST_WORK, as_sites, refuse_if_too_large, work
@@ -175,7 +176,7 @@ def _run(
 
 
 @jit_loop
-@jax.default_matmul_precision("highest")
+@full_precision()
 def _from_prior(target: Target, seed: int) -> tuple[_Particles, Tuning]:
     points = jax.vmap(target.prior_draw)(jax.random.split(jax.random.key(seed), _CHAIN_LENGTH))
     tuning = first_tuning(target, jax.tree.map(lambda x: x[0], points))
@@ -183,7 +184,7 @@ def _from_prior(target: Target, seed: int) -> tuple[_Particles, Tuning]:
 
 
 @jit_loop
-@jax.default_matmul_precision("highest")
+@full_precision()
 def _descendants(
     target: Target, parent: Point, beta: Any, tuning: Tuning, seed: int
 ) -> tuple[_Particles, Tuning]:

@@ -18,6 +18,7 @@ from numpyro.primitives import Messenger
 from scipy import linalg
 
 from ssdl_ppl.compiling import jit_loop
+from ssdl_ppl.devices import full_precision
 from ssdl_ppl.inference.sampling.masks import is_accepted
 from ssdl_ppl.inference.sampling.target import Target, choose
 from ssdl_ppl.models.architecture import Architecture
@@ -183,7 +184,7 @@ def _gauss_newton(
 
 
 @jit_loop
-@jax.default_matmul_precision("highest")
+@full_precision()
 def _trajectory(
     density: _Density,
     state: State,
