@@ -16,14 +16,14 @@ from pathlib import Path
 
 from results import resumed
 
+SETS = ("yacht", "energy", "concrete", "wine_red", "power", "kin8nm", "friedman", "bai")
 COMPARISONS = {
     "single": [("single concrete", "peer autonormal concrete")],
     "default": [
         ("default concrete", "peer nuts concrete"),
         ("default concrete", "peer bde concrete"),
-        ("default concrete", "peer bart concrete"),
-        ("default bai", "peer bart bai"),
     ],
+    "bart": [(f"default {name}", f"peer bart {name}") for name in SETS],
     "rows": [("scale 1000000 20", "scale 100000 20")],
     "inputs": [("scale 2000 5000", "scale 2000 500")],
     "wide": [("wide compacted", "wide whole")],

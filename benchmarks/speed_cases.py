@@ -76,7 +76,7 @@ def scale(n_rows, n_features):
 
 
 def wide(how):
-    """T = 1,003,009 and S = 5,000, with and without late steps on the live units alone."""
+    """T = 1,002,871 and S = 5,000, with and without late steps on the live units alone."""
     if how == "whole":
         compaction._WORTH_COMPILING = math.inf
     (X, y), (new_X, new_y) = sparse_table(5000, 20), sparse_table(2000, 20, seed=1)
