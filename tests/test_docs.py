@@ -27,7 +27,7 @@ def test_examples_run_and_print(page, tmp_path, monkeypatch, capsys):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#]+)", page.read_text())
+    targets = re.findall(r'(?:\]\(|src=")([^)#"]+)', page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 

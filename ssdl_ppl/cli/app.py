@@ -219,7 +219,7 @@ def certify(
 
 
 def main() -> None:
-    # Compiling is most of a small fit. JAX reads these on import, and the user's own values win.
+    # Compiling is much of a small fit. JAX reads these on import, and the user's own values win.
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ssdl_ppl"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

@@ -1,6 +1,6 @@
 """One compiled program for both of the default regressor's kinds of noise.
 
-Compiling is half of a small fit. So all its members train with two outputs and a traced switch,
+Compiling is much of a small fit. So all its members train with two outputs and a traced switch,
 and get their own likelihood back when they are widened to the whole table.
 """
 
