@@ -1,6 +1,6 @@
 """A progress bar on standard error."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import partial
@@ -56,3 +56,12 @@ def progress_bar(
             advance(total)
         finally:
             advance.ended = True
+
+
+def tracked[T](items: Iterable[T], total: int, advance: Callable[[float], None]) -> Iterator[T]:
+    """About `total` items, which advance a bar a hundredth at a time."""
+    stride = total // 100 + 1
+    for count, item in enumerate(items, 1):
+        yield item
+        if count % stride == 0:
+            advance(stride)

@@ -192,6 +192,15 @@ def test_each_decision_can_be_overridden(read):
     assert read(column(1, 2, 2, "3+"), categorical=["x"]).X["x"].tolist() == ["1", "2", "2", "3+"]
 
 
+def test_only_a_large_table_shows_progress(read, monkeypatch, capsys):
+    assert_is_clean(read(CLEAN))
+    assert capsys.readouterr().err == ""
+    for module in ("reading", "training"):
+        monkeypatch.setattr(f"ssdl_ppl.tables.{module}.SLOW_CELLS", 10)
+    assert_is_clean(read(CLEAN))
+    assert {"Reading: 100%", "Checking columns: 100%"} < set(capsys.readouterr().err.splitlines())
+
+
 def test_a_label_that_looks_like_a_gap(read):
     assert read("x,y\n1,+\n2,-\n3,+\n4,\n5,-\n").y.tolist() == list("+-+-")
     regions = "x,y\n1,EU\nNA,NA\n3,EU\n4,NA\n5,AS\n"

@@ -14,6 +14,8 @@ from ssdl_ppl.errors import InputError
 from ssdl_ppl.tables import dates, numbers
 from ssdl_ppl.tables.conventions import Conventions
 
+SLOW_CELLS = 1_000_000
+"""A larger table takes long enough to show progress."""
 _SAMPLE_CELLS = 200_000
 _PLAIN = r"-?[0-9]{1,30}(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{1,2})?"
 _TRUTH = {"true": 1.0, "false": 0.0}

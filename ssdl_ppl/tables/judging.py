@@ -65,9 +65,9 @@ def doubt_about(values: pd.Series, is_first: bool) -> str | None:
         return None
     if values.dtype.kind != "f":
         return None
-    for mark in _SENTINELS:
+    for mark in np.intersect1d(_SENTINELS, values).astype(int):
         others = values[values != mark].dropna()
-        if values.eq(mark).any() and len(others) and others.abs().max() < abs(mark) / 3:
+        if len(others) and others.abs().max() < abs(mark) / 3:
             return f"{name!r} holds {mark}; if that means a missing value, give --missing={mark}."
     if _is_whole(values) and n_distinct > 2:
         is_serial = is_first and n_distinct > max(_FEW_LEVELS, 0.8 * len(values))

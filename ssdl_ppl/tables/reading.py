@@ -13,7 +13,8 @@ import pandas as pd
 
 from ssdl_ppl import limits
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.tables.cells import Table, folded, label_of
+from ssdl_ppl.progress import progress_bar, tracked
+from ssdl_ppl.tables.cells import SLOW_CELLS, Table, folded, label_of
 from ssdl_ppl.tables.conventions import Conventions
 from ssdl_ppl.tables.layout import Row, tabulate
 
@@ -54,8 +55,10 @@ def _text(path: Path, conventions: Conventions) -> Table:
     separator = conventions.separator or _separator(lines)
     rows = _rows(lines, separator, path)
     middle = _rows(lines[len(lines) // 2 :][:1], separator, path)
-    limits.check_shape(path, len(lines) - 1, max((len(row) for _, row in middle), default=0))
-    cells, notes = tabulate(rows, str(path), "line", conventions)
+    width = max((len(row) for _, row in middle), default=0)
+    limits.check_shape(path, len(lines) - 1, width)
+    with progress_bar("Reading", len(lines), show=len(lines) * width > SLOW_CELLS) as advance:
+        cells, notes = tabulate(tracked(rows, len(lines), advance), str(path), "line", conventions)
     return Table(str(path), cells, conventions, tuple(notes), "line")
 
 

@@ -9,8 +9,9 @@ import pandas as pd
 
 from ssdl_ppl import checks, limits
 from ssdl_ppl.errors import InputError
+from ssdl_ppl.progress import progress_bar, tracked
 from ssdl_ppl.tables import judging
-from ssdl_ppl.tables.cells import Table
+from ssdl_ppl.tables.cells import SLOW_CELLS, Table
 from ssdl_ppl.tables.encoding import Encoding, table_of
 
 TASKS = ("regression", "classification")
@@ -66,20 +67,22 @@ def training_data(
     task = task or ("classification" if target in labelled else None)
     y, task = _target(table, target, task, notes)
     rows, asked_for, inputs = y.index, chosen | used | labelled, {}
-    for place, name in enumerate(table.cells):
-        if name == target:
-            continue
-        if name not in asked_for and (name in dropped or name == group or chosen):
-            roles[name] = "groups the rows" if name == group else "left out, as asked"
-            continue
-        values = table.read(name, "category" if name in labelled else None).loc[rows]
-        if name not in asked_for and (reason := judging.why_left_out(values)):
-            roles[name] = f"left out: {reason}"
-            notes.append(f"Left out {name!r}: {reason}. --use keeps it.")
-            continue
-        inputs[name], roles[name] = values, _described(values)
-        if name not in asked_for and (doubt := judging.doubt_about(values, place == 0)):
-            notes.append(doubt)
+    width, is_slow = table.cells.shape[1], table.cells.size > SLOW_CELLS
+    with progress_bar("Checking columns", width, show=is_slow) as advance:
+        for place, name in enumerate(tracked(table.cells, width, advance)):
+            if name == target:
+                continue
+            if name not in asked_for and (name in dropped or name == group or chosen):
+                roles[name] = "groups the rows" if name == group else "left out, as asked"
+                continue
+            values = table.read(name, "category" if name in labelled else None).loc[rows]
+            if name not in asked_for and (reason := judging.why_left_out(values)):
+                roles[name] = f"left out: {reason}"
+                notes.append(f"Left out {name!r}: {reason}. --use keeps it.")
+                continue
+            inputs[name], roles[name] = values, _described(values)
+            if name not in asked_for and (doubt := judging.doubt_about(values, place == 0)):
+                notes.append(doubt)
     if not inputs:
         reasons = "".join(f"; {n!r} is {r}" for n, r in list(roles.items())[1:4])
         raise InputError(f"{table.source} has no input column left besides the target{reasons}.")
