@@ -83,6 +83,32 @@ def test_a_workbook_with_a_title_and_other_sheets(read, tmp_path):
         assert_is_clean(read(None, name="book.xlsx", sheet=sheet))
 
 
+def test_a_far_off_cell_in_a_workbook_is_no_table_of_billions(read, tmp_path):
+    with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
+        FRAME.to_excel(book, index=False)
+        book.sheets["Sheet1"]["AMJ1048576"] = "oops"
+    assert_is_clean(read(None, name="book.xlsx"))
+
+
+def test_a_thousand_empty_columns_after_the_table(read):
+    assert_is_clean(read(CLEAN.replace("\n", "," * 1021 + "\n")))
+
+
+def test_a_workbook_is_limited_by_its_unpacked_size(read, tmp_path, monkeypatch):
+    FRAME.to_excel(path := tmp_path / "book.xlsx", index=False)
+    monkeypatch.setitem(limits.LIMITS, "bytes", path.stat().st_size)
+    with pytest.raises(ValueError, match=r"Unpacked, .* the limit is"):
+        read(None, name="book.xlsx")
+
+
+def test_a_formula_s_error_reads_alike_in_a_workbook_and_its_csv(read, tmp_path):
+    table = FRAME.assign(dose=["#DIV/0!", *FRAME["dose"][1:]])
+    table.to_excel(tmp_path / "book.xlsx", index=False)
+    X = read(None, name="book.xlsx").X
+    assert X["dose"].isna().tolist() == [True] + 7 * [False]
+    assert X.equals(read(table.to_csv(index=False)).X)
+
+
 def test_every_format_gives_the_same_types(read, tmp_path):
     table = FRAME.assign(
         when=pd.date_range("2020-01-01", periods=8), flag=[True, False] * 4, kind=[*"aabbaab", None]

@@ -45,12 +45,13 @@ def tabulate(
     if len(names) == width - 1 > 1 and all(cells[-1:] != [""] for _, cells in head[start:]):
         names = ["", *names]
         notes.append("The header lacks one name, so the first column is taken for row names.")
+    n_needed = max((j for j, name in enumerate(names, 1) if name), default=len(names))
 
     def data() -> Iterator[Row]:
         for number, cells in _without_footer(chain(head[start:], rows), head[start:], word, notes):
             if cells == names and header is not None:
                 notes.append(f"Skipped {word} {number}, which repeats the header.")
-            elif len(cells) < _last_filled(names) or any(cells[len(names) :]):
+            elif len(cells) < n_needed or any(cells[len(names) :]):
                 raise InputError(
                     f"{word.title()} {number} of {source} has {len(cells)} cells, but {word} "
                     f"{first} has {len(names)}; correct it, or give --separator or --header-row."
@@ -69,10 +70,6 @@ def tabulate(
     kept = [j for j, name in enumerate(names) if name or (table[j] != "").any()]
     labels = [" ".join(names[j].split()) or str(j + 1) for j in kept]
     return table[kept].set_axis(labels, axis=1), notes
-
-
-def _last_filled(names: list[str]) -> int:
-    return len(names) if names[-1] or not any(names) else _last_filled(names[:-1])
 
 
 def _shown(cells: list[str]) -> str:

@@ -7,6 +7,7 @@ import zipfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import charset_normalizer
 import pandas as pd
@@ -94,22 +95,44 @@ def _rows(lines: list[str], separator: str, path: Path) -> Iterator[Row]:
 
 
 def _workbook(path: Path, conventions: Conventions) -> Table:
-    try:
-        book = pd.ExcelFile(path, engine="openpyxl")
-    except (zipfile.BadZipFile, KeyError, ValueError, OSError):
-        raise InputError(f"{path} is no Excel workbook, or is damaged or locked.") from None
-    with book:
+    with _opened(path) as book:
         name = _sheet(book, path, conventions.sheet)
-        values = pd.read_excel(book, name, header=None, dtype=object, keep_default_na=False).fillna(
-            ""
-        )
-    limits.check_shape(path, *values.shape)
-    rows = enumerate(values.itertuples(index=False), 1)
-    texts = ((number, list(map(label_of, row))) for number, row in rows)
-    cells, notes = tabulate(texts, str(path), "row", conventions)
+        rows = _filled_rows(book.book[name])
+    width = max((len(cells) for _, cells in rows), default=0)
+    limits.check_shape(path, len(rows) - 1, width)
+    padded = ((number, cells + [""] * (width - len(cells))) for number, cells in rows)
+    cells, notes = tabulate(padded, str(path), "row", conventions)
     if len(book.sheet_names) > 1 and conventions.sheet is None:
         notes.insert(0, f"Read the sheet {name!r}; --sheet chooses another.")
     return Table(str(path), cells, conventions, tuple(notes))
+
+
+def _opened(path: Path) -> pd.ExcelFile:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            n_bytes = sum(part.file_size for part in archive.infolist())
+        limits.check(f"Unpacked, {path}", "save the table as CSV or Parquet", bytes=n_bytes)
+        return pd.ExcelFile(path, engine="openpyxl")
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, KeyError, ValueError, OSError):
+        raise InputError(f"{path} is no Excel workbook, or is damaged or locked.") from None
+
+
+def _filled_rows(sheet: Any) -> list[Row]:
+    """Not `read_excel`, which fills a rectangle out to any stray cell, however far off."""
+    n_rows, n_columns = sheet.max_row or 1, sheet.max_column or 1
+    # Programs declare too small a size or too large a one, so it serves only for the bar.
+    sheet.reset_dimensions()
+    rows = []
+    with progress_bar("Reading", n_rows, show=n_rows * n_columns > SLOW_CELLS) as advance:
+        for number, values in enumerate(tracked(sheet.values, n_rows, advance), 1):
+            cells = ["" if value is None else label_of(value) for value in values]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                rows.append((number, cells))
+    return rows
 
 
 def _sheet(book: pd.ExcelFile, path: Path, wanted: str | None) -> str:
