@@ -64,7 +64,8 @@ def markdown(table: pd.DataFrame) -> str:
     ]
     for key, rows in table.dropna(subset="rmse").groupby(["name", "method"], sort=False):
         cells = [form.format(**rows[name].agg(["mean", "sem"])) for name, form in formats.items()]
-        lines.append([*key, *cells])
+        # One split has no standard error.
+        lines.append([*key, *(cell.removesuffix(" ± nan") for cell in cells)])
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 

@@ -35,7 +35,7 @@ _FIRST_LOOK, _LONGEST = 2000, 64_000
 _KEPT_ENTRIES = 500_000
 """An adaptive run is thinned so that a chain holds about this many coefficients."""
 _WORK_PER_CHAIN = 1.65e9
-"""An adaptive run ends here at the latest: about four minutes for four chains on two cores."""
+"""An adaptive run ends here at the latest: a few minutes for four chains on two cores."""
 _GOAL_RHAT, _GOAL_ESS, _GOAL_SD_ERROR = 1.01, 1000, 0.025
 _DIAGNOSED_ROWS = 200
 
