@@ -1,6 +1,6 @@
 """Error against n for Hölder targets, with the architecture chosen by the penalised ELBO each time.
 
-python benchmarks/rates.py OUT_FOLDER [--sizes 250 1000 4000 16000]
+python benchmarks/rates.py OUT_FOLDER [--sizes 250 1000 4000 16000] [--seeds 10]
 
 Finished searches are kept in the folder's rates.csv, so an interrupted run resumes.
 """
@@ -35,7 +35,6 @@ class Curve:
     n_features: int
     smoothness: float
     as_in_paper: bool = False
-    n_seeds: int = 3
 
     @property
     def name(self) -> str:
@@ -84,7 +83,7 @@ CURVES = [
     Curve(1, 0.5),
     Curve(1, 0.8),
     Curve(2, 0.5),
-    Curve(2, 1.5, n_seeds=6),
+    Curve(2, 1.5),
     Curve(1, 0.5, as_in_paper=True),
 ]
 
@@ -141,13 +140,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
     parser.add_argument("--sizes", type=int, nargs="+", default=[250, 1000, 4000, 16_000])
+    parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--steps", type=int, default=3000)
     options = parser.parse_args()
     warnings.simplefilter("ignore", ConvergenceWarning)
     jobs = [
         {"curve": curve.name, "n_rows": n_rows, "seed": seed}
         for curve in CURVES
-        for seed, n_rows in product(range(curve.n_seeds), options.sizes)
+        for seed, n_rows in product(range(options.seeds), options.sizes)
     ]
     report(resumed(options.out / "rates.csv", jobs, partial(measure, options.steps)), options.out)
 
