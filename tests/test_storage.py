@@ -68,3 +68,20 @@ def test_files_of_every_format_version_still_open(path):
         summary = [getattr(opened, name, 0) for name in ("elbo", "kl", "log_evidence")]
         found = [*opened.inclusion_probability, *summary]
     np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["v2_default_regressor", "v2_default_classifier"])
+def test_a_mixture_of_refined_members_opens_whole(name, tmp_path):
+    expected = json.loads((FILES / "expected_members.json").read_text())[name]
+    ssdl_ppl.load(FILES / f"{name}.ssdl").save(tmp_path / "again")
+    opened = ssdl_ppl.load(tmp_path / "again")
+    assert [member.kind for member in opened.posteriors_] == expected.pop("kinds")
+    found = {
+        "inclusion": opened.feature_inclusion_,
+        "weights": opened.weights_,
+        "n_active": opened.path_.n_active,
+        "elbo": [member.elbo for member in opened.posteriors_],
+        "first_draw": [member.sample_coefficients(1).sum() for member in opened.posteriors_],
+    }
+    for key, values in expected.items():
+        np.testing.assert_allclose(found[key], values, rtol=1e-6)
