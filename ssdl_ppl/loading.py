@@ -8,8 +8,8 @@ from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators.classifier import SparseBNNClassifier
 from ssdl_ppl.estimators.gibbs import GibbsClassifier
 from ssdl_ppl.estimators.regressor import SparseBNNRegressor
-from ssdl_ppl.inference.kinds import POSTERIORS, posterior_from_record
 from ssdl_ppl.models.portable import SparseModel
+from ssdl_ppl.posterior.kinds import POSTERIORS, posterior_from_record
 
 
 def load(path: storage.PathLike, model: Callable[..., Any] | None = None) -> Any:

@@ -17,7 +17,7 @@ import numpy as np
 from ssdl_ppl._version import __version__
 from ssdl_ppl.errors import InputError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 type PathLike = str | os.PathLike[str]
 type Record = dict[str, Any]

@@ -10,11 +10,11 @@ from scipy import integrate, stats
 from sklearn.base import clone
 from sklearn.exceptions import DataConversionWarning, NotFittedError
 from sklearn.utils.estimator_checks import check_estimator
+from ssdl_ppl.estimators.weighting import HeldOut, held_out_split, stacking_weights
 from support import assert_stock_elbo_agrees, standardised, two_hinges
 
 import ssdl_ppl
 from ssdl_ppl import SparseBNNRegressor, UniformSlab, likelihoods
-from ssdl_ppl.estimators.weighting import HeldOut, held_out_split, stacking_weights
 
 NAMES = list("abcdefghij")
 

@@ -11,13 +11,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from ssdl_ppl.estimators.noises import EitherNoise
+from ssdl_ppl.inference.narrowing import Narrowing
+from ssdl_ppl.inference.sampling.dense import _gauss_newton
 from support import two_hinges
 
 from ssdl_ppl import GaussianSlab, SparseBNN, devices, fit_svi, likelihoods
-from ssdl_ppl.estimators.noises import EitherNoise
 from ssdl_ppl.inference import compaction
-from ssdl_ppl.inference.narrowing import Narrowing
-from ssdl_ppl.inference.sampling.dense import _gauss_newton
 from ssdl_ppl.inference.shortlist import shortlist
 from ssdl_ppl.models.architecture import Architecture, ladder_width
 from ssdl_ppl.models.problem import Problem

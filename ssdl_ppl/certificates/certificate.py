@@ -14,7 +14,9 @@ from ssdl_ppl.certificates.network import certify_network
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators import labels
 from ssdl_ppl.estimators.classifier import SparseBNNClassifier
+from ssdl_ppl.estimators.defaults import papers_settings
 from ssdl_ppl.estimators.gibbs import GibbsClassifier
+from ssdl_ppl.estimators.inputs import Inputs
 from ssdl_ppl.estimators.regressor import SparseBNNRegressor
 
 _FEWEST_ROWS = 8
@@ -130,16 +132,18 @@ def certify(
     fitted = clone(estimator)
     if fitted.random_state is None:
         fitted.set_params(random_state=seed)
-    fitted._fills = False
-    fitted.fit(_safe_indexing(X, first), y[first])
-    del fitted._fills
+    settings, rows = fitted.get_params(deep=False), _safe_indexing(X, first)
+    if not isinstance(fitted, GibbsClassifier):
+        n_inputs = len(Inputs.learn(rows)[0].encoding.owners)
+        fitted.set_params(**papers_settings(settings, n_prior, n_inputs))
+    fitted.fit(rows, y[first]).set_params(**settings)
     rest = _safe_indexing(X, second), y[second]
     codes = fitted._codes(X)
     if isinstance(fitted, GibbsClassifier):
         bound, risk, kl = certify_linear(fitted, *rest, delta, rng)
     else:
         bound, risk, kl = certify_network(fitted, *rest, delta, rng, y_range)
-        fitted._learn_importances(codes[first], fitted._targets(y[first], n_prior))
+        fitted._learn_explanations(codes[first], fitted._targets(y[first], n_prior))
     fitted._learn_range(codes)
     fitted.provenance_ |= {"n_rows": n_rows, "target": target if isinstance(target, str) else None}
     # A vote is wrong only if half the draws are; and the squared loss is convex.
@@ -155,6 +159,8 @@ def _check_estimator(estimator: Any) -> None:
         )
     if getattr(estimator, "target_transform", None):
         raise InputError("To certify a logarithm, pass it as y, without target_transform.")
+    if getattr(getattr(estimator, "slab", None), "is_learned", False):
+        raise InputError("A certificate needs a slab whose scale is fixed, not learned.")
     if estimator.method in ("mcmc", "smc", "langevin"):
         raise InputError(
             f"method={estimator.method!r} gives draws, whose KL to the prior is unknown. "

@@ -118,13 +118,12 @@ def certify_network(
     rng: np.random.Generator,
     y_range: tuple[float, float] | None,
 ) -> tuple[float, float, float]:
-    """Refit the best member to new rows, on its likeliest mask, and keep it alone.
+    """Refit the estimator's one guide to new rows, on its likeliest mask.
 
     Prior and guide share that one mask, which thus adds nothing to the KL. Returns the bound, the
     empirical risk and the KL.
     """
-    scores = estimator.path_["held_out_log_density"]
-    first = estimator.posteriors_[scores.argmax() if len(scores) else 0]
+    (first,) = estimator.posteriors_
     (family,), model, X = first.factorised.families, first.model, estimator._standardised(X)
     params = family.pinned(first.params)
     mask = params["mask_score"] > 0

@@ -18,13 +18,12 @@ from ssdl_ppl.cli import terminal
 from ssdl_ppl.cli.settings import MODEL_SETTINGS, parse_settings
 from ssdl_ppl.errors import TemperingWarning
 from ssdl_ppl.estimators.inputs import standardised_design
-from ssdl_ppl.estimators.recipes import SAMPLED_SHAPE
 from ssdl_ppl.estimators.scaling import Scaling, TargetScaling
 from ssdl_ppl.guides.spike_slab import SpikeSlabGuide
-from ssdl_ppl.inference.mcmc import fit_mcmc
 from ssdl_ppl.inference.posterior import Posterior
 from ssdl_ppl.inference.smc import fit_smc
 from ssdl_ppl.inference.svi import fit_svi
+from ssdl_ppl.mcmc.fit import fit_mcmc
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.slabs import GaussianSlab
 from ssdl_ppl.tables.training import TrainingData
@@ -102,11 +101,11 @@ def _small_table(
 
 
 def _model(n_features: int, y_scale: float, settings: dict[str, Any]) -> SparseBNN:
-    hidden, activation = SAMPLED_SHAPE
+    # Small and smooth, which lets the chains mix.
     defaults: dict[str, Any] = {
-        "hidden": hidden,
+        "hidden": (6,),
         "n_active": 1,
-        "activation": activation,
+        "activation": "tanh",
         "likelihood_power": 0.99,
     }
     model = SparseBNN(

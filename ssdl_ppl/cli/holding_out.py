@@ -4,12 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.model_selection import GroupShuffleSplit
 
 from ssdl_ppl.cli import terminal
 from ssdl_ppl.estimators.base import SparseEstimator
 from ssdl_ppl.estimators.scores import scores_of
-from ssdl_ppl.estimators.weighting import Split, held_out_split
 from ssdl_ppl.tables.training import TrainingData
+
+_HELD_OUT_SHARE, _MOST_HELD_OUT, _FEWEST_TO_SPLIT = 0.2, 4000, 10
+
+type Split = tuple[np.ndarray, np.ndarray]
 
 
 class Trial(NamedTuple):
@@ -35,6 +39,15 @@ def trial(estimator: SparseEstimator, data: TrainingData, seed: int) -> Trial | 
     return Trial(estimator, X, y, scores_of(estimator, X, y))
 
 
+def held_out_split(groups: np.ndarray, seed: int) -> Split | None:
+    """Rows to train on and rows to score, with each group on one side. None if too few."""
+    if len(np.unique(groups)) < _FEWEST_TO_SPLIT:
+        return None
+    share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / len(groups))
+    splitter = GroupShuffleSplit(1, test_size=share, random_state=seed)
+    return next(splitter.split(groups, groups=groups))
+
+
 def _remark(data: TrainingData, message: str) -> None:
     data.notes.append(message)
     terminal.note(message)
@@ -42,7 +55,7 @@ def _remark(data: TrainingData, message: str) -> None:
 
 def _split(data: TrainingData, seed: int) -> Split | None:
     units = _copies(data) if data.groups is None else data.groups
-    split = held_out_split(len(data.y), units, seed)
+    split = held_out_split(units, seed)
     if split is None or data.task == "regression":
         return split
     # A class that the fit has never seen would have no probability to score.

@@ -32,6 +32,7 @@ class FittedMask:
         self._margin = np.abs(self.coins[self._undecided])
         self._sign = np.where(self._likelier[self._undecided], -1, 1)
         self._ends = np.cumsum(-log_expit(self._margin))
+        self._length = self._ends[-1] if len(self._ends) else 0.0
 
         log_chance, upset = self._condition()
         self.mean = self._likelier.astype(float)
@@ -51,30 +52,40 @@ class FittedMask:
 
     def draw(self, rng: np.random.Generator, n_draws: int) -> tuple[np.ndarray, np.ndarray]:
         """Exact draws as sorted active positions (n_draws, k), and log q - log prior of each."""
-        n_tries = 4 * n_draws + 64
+        is_dense = 10 * self._length > len(self._undecided) > 100
+        toss, n_tries = self._toss_each if is_dense else self._toss, 4 * n_draws + 64
         masks, log_ratios, n_kept = [], [], 0
         while n_kept < n_draws:
-            tries, hits = self._toss(rng, n_tries)
-            added = np.bincount(tries, self._sign[hits], n_tries)
-            kept = np.flatnonzero(added == self._shortfall)[: n_draws - n_kept]
+            kept, tries, hits = toss(rng, n_tries)
+            kept = kept[: n_draws - n_kept]
             masks.append(self._positions(kept, tries, self._undecided[hits]))
             log_ratios.append(-np.bincount(tries, self._margin[hits], n_tries)[kept])
             n_kept += len(kept)
         return np.concatenate(masks), self._top_log_ratio + np.concatenate(log_ratios)
 
-    def _toss(self, rng: np.random.Generator, n_tries: int) -> tuple[np.ndarray, np.ndarray]:
-        """The (try, coin) pairs of the upsets in independent tosses of all the undecided coins.
+    def _toss_each(self, rng: np.random.Generator, n_tries: int) -> tuple[np.ndarray, ...]:
+        """As `_toss`, coin by coin, which is quicker when upsets are common."""
+        upsets = rng.random((n_tries, len(self._margin))) < expit(-self._margin)
+        added = np.count_nonzero(upsets ^ (self._sign < 0), axis=1) - (self._sign < 0).sum()
+        kept = np.flatnonzero(added == self._shortfall)
+        tries, hits = np.nonzero(upsets[kept])
+        return kept, kept[tries], hits
+
+    def _toss(self, rng: np.random.Generator, n_tries: int) -> tuple[np.ndarray, ...]:
+        """Toss all the undecided coins: the tries with k heads, and the upsets' tries and coins.
 
         Each pair owns a stretch of a line, and upsets if a Poisson process hits it. So a toss
         costs only as much as its upsets.
         """
-        length = self._ends[-1] if len(self._ends) else 0.0
+        length = self._length
         gaps = np.cumsum(rng.standard_exponential(rng.poisson(length * n_tries) + 1))
         points = gaps[:-1] * (n_tries / gaps[-1])
         tries = points.astype(int)
         hits = np.searchsorted(self._ends, (points - tries) * length)
         is_new = (np.diff(hits, prepend=-1) != 0) | (np.diff(tries, prepend=-1) != 0)
-        return tries[is_new], hits[is_new]
+        tries, hits = tries[is_new], hits[is_new]
+        added = np.bincount(tries, self._sign[hits], n_tries)
+        return np.flatnonzero(added == self._shortfall), tries, hits
 
     def _positions(self, kept: np.ndarray, tries: np.ndarray, upsets: np.ndarray) -> np.ndarray:
         size = len(self.coins)

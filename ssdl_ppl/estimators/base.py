@@ -1,30 +1,28 @@
 """What the sparse estimators share: settings, members, inclusion and saving."""
 
 import warnings
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.utils.validation import check_is_fitted
 
 from ssdl_ppl import checks, storage
 from ssdl_ppl.errors import ConvergenceWarning, InputError
-from ssdl_ppl.estimators.explaining import Explaining
-from ssdl_ppl.estimators.members import MemberFitter, Members
+from ssdl_ppl.estimators import agreement
+from ssdl_ppl.estimators.defaults import model_for, n_members_of
+from ssdl_ppl.estimators.exporting import Exporting
+from ssdl_ppl.estimators.members import MemberFitter
 from ssdl_ppl.estimators.mixture import Mixture
-from ssdl_ppl.estimators.recipes import Style, recipes_for
 from ssdl_ppl.estimators.table import Training
-from ssdl_ppl.inference.kinds import posterior_from_record
-from ssdl_ppl.inference.mcmc import fit_mcmc
-from ssdl_ppl.inference.sampling.draws import MOST_WORK, refuse_if_too_large
+from ssdl_ppl.explain.inclusion import standard_errors
+from ssdl_ppl.inference.diagnostics import Diagnostics
 from ssdl_ppl.likelihoods import Likelihood
-from ssdl_ppl.models.bnn import SparseBNN
-from ssdl_ppl.progress import progress_bar
+from ssdl_ppl.posterior.kinds import posterior_from_record
 
 
-class SparseEstimator(Explaining):
-    _fills = True
-    """`certify` turns this off. It starts from a guide, and a sparse one is the more accurate."""
-
+class SparseEstimator(Exporting):
     def __init__(
         self,
         hidden: Any = "auto",
@@ -57,47 +55,62 @@ class SparseEstimator(Explaining):
         self.verbose = verbose
 
     def _fit_members(
-        self, training: Training, y: np.ndarray, likelihood: Likelihood, styles: list[Style]
+        self, training: Training, y: np.ndarray, plain: Likelihood, flexible: Likelihood
     ) -> None:
-        """`y` is the target as the likelihood reads it."""
-        X = training.inputs.standardised(training.codes)
-        recipes = recipes_for(self.get_params(deep=False), X.shape, likelihood, styles)
-        if not self._fills:
-            recipes = [recipe._replace(filled=None, is_broad=True) for recipe in recipes]
-        models = [recipe.sparse for recipe in recipes]
-        n_steps = checks.whole_number("n_steps", self.n_steps)
-        seed, show = self._seed(), self._show
-        sampler = self._sampler(models, len(X), show) if self.method == "mcmc" else None
-        # The sampler is the long part, and shows its own progress.
-        with (
-            progress_bar(
-                "Fitting", len(models), show=show if sampler is None else False
-            ) as advance,
-            warnings.catch_warnings(),
-        ):
-            # Only the members that are kept matter, and they are looked at below.
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            members = MemberFitter(X, y, n_steps, advance, sampler).fit(
-                recipes, groups=training.groups, seed=seed, n_jobs=self.n_jobs
-            )
+        """`y` is the target as the likelihoods read it. `model_for` chooses between them."""
+        X, settings = training.inputs.standardised(training.codes), self.get_params(deep=False)
+        model = model_for(settings, len(X), training.inputs.encoding.owners, plain, flexible)
+        n_steps, seed = checks.whole_number("n_steps", self.n_steps), self._seed()
+        options = self.mcmc_options or {}
+        fitter = MemberFitter(model, X, y, n_steps, options, self.n_jobs, self._show)
+        posteriors = fitter.fit(self.method, n_members_of(settings), seed)
         self._learn_inputs(training)
-        self._adopt(members, seed)
-        doubts = [posterior.doubt() for posterior in self.posteriors_]
-        if self.weights_ @ [doubt is not None for doubt in doubts] > 0.5:
-            warnings.warn(next(filter(None, doubts)), ConvergenceWarning, stacklevel=3)
+        self._adopt(posteriors, seed)
+        if not model.is_as_in_paper:
+            self._path = [
+                {
+                    "member": number,
+                    "n_active": model.n_active,
+                    "elbo": getattr(posteriors[number], "elbo", np.nan),
+                    "held_out_log_density": agreement.left_out_score(
+                        draws, X, y, training.groups, model.likelihood_power
+                    ),
+                }
+                for number, draws in enumerate(self._mixture.members)
+            ]
 
-    def _adopt(self, members: Members, seed: int) -> None:
-        """Become the mixture of members that were fitted to standardised inputs."""
-        self.posteriors_, self.weights_, self._path = members
-        self._mixture = Mixture.of(self.posteriors_, self.weights_, seed)
-        varies = np.isfinite(self._inputs.scaling.scale)
-        owners = np.where(varies, self._inputs.encoding.owners, -1)
-        each = [member.group_inclusion(owners, self.n_features_in_) for member in self.posteriors_]
-        self.feature_inclusion_ = (self.weights_ @ each).clip(0, 1)
+    def _warn_of_disagreement(self) -> None:
+        if not (problems := "; ".join(self.diagnostics_.problems)):
+            return
+        setting = "n_draws in mcmc_options" if self.method == "mcmc" else "n_steps"
+        message = f"The fit has not converged: {problems}. Raise {setting}."
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+    def _adopt(self, posteriors: list[Any], seed: int) -> None:
+        """Become the even mixture of members that were fitted to standardised inputs."""
+        self.posteriors_, self._path = posteriors, []
+        self.weights_ = np.full(len(posteriors), 1 / len(posteriors))
+        self._mixture = Mixture.of(posteriors, self.weights_, seed)
+        self.feature_inclusion_ = self._column_draws().mean((0, 1))
+        vars(self).pop("_agreement", None)
+
+    @property
+    def feature_inclusion_se_(self) -> np.ndarray:
+        return self._agreement[0]
+
+    @property
+    def diagnostics_(self) -> Diagnostics:
+        return self._agreement[1]
+
+    @cached_property
+    def _agreement(self) -> tuple[np.ndarray, Diagnostics]:
+        check_is_fitted(self)
+        acts = self._column_draws()
+        return standard_errors(acts), agreement.diagnose(self.posteriors_, acts.mean(1))
 
     def _keep_certified(self, posterior: Any, seed: int, y_range: Any) -> None:
         """Become the one posterior that `certify` bounds, and predict as its bound assumes."""
-        self._adopt(Members([posterior], np.ones(1), []), seed)
+        self._adopt([posterior], seed)
 
     @property
     def _has_density(self) -> bool:
@@ -106,18 +119,6 @@ class SparseEstimator(Explaining):
     def _require_density(self, wanted: str) -> None:
         if not self._has_density:
             raise InputError(f"{wanted} needs a law of y, and a Gibbs likelihood has only a loss.")
-
-    def _sampler(self, models: list[SparseBNN], n_rows: int, show: bool | None) -> dict[str, Any]:
-        """The arguments for `fit_mcmc`. A network that it would refuse is refused now."""
-        options = {"progress": show, "n_jobs": self.n_jobs} | dict(self.mcmc_options or {})
-        if unknown := set(options) - set(fit_mcmc.__kwdefaults__ or ()):
-            raise InputError(f"mcmc_options has {sorted(unknown)}, which fit_mcmc does not take.")
-        for model in models:
-            try:
-                refuse_if_too_large(n_rows, [model], options.get("max_work", MOST_WORK))
-            except InputError as error:
-                raise InputError(f"{error} An estimator takes it in mcmc_options.") from None
-        return options
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_mixture")
@@ -129,7 +130,7 @@ class SparseEstimator(Explaining):
 
     @property
     def path_(self) -> pd.DataFrame:
-        """Each member's S and ELBO, and its score on rows held out, in standardised units."""
+        """Each member's S, its guide's ELBO, and a leave-one-out score, in standardised units."""
         columns = ["member", "n_active", "elbo", "held_out_log_density"]
         return pd.DataFrame(self._path, columns=columns)
 
@@ -141,6 +142,8 @@ class SparseEstimator(Explaining):
             "mixture": self._mixture.to_record(),
             "feature_inclusion": self.feature_inclusion_,
             "feature_importances": self.feature_importances_,
+            "correlated": self._correlated,
+            "anchors": self._anchors,
         }
 
     @classmethod
@@ -152,4 +155,6 @@ class SparseEstimator(Explaining):
         self.feature_inclusion_ = record["feature_inclusion"]
         unknown = np.full(self.n_features_in_, np.nan)
         self.feature_importances_ = record.get("feature_importances", unknown)
+        self._correlated = record.get("correlated", np.zeros((0, 2), int))
+        self._anchors = record.get("anchors")
         return self

@@ -1,6 +1,5 @@
 """The scikit-learn classifier."""
 
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,11 +10,8 @@ from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators import labels, summaries
 from ssdl_ppl.estimators.base import SparseEstimator
 from ssdl_ppl.estimators.mixture import Mixture
-from ssdl_ppl.estimators.plain import plain_network
-from ssdl_ppl.estimators.recipes import Style
 from ssdl_ppl.likelihoods import Bernoulli, Categorical, Likelihood
 from ssdl_ppl.likelihoods.base import check_likelihood
-from ssdl_ppl.models.portable import PlainNetwork
 from ssdl_ppl.storage import Record, labels_from_record, labels_to_record
 
 
@@ -45,12 +41,10 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
         training = self._training(X, y, groups)
         classes, numbers = labels.learn_classes(training.y)
         likelihood = self._likelihood_for(len(classes))
-        style = partial(Style, (16, 16), "silu")
-        cautious, bold = (style(likelihood, scale, is_broad=True) for scale in (0.4, 0.8))
-        styles = [cautious, bold, style(), cautious]
-        self._fit_members(training, numbers, likelihood, styles)
+        self._fit_members(training, numbers, likelihood, likelihood)
         self.classes_, self._by_vote = classes, False
-        self._learn_importances(training.codes, numbers)
+        self._learn_explanations(training.codes, numbers)
+        self._warn_of_disagreement()
         return self
 
     def _likelihood_for(self, n_classes: int) -> Likelihood:
@@ -70,9 +64,6 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
 
     def _expected(self, mixture: Mixture, X: np.ndarray) -> np.ndarray:
         return mixture.map_rows(summaries.chances, X, n_classes=len(self.classes_))
-
-    def _plain(self, posterior: Any) -> PlainNetwork:
-        return plain_network(posterior)
 
     def _keep_certified(self, posterior: Any, seed: int, y_range: None) -> None:
         super()._keep_certified(posterior, seed, y_range)

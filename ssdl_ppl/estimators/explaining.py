@@ -1,6 +1,5 @@
 """What a sparse estimator can show of itself."""
 
-import math
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -10,19 +9,22 @@ from sklearn.utils.validation import check_is_fitted
 
 from ssdl_ppl import checks
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.estimators import effects, summaries
+from ssdl_ppl.estimators import effects
+from ssdl_ppl.estimators.agreement import column_draws
 from ssdl_ppl.estimators.mixture import Mixture
 from ssdl_ppl.estimators.table import TableEstimator
+from ssdl_ppl.explain import inclusion
+from ssdl_ppl.explain.distillation import anchors_near
 from ssdl_ppl.inference.posterior import Posterior
-from ssdl_ppl.models.portable import PlainNetwork, SparseModel
 from ssdl_ppl.progress import progress_bar
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-    from xarray import DataTree
 
 _DRAWS_FOR_A_MEAN = 48
 _ROWS_AT_FIT, _MOST_ROWS = 512, 4000
+_LEAST_ANCHORED = 0.05
+"""`to_sparse` leaves out the inputs that are less likely than this."""
 
 
 class Explaining(TableEstimator):
@@ -34,6 +36,9 @@ class Explaining(TableEstimator):
     feature_importances_: np.ndarray
     n_jobs: int | None
     _mixture: Mixture
+    _correlated: np.ndarray
+    _anchors: dict[str, np.ndarray] | None
+    """Where `to_sparse` matches the predictions. Files before format 3 have none."""
 
     def _targets(self, y: Any, n_rows: int) -> np.ndarray:
         """A user's y, checked, as numbers in its own units or as class numbers."""
@@ -41,18 +46,6 @@ class Explaining(TableEstimator):
 
     def _expected(self, mixture: Mixture, X: np.ndarray) -> np.ndarray:
         """For standardised X: (rows, draws, 1) means in y's units, or class probabilities."""
-        raise NotImplementedError
-
-    def _per_draw(self, mixture: Mixture, X: np.ndarray, y: np.ndarray, seed: int) -> Any:
-        """Each draw's log density of `_targets`, and its replicate of them, both (rows, draws)."""
-        rows = np.column_stack([np.arange(len(y)), y])
-        return np.moveaxis(mixture.map_rows(summaries.per_draw, X, rows, seed=seed), 1, 0)
-
-    def _plain(self, posterior: Posterior) -> PlainNetwork:
-        raise NotImplementedError
-
-    @property
-    def _link(self) -> str:
         raise NotImplementedError
 
     def _summarised(self, *arguments: Any, **options: Any) -> np.ndarray:
@@ -64,29 +57,95 @@ class Explaining(TableEstimator):
             lambda X: self._expected(mixture, self._inputs.standardised(X)), mixture.draw_weights
         )
 
+    def _column_draws(self) -> np.ndarray:
+        return column_draws(self.posteriors_, self._owners, self.n_features_in_)
+
+    @property
+    def _owners(self) -> np.ndarray:
+        """The table's column for each input, or -1 if the input is constant and cannot act."""
+        return np.where(np.isfinite(self._inputs.scaling.scale), self._inputs.encoding.owners, -1)
+
+    def _shuffled_columns(self) -> np.ndarray:
+        """Those that the draws behind an importance use."""
+        members = self._mixture.thinned(_DRAWS_FOR_A_MEAN).members
+        owners = self._owners[np.concatenate([member.used_inputs() for member in members])]
+        return np.unique(owners[owners >= 0])
+
     def _importance(
         self, X: np.ndarray, y: np.ndarray, most_rows: int, seed: int, **options: Any
     ) -> pd.DataFrame:
         rng = np.random.default_rng(seed)
-        rows, columns = rng.permutation(len(y))[:most_rows], np.flatnonzero(self.feature_inclusion_)
-        expectations = self._expectations(_DRAWS_FOR_A_MEAN)
+        rows, expectations = (
+            rng.permutation(len(y))[:most_rows],
+            self._expectations(_DRAWS_FOR_A_MEAN),
+        )
         return effects.permutation_importance(
-            expectations, X[rows], y[rows], columns, rng, **options
+            expectations, X[rows], y[rows], self._shuffled_columns(), rng, **options
         )
 
-    def _learn_importances(self, X: np.ndarray, y: np.ndarray) -> None:
+    def _learn_explanations(self, X: np.ndarray, y: np.ndarray) -> None:
+        """Take from the training rows what is needed to explain the fit without them."""
         table = self._importance(X, y, _ROWS_AT_FIT, 0, n_repeats=1, level=0.95)
         self.feature_importances_ = table["importance"].to_numpy().clip(0)
+        rng = np.random.default_rng(0)
+        design = self._inputs.standardised(X[rng.permutation(len(X))[:_MOST_ROWS]])
+        self._correlated = inclusion.correlated_pairs(design, self._owners, self.feature_inclusion_)
+        chances = np.append(self.feature_inclusion_, 0)[self._owners]
+        inputs = np.flatnonzero(chances >= min(_LEAST_ANCHORED, chances.max()))
+        self._anchors = {"inputs": inputs, "rows": anchors_near(design[:, inputs], rng)}
 
     def summary(self) -> pd.DataFrame:
-        """Each input's `inclusion` probability and `importance`, the most important first.
+        """A row for each input, the most important first.
 
-        The importance is a quick one, from up to 512 training rows. See `importance`.
+        `inclusion` is the probability that the input acts, and `inclusion_se` its Monte Carlo
+        error. `importance` is a quick one, from up to 512 training rows; see `importance`.
+        `credible_set` is its row in `credible_sets()`, or -1, and `selected` says whether
+        `select_features()` has it. If no chains ran, the table's heading says so.
         """
         check_is_fitted(self)
-        columns = {"inclusion": self.feature_inclusion_, "importance": self.feature_importances_}
+        sets = self.credible_sets()["columns"]
+        numbers = {name: number for number, names in enumerate(sets) for name in names}
+        columns = {
+            "inclusion": self.feature_inclusion_,
+            "importance": self.feature_importances_,
+            "inclusion_se": self.feature_inclusion_se_,
+            "credible_set": [numbers.get(name, -1) for name in self.input_names_],
+            "selected": np.isin(self.input_names_, self.select_features()),
+        }
         table = pd.DataFrame(columns, pd.Index(self.input_names_, name="input"))
+        table.attrs["method"] = self.diagnostics_.method
+        if self.diagnostics_.method == "svi":
+            table.columns.name = "guides alone, no chains"
         return table.sort_values(["importance", "inclusion"], ascending=False, kind="stable")
+
+    def credible_sets(self, level: float = 0.95) -> pd.DataFrame:
+        """Groups of correlated columns, of which at least one acts with probability `level`.
+
+        Columns that stand in for each other share their inclusion, so that none may look needed
+        though one of them surely is. A column that is sure enough alone is a set of its own.
+
+        Returns
+        -------
+        DataFrame
+            A row for each set, the smallest first: `columns`, a tuple of names, and `probability`.
+            No column is in two sets, and any two in a set correlate at 0.5 or more.
+        """
+        check_is_fitted(self)
+        acts, level = self._column_draws(), checks.fraction("level", level)
+        weights = np.repeat(self.weights_, acts[..., 0].size // len(self.weights_))
+        acts = acts.reshape(len(weights), -1)
+        found = inclusion.credible_sets(acts, weights / weights.sum(), self._correlated, level)
+        rows = [(tuple(self.input_names_[j] for j in own), chance) for own, chance in found]
+        return pd.DataFrame(rows, columns=["columns", "probability"]).astype({"probability": float})
+
+    def select_features(self, fdr: float = 0.1) -> list[str]:
+        """The longest list of columns whose expected share of idle ones is at most `fdr`.
+
+        The likeliest come first.
+        """
+        check_is_fitted(self)
+        chosen = inclusion.selected(self.feature_inclusion_, checks.fraction("fdr", fdr))
+        return [self.input_names_[j] for j in chosen]
 
     def importance(
         self, X: Any, y: Any, *, n_repeats: int = 5, level: float = 0.95, seed: int = 0
@@ -102,7 +161,7 @@ class Explaining(TableEstimator):
             raise InputError("importance needs at least 2 rows to shuffle.")
         y, level = self._targets(y, len(X)), checks.fraction("level", level)
         n_repeats = checks.whole_number("n_repeats", n_repeats)
-        total = max(int(np.count_nonzero(self.feature_inclusion_)), 1)
+        total = max(len(self._shuffled_columns()), 1)
         with progress_bar("Shuffling", total, show=self._show) as advance:
             table = self._importance(
                 X, y, _MOST_ROWS, seed, n_repeats=n_repeats, level=level, advance=advance
@@ -156,78 +215,3 @@ class Explaining(TableEstimator):
         if own.kind != "category":
             deciles = own.values(np.nanquantile(codes, np.arange(1, 10) / 10))
         return plot_effect(table, own.name, deciles)
-
-    def to_sparse(self, members: Any = None) -> SparseModel:
-        """The members' mean-weight networks without dead units, which predict with NumPy alone.
-
-        They approximate `predict`, and give no intervals. `members` lists the numbers of those to
-        keep; `path_` shows how well each did.
-        """
-        check_is_fitted(self)
-        numbers = list(range(len(self.posteriors_)))
-        chosen = numbers if members is None else np.ravel(members).tolist()
-        if not chosen or not set(chosen) <= set(numbers):
-            raise InputError(f"members must be among 0..{numbers[-1]}, not {members!r}.")
-        return SparseModel(
-            [self._plain(self.posteriors_[number]) for number in chosen],
-            self.weights_[chosen] / self.weights_[chosen].sum(),
-            self.input_names_,
-            self._inputs.scaling.centre,
-            self._inputs.scaling.scale,
-            self._link,
-            getattr(self, "classes_", None),
-            None if self._inputs.encoding.is_numeric else self._inputs.encoding.to_record(),
-        )
-
-    def plot_network(self, member: int | None = None) -> "Figure":
-        """One member's mean-weight network: by default the smallest that has some weight."""
-        from ssdl_ppl.analysis.effect_figures import plot_network
-
-        networks = self.to_sparse(member).networks
-        if member is None:
-            counts = self.weights_ >= self.weights_.max() / 10
-            sizes = np.where(counts, [network.n_weights for network in networks], math.inf)
-            member, networks = int(sizes.argmin()), [networks[sizes.argmin()]]
-        classes = [str(label) for label in getattr(self, "classes_", ["prediction"])]
-        title = f"Member {member}: {networks[0].n_weights} weights and biases"
-        return plot_network(networks[0], self.encoded_names_, classes, title)
-
-    def to_arviz(self, X: Any, y: Any, *, n_draws: int = 1000, seed: int = 0) -> "DataTree":
-        """Draws from the mixture as one chain, in the user's units, with classes as numbers.
-
-        `posterior` has `f`, the mean or the class probabilities, and each draw's `member`. The
-        mixture is no single posterior, so score it on new rows and not by `arviz.loo`.
-        """
-        import xarray as xr
-
-        check_is_fitted(self)
-        raw = self._inputs.encoding.design(self._codes(X))
-        X, y = self._inputs.scaling.apply(raw), self._targets(y, len(raw))
-        rng = np.random.default_rng(seed)
-        mixture, members = self._mixture.resampled(checks.whole_number("n_draws", n_draws), rng)
-        order, dims = rng.permutation(n_draws), ("chain", "draw", "row", "label")
-
-        def drawn(values: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
-            return dims[: values.ndim + 1], np.swapaxes(values, 0, 1)[None, order]
-
-        f = self._expected(mixture, X)
-        coords: dict[str, Any] = {"chain": [0], "draw": range(n_draws), "row": range(len(y))}
-        labels = {"label": self.classes_.astype(str)} if f.shape[2] > 1 else {}
-        posterior = {
-            "f": drawn(f if labels else f[..., 0]),
-            "member": (dims[:2], members[None, order]),
-        }
-        rows = {"row": coords["row"]}
-        groups = {
-            "posterior": xr.Dataset(posterior, coords | labels),
-            "observed_data": xr.Dataset({"y": ("row", y)}, rows),
-            "constant_data": xr.Dataset(
-                {"X": (("row", "feature"), raw)}, rows | {"feature": self.encoded_names_}
-            ),
-        }
-        if mixture.members[0].likelihood.has_density:
-            density, replicates = self._per_draw(mixture, X, y, seed)
-            replicates = replicates.astype(int) if labels else replicates
-            groups["log_likelihood"] = xr.Dataset({"y": drawn(density)}, coords)
-            groups["posterior_predictive"] = xr.Dataset({"y": drawn(replicates)}, coords)
-        return xr.DataTree.from_dict(groups)

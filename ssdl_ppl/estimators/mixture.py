@@ -11,7 +11,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from ssdl_ppl.inference.posterior import Posterior
+from ssdl_ppl.inference.posterior import Posterior, Sites
+from ssdl_ppl.inference.readings import pooled
+from ssdl_ppl.inference.sampled import thinned
 from ssdl_ppl.jobs import run_all
 from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.models import records
@@ -38,11 +40,12 @@ class MemberDraws:
     weight: float
 
     @classmethod
-    def of(cls, posterior: Posterior, weight: float, n_draws: int, seed: int) -> "MemberDraws":
-        sites = posterior.sample(n_draws, seed)
+    def of(cls, posterior: Posterior, sites: Sites, weight: float) -> "MemberDraws":
         (network,) = posterior.structure.networks
-        architecture, kept, columns = network.architecture.pruned(sites["mask"].any(0))
-        coefficients = network.coefficients(sites)[:, kept].astype(np.float64)
+        theta = network.coefficients(sites)
+        used = sites["mask"] if network.gates is None else theta != 0
+        architecture, kept, columns = network.architecture.pruned(used.any(0))
+        coefficients = theta[:, kept].astype(np.float64)
         likelihood = posterior.model.likelihood  # type: ignore[attr-defined]
         latents = {name: sites[name].astype(np.float64)[:, None] for name in likelihood.priors()}
         return cls(architecture, columns, coefficients, likelihood, latents, float(weight))
@@ -50,6 +53,9 @@ class MemberDraws:
     def some(self, draws: Any) -> "MemberDraws":
         latents = {name: values[draws] for name, values in self.latents.items()}
         return replace(self, coefficients=self.coefficients[draws], latents=latents)
+
+    def used_inputs(self) -> np.ndarray:
+        return self.columns[self.architecture.reaches_output(self.coefficients)[0].any(0)]
 
     def on_ladder(self) -> "MemberDraws":
         """The same functions, padded with zeros to widths that other fits will share."""
@@ -92,7 +98,23 @@ class Mixture:
         # Equal counts give every fit the same shapes, so prediction compiles once.
         n_draws = max(N_DRAWS // len(posteriors), 50)
         pairs = enumerate(zip(posteriors, weights, strict=True))
-        return cls(tuple(MemberDraws.of(p, w, n_draws, seed + i) for i, (p, w) in pairs))
+        return cls(tuple(MemberDraws.of(p, p.sample(n_draws, seed + i), w) for i, (p, w) in pairs))
+
+    @classmethod
+    def of_chains(
+        cls, posteriors: Sequence[Posterior], n_draws: int, seed: int
+    ) -> tuple["Mixture", np.ndarray, np.ndarray]:
+        """The chains' own draws, each draw's member, and the draws' numbers by (chain, draw)."""
+        members, chains, start = [], [], 0
+        for number, posterior in enumerate(posteriors):
+            draws = posterior.chains(n_draws, seed + number)[0]
+            members.append(MemberDraws.of(posterior, pooled(draws), 1 / len(posteriors)))
+            size = len(members[-1].coefficients)
+            chains += list(np.arange(start, start := start + size).reshape(len(draws["mask"]), -1))
+        owners = np.repeat(range(len(members)), [len(own.coefficients) for own in members])
+        shortest = min(map(len, chains))
+        order = np.array([chain[thinned(len(chain), shortest)] for chain in chains])
+        return cls(tuple(members)), owners, order
 
     @property
     def draw_weights(self) -> np.ndarray:

@@ -1,7 +1,6 @@
 """The scikit-learn regressor."""
 
 import math
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,14 +10,10 @@ from ssdl_ppl import checks
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators import summaries
 from ssdl_ppl.estimators.base import SparseEstimator
-from ssdl_ppl.estimators.members import Members
 from ssdl_ppl.estimators.mixture import Mixture
-from ssdl_ppl.estimators.plain import plain_network
-from ssdl_ppl.estimators.recipes import Style
 from ssdl_ppl.estimators.scaling import TargetScaling
-from ssdl_ppl.likelihoods import HeteroscedasticNormal, HeteroscedasticStudentT, Likelihood, Normal
+from ssdl_ppl.likelihoods import HeteroscedasticMixture, HeteroscedasticNormal, Likelihood, Normal
 from ssdl_ppl.likelihoods.base import check_likelihood
-from ssdl_ppl.models.portable import PlainNetwork
 from ssdl_ppl.storage import Record
 
 
@@ -135,12 +130,11 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         scaled, likelihood = scaling.apply(y), likelihood.rescaled(scaling.scale)
         # The exponential of Student's t has no mean.
         is_open = self.likelihood is None and not is_log
-        varying = HeteroscedasticStudentT(4, _resolution(scaled) / 2) if is_open else likelihood
-        style = partial(Style, (16, 16), "silu")
-        styles = [style(varying), style(likelihood, is_broad=True), style(), style(varying)]
-        self._fit_members(training, scaled, likelihood, styles)
+        flexible = HeteroscedasticMixture(_resolution(scaled) / 2) if is_open else likelihood
+        self._fit_members(training, scaled, likelihood, flexible)
         self._y_scaling, self._output_range = scaling, None
-        self._learn_importances(training.codes, y)
+        self._learn_explanations(training.codes, y)
+        self._warn_of_disagreement()
         return self
 
     def _checked_likelihood(self) -> Likelihood:
@@ -171,8 +165,8 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         self.set_params(**{name: getattr(model, name) for name in names})
         self.likelihood = model.likelihood.rescaled(1 / self._y_scaling.scale)
         self._learn_inputs(training)
-        self._adopt(Members([posterior], np.ones(1), []), posterior.seed or 0)
-        self._learn_importances(training.codes, y)
+        self._adopt([posterior], posterior.seed or 0)
+        self._learn_explanations(training.codes, y)
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
@@ -238,12 +232,12 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         density, replicates = super()._per_draw(mixture, X, self._y_scaling.apply(y), seed)
         return density + self._y_scaling.log_slope(y)[:, None], self._y_scaling.undo(replicates)
 
-    def _plain(self, posterior: Any) -> PlainNetwork:
+    def _output_units(self, posterior: Any = None) -> tuple[float, float]:
         shift, scale = self._y_scaling.centre, self._y_scaling.scale
-        if self._y_scaling.is_log:
+        if posterior is not None and self._y_scaling.is_log:
             sd = posterior.sample(200).get("noise_sd", getattr(posterior.model.likelihood, "sd", 0))
             shift += scale**2 * np.mean(np.square(sd)) / 2
-        return plain_network(posterior, shift, scale)
+        return shift, scale
 
     @property
     def _link(self) -> str:

@@ -44,7 +44,7 @@ class MomentsFamily(Family):
     def initial_params(self, normal: Normals) -> Params:
         architecture = self.network.architecture
         layer, source, _ = architecture.positions()
-        fan_in = np.array(architecture.widths)[layer]
+        fan_in = architecture.fan_ins[layer]
         sd = np.where(source < fan_in, fan_in**-0.5, _INITIAL_BIAS_SD)
         return {
             "mask_score": np.zeros(sd.shape),

@@ -96,8 +96,8 @@ def slab_factors(prior: Slab, loc: Any, spread: Any) -> SlabFactors:
     """The factors that unconstrained parameters stand for."""
     xp = np if isinstance(loc, np.ndarray) and isinstance(spread, np.ndarray) else jnp
     if isinstance(prior, GaussianSlab):
-        log_sd = SPREAD_GAIN * spread + _log(prior.scale)
-        return GaussianFactors(loc, xp.exp(log_sd), log_sd, prior.scale)
+        log_sd = SPREAD_GAIN * spread + _log(prior.sd)
+        return GaussianFactors(loc, xp.exp(log_sd), log_sd, prior.sd)
     log_share = -xp.logaddexp(0, -SPREAD_GAIN * spread)
     half_width = prior.bound * xp.exp(log_share)
     mean = (prior.bound - half_width) * xp.tanh(loc / prior.bound)

@@ -61,9 +61,7 @@ class SpikeSlabGuide:
         self._factorised: FactorisedGuide | None = None
         if isinstance(model, SparseBNN):
             # Its network is known without data, so a family that cannot serve it says so now.
-            _FAMILIES[mask, covariance](
-                Network(None, model.architecture, model.n_active, model.slab)
-            )
+            _FAMILIES[mask, covariance](model.network)
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         self.factorised(*args, **kwargs)()

@@ -43,7 +43,7 @@ class Compaction:
         family, *_ = whole.guide.families
         is_usual = type(family) is MomentsFamily and whole.optimizer is None
         work = whole.n_steps * (whole.feed.batch_size + 128)
-        if not (is_usual and isinstance(model, SparseBNN)):
+        if not (is_usual and isinstance(model, SparseBNN) and model.is_as_in_paper):
             return None
         if work * model.n_coefficients < _WORTH_COMPILING:
             return None

@@ -31,6 +31,8 @@ class Diagnostics:
     exchange_acceptance : float
         The share of exchanges accepted between the posterior and the next temperature.
     chain_inclusion : array of shape (chains, features)
+    method : {"mcmc", "svi+mcmc", "svi"}
+        Chains from draws of the prior, chains that continue guides, or guides alone.
     """
 
     max_rhat: float
@@ -41,6 +43,7 @@ class Diagnostics:
     swap_acceptance: float
     exchange_acceptance: float
     chain_inclusion: np.ndarray
+    method: str = "mcmc"
 
     @property
     def inclusion_spread(self) -> float:
@@ -74,6 +77,32 @@ class Diagnostics:
             f"ESS {self.min_ess:.0f}, {self.n_divergent} of {self.n_draws} divergent, "
             f"swap acceptance {self.swap_acceptance:.2f}, "
             f"inclusion spread {self.inclusion_spread:.2f}"
+        )
+
+
+@dataclass(frozen=True)
+class GuideDiagnostics(Diagnostics):
+    """Of an estimator whose guides no chain has checked. R-hat and the ESS are NaN."""
+
+    doubt: str | None = None
+    """Why most of the guides may not have settled."""
+
+    @classmethod
+    def of(cls, inclusion: np.ndarray, doubt: str | None) -> "GuideDiagnostics":
+        nan = float("nan")
+        return cls(nan, nan, nan, 0, 0, nan, nan, inclusion, "svi", doubt)
+
+    @property
+    def problems(self) -> list[str]:
+        found = [self.doubt.partition(". Raise")[0]] if self.doubt else []
+        if (spread := self.inclusion_spread) > MOST_INCLUSION_SPREAD:
+            found += [f"guides differ by {spread:.2f} in inclusion (limit {MOST_INCLUSION_SPREAD})"]
+        return found
+
+    def __str__(self) -> str:
+        return (
+            "No chains ran: the guides are used alone, and they tend to be too sure of which "
+            f"inputs act. Inclusion spread {self.inclusion_spread:.2f}"
         )
 
 

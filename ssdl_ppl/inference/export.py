@@ -95,9 +95,10 @@ def _network_variables(
         ["f"] if architecture.n_outputs == 1 else [f"f{k}" for k in range(architecture.n_outputs)]
     )
     layer, source, target = architecture.positions()
-    named_sources = [[*names, "bias"] for names in units]
+    terms = [f"{name} (term {m})" for m in range(architecture.n_terms) for name in inputs]
+    named_sources = [*([*names, "bias"] for names in units[:-1]), terms]
     sources = [named_sources[i][j] for i, j in zip(layer, source, strict=True)]
-    targets = [units[i + 1][j] for i, j in zip(layer, target, strict=True)]
+    targets = [[*units, units[-1]][i + 1][j] for i, j in zip(layer, target, strict=True)]
     feature = "feature" if takes_the_table else network.site("input")
     coords = {
         along: [f"{a} -> {b}" for a, b in zip(sources, targets, strict=True)],

@@ -140,10 +140,12 @@ class _Step:
         return expected({}) + entropy
 
     def _log_joint(self, values: dict[str, Any], moments: Moments) -> jax.Array:
-        def outputs(network: Network, X: jax.Array) -> jax.Array:
+        def outputs(network: Network, X: jax.Array, multipliers: Any) -> jax.Array:
             mean, variance = moments[network.name]
+            mean = mean * multipliers
             if variance is None:
                 return network.architecture.forward(mean, X)
+            variance = variance * multipliers**2
             return _noisy_forward(network.architecture, mean, variance, X, self.noise)
 
         def minibatch(site: dict[str, Any]) -> jax.Array | None:
@@ -167,10 +169,13 @@ def _noisy_forward(
     architecture: Architecture, mean: jax.Array, variance: jax.Array, X: jax.Array, noise: Noise
 ) -> jax.Array:
     """Draw pre-activations, not weights: every row's own noise gives a steadier gradient."""
-    h = X
-    layers = zip(architecture.layers(mean), architecture.layers(variance), strict=True)
+    h, (means, path), (variances, path_variance) = X, *map(architecture.split, (mean, variance))
+    layers = zip(means, variances, strict=True)
     for depth, ((weights, bias), (weight_variance, bias_variance)) in enumerate(layers):
         h = architecture.activate(h) if depth else h
+        if architecture.n_terms and depth == len(architecture.hidden):
+            terms = architecture.terms(X)
+            bias, bias_variance = bias + terms @ path, bias_variance + terms**2 @ path_variance
         # The floor keeps the root's gradient finite at a unit with nothing active.
         sd = jnp.sqrt(h**2 @ weight_variance + bias_variance + 1e-12)
         h = h @ weights + bias + sd * noise.bell(sd.shape)

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import jax
 import numpy as np
-from scipy import sparse
 from scipy.special import logsumexp
 
 from ssdl_ppl import checks, storage
@@ -67,7 +66,10 @@ class Posterior(ABC):
         return self._draw(np.random.default_rng(seed), checks.whole_number("n_draws", n_draws))
 
     def sample_coefficients(self, n_draws: int, seed: int = 0) -> np.ndarray:
-        """Draws of shape (n_draws, T), with exactly S active coefficients in each."""
+        """Draws of shape (n_draws, T), with exactly S active coefficients in each.
+
+        They include any learned scale and gate, so those behind a closed gate are 0.
+        """
         sites = self.sample(n_draws, seed)
         return np.hstack([network.coefficients(sites) for network in self.structure.networks])
 
@@ -107,32 +109,29 @@ class Posterior(ABC):
 
     @cached_property
     def feature_inclusion(self) -> np.ndarray:
-        """Each input's probability of being joined to an output by active weights.
+        """Each input's probability of being joined to an output by active weights and an open gate.
 
         It says whether an input is used, not how much it matters.
         """
         networks = self.structure.networks
         if len({network.architecture.n_features for network in networks}) > 1:
             raise InputError("feature_inclusion needs all the networks to take the same inputs.")
-        if len(networks) == 1 and not networks[0].architecture.hidden:
-            ((weights, _),) = networks[0].architecture.layers(self.inclusion_probability)
+        shape = networks[0].architecture
+        if len(networks) == 1 and not (shape.hidden or shape.n_terms or networks[0].gates):
+            ((weights, _),) = shape.layers(self.inclusion_probability)
             if weights.shape[1] == 1:
                 return weights[:, 0]
         return self._mask_average(lambda sites: np.any(self.connections(sites), axis=0))
 
-    def group_inclusion(self, groups: np.ndarray, n_groups: int) -> np.ndarray:
-        """The probability that some input of each group is used. An input in none has -1."""
-        (inputs,) = np.nonzero(groups >= 0)
-        if len(set(groups[inputs])) == len(inputs):
-            return np.bincount(groups[inputs], self.feature_inclusion[inputs], n_groups)
-        shape = (len(groups), n_groups)
-        members = sparse.csr_array((np.ones(len(inputs)), (inputs, groups[inputs])), shape)
-        return self._mask_average(lambda sites: np.any(self.connections(sites), 0) @ members > 0)
-
     def connections(self, sites: Sites) -> list[np.ndarray]:
         """For each network, draw and input: whether active weights join the input to an output."""
-        networks = self.structure.networks
-        return [net.architecture.reaches_output(sites[net.site("mask")])[0] for net in networks]
+        return [network.connections(sites) for network in self.structure.networks]
+
+    def connection_draws(self) -> np.ndarray:
+        """Whether each input is used, as (chains, draws, inputs). A guide has one chain."""
+        rng = np.random.default_rng(0)
+        blocks = (self._draw_masks(rng, size) for size in self._blocks(self._n_mask_draws))
+        return np.concatenate([np.any(self.connections(sites), axis=0) for sites in blocks])[None]
 
     def chains(self, n_draws: int | None = None, seed: int = 0) -> tuple[Sites, Sites]:
         """Draws and sampler statistics with leading axes (chain, draw). A guide has one chain."""
@@ -193,11 +192,12 @@ class Posterior(ABC):
         """Values for any `numpyro.param` sites of the model itself."""
         return {}
 
+    @property
+    def _n_mask_draws(self) -> int:
+        return int(np.clip(1e5 / sum(net.n_active for net in self.structure.networks), 400, 8000))
+
     def _mask_average(self, statistic: Callable[[Sites], np.ndarray]) -> np.ndarray:
-        n_draws = int(
-            np.clip(1e5 / sum(net.n_active for net in self.structure.networks), 400, 8000)
-        )
-        rng = np.random.default_rng(0)
+        n_draws, rng = self._n_mask_draws, np.random.default_rng(0)
         counts = (statistic(self._draw_masks(rng, size)).sum(0) for size in self._blocks(n_draws))
         return np.asarray(sum(counts)) / n_draws
 

@@ -1,4 +1,4 @@
-"""A guide with one mask, whose active coefficients a short Markov chain has taken further."""
+"""A member of an estimator in file format 2: a guide with one mask, and draws from a chain."""
 
 from collections.abc import Callable
 from typing import Any

@@ -53,7 +53,7 @@ class Runner:
     advance: Callable[[float], None]
     first_kl_weights: tuple[float, ...]
     """The starts take these in turn."""
-    measure: Measure | None
+    measure: Measure
     """Gives the history's ELBOs."""
 
     def run(self, number: int) -> Run:
@@ -116,7 +116,7 @@ class Runner:
     def _report(self, number: int, step: int, params: Params, objective: float) -> list[Any]:
         """A row of the history."""
         elbo = (math.nan, math.nan)
-        if self.measure and self._has_shrunk(step) and math.isfinite(objective):
+        if self._has_shrunk(step) and math.isfinite(objective):
             rng = np.random.default_rng([self.seed, number, step])
             elbo = self.measure(jax.device_get(params), rng)
         return [step, self._budget(step), objective, *elbo]

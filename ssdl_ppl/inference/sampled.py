@@ -21,6 +21,12 @@ def evenly_spread(rng: np.random.Generator, n_held: int, n_draws: int) -> np.nda
     return rng.permutation(steps.astype(int))
 
 
+def thinned(n_held: int, n_draws: int | None) -> np.ndarray:
+    """At most `n_draws` positions, at even steps through a chain."""
+    n_kept = n_held if n_draws is None else min(checks.whole_number("n_draws", n_draws), n_held)
+    return np.arange(n_kept) * n_held // n_kept
+
+
 class SampledPosterior(Posterior):
     """Holds `draws`: every latent site, with leading axes (chain, draw)."""
 
@@ -59,14 +65,15 @@ class SampledPosterior(Posterior):
         return {name: values[chosen] for name, values in self.pooled.items()}
 
     def chains(self, n_draws: int | None = None, seed: int = 0) -> tuple[Sites, Sites]:
-        n_held = next(iter(self.draws.values())).shape[1]
-        n_kept = n_held if n_draws is None else min(checks.whole_number("n_draws", n_draws), n_held)
-        kept = np.arange(n_kept) * n_held // n_kept
+        kept = thinned(next(iter(self.draws.values())).shape[1], n_draws)
         draws, stats = (
             {name: x[:, kept] for name, x in group.items()}
             for group in (self.draws, self.sample_stats)
         )
         return draws, stats
+
+    def connection_draws(self) -> np.ndarray:
+        return np.any(self.connections(self.draws), axis=0)
 
     def _mask_average(self, statistic: Callable[[Sites], np.ndarray]) -> np.ndarray:
         return statistic(self.pooled).mean(0)

@@ -1,23 +1,30 @@
-"""A first cut of a very wide table, in which a dense network would only memorise the rows."""
+"""Where chains start on a very wide table, on which a dense guide would only memorise the rows."""
+
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-MOST_SEARCHED = 256
-"""Up to this many inputs go to the networks uncut."""
+from ssdl_ppl.inference.posterior import Posterior, Sites
+from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.gates import draw_gate_site
+
+MOST_SEARCHED = 128
+"""Up to this many inputs go to the guides uncut."""
 SHORTLIST_SIZE = 64
 _N_LEADERS, _PAIRS_PER_ROUND = 6, 3
 _MOST_CELLS, _MOST_PAIR_ROWS, _BLOCK = 4e7, 2000, 1024
 
 
-def shortlist(X: np.ndarray, y: np.ndarray, rows: np.ndarray, *, is_label: bool) -> np.ndarray:
-    """Standardised inputs that explain y on `rows`, found greedily, in order of position.
+def shortlist(X: np.ndarray, y: np.ndarray, *, is_label: bool) -> np.ndarray:
+    """Standardised inputs that explain y, found greedily, in order of position.
 
     An input enters by a quadratic effect of its own, by modifying that of a leading input, or by
     its product with any other. So one that acts only in threes or more can be missed.
     """
     if X.shape[1] <= MOST_SEARCHED:
         return np.arange(X.shape[1])
-    rows = rows[:: int(np.ceil(len(rows) * X.shape[1] / _MOST_CELLS))]
+    rows = np.arange(0, len(X), int(np.ceil(X.size / _MOST_CELLS)))
     targets = y[rows, None] == np.unique(y[rows]) if is_label else y[rows, None]
     # Clipped, so that a few far rows cannot decide.
     lines = _unit(X[rows].astype(np.float32).clip(-4, 4))
@@ -50,6 +57,41 @@ def shortlist(X: np.ndarray, y: np.ndarray, rows: np.ndarray, *, is_label: bool)
     gains = sum(((terms.T @ pursuit.residual) ** 2).sum(1) for terms in (lines, bends))
     ranked += np.argsort(np.negative(gains)).tolist()
     return np.sort(list(dict.fromkeys(ranked))[:SHORTLIST_SIZE])
+
+
+def narrowed(model: Any, columns: np.ndarray) -> SparseBNN:
+    """A gated model on some of its inputs, with the same share of its coefficients active."""
+    if len(columns) == model.n_features:
+        return model
+    gates = replace(model.gates, groups=model.gates.gate_of(model.n_features)[columns])
+    narrow = replace(model, n_features=len(columns), gates=gates, n_active=1)
+    size, left_out = narrow.n_coefficients, model.n_coefficients - narrow.n_coefficients
+    return replace(narrow, n_active=max(min(model.n_active, size // 2), model.n_active - left_out))
+
+
+def widened_draw(guide: Posterior, model: Any, columns: np.ndarray) -> Sites:
+    """One draw of a guide on `columns`, as sites of the whole `model` with the same function."""
+    sites = {name: values[0] for name, values in guide.sample(1, guide.seed or 0).items()}
+    if len(columns) == model.n_features:
+        return sites
+    rng, shape, (narrow,) = (
+        np.random.default_rng(guide.seed),
+        model.architecture,
+        guide.structure.networks,
+    )
+    assert narrow.gates is not None
+    positions = shape.restricted([columns, *map(np.arange, shape.widths[1:])])[1]
+    mask = np.bincount(positions, sites["mask"], model.n_coefficients)
+    others = np.setdiff1d(np.arange(len(mask)), positions)
+    mask[rng.choice(others, model.n_active - narrow.n_active, replace=False)] = 1
+    gate_of = model.gates.gate_of(model.n_features)
+    strengths = np.zeros(gate_of.max() + 1)
+    strengths[gate_of[columns]] = narrow.strengths(sites)[narrow.gates.gate_of(len(columns))]
+    return sites | {
+        "mask": mask,
+        "slab": np.bincount(positions, sites["slab"], len(mask)),
+        "gate": draw_gate_site(strengths, model.gates.share or sites["gate_share"], rng),
+    }
 
 
 def _unit(columns: np.ndarray) -> np.ndarray:

@@ -113,7 +113,7 @@ def fit_smc(
     started = time.perf_counter()
     problem = Problem.observed(model, X, y, model_kwargs)
     structure = problem.structure()
-    refuse_if_too_large(problem.n_rows, structure.networks, max_work)
+    refuse_if_too_large(work(problem.n_rows, structure.networks), max_work)
     affordable = _WORK_PER_STAGE / work(problem.n_rows, structure.networks)
     n_last_rounds = int(np.clip(affordable / 1000, 1, 12)) if n_particles is None else 1
     n_particles = int(np.clip(affordable, 256, 4096)) if n_particles is None else n_particles

@@ -16,9 +16,9 @@ from ssdl_ppl.guides.factorised import FactorisedGuide
 from ssdl_ppl.guides.spike_slab import SpikeSlabGuide
 from ssdl_ppl.inference.batches import Feed, choose_batch_size
 from ssdl_ppl.inference.checkpoint import Checkpoint
-from ssdl_ppl.inference.elbo import Estimate, exact_elbo
+from ssdl_ppl.inference.elbo import exact_elbo
 from ssdl_ppl.inference.restarts import best_of
-from ssdl_ppl.inference.runs import REWIRED_SHARE, Measure, Runner, Start
+from ssdl_ppl.inference.runs import REWIRED_SHARE, Runner, Start
 from ssdl_ppl.inference.schedule import Schedule
 from ssdl_ppl.inference.search.starts import can_rewire
 from ssdl_ppl.inference.training import Trainer
@@ -28,7 +28,7 @@ from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.records import Setting
 from ssdl_ppl.models.structure import Structure
-from ssdl_ppl.progress import ignore, progress_bar
+from ssdl_ppl.progress import progress_bar
 from ssdl_ppl.storage import PathLike
 
 _FIRM_KL_WEIGHT = 0.3
@@ -111,7 +111,7 @@ def fit_svi(
     if rewire and not (can_rewire(model) and _is_default(guide, getattr(init, "guide", guide))):
         raise InputError(
             "rewire needs a SparseBNN with Normal noise and a named activation, and the default "
-            "guide."
+            "guide. It takes no gates, learned scale or additive path."
         )
     start = None if init is None else _start_from(init, structure, factorised)
 
@@ -172,42 +172,6 @@ def fit_svi(
     return posterior
 
 
-def fit_stage(
-    model: SparseBNN,
-    X: np.ndarray,
-    y: np.ndarray,
-    n_steps: int,
-    seed: int,
-    init: VariationalPosterior | None = None,
-    measure: Measure | None = None,
-) -> VariationalPosterior:
-    """One start of `fit_svi` for a fit that only leads to another, and so needs no ELBO.
-
-    Measuring one means compiling for the table's length. The history has those of `measure`.
-    """
-    started, problem = time.perf_counter(), Problem(model, X, y, {}, ())
-    structure, guide = problem.structure(), SpikeSlabGuide(model)
-    factorised, feed = guide.build(structure), Feed(choose_batch_size(problem, None))
-    schedule = Schedule.default(factorised.harden_at, warm=init is not None)
-    trainer = Trainer(feed(problem), feed, factorised, schedule, n_steps, None)
-    start = None if init is None else _start_from(init, structure, factorised)
-    weights, nowhere = (schedule.first_kl_weight,), Checkpoint(None, None)
-    run = Runner(trainer, problem, seed, start, nowhere, ignore, weights, measure).run(0)
-    if run.diverged:
-        raise _diverged(int(run.history[-1, 0]))
-    return VariationalPosterior(
-        Setting(model, {}, X.shape, y.shape, y.dtype.str, ""),
-        structure,
-        guide,
-        run.params,
-        Estimate(math.nan, math.nan),
-        history=run.history,
-        training={"n_steps": n_steps, "batch_size": feed.batch_size} | vars(schedule),
-        seed=seed,
-        seconds=time.perf_counter() - started,
-    )
-
-
 def _guide_for(model: Callable[..., Any], guide: Any) -> SpikeSlabGuide:
     if guide is None:
         return SpikeSlabGuide(model)
@@ -225,13 +189,16 @@ def _is_default(*guides: SpikeSlabGuide) -> bool:
 
 def _start_from(init: Any, structure: Structure, guide: FactorisedGuide) -> Start:
     def shapes(structure: Structure) -> list[Any]:
-        return [(net.name, net.architecture.widths, net.slab) for net in structure.networks]
+        return [
+            (net.name, net.architecture.widths, net.slab, net.gates, net.architecture.n_terms)
+            for net in structure.networks
+        ]
 
     if not isinstance(init, VariationalPosterior):
         raise InputError(f"init must be a result of fit_svi or as_posterior, not {init!r}.")
     if shapes(init.structure) != shapes(structure):
         raise InputError(
-            f"init has the (name, widths, slab) {shapes(init.structure)}, "
+            f"init has the (name, widths, slab, gates, n_terms) {shapes(init.structure)}, "
             f"but the model has {shapes(structure)}."
         )
     pairs = zip(guide.families, init.factorised.families, strict=True)

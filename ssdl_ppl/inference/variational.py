@@ -89,11 +89,6 @@ class VariationalPosterior(Posterior):
 
         return pd.DataFrame(self._history, columns=HISTORY_COLUMNS).astype({"step": int})
 
-    def take_history(self, fit: "VariationalPosterior") -> None:
-        """Record how `fit` was trained, for a guide that was made from it without training."""
-        self._history, self.training = fit._history, fit.training
-        self.seed, self.seconds = fit.seed, fit.seconds
-
     def doubt(self) -> str | None:
         """Compare the final ELBO with the best of those measured in the first four fifths."""
         if not len(self._history):
@@ -124,7 +119,10 @@ class VariationalPosterior(Posterior):
             sites[network.site("mask")] = active.over(np.zeros(shape, np.int32), 1)
             inactive = network.slab.draw(rng, shape) if whole_slab else np.zeros(shape)
             sites[network.site("slab")] = active.over(inactive)
-        normals = self.factorised.latent_normals(self.params, rng, n_draws)
+        return sites | self._draw_latents(rng, n_draws)
+
+    def _draw_latents(self, rng: np.random.Generator, n_draws: int) -> Sites:
+        sites, normals = {}, self.factorised.latent_normals(self.params, rng, n_draws)
         for (factor, own), normal in zip(
             self.factorised.by_latent(self.params), normals, strict=True
         ):
@@ -132,12 +130,14 @@ class VariationalPosterior(Posterior):
         return sites
 
     def _draw_masks(self, rng: np.random.Generator, n_draws: int) -> Sites:
-        return {
+        masks = {
             network.site("mask"): law.draw(rng, n_draws).over(
                 np.zeros((n_draws, network.n_coefficients), bool), True
             )
             for network, law in zip(self.structure.networks, self.laws, strict=True)
         }
+        has_gates = any(network.gates for network in self.structure.networks)
+        return masks | self._draw_latents(rng, n_draws) if has_gates else masks
 
     def _point_estimates(self) -> dict[str, Any]:
         return self.params

@@ -2,7 +2,11 @@
 
 from ssdl_ppl.likelihoods.base import Likelihood
 from ssdl_ppl.likelihoods.gibbs import Gibbs
-from ssdl_ppl.likelihoods.heteroscedastic import HeteroscedasticNormal, HeteroscedasticStudentT
+from ssdl_ppl.likelihoods.heteroscedastic import (
+    HeteroscedasticMixture,
+    HeteroscedasticNormal,
+    HeteroscedasticStudentT,
+)
 from ssdl_ppl.likelihoods.labels import Bernoulli, Categorical
 from ssdl_ppl.likelihoods.normal import Normal
 from ssdl_ppl.likelihoods.poisson import Poisson
@@ -12,6 +16,7 @@ __all__ = [
     "Bernoulli",
     "Categorical",
     "Gibbs",
+    "HeteroscedasticMixture",
     "HeteroscedasticNormal",
     "HeteroscedasticStudentT",
     "Likelihood",

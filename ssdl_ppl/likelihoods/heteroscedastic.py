@@ -7,9 +7,11 @@ from types import ModuleType
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpyro.distributions as dist
 
 from ssdl_ppl import checks
+from ssdl_ppl.distributions.normal_or_student import NormalOrStudent
 from ssdl_ppl.likelihoods.base import Likelihood
 from ssdl_ppl.likelihoods.student_t import Student
 from ssdl_ppl.pytrees import traced
@@ -70,5 +72,41 @@ class HeteroscedasticStudentT(Likelihood):
         return Student(self.df, f[..., 0], scale)
 
 
+@traced("least_scale")
+@dataclass(frozen=True)
+class HeteroscedasticMixture(Likelihood):
+    """As `HeteroscedasticStudentT`, with tails that are learned.
+
+    A row's noise is Student's t with 4 degrees of freedom with probability `tail_share`, a latent
+    with a uniform prior, and is otherwise Gaussian with the same scale.
+    """
+
+    least_scale: float = 0.0
+    n_outputs = 2
+
+    def __post_init__(self) -> None:
+        least = self.least_scale and checks.positive_number("least_scale", self.least_scale)
+        vars(self)["least_scale"] = float(least)
+
+    def priors(self) -> dict[str, dist.Distribution]:
+        return {
+            "noise_scale": dist.HalfCauchy(1.0, validate_args=False),
+            "tail_share": dist.Uniform(0.0, 1.0, validate_args=False),
+        }
+
+    def rescaled(self, scale: float) -> Self:
+        return replace(self, least_scale=self.least_scale / scale)
+
+    def point_prediction(self, f: Any, xp: ModuleType) -> Any:
+        return f[..., 0]
+
+    def distribution(self, f: jax.Array, latents: Mapping[str, jax.Array]) -> dist.Distribution:
+        scale = latents["noise_scale"] * _share(f) + self.least_scale
+        return NormalOrStudent(f[..., 0], scale, latents["tail_share"])
+
+
 def _share(f: jax.Array) -> jax.Array:
-    return _LEAST_SHARE + (1 - _LEAST_SHARE) / math.log(2) * jax.nn.softplus(f[..., 1])
+    # JAX's softplus takes log1p, which a CPU does not vectorise.
+    size = jnp.abs(f[..., 1])
+    softplus = (f[..., 1] + size) / 2 + jnp.log(1 + jnp.exp(-size))
+    return _LEAST_SHARE + (1 - _LEAST_SHARE) / math.log(2) * softplus

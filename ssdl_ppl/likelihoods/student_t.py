@@ -10,6 +10,7 @@ import numpyro.distributions as dist
 from jax.scipy.special import gammaln
 
 from ssdl_ppl import checks
+from ssdl_ppl.distributions.normal_or_student import student_cdf
 from ssdl_ppl.likelihoods.base import Likelihood
 from ssdl_ppl.pytrees import traced
 
@@ -32,9 +33,7 @@ class Student(dist.StudentT):
     def cdf(self, value: Any) -> jax.Array:
         if not self._is_four:
             return super().cdf(value)
-        z = (value - self.loc) / self.scale
-        sine = z / jnp.sqrt(4 + z**2)
-        return 0.5 + sine * (3 - sine**2) / 4
+        return student_cdf((value - self.loc) / self.scale)
 
 
 @traced("df", "scale")

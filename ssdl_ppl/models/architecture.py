@@ -11,6 +11,7 @@ import numpy as np
 from ssdl_ppl import checks, limits
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.models import activations
+from ssdl_ppl.models.additive import additive_terms
 from ssdl_ppl.theory.architectures import count_coefficients
 
 
@@ -22,16 +23,17 @@ def ladder_width(needed: int) -> int:
 
 @dataclass(frozen=True)
 class Architecture:
-    """A fully connected network with a linear output.
+    """A fully connected network with a linear output, and perhaps an additive path beside it.
 
     Coefficients run layer by layer: the weights, of shape (fan_in, fan_out) in row-major order,
-    then the biases.
+    then the biases. The additive path comes last, with the shape (`n_terms` × inputs, outputs).
     """
 
     n_features: int
     hidden: tuple[int, ...]
     n_outputs: int = 1
     activation: activations.Activation = "relu"
+    n_terms: int = 0
 
     def __post_init__(self) -> None:
         if isinstance(self.hidden, str) or not np.iterable(self.hidden):
@@ -44,6 +46,7 @@ class Architecture:
             n_features=checks.whole_number("n_features", self.n_features),
             hidden=tuple(checks.whole_number("Each width in hidden", w) for w in self.hidden),
             n_outputs=checks.whole_number("n_outputs", self.n_outputs),
+            n_terms=checks.whole_number("n_terms", self.n_terms, minimum=0),
         )
 
     @property
@@ -52,33 +55,65 @@ class Architecture:
 
     @property
     def n_coefficients(self) -> int:
-        return count_coefficients(self.widths)
+        return count_coefficients(self.widths) + self.n_features * self.n_terms * self.n_outputs
+
+    @property
+    def fan_ins(self) -> np.ndarray:
+        """Of each layer, and last of the additive path."""
+        return np.array([*self.widths[:-1], self.n_features * self.n_terms])
+
+    def split(self, theta: Any) -> tuple[list[tuple[Any, Any]], Any]:
+        """The `layers` of (..., T), and the additive path's weights, which may be empty."""
+        shapes, lead = list(pairwise(self.widths)), theta.shape[:-1]
+        ends = np.cumsum([(fan_in * fan_out, fan_out) for fan_in, fan_out in shapes])
+        # One split has a far cheaper gradient than many slices.
+        *parts, path = (np if isinstance(theta, np.ndarray) else jnp).split(theta, ends, axis=-1)
+        layers = [
+            (weights.reshape(lead + shape), bias)
+            for shape, weights, bias in zip(shapes, parts[::2], parts[1::2], strict=True)
+        ]
+        return layers, path.reshape((*lead, self.n_features * self.n_terms, self.n_outputs))
 
     def layers(self, theta: Any) -> list[tuple[Any, Any]]:
         """Split (..., T) into weights (..., fan_in, fan_out) and biases (..., fan_out)."""
-        shapes = list(pairwise(self.widths))
-        ends = np.cumsum([(fan_in * fan_out, fan_out) for fan_in, fan_out in shapes])
-        # One split has a far cheaper gradient than many slices.
-        parts = (np if isinstance(theta, np.ndarray) else jnp).split(theta, ends[:-1], axis=-1)
-        return [
-            (weights.reshape(theta.shape[:-1] + shape), bias)
-            for shape, weights, bias in zip(shapes, parts[::2], parts[1::2], strict=True)
-        ]
+        return self.split(theta)[0]
 
     def positions(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each coefficient's layer, source unit and target unit. A bias has source fan_in."""
+        """Each coefficient's layer, source unit and target unit. A bias has source fan_in.
+
+        The additive path counts as one more layer, whose sources are its terms.
+        """
+        shapes = [(fan_in + 1, fan_out) for fan_in, fan_out in pairwise(self.widths)]
         blocks = [
-            np.indices((1, fan_in + 1, fan_out)).reshape(3, -1) + np.array([[layer], [0], [0]])
-            for layer, (fan_in, fan_out) in enumerate(pairwise(self.widths))
+            np.indices((1, *shape)).reshape(3, -1) + np.array([[layer], [0], [0]])
+            for layer, shape in enumerate([*shapes, (self.fan_ins[-1], self.n_outputs)])
         ]
         layer, source, target = np.concatenate(blocks, axis=1)
         return layer, source, target
 
-    def forward(self, theta: Any, X: Any, xp: ModuleType = jnp) -> Any:
-        """Outputs of shape (..., rows) for coefficients (..., T); several outputs add an axis."""
-        h = X
-        for depth, (weights, bias) in enumerate(self.layers(theta)):
+    def input_of(self) -> np.ndarray:
+        """The input that each coefficient reads, or `n_features` if it reads none."""
+        layer, source, _ = self.positions()
+        on_path = layer == len(self.hidden) + 1
+        in_layers = np.where(layer == 0, source, self.n_features)
+        return np.where(on_path, source % self.n_features, in_layers)
+
+    def terms(self, X: Any, xp: ModuleType = jnp) -> Any:
+        return additive_terms(X, self.n_terms, xp) if self.n_terms else None
+
+    def forward(self, theta: Any, X: Any, xp: ModuleType = jnp, terms: Any = None) -> Any:
+        """Outputs of shape (..., rows) for coefficients (..., T); several outputs add an axis.
+
+        A caller that uses one X many times can pass its `terms`.
+        """
+        h, (layers, path) = X, self.split(theta)
+        for depth, (weights, bias) in enumerate(layers):
             h = (self.activate(h, xp) if depth else h) @ weights + bias[..., None, :]
+        if self.n_terms:
+            terms = self.terms(X, xp) if terms is None else terms
+            # XLA takes twice as long over a product with two columns as over each alone.
+            is_pair = xp is jnp and path.shape[1:] == (2,)
+            h = h + (xp.stack([terms @ own for own in path.T], -1) if is_pair else terms @ path)
         return self.squeeze(h)
 
     def activate(self, u: Any, xp: ModuleType = jnp) -> Any:
@@ -90,14 +125,18 @@ class Architecture:
     def reaches_output(self, mask: Any, xp: ModuleType = np) -> list[Any]:
         """Per layer of units, inputs first: whether active weights join each to an output."""
         reach = [xp.ones((*mask.shape[:-1], self.n_outputs), bool)]
-        for weights, _ in reversed(self.layers(mask != 0)):
+        layers, path = self.split(mask != 0)
+        for weights, _ in reversed(layers):
             reach.insert(0, (weights & reach[0][..., None, :]).any(-1))
+        if self.n_terms:
+            reach[0] |= path.any(-1).reshape(*mask.shape[:-1], -1, self.n_features).any(-2)
         return reach
 
     def feeds(self, units: list[Any], xp: ModuleType = np) -> Any:
         """For every coefficient, the entry in `units` (by layer) of the unit that it feeds."""
         pairs = zip(units[1:], self.widths, strict=False)
-        return xp.concatenate([xp.tile(entries, fan_in + 1) for entries, fan_in in pairs])
+        in_layers = [xp.tile(entries, fan_in + 1) for entries, fan_in in pairs]
+        return xp.concatenate([*in_layers, xp.tile(units[-1], self.n_features * self.n_terms)])
 
     def pruned(self, used: np.ndarray) -> tuple["Architecture", np.ndarray, np.ndarray]:
         """The part that matters when only the coefficients in `used` can be nonzero.
@@ -112,12 +151,14 @@ class Architecture:
 
     def restricted(self, units: list[np.ndarray]) -> tuple["Architecture", np.ndarray, np.ndarray]:
         """As `pruned`, keeping the given units of each layer, inputs first."""
-        layers = self.layers(np.arange(self.n_coefficients))
+        layers, path = self.split(np.arange(self.n_coefficients))
         parts = [
             part
             for (weights, bias), (source, target) in zip(layers, pairwise(units), strict=True)
             for part in (weights[np.ix_(source, target)].ravel(), bias[target])
         ]
+        by_term = path.reshape(self.n_terms, self.n_features, self.n_outputs)
+        parts.append(by_term[:, units[0]][..., units[-1]].ravel())
         smaller = replace(self, n_features=len(units[0]), hidden=tuple(map(len, units[1:-1])))
         return smaller, np.concatenate(parts), units[0]
 

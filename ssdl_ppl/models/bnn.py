@@ -14,7 +14,8 @@ from ssdl_ppl.likelihoods import Likelihood, Normal
 from ssdl_ppl.likelihoods.base import check_likelihood
 from ssdl_ppl.models.activations import Activation
 from ssdl_ppl.models.architecture import Architecture
-from ssdl_ppl.models.network import sparse_network
+from ssdl_ppl.models.gates import InputGates, check_gates
+from ssdl_ppl.models.network import Network, sparse_network
 from ssdl_ppl.models.slabs import STANDARD_SLAB, Slab, check_slab
 from ssdl_ppl.pytrees import traced
 
@@ -46,6 +47,12 @@ class SparseBNN:
     activation : str or callable
         The theory covers "relu", "leaky_relu", "tanh" and "identity". Outside it are "sigmoid",
         "softplus", "silu", "gelu" and, unless you have checked it, your own JAX function.
+    gates : InputGates, optional
+        A prior that charges for each input, with the sites `gate` and `gate_share`. Without it the
+        prior is the paper's, under which a generous S uses nearly every input.
+    n_terms : int
+        The terms of an additive path from each input straight to the outputs: a line, then waves
+        of rising frequency, made for standardised inputs. Its coefficients count in T and S.
 
     Examples
     --------
@@ -64,6 +71,8 @@ class SparseBNN:
     slab: Slab = STANDARD_SLAB
     likelihood: Likelihood = _LEARNED_NOISE
     activation: Activation = "relu"
+    gates: InputGates | None = None
+    n_terms: int = 0
 
     def __call__(self, X: Any, y: Any = None, *, batch_size: int | None = None) -> None:
         X, y = self.checked(X, y)
@@ -83,6 +92,8 @@ class SparseBNN:
             n_outputs=self.likelihood.n_outputs,
             slab=self.slab,
             activation=self.activation,
+            gates=self.gates,
+            n_terms=self.n_terms,
         )
         latents = {
             name: numpyro.sample(name, law) for name, law in self.likelihood.priors().items()
@@ -95,7 +106,9 @@ class SparseBNN:
         check_likelihood(self.likelihood)
         check_slab(self.slab)
         architecture = self.architecture
+        check_gates(self.gates, architecture.n_features)
         vars(self).update(
+            n_terms=architecture.n_terms,
             n_features=architecture.n_features,
             hidden=architecture.hidden,
             n_active=architecture.check_budget(self.n_active),
@@ -107,8 +120,17 @@ class SparseBNN:
     @property
     def architecture(self) -> Architecture:
         return Architecture(
-            self.n_features, self.hidden, self.likelihood.n_outputs, self.activation
+            self.n_features, self.hidden, self.likelihood.n_outputs, self.activation, self.n_terms
         )
+
+    @property
+    def network(self) -> Network:
+        return Network(None, self.architecture, self.n_active, self.slab, self.gates)
+
+    @property
+    def is_as_in_paper(self) -> bool:
+        """Whether it has no gates, no learned scale and no additive path."""
+        return not (self.gates or self.slab.is_learned or self.n_terms)
 
     @property
     def n_coefficients(self) -> int:
@@ -119,7 +141,8 @@ class SparseBNN:
         """The outputs (..., rows) for coefficients (..., T).
 
         Coefficients run layer by layer: the weights, of shape (fan_in, fan_out) in row-major order,
-        then the biases. The result is a float64 NumPy array, except under a JAX transformation.
+        then the biases; any additive path comes last. The result is a float64 NumPy array, except
+        under a JAX transformation.
         """
         is_traced = isinstance(theta, jax.core.Tracer) or isinstance(X, jax.core.Tracer)
         xp = jnp if is_traced else np

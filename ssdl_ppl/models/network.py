@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro
+import numpyro.distributions as dist
 from numpyro.distributions import Distribution
 from numpyro.primitives import Messenger, apply_stack
 
@@ -14,9 +17,16 @@ from ssdl_ppl import checks
 from ssdl_ppl.distributions import UniformSubset
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.models.activations import Activation
+from ssdl_ppl.models.additive import bands
 from ssdl_ppl.models.architecture import Architecture
-from ssdl_ppl.models.slabs import STANDARD_SLAB, Slab, check_slab
+from ssdl_ppl.models.gates import InputGates, check_gates, strengths_of
+from ssdl_ppl.models.slabs import LOG_SCALE_MEAN, LOG_SCALE_SD, STANDARD_SLAB, Slab, check_slab
 from ssdl_ppl.pytrees import traced
+
+_IN_A_PLATE = (
+    "Call sparse_network outside every plate, because all rows share its coefficients. "
+    "To use minibatches, pass it X[index]."
+)
 
 
 @traced("n_active", "slab")
@@ -28,6 +38,7 @@ class Network:
     architecture: Architecture
     n_active: int
     slab: Slab
+    gates: InputGates | None = None
 
     def site(self, role: str) -> str:
         return role if self.name is None else f"{self.name}_{role}"
@@ -42,22 +53,89 @@ class Network:
     def slab_prior(self) -> Distribution:
         return self.slab.distribution().expand([self.n_coefficients]).to_event(1)
 
+    def hyperpriors(self) -> dict[str, Distribution]:
+        """The priors of the sites that make up the `multipliers`. The paper's prior has none."""
+        priors, n_features = {}, self.architecture.n_features
+        if self.slab.is_learned:
+            law = dist.LogNormal(LOG_SCALE_MEAN, LOG_SCALE_SD, validate_args=False)
+            priors["slab_scale"] = law.expand([self.n_scales]).to_event(1)
+        if self.gates is not None:
+            if self.gates.share is None:
+                priors["gate_share"] = self.gates.share_prior(n_features)
+            law = dist.Logistic(0.0, 1.0, validate_args=False)
+            priors["gate"] = law.expand([self.gates.n_gates(n_features)]).to_event(1)
+        return {self.site(role): prior for role, prior in priors.items()}
+
+    def first_guesses(self) -> dict[str, np.ndarray]:
+        """Where a guide starts those sites: with every gate open, and all multipliers near 1."""
+        share = getattr(self.gates, "share", None) or 0.5
+        guesses = {"slab_scale": 1.0, "gate_share": share, "gate": np.log(np.e / share - 1)}
+        by_site = {self.site(role): guess for role, guess in guesses.items()}
+        return {
+            name: np.full(law.shape(), by_site[name]) for name, law in self.hyperpriors().items()
+        }
+
+    @property
+    def n_scales(self) -> int:
+        """How many scales are learned."""
+        shape = self.architecture
+        per_output = 1 + len(set(bands(shape.n_terms)))
+        return self.slab.is_learned * (len(shape.hidden) + shape.n_outputs * per_output)
+
+    def scale_of(self) -> np.ndarray:
+        """The number of each coefficient's learned scale, or `n_scales` if it has none."""
+        shape, depth = self.architecture, len(self.architecture.hidden)
+        layer, source, target = shape.positions()
+        number, on_path = np.where(layer < depth, layer, depth + target), layer > depth
+        number[on_path] += shape.n_outputs * (
+            1 + np.repeat(bands(shape.n_terms), shape.n_features)[source[on_path]]
+        )
+        is_scaled = self.slab.is_learned & (source < shape.fan_ins[layer])
+        return np.where(is_scaled, number, self.n_scales)
+
+    def strengths(self, sites: Mapping[str, Any], xp: ModuleType = np) -> Any:
+        """Of the gates, which are 0 where closed."""
+        assert self.gates is not None
+        share = self.gates.share or xp.asarray(sites[self.site("gate_share")])[..., None]
+        return strengths_of(sites[self.site("gate")], share, xp)
+
+    def multipliers(self, sites: Mapping[str, Any], xp: ModuleType = np) -> Any:
+        """Each coefficient's learned scale times its gate's strength, or 1 if there are neither."""
+        scales = sites[self.site("slab_scale")] if self.slab.is_learned else None
+        if self.gates is None:
+            return self.spread(scales, None, xp)
+        gate_of = self.gates.gate_of(self.architecture.n_features)
+        return self.spread(scales, self.strengths(sites, xp)[..., gate_of], xp)
+
+    def spread(self, scales: Any, by_input: Any, xp: ModuleType) -> Any:
+        """The multipliers (..., T), from the learned scales and a strength for each input."""
+        product = 1
+        for values, owners in ((scales, self.scale_of), (by_input, self.architecture.input_of)):
+            if values is not None:
+                one = xp.ones((*values.shape[:-1], 1), values.dtype)
+                product = product * xp.concatenate([values, one], axis=-1)[..., owners()]
+        return product
+
     def coefficients(self, sites: Mapping[str, Any]) -> Any:
-        return sites[self.site("mask")] * sites[self.site("slab")]
+        return sites[self.site("mask")] * sites[self.site("slab")] * self.multipliers(sites)
+
+    def connections(self, sites: Mapping[str, Any]) -> np.ndarray:
+        """Whether each input's gate is open, and active weights join the input to an output."""
+        reach = self.architecture.reaches_output(sites[self.site("mask")])[0]
+        if self.gates is None:
+            return reach
+        return reach & (self.strengths(sites)[..., self.gates.gate_of(reach.shape[-1])] > 0)
 
     def sites_of(self, coefficients: Any) -> dict[str, Any]:
-        """Stand-in sites with these coefficients, for `Problem.trace`."""
+        """Stand-in sites with these values of mask × slab, for `Problem.trace`."""
         return {self.site("mask"): 1, self.site("slab"): coefficients}
 
-    def __call__(self, X: jax.Array) -> jax.Array:
+    def __call__(self, X: jax.Array, multipliers: Any) -> jax.Array:
         mask = numpyro.sample(self.site("mask"), self.mask_prior())
         slab = numpyro.sample(self.site("slab"), self.slab_prior())
         if jnp.ndim(mask) != 1:
-            raise InputError(
-                "Call sparse_network outside every plate, because all rows share its coefficients. "
-                "To use minibatches, pass it X[index]."
-            )
-        return self.architecture.forward(mask * slab, X)
+            raise InputError(_IN_A_PLATE)
+        return self.architecture.forward(mask * slab * multipliers, X)
 
 
 def sparse_network(
@@ -69,6 +147,8 @@ def sparse_network(
     n_outputs: int = 1,
     slab: Slab = STANDARD_SLAB,
     activation: Activation = "relu",
+    gates: InputGates | None = None,
+    n_terms: int = 0,
 ) -> jax.Array:
     """Sample a network with exactly `n_active` nonzero coefficients, and return its outputs.
 
@@ -78,7 +158,8 @@ def sparse_network(
     Parameters
     ----------
     name : str or None
-        The sites are `{name}_mask` and `{name}_slab`, or `mask` and `slab` with None.
+        The sites are `{name}_mask` and `{name}_slab`, or `mask` and `slab` with None. Gates and a
+        learned scale add `{name}_gate`, `{name}_gate_share` and `{name}_slab_scale`.
     X : array of shape (rows, features)
     hidden : sequence of int
         The hidden widths; `()` gives a linear model.
@@ -86,7 +167,7 @@ def sparse_network(
         S, which counts weights and biases alike.
     n_outputs : int
     slab : GaussianSlab or UniformSlab
-    activation : str or callable
+    activation, gates, n_terms
         See `SparseBNN`.
 
     Returns
@@ -103,26 +184,38 @@ def sparse_network(
         X = jnp.asarray(checks.inputs(X))
     if X.ndim != 2:
         raise InputError(f"X must have shape (rows, features), not {X.shape}.")
-    architecture = Architecture(X.shape[1], hidden, n_outputs, activation)  # type: ignore[arg-type]
+    architecture = Architecture(X.shape[1], hidden, n_outputs, activation, n_terms)  # type: ignore[arg-type]
     if not isinstance(n_active, jax.core.Tracer):
         n_active = architecture.check_budget(n_active)
     check_slab(slab)
-    network = Network(name, architecture, n_active, slab)
-    message = {"type": "sparse_network", "fn": network, "args": (X,), "kwargs": {}, "value": None}
+    check_gates(gates, architecture.n_features)
+    network = Network(name, architecture, n_active, slab, gates)
+    priors = network.hyperpriors()
+    sites = {site: numpyro.sample(site, prior) for site, prior in priors.items()}
+    if any(jnp.shape(sites[site]) != prior.shape() for site, prior in priors.items()):
+        raise InputError(_IN_A_PLATE)
+    kwargs = {"multipliers": network.multipliers(sites, jnp)}
+    message = {
+        "type": "sparse_network",
+        "fn": network,
+        "args": (X,),
+        "kwargs": kwargs,
+        "value": None,
+    }
     return apply_stack(message)["value"]
 
 
 class replace_networks(Messenger):
-    """An effect handler: `outputs(network, X)` answers each call of `sparse_network`.
+    """An effect handler: `outputs(network, X, multipliers)` answers each `sparse_network`.
 
-    The network's own sites are then not sampled. This is how a loss or a sampler puts its own
+    The network's mask and slab are then not sampled. This is how a loss or a sampler puts its own
     coefficients, or its own noise, into any model.
     """
 
-    def __init__(self, outputs: Callable[[Network, jax.Array], jax.Array]) -> None:
+    def __init__(self, outputs: Callable[..., jax.Array]) -> None:
         self.outputs = outputs
         super().__init__()
 
     def process_message(self, msg: dict[str, Any]) -> None:
         if msg["type"] == "sparse_network" and msg["value"] is None:
-            msg["value"] = self.outputs(msg["fn"], *msg["args"])
+            msg["value"] = self.outputs(msg["fn"], *msg["args"], **msg["kwargs"])

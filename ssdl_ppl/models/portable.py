@@ -9,6 +9,7 @@ from scipy.special import expit, softmax
 from ssdl_ppl import checks, storage
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.models.activations import activate
+from ssdl_ppl.models.additive import additive_terms
 
 _CHUNK_ROWS = 1000
 """Small enough that a layer stays in the cache."""
@@ -16,15 +17,20 @@ _CHUNK_ROWS = 1000
 
 @dataclass(frozen=True, eq=False)
 class PlainNetwork:
-    """`layers` are (weights, bias) pairs. The first takes the standardised inputs in `columns`."""
+    """`layers` are (weights, bias) pairs. The first takes the standardised inputs in `columns`.
+
+    `additive` holds the weights from those inputs' `additive_terms` straight to the outputs.
+    """
 
     columns: np.ndarray
     layers: list[Any]
     activation: Any
+    additive: np.ndarray | None = None
 
     @property
     def n_weights(self) -> int:
-        return sum(int(np.count_nonzero(part)) for layer in self.layers for part in layer)
+        in_layers = sum(np.count_nonzero(part) for layer in self.layers for part in layer)
+        return int(in_layers + (0 if self.additive is None else np.count_nonzero(self.additive)))
 
     def outputs(self, inputs: np.ndarray) -> np.ndarray:
         """Both have the rows last, so that NumPy's loops are long however few the units."""
@@ -32,6 +38,8 @@ class PlainNetwork:
         for depth, (weights, bias) in enumerate(self.layers):
             h = weights.T @ (activate(self.activation, h, np) if depth else h)
             h += bias[:, None]
+        if self.additive is not None:
+            h += (additive_terms(inputs.T, len(self.additive) // len(inputs), np) @ self.additive).T
         return h
 
 

@@ -115,8 +115,9 @@ class Problem:
         """
         outputs = []
 
-        def forward(network: Network, X: jax.Array) -> jax.Array:
-            outputs.append(_in_chunks(network, network.coefficients(sites), X))
+        def forward(network: Network, X: jax.Array, multipliers: Any) -> jax.Array:
+            theta = sites[network.site("mask")] * sites[network.site("slab")] * multipliers
+            outputs.append(_in_chunks(network, theta, X))
             return outputs[-1]
 
         # The seed only serves an unobserved y, whose draw is discarded.

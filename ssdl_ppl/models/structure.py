@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 from numpyro import handlers
-from numpyro.distributions import Distribution, HalfCauchy, Unit
+from numpyro.distributions import Distribution, HalfCauchy, Uniform, Unit
 from numpyro.infer import init_to_median
 
 from ssdl_ppl.compiling import handler_lock
@@ -22,12 +22,12 @@ from ssdl_ppl.pytrees import traced
 @traced("support", "typical")
 @dataclass(frozen=True)
 class Latent:
-    """A continuous latent site outside the networks, such as `noise_sd`."""
+    """A continuous latent site that is no slab, such as `noise_sd` or `gate`."""
 
     name: str
     support: Any
     typical: Any
-    """A value near the prior's median."""
+    """Where a guide starts it: near the prior's median, unless it is a network's own."""
     batch_ndim: int
     plates: tuple[tuple[str, int, int], ...]
     """The name, dimension and size of each plate around the site."""
@@ -56,8 +56,12 @@ class Structure:
 
 def structure_of(model: SparseBNN) -> Structure:
     """What `inspect_model` would find, without the many small compilations of running a model."""
-    network = Network(None, model.architecture, model.n_active, model.slab)
+    network, guesses = model.network, model.network.first_guesses()
     latents = [
+        Latent(name, prior.support, guesses[name], 0, ())
+        for name, prior in network.hyperpriors().items()
+    ]
+    latents += [
         Latent(name, prior.support, _median(prior), 0, ())
         for name, prior in model.likelihood.priors().items()
     ]
@@ -68,6 +72,8 @@ def structure_of(model: SparseBNN) -> Structure:
 def _median(prior: Distribution) -> jax.Array:
     if isinstance(prior, HalfCauchy):  # Drawing takes ten times as long to compile.
         return jnp.asarray(prior.scale, float)
+    if isinstance(prior, Uniform):
+        return prior.mean
     return jnp.median(prior.sample(jax.random.key(0), (101,)), axis=0)
 
 
@@ -77,7 +83,7 @@ def inspect_model(
     """Run `model` once, hidden from any handlers outside, and list what it samples."""
     networks: list[Network] = []
 
-    def record(network: Network, X: jax.Array) -> jax.Array:
+    def record(network: Network, X: jax.Array, multipliers: Any) -> jax.Array:
         networks.append(network)
         # A stand-in site shows which plates and scales surround the call, without a costly draw.
         numpyro.sample(network.site("mask"), Unit(np.zeros(())), obs=np.zeros(0))
@@ -102,6 +108,8 @@ def inspect_model(
                 "Call sparse_network outside every plate, handlers.scale and handlers.scope: all "
                 "rows share its coefficients, and their prior is never tempered."
             )
+        for name, guess in network.first_guesses().items():
+            trace[name]["value"] = guess
     samples = [site for site in trace.values() if site["type"] == "sample"]
     # An unobserved `y` is a prediction, not a latent.
     observed = [site["name"] for site in samples if site["is_observed"] or site["name"] == "y"]

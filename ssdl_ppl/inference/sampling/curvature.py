@@ -16,21 +16,22 @@ def slope_and_curvature(target: Target, point: Point, number: int) -> tuple[jax.
     """Two vectors of length T, for the network `number`, whether a coefficient is active or not."""
     network, outputs = target.networks[number], target.outputs(point)
     architecture = network.architecture
-    layers = architecture.layers(point.active[number].dense(network.n_coefficients))
 
-    def log_likelihood(nudge: Any) -> tuple[jax.Array, jax.Array]:
-        """With `nudge` added to the network's outputs. Also returns the network's inputs."""
+    def log_likelihood(nudge: Any) -> tuple[jax.Array, Any]:
+        """With `nudge` added to the network's outputs. Also returns the network's arguments."""
         seen = []
 
-        def nudged(other: Network, X: jax.Array) -> jax.Array:
+        def nudged(other: Network, X: jax.Array, multipliers: Any) -> jax.Array:
+            f = outputs(other, X, multipliers)
             if other.name != network.name:
-                return outputs(other, X)
-            seen.append(X)
-            return outputs(other, X) + (architecture.squeeze(nudge) if jnp.ndim(nudge) else nudge)
+                return f
+            seen.append((X, multipliers))
+            return f + (architecture.squeeze(nudge) if jnp.ndim(nudge) else nudge)
 
         return target.terms_given(point.free, nudged)[1], seen[0]
 
-    X = log_likelihood(0.0)[1]
+    X, multipliers = log_likelihood(0.0)[1]
+    layers = architecture.layers(point.active[number].dense(network.n_coefficients) * multipliers)
     still = jnp.zeros((len(X), architecture.n_outputs))
     row_slope, bend = jax.linearize(jax.grad(lambda nudge: log_likelihood(nudge)[0]), still)
 
@@ -46,6 +47,10 @@ def slope_and_curvature(target: Target, point: Point, number: int) -> tuple[jax.
         effect = still.at[:, k].set(1.0)
         row_curvature = jnp.abs(bend(effect)[:, k, None])
         slopes, curvatures = [], []
+        if architecture.n_terms:
+            terms = architecture.terms(X)
+            slopes.append((terms.T @ (effect * row_slope[:, k, None])).ravel())
+            curvatures.append((terms.T**2 @ (effect * row_curvature)).ravel())
         for depth in reversed(range(len(layers))):
             pull, weight = effect * row_slope[:, k, None], effect**2 * row_curvature
             slopes += [pull.sum(0), (inputs[depth].T @ pull).ravel()]
@@ -54,4 +59,4 @@ def slope_and_curvature(target: Target, point: Point, number: int) -> tuple[jax.
                 effect = (effect @ layers[depth][0].T) * gains[depth - 1]
         slope += jnp.concatenate(slopes[::-1])
         curvature += jnp.concatenate(curvatures[::-1])
-    return jnp.nan_to_num(slope), jnp.nan_to_num(curvature)
+    return jnp.nan_to_num(slope * multipliers), jnp.nan_to_num(curvature * multipliers**2)

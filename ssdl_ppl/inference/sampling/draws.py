@@ -12,6 +12,10 @@ from ssdl_ppl.models.structure import Structure
 
 MOST_WORK = 1e6
 """The default limit on `work`, at which a run takes several minutes for few effective draws."""
+NOT_FINITE = (
+    "The posterior density is not finite where the chains are. Standardise X and y, and "
+    "check that y lies in the likelihood's support."
+)
 
 
 def work(n_rows: int, networks: Sequence[Any]) -> float:
@@ -21,13 +25,12 @@ def work(n_rows: int, networks: Sequence[Any]) -> float:
     return (n_rows + 100) * (size + 30) * (1 + n_active / 40)
 
 
-def refuse_if_too_large(n_rows: int, networks: Sequence[Any], limit: float | None) -> None:
-    cost = work(n_rows, networks)
+def refuse_if_too_large(cost: float, limit: float | None) -> None:
     if limit is not None and cost > checks.positive_number("max_work", limit):
         raise InputError(
-            f"The problem is too large to sample in reasonable time: (rows + 100) × (T + 30) × "
-            f"(1 + S/40) is {cost:.2g}, and the limit is {limit:.2g}. Use a smaller network or "
-            "fewer rows, use fit_svi, or pass max_work=None to run it anyway."
+            f"The problem is too large to sample in reasonable time: the work of a transition, "
+            f"which grows with the rows, T and S, is {cost:.2g}, and the limit is {limit:.2g}. Use "
+            "a smaller network or fewer rows, use fit_svi, or pass max_work=None to run it anyway."
         )
 
 

@@ -27,6 +27,9 @@ def transition(
     nuts_key, *keys = jax.random.split(key, 1 + 5 * len(target.networks))
     swap_rates = []
     for number, network in enumerate(target.networks):
+        if network.gates is not None:
+            gate_key = jax.random.fold_in(key, 1000 + number)
+            point = masks.redraw_gates(target, point, number, beta, gate_key)
         if network.architecture.hidden and network.n_active <= _MOST_REDRAWN:
             point = masks.redraw_network(target, point, number, beta, keys.pop())
         if network.n_active == network.n_coefficients:

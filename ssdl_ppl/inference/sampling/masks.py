@@ -1,4 +1,4 @@
-"""Moves on one network's mask. Each keeps S ones and leaves the tempered posterior invariant."""
+"""Moves on one network's mask and gates. Each keeps S ones and leaves the posterior invariant."""
 
 from itertools import pairwise
 
@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.scipy.special import logit
 from jax.scipy.stats import norm
 
 from ssdl_ppl.inference.sampling.curvature import slope_and_curvature
@@ -14,6 +15,7 @@ from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.network import Network
 
 _N_FRESH = 63
+_MOST_GATE_MOVES = 16
 _BLIND_SHARE = 0.1
 """This share of a swap's proposals is the prior, for where the quadratic guess is poor."""
 
@@ -50,13 +52,13 @@ def relabel_units(network: Network, active: Active, key: jax.Array) -> Active:
         jnp.argsort(row[:width]) for row, width in zip(lottery, architecture.hidden, strict=True)
     ]
     orders = [jnp.arange(architecture.n_features), *shuffled, jnp.arange(architecture.n_outputs)]
-    layers = architecture.layers(jnp.arange(network.n_coefficients))
+    layers, path = architecture.split(jnp.arange(network.n_coefficients))
     moved = [
         part
         for (weights, bias), (source, unit) in zip(layers, pairwise(orders), strict=True)
         for part in (weights[source][:, unit].ravel(), bias[unit])
     ]
-    return active._replace(positions=jnp.concatenate(moved)[active.positions])
+    return active._replace(positions=jnp.concatenate([*moved, path.ravel()])[active.positions])
 
 
 def redraw_network(
@@ -145,8 +147,9 @@ def rewirings(
     """
     network = target.networks[number]
     layer, source, unit = network.architecture.positions()
-    widths = np.array(network.architecture.widths)
-    table = jnp.asarray(np.stack([source, widths[layer] + 1, unit, widths[layer + 1]], axis=1))
+    n_sources, n_units = (np.zeros(layer.max() + 1, int) for _ in range(2))
+    n_sources[layer], n_units[layer] = source + 1, unit + 1  # A layer's last entry wins.
+    table = jnp.asarray(np.stack([source, n_sources[layer], unit, n_units[layer]], axis=1))
 
     def move(point: Point, random: jax.Array) -> tuple[Point, None]:
         for_slot, for_end, for_place, for_sign, for_test = random
@@ -165,6 +168,24 @@ def rewirings(
         return choose(is_vacant & is_accepted(for_test, log_ratio), proposed, point), None
 
     return lax.scan(move, point, jax.random.uniform(key, (n_moves, 5)))[0]
+
+
+def redraw_gates(
+    target: Target, point: Point, number: int, beta: jax.Array, key: jax.Array
+) -> Point:
+    """Offer a few gates a fresh draw of their prior, which may open or shut them in one step."""
+    name = target.networks[number].site("gate")
+
+    def move(point: Point, random: jax.Array) -> tuple[Point, None]:
+        for_gate, for_value, for_test = random
+        gate = point.free[name]
+        gate = gate.at[(for_gate * len(gate)).astype(int)].set(logit(for_value.clip(1e-7)))
+        proposed = target.scored(point._replace(free=point.free | {name: gate}))
+        log_ratio = beta * (proposed.log_likelihood - point.log_likelihood)
+        return choose(is_accepted(for_test, log_ratio), proposed, point), None
+
+    n_moves = min(2 * len(point.free[name]), _MOST_GATE_MOVES)
+    return lax.scan(move, point, jax.random.uniform(key, (n_moves, 3)))[0]
 
 
 def is_accepted(uniform: jax.Array, log_ratio: jax.Array) -> jax.Array:

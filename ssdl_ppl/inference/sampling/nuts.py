@@ -34,7 +34,7 @@ class Report(NamedTuple):
 def _groups(architecture: Architecture) -> np.ndarray:
     """Coefficients share a mass if relabelling the hidden units can exchange them."""
     layer, source, _ = architecture.positions()
-    is_bias = source == np.array(architecture.widths)[layer]
+    is_bias = source == architecture.fan_ins[layer]
     return np.where(layer == 0, source, architecture.n_features + 2 * layer - 1 + is_bias)
 
 

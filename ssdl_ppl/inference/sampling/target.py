@@ -76,10 +76,10 @@ class Target:
             log_likelihood=jnp.where(jnp.isnan(log_likelihood), -jnp.inf, log_likelihood)
         )
 
-    def outputs(self, point: Point) -> Callable[[Network, jax.Array], jax.Array]:
+    def outputs(self, point: Point) -> Callable[..., jax.Array]:
         by_name = {net.name: own for net, own in zip(self.networks, point.active, strict=True)}
-        return lambda network, X: network.architecture.forward(
-            by_name[network.name].dense(network.n_coefficients), X
+        return lambda network, X, multipliers: network.architecture.forward(
+            by_name[network.name].dense(network.n_coefficients) * multipliers, X
         )
 
     def terms_given(self, free: dict[str, Any], outputs: Callable[..., Any]) -> tuple[Any, Any]:

@@ -23,6 +23,7 @@ _INSIDE_BOUND = 0.97
 def can_rewire(model: Any) -> bool:
     return (
         isinstance(model, SparseBNN)
+        and model.is_as_in_paper
         and type(model.likelihood) is Normal
         and isinstance(model.activation, str)
     )

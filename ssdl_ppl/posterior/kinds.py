@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from ssdl_ppl.inference.mcmc import MCMCPosterior
 from ssdl_ppl.inference.posterior import Posterior
 from ssdl_ppl.inference.refined import RefinedPosterior
 from ssdl_ppl.inference.sampled import SampledPosterior
 from ssdl_ppl.inference.smc import SMCPosterior
 from ssdl_ppl.inference.variational import VariationalPosterior
+from ssdl_ppl.posterior.chains import MCMCPosterior
+from ssdl_ppl.posterior.gated import GatedPosterior
 from ssdl_ppl.storage import Record
 
 POSTERIORS: dict[str, Any] = {
@@ -18,6 +19,7 @@ POSTERIORS: dict[str, Any] = {
         RefinedPosterior,
         SampledPosterior,
         MCMCPosterior,
+        GatedPosterior,
         SMCPosterior,
     )
 }

@@ -1,0 +1,57 @@
+"""Noise between Gaussian and Student's t with 4 degrees of freedom, all in closed form.
+
+Learning the degrees of freedom would do the same job, but that law's cdf is an iteration, which
+intervals could not afford for every draw and row.
+"""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpyro.distributions as dist
+from jax.scipy.special import ndtr, ndtri
+
+
+class NormalOrStudent(dist.Distribution):
+    """loc + scale × z, where z is Student's t with chance `tail_share`, and else is Gaussian."""
+
+    support = dist.constraints.real
+    pytree_data_fields = ("loc", "scale", "tail_share")
+
+    def __init__(self, loc: Any, scale: Any, tail_share: Any) -> None:
+        self.loc, self.scale, self.tail_share = loc, scale, tail_share
+        shape = jnp.broadcast_shapes(*map(jnp.shape, (loc, scale, tail_share)))
+        super().__init__(shape, validate_args=False)
+
+    def log_prob(self, value: Any) -> jax.Array:
+        square = ((value - self.loc) / self.scale) ** 2
+        # Written with one logarithm, which would otherwise cost as much as a small network.
+        student = 3 / 8 * jax.lax.rsqrt(1 + square / 4) ** 5
+        normal = jnp.exp(-square / 2) / math.sqrt(2 * math.pi)
+        return jnp.log((self.tail_share * student + (1 - self.tail_share) * normal) / self.scale)
+
+    def cdf(self, value: Any) -> jax.Array:
+        z = (value - self.loc) / self.scale
+        return self.tail_share * student_cdf(z) + (1 - self.tail_share) * ndtr(z)
+
+    def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+        shape = (2, *sample_shape, *self.batch_shape)
+        for_law, level = jax.random.uniform(key, shape, minval=1e-7, maxval=1 - 1e-7)
+        sine = 2 * jnp.sin(jnp.arcsin(2 * level - 1) / 3)  # The root of the cdf's cubic.
+        student = 2 * sine / jnp.sqrt(1 - sine**2)
+        return self.loc + self.scale * jnp.where(for_law < self.tail_share, student, ndtri(level))
+
+    @property
+    def mean(self) -> jax.Array:
+        return jnp.broadcast_to(self.loc, self.batch_shape)
+
+    @property
+    def variance(self) -> jax.Array:
+        return jnp.broadcast_to(self.scale**2 * (1 + self.tail_share), self.batch_shape)
+
+
+def student_cdf(z: jax.Array) -> jax.Array:
+    """Of the standard t with 4 degrees of freedom."""
+    sine = z / jnp.sqrt(4 + z**2)
+    return 0.5 + sine * (3 - sine**2) / 4

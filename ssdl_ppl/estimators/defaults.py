@@ -1,0 +1,86 @@
+"""The one model that an estimator's settings stand for."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ssdl_ppl import checks
+from ssdl_ppl.likelihoods import Likelihood
+from ssdl_ppl.models.architecture import Architecture
+from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.gates import InputGates
+from ssdl_ppl.models.slabs import GaussianSlab
+
+_HIDDEN, _WIDER, _LONG_TABLE = (16, 16), (32, 16), 4000
+_FEWEST_TERMS, _MOST_TERMS = 6, 256
+
+
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def n_members_of(settings: Mapping[str, Any]) -> int:
+    is_sampled = checks.one_of("method", settings["method"], ("svi", "mcmc")) == "mcmc"
+    if is_auto(settings["n_members"]):
+        return 1 if is_sampled else 4
+    return checks.whole_number("n_members", settings["n_members"])
+
+
+def activation_of(settings: Mapping[str, Any]) -> Any:
+    """One member of a given shape keeps to the theory, which does not cover SiLU."""
+    if not is_auto(settings["activation"]):
+        return settings["activation"]
+    return "relu" if n_members_of(settings) == 1 and not is_auto(settings["hidden"]) else "silu"
+
+
+def papers_settings(settings: Mapping[str, Any], n_rows: int, n_inputs: int) -> dict[str, Any]:
+    """What to change so that the fit is one guide under the paper's prior, as `certify` needs."""
+    hidden = _HIDDEN if is_auto(settings["hidden"]) else settings["hidden"]
+    size, n_active = Architecture(n_inputs, hidden).n_coefficients, settings["n_active"]
+    if is_auto(n_active):
+        n_active = min(int(np.clip(n_rows / 4, 32, 128)), size)
+    elif is_auto(settings["hidden"]):
+        n_active = min(checks.whole_number("n_active", n_active), size)
+    shape = {"hidden": hidden, "n_active": n_active, "activation": activation_of(settings)}
+    return shape | {"n_members": 1}
+
+
+def model_for(
+    settings: Mapping[str, Any],
+    n_rows: int,
+    owners: np.ndarray,
+    plain: Likelihood,
+    flexible: Likelihood,
+) -> SparseBNN:
+    """`owners` has the table's column for each input.
+
+    The `flexible` likelihood and the additive path need coefficients to spare, so they serve only
+    a network whose S is left open.
+    """
+    hidden, n_active = settings["hidden"], settings["n_active"]
+    model = SparseBNN(
+        len(owners),
+        (_WIDER if n_rows > _LONG_TABLE else _HIDDEN) if is_auto(hidden) else hidden,
+        1,
+        likelihood_power=settings["likelihood_power"],
+        slab=settings["slab"] or GaussianSlab(),
+        likelihood=plain,
+        activation=activation_of(settings),
+    )
+    is_papers = n_members_of(settings) == 1 and not is_auto(hidden) and not is_auto(n_active)
+    if not is_papers:
+        slab = settings["slab"] or GaussianSlab("learned")
+        model = replace(model, gates=InputGates(groups=owners.tolist()), slab=slab)
+    if not is_auto(n_active):
+        budget = checks.whole_number("n_active", n_active)
+        return replace(
+            model, n_active=min(budget, model.n_coefficients) if is_auto(hidden) else budget
+        )
+    if not model.hidden:
+        return replace(model, n_active=model.n_coefficients)
+    # A curve as rough as Brownian motion needs about √n terms. More columns share fewer.
+    n_terms = np.clip(1.3 * n_rows**0.5 / len(owners) ** 0.75, _FEWEST_TERMS, _MOST_TERMS)
+    model = replace(model, likelihood=flexible, n_terms=int(n_terms))
+    return replace(model, n_active=model.n_coefficients // 2)

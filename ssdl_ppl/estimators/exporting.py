@@ -1,0 +1,154 @@
+"""A sparse estimator in other forms: plain networks, and an ArviZ tree."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from ssdl_ppl import checks
+from ssdl_ppl.errors import InputError
+from ssdl_ppl.estimators import summaries
+from ssdl_ppl.estimators.explaining import Explaining
+from ssdl_ppl.estimators.mixture import Mixture
+from ssdl_ppl.estimators.plain import as_plain, distilled, plain_network
+from ssdl_ppl.jobs import run_all
+from ssdl_ppl.models.portable import PlainNetwork, SparseModel
+from ssdl_ppl.progress import progress_bar
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from xarray import DataTree
+
+_MOST_DRAWN_WEIGHTS = 60
+
+
+class Exporting(Explaining):
+    @property
+    def _link(self) -> str:
+        raise NotImplementedError
+
+    def _output_units(self, posterior: Any = None) -> tuple[float, float]:
+        """The shift and scale from a network's output to the link's argument.
+
+        With a `posterior`, for a network that is its mean and was not fitted to the predictions.
+        """
+        return 0.0, 1.0
+
+    def _per_draw(self, mixture: Mixture, X: np.ndarray, y: np.ndarray, seed: int) -> Any:
+        """Each draw's log density of `_targets`, and its replicate of them, both (rows, draws)."""
+        rows = np.column_stack([np.arange(len(y)), y])
+        return np.moveaxis(mixture.map_rows(summaries.per_draw, X, rows, seed=seed), 1, 0)
+
+    def to_sparse(self, members: Any = None, *, n_weights: int | None = None) -> SparseModel:
+        """Small networks that are fitted to what `predict` says, and predict with NumPy alone.
+
+        They give no intervals. Each starts from a draw of one member, and keeps within its mask.
+
+        Parameters
+        ----------
+        members : int or list of int, optional
+            The members that get a network; by default all.
+        n_weights : int, optional
+            Prune to at most this many weights and biases, and keep only the best network.
+        """
+        check_is_fitted(self)
+        numbers = list(range(len(self.posteriors_)))
+        chosen = numbers if members is None else np.ravel(members).tolist()
+        if not chosen or not set(chosen) <= set(numbers):
+            raise InputError(f"members must be among 0..{numbers[-1]}, not {members!r}.")
+        if n_weights is not None:
+            n_outputs = len(getattr(self, "classes_", [0]))
+            n_weights = checks.whole_number("n_weights", n_weights, minimum=n_outputs)
+        networks = self._networks([self.posteriors_[number] for number in chosen], n_weights)
+        weights = self.weights_[chosen[: len(networks)]]
+        return SparseModel(
+            networks,
+            weights / weights.sum(),
+            self.input_names_,
+            self._inputs.scaling.centre,
+            self._inputs.scaling.scale,
+            self._link,
+            getattr(self, "classes_", None),
+            None if self._inputs.encoding.is_numeric else self._inputs.encoding.to_record(),
+        )
+
+    def _networks(self, posteriors: list[Any], n_weights: int | None) -> list[PlainNetwork]:
+        if self._anchors is None:
+            if n_weights is not None:
+                raise InputError("n_weights needs what files before format 3 lack. Fit it again.")
+            return [plain_network(own, *self._output_units(own)) for own in posteriors]
+        inputs, rows = self._anchors["inputs"], self._anchors["rows"].astype(float)
+        X = np.zeros((len(rows), len(self.encoded_names_)))
+        X[:, inputs] = rows
+        said = np.einsum("ijk,j->ik", self._expected(self._mixture, X), self._mixture.draw_weights)
+        shift, scale = self._output_units()
+        if self._link != "softmax":
+            said = ((np.log(said) if self._link == "exp" else said) - shift) / scale
+
+        def fitted(posterior: Any) -> tuple[float, PlainNetwork]:
+            loss, architecture, theta = distilled(posterior, inputs, rows, said, n_weights)
+            advance(1)
+            network = as_plain(architecture, theta, shift, scale)
+            return loss, replace(network, columns=inputs[network.columns])
+
+        with progress_bar("Simplifying", len(posteriors), show=self._show) as advance:
+            found = run_all(fitted, posteriors, self.n_jobs, local=True)
+        found = found if n_weights is None else [min(found, key=lambda own: own[0])]
+        return [network for _, network in found]
+
+    def plot_network(self, member: int | None = None) -> "Figure":
+        """The network of at most 60 weights that `to_sparse` makes from a member, or the first."""
+        from ssdl_ppl.analysis.effect_figures import plot_network
+
+        check_is_fitted(self)
+        member = int(self.weights_.argmax()) if member is None else member
+        n_weights = self._anchors and _MOST_DRAWN_WEIGHTS
+        (network,) = self.to_sparse(member, n_weights=n_weights or None).networks
+        classes = [str(label) for label in getattr(self, "classes_", ["prediction"])]
+        title = f"Member {member}: {network.n_weights} weights and biases"
+        return plot_network(network, self.encoded_names_, classes, title)
+
+    def to_arviz(self, X: Any, y: Any, *, n_draws: int = 1000, seed: int = 0) -> "DataTree":
+        """The chains in order, in the user's units, with classes as numbers.
+
+        `posterior` has `f`, which is the mean or the class probabilities, and each draw's
+        `member`. Each chain is thinned to at most `n_draws`; a guide gives that many independent
+        draws. The likelihood is tempered, so `arviz.loo` is right only if α = 1.
+        """
+        import xarray as xr
+
+        check_is_fitted(self)
+        raw = self._inputs.encoding.design(self._codes(X))
+        X, y = self._inputs.scaling.apply(raw), self._targets(y, len(raw))
+        n_draws, dims = checks.whole_number("n_draws", n_draws), ("chain", "draw", "row", "label")
+        if np.ptp(self.weights_) > 0:  # Only before format 3. Such members are no chains.
+            mixture, members = self._mixture.resampled(n_draws, np.random.default_rng(seed))
+            order = np.random.default_rng(seed).permutation(n_draws)[None]
+        else:
+            mixture, members, order = Mixture.of_chains(self.posteriors_, n_draws, seed)
+
+        def drawn(values: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
+            return dims[: values.ndim + 1], np.swapaxes(values, 0, 1)[order]
+
+        f = self._expected(mixture, X)
+        coords: dict[str, Any] = dict(zip(dims, map(range, (*order.shape, len(y))), strict=False))
+        labels = {"label": self.classes_.astype(str)} if f.shape[2] > 1 else {}
+        posterior = {
+            "f": drawn(f if labels else f[..., 0]),
+            "member": (dims[:2], members[order]),
+        }
+        rows = {"row": coords["row"]}
+        groups = {
+            "posterior": xr.Dataset(posterior, coords | labels),
+            "observed_data": xr.Dataset({"y": ("row", y)}, rows),
+            "constant_data": xr.Dataset(
+                {"X": (("row", "feature"), raw)}, rows | {"feature": self.encoded_names_}
+            ),
+        }
+        if mixture.members[0].likelihood.has_density:
+            density, replicates = self._per_draw(mixture, X, y, seed)
+            replicates = replicates.astype(int) if labels else replicates
+            groups["log_likelihood"] = xr.Dataset({"y": drawn(density)}, coords)
+            groups["posterior_predictive"] = xr.Dataset({"y": drawn(replicates)}, coords)
+        return xr.DataTree.from_dict(groups)

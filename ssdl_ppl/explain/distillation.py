@@ -1,0 +1,124 @@
+"""A small network that is fitted, by least squares, to what a posterior predicts."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import jax
+import numpy as np
+from scipy import linalg
+
+from ssdl_ppl.devices import full_precision
+from ssdl_ppl.models.architecture import Architecture
+
+N_ANCHORS = 2048
+_MOST_FITTED, _MOST_JACOBIAN_ENTRIES = 1200, 2e7
+_RIDGE = 3e-8
+"""On the squared weights, beside the mean squared error. It keeps idle directions still."""
+_TOLERANCE = 1e-5
+"""A mean squared error that is not worth a weight, for outputs of about unit size."""
+_PRUNED_SHARE = 0.2
+
+
+def anchors_near(X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Points at which to match the predictions: rows, each moved a little toward another."""
+    rows = X[np.resize(rng.permutation(len(X)), N_ANCHORS)]
+    shares = 0.01 + 0.5 * rng.random((N_ANCHORS, 1)) ** 4
+    return (rows + shares * (X[rng.integers(len(X), size=N_ANCHORS)] - rows)).astype(np.float32)
+
+
+@partial(jax.jit, static_argnums=0)
+@full_precision()
+def _jacobian(architecture: Architecture, theta: jax.Array, X: jax.Array) -> jax.Array:
+    def of_row(theta: jax.Array, row: jax.Array) -> jax.Array:
+        return architecture.forward(theta, row[None]).ravel()
+
+    return jax.vmap(jax.jacrev(of_row), (None, 0))(theta, X).reshape(-1, len(theta))
+
+
+@dataclass(frozen=True)
+class Distillation:
+    """`targets` and their `weights` have the shape (rows, outputs)."""
+
+    architecture: Architecture
+    X: np.ndarray
+    targets: np.ndarray
+    weights: np.ndarray
+
+    @property
+    def _rows(self) -> slice:
+        per_row = self.architecture.n_outputs * self.architecture.n_coefficients
+        return slice(max(int(_MOST_JACOBIAN_ENTRIES / per_row), 256))
+
+    @property
+    def _last_biases(self) -> np.ndarray:
+        """They are always kept, since a change of the outputs' units gives them a value anyway."""
+        return self.architecture.layers(np.arange(self.architecture.n_coefficients))[-1][1]
+
+    def _errors(self, theta: np.ndarray) -> np.ndarray:
+        f = self.architecture.forward(theta, self.X[self._rows], np)
+        errors = self.weights[self._rows] * (f.reshape(len(f), -1) - self.targets[self._rows])
+        return errors.ravel() / len(f) ** 0.5
+
+    def loss(self, theta: np.ndarray) -> float:
+        return float(np.sum(self._errors(theta) ** 2) + _RIDGE * theta @ theta)
+
+    def _quadratic(self, theta: np.ndarray, support: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Half the loss's gradient, and half its Gauss-Newton curvature."""
+        X, weights = self.X[self._rows], self.weights[self._rows]
+        slopes = np.asarray(_jacobian(self.architecture, theta, X))[:, support]
+        slopes = slopes * (weights.reshape(-1, 1) / len(X) ** 0.5)
+        gradient = self._errors(theta) @ slopes + _RIDGE * theta[support]
+        return gradient, slopes.T @ slopes + _RIDGE * np.eye(len(support))
+
+    def _fitted(self, theta: np.ndarray, support: np.ndarray, n_steps: int) -> np.ndarray:
+        """Levenberg-Marquardt steps."""
+        loss, damping = self.loss(theta), 1e-4
+        for _ in range(n_steps):
+            gradient, curvature = self._quadratic(theta, support)
+            while damping < 1e3:
+                moved, damped = theta.copy(), curvature + damping * np.eye(len(support))
+                moved[support] -= linalg.cho_solve(linalg.cho_factor(damped), gradient)
+                if (new := self.loss(moved)) < loss:
+                    theta, loss, damping = moved, new, damping / 4
+                    break
+                damping *= 5
+        return theta
+
+    def _pruned(
+        self, theta: np.ndarray, support: np.ndarray, count: int, most_rise: float = np.inf
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Drop up to `count` weights in turn, each the one that the others best make up for.
+
+        This is the optimal brain surgeon of Hassibi and Stork.
+        """
+        curvature = self._quadratic(theta, support)[1]
+        inverse = linalg.inv(curvature + self.loss(theta) / 30 * np.eye(len(support)))
+        values, is_kept = theta[support], np.ones(len(support), bool)
+        is_optional = ~np.isin(support, self._last_biases)
+        for _ in range(count):
+            rises = np.where(
+                is_kept & is_optional, values**2 / inverse.diagonal().clip(1e-300), np.inf
+            )
+            if (most_rise := most_rise - rises[least := rises.argmin()]) < 0:
+                break
+            column = inverse[:, least] / inverse[least, least]
+            values, is_kept[least] = values - values[least] * column, False
+            inverse -= np.outer(column, inverse[least])
+        theta = np.zeros_like(theta)
+        theta[support[is_kept]] = values[is_kept]
+        return theta, support[is_kept]
+
+    def network(self, theta: np.ndarray, mask: np.ndarray, n_weights: int | None) -> np.ndarray:
+        """Coefficients that start from `theta`, and are 0 outside `mask` and the last biases."""
+        shape, mask = self.architecture, mask.copy()
+        mask[self._last_biases] = True
+        support = np.flatnonzero(mask & shape.feeds(shape.reaches_output(mask)))
+        sizes = np.where(np.isin(support, self._last_biases), np.inf, np.abs(theta[support]))
+        support = support[np.argsort(-sizes, kind="stable")[:_MOST_FITTED]]
+        theta = self._fitted(np.bincount(support, theta[support], len(theta)), support, 20)
+        spare = max(self.loss(theta) / 2, _TOLERANCE)
+        theta, support = self._pruned(theta, support, len(support) - shape.n_outputs, spare)
+        while n_weights is not None and len(support) > n_weights:
+            count = min(len(support) - n_weights, int(_PRUNED_SHARE * len(support)) + 1)
+            theta, support = self._pruned(self._fitted(theta, support, 4), support, count)
+        return self._fitted(theta, support, 15)

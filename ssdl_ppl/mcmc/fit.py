@@ -1,0 +1,171 @@
+"""`fit_mcmc`: the exact tempered posterior."""
+
+import math
+import time
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import cycle
+from typing import Any
+
+import jax
+import numpy as np
+
+from ssdl_ppl import checks
+from ssdl_ppl.errors import ConvergenceWarning, InputError
+from ssdl_ppl.inference.posterior import Posterior, Sites
+from ssdl_ppl.inference.sampling.draws import MOST_WORK, refuse_if_too_large, work
+from ssdl_ppl.inference.sampling.kernel import Settings
+from ssdl_ppl.inference.sampling.target import Target
+from ssdl_ppl.jobs import run_all
+from ssdl_ppl.mcmc.gated import sampler as gated
+from ssdl_ppl.mcmc.gated.table import Table
+from ssdl_ppl.mcmc.tempered import TemperedSampler
+from ssdl_ppl.models.problem import Problem
+from ssdl_ppl.models.records import Setting
+from ssdl_ppl.models.structure import Structure
+from ssdl_ppl.posterior.chains import MCMCPosterior
+from ssdl_ppl.progress import progress_bar
+
+_FIRST_LOOK, _LONGEST = 2000, 64_000
+_KEPT_ENTRIES = 500_000
+"""An adaptive run is thinned so that a chain holds about this many coefficients."""
+_WORK_PER_CHAIN = 1.65e9
+"""An adaptive run ends here at the latest: a few minutes for four chains on two cores."""
+_GATED_SHARE = 0.1
+"""Of that work, for the gated sampler, whose unit of work takes ten times as long."""
+_GOAL_RHAT, _GOAL_ESS, _GOAL_SD_ERROR = 1.01, 1000, 0.025
+_MOST_TEMPERED_ACTIVE = 40
+"""Up to this S, tempering and many swaps serve a gated network better than its own sampler."""
+
+
+def fit_mcmc(
+    model: Callable[..., Any],
+    X: Any,
+    y: Any,
+    *,
+    n_chains: int = 4,
+    n_warmup: int | None = None,
+    n_draws: int | None = None,
+    target_accept: float | None = None,
+    n_jobs: int | None = None,
+    seed: int = 0,
+    progress: bool = True,
+    model_kwargs: Mapping[str, Any] | None = None,
+    thinning: int = 1,
+    n_temperatures: int | None = None,
+    max_tree_depth: int | None = None,
+    max_work: float | None = MOST_WORK,
+    init: Any = None,
+) -> MCMCPosterior:
+    """Sample the tempered posterior by Markov chains, from independent draws of the prior.
+
+    The kernel is `SparseNUTS`. A `SparseBNN` with gates and a Gaussian slab has one of its own,
+    which serves if S is above 40 or `init` is given, unless you set `n_temperatures`.
+
+    Parameters
+    ----------
+    model : callable
+        A `SparseBNN`, or a NumPyro model `model(X, y, **model_kwargs)` that calls `sparse_network`.
+    X, y : arrays
+    n_chains : int
+    n_warmup : int, optional
+    n_draws : int, optional
+        Draws kept from each chain. By default the run doubles until R-hat is below 1.01, the ESS
+        above 1,000 and every sd of f known to 2.5%, or until a fixed amount of work is spent.
+    target_accept : float, optional
+        By default 0.96 with smooth hidden units, and otherwise 0.85. For the gated kernel, 0.75.
+    n_jobs : int, optional
+        How many chains run at once; by default one per core. It does not change the result.
+    seed, progress, model_kwargs
+        As for `fit_svi`.
+    thinning : int
+        Transitions per kept draw, when `n_draws` is given.
+    n_temperatures, max_tree_depth : int, optional
+        As for `SparseNUTS`. The gated kernel always takes 2^`max_tree_depth` steps, by default 64.
+    max_work : float or None
+        The problem is refused if (rows + 100) × (T + 30) × (1 + S/40) is larger. None lifts this.
+        For the gated kernel the last factor is 1/25, and there is no limit with `init`.
+    init : posterior, dict of sites, or a list of them, optional
+        For the gated kernel: the chains start from these in turn, at one draw of a posterior.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If `.diagnostics.converged` is false.
+    """
+    started = time.perf_counter()
+    problem = Problem.observed(model, X, y, model_kwargs)
+    structure = problem.structure()
+    settings = Settings(target_accept, n_temperatures, max_tree_depth)
+    rng = np.random.default_rng(checks.whole_number("seed", seed, minimum=0))
+    seeds = rng.integers(2**31, size=checks.whole_number("n_chains", n_chains)).tolist()
+    n_warmup = checks.whole_number("n_warmup", 500 if n_warmup is None else n_warmup, minimum=0)
+    is_gated = gated.can_sample(model) and n_temperatures is None
+    if init is not None and not is_gated:
+        raise InputError(
+            "init needs a SparseBNN with gates and a Gaussian slab, and no n_temperatures."
+        )
+    sampler: Any
+    if is_gated and (init is not None or structure.networks[0].n_active > _MOST_TEMPERED_ACTIVE):
+        cost = gated.work(problem.n_rows, structure.n_coefficients)
+        refuse_if_too_large(cost, max_work if init is None else None)
+        table, cost = Table(problem.X, problem.y), cost / _GATED_SHARE
+        sampler = gated.GatedSampler(Setting.of(problem), table, settings, n_warmup, seed)
+    else:
+        refuse_if_too_large(cost := work(problem.n_rows, structure.networks), max_work)
+        chain = settings.chain(Target.of(jax.device_put(problem), structure), n_warmup)
+        sampler, cost = (
+            TemperedSampler(problem, structure, chain, seed),
+            cost * chain.n_temperatures,
+        )
+    if n_draws is None:
+        longest = int(np.clip(_WORK_PER_CHAIN / cost, 500, _LONGEST))
+        stages = _stages(longest, structure.n_coefficients)
+    else:
+        thinning = checks.whole_number("thinning", thinning)
+        stages = [(checks.whole_number("n_draws", n_draws, minimum=4) * thinning, thinning)]
+
+    starts = zip(seeds, _starts(init, structure, seeds), strict=True)
+    total = n_chains * (n_warmup + stages[-1][0])
+    with progress_bar("Sampling", total, show=progress) as advance:
+        runs = run_all(partial(sampler.warmed_up, advance), starts, n_jobs)
+        for length, stride in stages:
+            runs = run_all(partial(sampler.extended, advance, length, stride), runs, n_jobs)
+            posterior = sampler.posterior(runs, length, stride)
+            found = posterior.diagnostics
+            is_precise = found.min_ess > _GOAL_ESS and found.sd_error < _GOAL_SD_ERROR
+            if found.converged and found.max_rhat < _GOAL_RHAT and is_precise:
+                advance(n_chains * (stages[-1][0] - length))
+                break
+    posterior.seconds = time.perf_counter() - started
+    if doubt := posterior.doubt():
+        warnings.warn(doubt, ConvergenceWarning, stacklevel=2)
+    return posterior
+
+
+def _stages(longest: int, n_coefficients: int) -> list[tuple[int, int]]:
+    """The length and stride at each look. Strides are powers of 2, so earlier draws thin evenly."""
+    n_doublings = max(math.floor(math.log2(longest / _FIRST_LOOK)), 0)
+    lengths = [longest >> i for i in range(n_doublings, -1, -1)]
+    most_kept = max(_KEPT_ENTRIES // n_coefficients, _FIRST_LOOK)
+    return [(length, 1 << ((length - 1) // most_kept).bit_length()) for length in lengths]
+
+
+def _starts(init: Any, structure: Structure, seeds: list[int]) -> Sequence[Sites | None]:
+    if init is None:
+        return [None] * len(seeds)
+    size, starts = structure.n_coefficients, []
+    shapes = {latent.name: np.shape(latent.typical) for latent in structure.latents}
+    shapes |= {"mask": (size,), "slab": (size,)}
+    given = init if isinstance(init, list | tuple) and init else [init]
+    for start, seed in zip(cycle(given), seeds):
+        if isinstance(start, Posterior):
+            start = {name: values[0] for name, values in start.sample(1, seed).items()}
+        found = isinstance(start, Mapping) and {name: np.shape(start.get(name)) for name in shapes}
+        if found != shapes or not set(shapes) <= set(start):
+            raise InputError(f"init must be a posterior of this model, or sites shaped {shapes}.")
+        if (count := np.count_nonzero(start["mask"])) != structure.networks[0].n_active:
+            raise InputError(f"init has {count} active coefficients, unlike the model.")
+        starts.append(start)
+    return starts

@@ -1,0 +1,1 @@
+"""The sampler for a `SparseBNN` with input gates and many active coefficients."""

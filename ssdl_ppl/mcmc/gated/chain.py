@@ -1,0 +1,169 @@
+"""One chain: it seats the columns, runs blocks of transitions, and keeps draws."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+from scipy import sparse
+from scipy.special import expit, softmax
+
+from ssdl_ppl.mcmc.gated import kernel
+from ssdl_ppl.mcmc.gated.hmc import fisher_at
+from ssdl_ppl.mcmc.gated.kernel import BLOCK, Stats, Tuning
+from ssdl_ppl.mcmc.gated.table import Table, unit_columns
+from ssdl_ppl.mcmc.gated.target import Point, Target, unconstrained
+from ssdl_ppl.mcmc.gated.working_set import Seating
+from ssdl_ppl.models.bnn import SparseBNN
+
+_FIRST_STEP = 0.1
+_TWIN_CORRELATION = 0.7
+
+
+class Kept(NamedTuple):
+    """Draws, one to a row. Coefficients behind closed gates are left out."""
+
+    iteration: np.ndarray
+    slab: sparse.csr_array
+    strengths: sparse.csr_array
+    connections: sparse.csr_array
+    log_scales: np.ndarray
+    free: np.ndarray
+    predictions: np.ndarray
+    """At some rows of the table."""
+    stats: Stats
+
+
+class GatedChain:
+    """The step size and the mass matrix adapt ever less, so that they do no harm in the limit."""
+
+    def __init__(
+        self,
+        model: SparseBNN,
+        table: Table,
+        sites: Mapping[str, Any],
+        rng: np.random.Generator,
+        *,
+        n_warmup: int,
+        n_cooling: int,
+        n_leapfrogs: int,
+        target_accept: float,
+    ) -> None:
+        """Start at `sites`. The likelihood gains its weight over `n_cooling` transitions."""
+        self.model, self.table, self.rng = model, table, rng
+        self.n_warmup, self.n_cooling = -(-n_warmup // BLOCK) * BLOCK, n_cooling
+        self.n_leapfrogs, self.target_accept = n_leapfrogs, target_accept
+        latents = {name: np.asarray(sites[name], float) for name in model.likelihood.priors()}
+        self.point = Point(
+            np.asarray(sites["mask"]) != 0,
+            np.asarray(sites["slab"], float) / model.slab.sd,
+            np.log(sites["slab_scale"]) if model.slab.is_learned else np.zeros(0),
+            model.network.strengths(sites),
+            np.asarray(unconstrained(model.likelihood, latents)),
+        )
+        self.log_step, self.n_done, self.next_tuning = math.log(_FIRST_STEP), 0, 0
+        self.kept: list[Kept] = []
+        self.openness = np.zeros(len(self.point.strengths))
+        assert model.gates is not None
+        self.gate_of = model.gates.gate_of(model.n_features)
+        self.coefficient_gate = np.append(self.gate_of, -1)[model.architecture.input_of()]
+        self.seating = Seating.of(model, self.point.strengths > 0, self.openness, 0)
+        self.working = self.seating.invite(self.point.strengths > 0, table.sample, rng)
+
+    def extended(self, advance: Callable[[float], None], length: int, stride: int) -> Self:
+        """Go on to `length` transitions after the warm-up, keeping every `stride`-th."""
+        while self.n_done < self.n_warmup + length:
+            iterations = self.n_done - self.n_warmup + np.arange(BLOCK)
+            target, points, stats = self._block()
+            if len(kept := np.flatnonzero((iterations >= 0) & (iterations % stride == 0))):
+                draws = jax.tree.map(lambda x, at=kept: x[at], (iterations, points, stats))
+                self.kept.append(self._keep(target, *draws))
+            advance(BLOCK)
+        return self
+
+    def _block(self) -> tuple[Target, Point, Stats]:
+        rng, is_open = self.rng, self.point.strengths > 0
+        # Gibbs: the active places behind closed gates are spread evenly.
+        is_hidden = np.append(~is_open, False)[self.coefficient_gate]
+        self.point.mask[is_hidden] = rng.permutation(self.point.mask[is_hidden])
+        self.openness = 0.9 * self.openness + 0.1 * is_open
+        is_crowded = 2 * is_open[self.seating.outsiders].sum() > self.seating.n_visitors
+        is_due = self.n_done >= self.next_tuning or is_crowded
+        if self.seating.n_visitors:
+            self.seating = self._reseated() if is_due else self.seating
+            self.working = self.seating.invite(is_open, self.table.sample, rng)
+        target, point = self._target(), self.working.narrowed(self.point)
+        if is_due:
+            fisher = jax.device_put(fisher_at(target, point, self.working.is_lasting, rng))
+            self.tuning = Tuning(fisher, self.n_leapfrogs, self.target_accept)
+            self.next_tuning = self.n_done + max(self.n_done - self.n_warmup, self.n_done // 8) // 2
+        ages = max(self.n_done - self.n_cooling, min(self.n_done, 20)) + np.arange(BLOCK)
+        randoms = kernel.draw_randoms(rng, self.working, point, 1.5 / (1 + ages) ** 0.6)
+        log_step, points, stats = jax.device_get(
+            kernel.advance(target, self.tuning, point, np.float64(self.log_step), randoms)
+        )
+        self.point = self.working.widened(jax.tree.map(lambda x: x[-1], points), self.point)
+        self.log_step, self.n_done = float(log_step), self.n_done + BLOCK
+        return target, points, stats
+
+    def _target(self) -> Target:
+        table, power = self.table, self.model.likelihood_power
+        if self.n_done < self.n_cooling:
+            power *= table.n_rows ** (self.n_done / self.n_cooling - 1)
+        rows = table.in_chunks(self.working.padded_columns, power)
+        return Target(self.working.narrow, rows, table.n_rows, self.working.slots)
+
+    def _reseated(self) -> Seating:
+        """Spare seats go to gates that were open of late, to their twins, and to likely ones."""
+        table, is_open = self.table, self.point.strengths > 0
+        theta = self._target().coefficients(self.working.narrowed(self.point), np)
+        X = table.X[np.ix_(table.sampled, self.working.padded_columns)]
+        f = self.working.narrow.architecture.forward(theta, X, np)
+        errors = unit_columns(_errors(self.model, f, table.y[table.sampled]))
+        bends = unit_columns(table.sample**2)
+        merit = sum(((terms.T @ errors) ** 2).sum(1) for terms in (table.sample, bends))
+        likeness = np.abs(table.sample.T @ table.sample[:, is_open[self.gate_of]]).max(1, initial=0)
+        by_gate = np.zeros(len(is_open))
+        np.maximum.at(by_gate, self.gate_of, merit + likeness * (likeness > _TWIN_CORRELATION))
+        needed = is_open | (self.openness > 0.2)
+        return Seating.of(self.model, needed, by_gate + self.openness / 4, self.seating.width)
+
+    def _keep(self, target: Target, iterations: np.ndarray, points: Point, stats: Stats) -> Kept:
+        working, shape = self.working, self.working.narrow.architecture
+        theta = target.coefficients(points, np)
+        is_open = points.strengths[:, working.slots.leader] > 0
+        connected = shape.reaches_output(points.mask)[0] & is_open
+        X = self.table.X[np.ix_(self.table.watched, working.padded_columns)]
+        f = shape.forward(theta, X, np)
+        if self.model.likelihood.target != "label":
+            f = f if shape.n_outputs == 1 else self.model.likelihood.point_prediction(f, np)
+        elif shape.n_outputs > 1:
+            f = f - f.mean(-1, keepdims=True)
+        slab = np.where(theta != 0, points.slab * self.model.slab.sd, 0)
+        return Kept(
+            iterations,
+            _spread(slab, working.positions, self.model.n_coefficients),
+            _spread(points.strengths[:, working.leaders], working.gates, len(self.openness)),
+            _spread(connected, working.columns, self.model.n_features),
+            points.log_scales,
+            points.free,
+            f.reshape(len(f), -1),
+            stats,
+        )
+
+
+def _errors(model: SparseBNN, f: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """What one network leaves unexplained, with a column for each class."""
+    if model.likelihood.target != "label":
+        return (y - model.likelihood.point_prediction(f, np))[:, None]
+    if f.ndim == 1:
+        return ((y > 0) - expit(f))[:, None]
+    return (y[:, None] == np.arange(f.shape[1])) - softmax(f, axis=1)
+
+
+def _spread(values: np.ndarray, places: np.ndarray, size: int) -> sparse.csr_array:
+    """Rows of length `size`, with the nonzero `values` at `places`."""
+    rows, columns = np.nonzero(values)
+    places = rows.astype(np.int32), places[columns].astype(np.int32)  # type: ignore[assignment]
+    return sparse.csr_array((values[rows, columns], places), (len(values), size))

@@ -1,0 +1,111 @@
+"""Hamiltonian Monte Carlo on the slab and the likelihood's latents, given all else.
+
+The data fix a few directions of a network's coefficients far more tightly than the rest, and those
+would set the step size. So the mass matrix is the prior's precision plus the Fisher information,
+of which the stiffest directions are kept whole and the rest as a diagonal.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.scipy.linalg import solve_triangular
+from numpyro.infer.hmc_util import euclidean_kinetic_energy, velocity_verlet
+
+from ssdl_ppl.compiling import jit_loop
+from ssdl_ppl.mcmc.gated.table import N_BUCKETS
+from ssdl_ppl.mcmc.gated.target import Point, Rows, Target, constrained
+
+_N_SKETCHES, _RANK = 2, 32
+_KEPT_SHARE, _DAMPING = 0.03, 0.2
+
+
+class Fisher(NamedTuple):
+    """The information about the coefficients, then the latents: factorᵀ factor + residual."""
+
+    diagonal: Any
+    factor: Any
+    residual: Any
+
+
+@jit_loop
+def _bucket_scores(target: Target, point: Point, signs: jax.Array) -> jax.Array:
+    """Sums of the rows' gradients with random signs, whose outer products estimate the Fisher."""
+
+    def score(rows: Rows) -> jax.Array:
+        slopes = jax.grad(target.of_rows, (0, 1))(target.coefficients(point), point.free, rows)
+        return jnp.concatenate(slopes)
+
+    rows = target.rows._replace(weights=signs * jnp.sqrt(target.rows.weights))
+    return jax.vmap(score)(jax.tree.map(lambda x: x.reshape(N_BUCKETS, -1, *x.shape[2:]), rows))
+
+
+def fisher_at(
+    target: Target, point: Point, is_lasting: np.ndarray, rng: np.random.Generator
+) -> Fisher:
+    """Coefficients that are not lasting will read other columns later, so they get no factor."""
+    signs = rng.choice([-1.0, 1.0], (_N_SKETCHES, *target.rows.y.shape))
+    scores = np.vstack([_bucket_scores(target, point, own) for own in signs]).astype(float)
+    scores = np.nan_to_num(scores, posinf=0, neginf=0) / _N_SKETCHES**0.5
+    ones = np.ones_like(point.free)
+    is_lasting = np.append(is_lasting, ones)
+    sds = np.append(target.sds(point, np) * np.where(point.mask, 1, 0.3), ones)
+    whitened = scores * sds * is_lasting
+    stiffest = np.linalg.eigh(whitened @ whitened.T)[1][:, -_RANK:]
+    factor, diagonal = stiffest.T @ scores * is_lasting, (scores**2).sum(0)
+    # A direction that is flat here curves a short way off, so every one keeps some mass.
+    is_live = point.mask & (sds[: len(point.slab)] > 0)
+    typical = np.median(diagonal[: len(is_live)][is_live]) if is_live.any() else 0.0
+    floor = _KEPT_SHARE * diagonal + _DAMPING * typical * bool(target.model.hidden)
+    return Fisher(diagonal, factor, (diagonal - (factor**2).sum(0)).clip(0) + floor)
+
+
+def hmc_proposal(
+    target: Target, fisher: Fisher, point: Point, normal: jax.Array, step: jax.Array, n_steps: Any
+) -> tuple[Point, jax.Array, jax.Array, jax.Array]:
+    """The end of a trajectory, the energy at its start and end, and the end's log-likelihood."""
+    size = len(point.slab)
+    sds = jnp.append(point.mask * target.sds(point), jnp.ones_like(point.free))
+    is_moving, start = sds > 0, jnp.append(point.slab, point.free)
+    # With V = `factor`, (I + VᵀV)⁻¹ has the square root I - Vᵀ L⁻ᵀ (L + I)⁻¹ V, for LLᵀ = I + VVᵀ.
+    root = is_moving * lax.rsqrt(1 + sds**2 * fisher.residual)
+    factor, identity = fisher.factor * (sds * root), jnp.eye(len(fisher.factor))
+    gram = factor @ factor.T
+    lower = jnp.linalg.cholesky(identity + gram + 1e-5 * identity * gram)
+    inner = solve_triangular(lower + identity, identity, lower=True)
+    inner = solve_triangular(lower, inner, lower=True, trans=1)
+
+    def position(whitened: jax.Array) -> jax.Array:
+        return start + root * (whitened - (inner @ (factor @ whitened)) @ factor)
+
+    def log_prior(values: jax.Array) -> jax.Array:
+        in_slab = (is_moving * (values - start) * (values + start))[:size].sum() / 2
+        return constrained(target.model.likelihood, values[size:])[1] - in_slab
+
+    def potential(whitened: jax.Array) -> jax.Array:
+        values = position(whitened)
+        given = (sds * values)[:size], values[size:]
+        # Slopes that are summed chunk by chunk stay in the cache. This has that gradient.
+        fixed = lax.stop_gradient(given)
+        value, slopes = target.log_likelihood_and_slopes(*fixed)
+        change = sum(slope @ (x - at) for slope, x, at in zip(slopes, given, fixed, strict=True))
+        return -log_prior(values) - value - change
+
+    begin, leapfrog = velocity_verlet(potential, euclidean_kinetic_energy)
+    unit, zero = jnp.ones_like(start), jnp.zeros_like(start)
+
+    def energy(state: Any) -> jax.Array:
+        return state.potential_energy + euclidean_kinetic_energy(unit, state.r)
+
+    def advance(number: jax.Array, carry: Any) -> Any:
+        # A first step of size 0 finds the gradient, which spares compiling it twice.
+        state = leapfrog(jnp.where(number > 0, step, 0), unit, carry[0])
+        return state, jnp.where(number > 0, carry[1], energy(state))
+
+    first = begin(zero, is_moving * normal, jnp.zeros(()), zero)
+    last, first_energy = lax.fori_loop(0, n_steps + 1, advance, (first, jnp.zeros(())))
+    values = position(last.z)
+    proposed = point._replace(slab=values[:size], free=values[size:])
+    return proposed, first_energy, energy(last), -last.potential_energy - log_prior(values)

@@ -1,0 +1,140 @@
+"""A block of transitions on one working set. The host draws every random number."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ssdl_ppl.compiling import jit_loop
+from ssdl_ppl.devices import full_precision
+from ssdl_ppl.inference.sampling.masks import is_accepted
+from ssdl_ppl.inference.sampling.target import choose
+from ssdl_ppl.mcmc.gated import moves
+from ssdl_ppl.mcmc.gated.hmc import Fisher, hmc_proposal
+from ssdl_ppl.mcmc.gated.moves import Move
+from ssdl_ppl.mcmc.gated.target import Point, Target
+from ssdl_ppl.mcmc.gated.working_set import WorkingSet
+
+BLOCK = 10
+"""Transitions per compiled call."""
+_N_RECENTRINGS, _N_SWAPS, _MOST_GATE_MOVES = 6, 6, 32
+_MOST_MOVES = 128
+_DIVERGENT = 1000.0
+"""An error in the energy, as in NumPyro."""
+
+
+class Tuning(NamedTuple):
+    fisher: Fisher
+    n_leapfrogs: int
+    target_accept: float
+
+
+class Randoms(NamedTuple):
+    """What one transition needs."""
+
+    rate: Any
+    """At which the step size adapts."""
+    normals: Any
+    """For the idle slab and for the momentum."""
+    uniforms: Any
+    """For the step size's jitter and for the test."""
+    recentrings: Any
+    moves: Move
+    n_moves: Any
+
+
+class Stats(NamedTuple):
+    """Under ArviZ's names where it has them."""
+
+    diverging: Any
+    energy: Any
+    n_steps: Any
+    acceptance_rate: Any
+    step_size: Any
+    swap_acceptance: Any
+    log_likelihood: Any
+
+
+@jit_loop
+@full_precision()
+def advance(
+    target: Target, tuning: Tuning, point: Point, log_step: Any, randoms: Randoms
+) -> tuple[Any, Point, Stats]:
+    """The adapted log step size, and the point and statistics after each transition."""
+    terms = target.model.architecture.terms(target.rows.X)
+    target = replace(target, rows=target.rows._replace(terms=terms))
+    size = len(point.slab)
+
+    def transition(carry: tuple[Point, Any], random: Randoms) -> Any:
+        point, log_step = carry
+        point = lax.scan(
+            lambda point, own: (moves.recentre(target, point, *own), None),
+            point,
+            random.recentrings,
+        )[0]
+        point = moves.redraw_idle(target, point, random.normals[0, :size])
+
+        step = jnp.exp(log_step - random.uniforms[0])
+        proposed, energy, last_energy, new = hmc_proposal(
+            target, tuning.fisher, point, random.normals[1], step, tuning.n_leapfrogs
+        )
+        error = jnp.nan_to_num(last_energy - energy, nan=jnp.inf)
+        accept = is_accepted(random.uniforms[1], -error)
+        old = target.log_likelihood(target.coefficients(point), point.free)
+        point, log_likelihood = choose(accept, (proposed, new), (point, old))
+
+        def move(number: jax.Array, carry: Any) -> Any:
+            own = jax.tree.map(lambda x: x[number], random.moves)
+
+            def attempt() -> Any:
+                *moved, accept = moves.metropolis(
+                    target, tuning.fisher.diagonal[:size], *carry[:2], own
+                )
+                return *moved, carry[2] + (accept & (own.kind == moves.SWAP)) / _N_SWAPS
+
+            is_idle = (own.kind == moves.STRENGTH) & (carry[0].strengths[own.first] == 0)
+            return lax.cond(is_idle, lambda: carry, attempt)
+
+        point, log_likelihood, swaps = lax.fori_loop(
+            0, random.n_moves, move, (point, log_likelihood, jnp.zeros(()))
+        )
+        chance = jnp.exp(-error.clip(0))
+        log_step = jnp.minimum(log_step + random.rate * (chance - tuning.target_accept), 0.5)
+        stats = Stats(
+            error > _DIVERGENT, energy, tuning.n_leapfrogs, chance, step, swaps, log_likelihood
+        )
+        return (point, log_step), (point, stats)
+
+    (_, log_step), (points, stats) = lax.scan(transition, (point, log_step), randoms)
+    return log_step, points, stats
+
+
+def draw_randoms(
+    rng: np.random.Generator, working: WorkingSet, point: Point, rates: np.ndarray
+) -> Randoms:
+    n_normals = len(point.slab) + len(point.free)
+    shape = (BLOCK, _N_RECENTRINGS, len(point.strengths) + len(point.log_scales) + 1)
+    planned = np.array([_plan(rng, working, len(point.log_scales)) for _ in range(BLOCK)])
+    padded = np.zeros((BLOCK, _MOST_MOVES, 4), int)
+    padded[:, : planned.shape[1]] = planned
+    noise = rng.standard_normal(padded.shape[:2]), rng.random((*padded.shape[:2], 3))
+    return Randoms(
+        rates,
+        rng.standard_normal((BLOCK, 2, n_normals), np.float32),
+        rng.random((BLOCK, 2)),
+        (rng.standard_normal(shape), rng.random(shape)),
+        Move(*np.moveaxis(padded, 2, 0), *noise),
+        np.full(BLOCK, planned.shape[1]),
+    )
+
+
+def _plan(rng: np.random.Generator, working: WorkingSet, n_scales: int) -> np.ndarray:
+    """A row (kind, first, second, sign) for each move of one transition."""
+    gates = rng.permutation(working.leaders)[:_MOST_GATE_MOVES].tolist()
+    plan = [(kind, gate, 0, 1) for gate in gates for kind in (moves.FLIP, moves.STRENGTH)]
+    plan += [(moves.EXCHANGE, *pair) for pair in working.draw_pairs(rng)]
+    plan += [(moves.SCALE, scale, 0, 1) for scale in rng.permutation(n_scales)[:8].tolist()]
+    return np.array(plan + [(moves.SWAP, 0, 0, 1)] * _N_SWAPS)

@@ -1,0 +1,171 @@
+"""Metropolis moves on the gates, the scales and the mask.
+
+Where the data say little, a scale moves best with the slab fixed. Where they say much, it moves
+best with the coefficients fixed. Both kinds are used.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.scipy.stats import norm
+
+from ssdl_ppl.inference.sampling.masks import is_accepted
+from ssdl_ppl.inference.sampling.target import choose
+from ssdl_ppl.mcmc.gated.target import Point, Target, log_scale_prior
+from ssdl_ppl.models.additive import is_odd
+
+FLIP, STRENGTH, EXCHANGE, SWAP, SCALE = range(5)
+"""The kinds of move, in the order in which `metropolis` lists them."""
+_OPENING = (-1.5, 1.5)
+"""A gate is offered a log-normal strength, mostly weak, since its weights are a prior draw."""
+
+
+class Move(NamedTuple):
+    """One move's kind, what it acts on, and its random numbers."""
+
+    kind: Any
+    first: Any
+    """A gate's first slot, or the number of a scale."""
+    second: Any
+    """The first slot of the gate to exchange with."""
+    sign: Any
+    """Of the two gates' correlation."""
+    normal: Any
+    uniforms: Any
+    """Three of them."""
+
+
+def metropolis(
+    target: Target, information: jax.Array, point: Point, log_likelihood: jax.Array, move: Move
+) -> tuple[Point, jax.Array, jax.Array]:
+    """The next point, its log-likelihood, and whether it is new."""
+    kinds = [_flip, _restrengthen, _exchange, lambda *given: _swap(*given, information)]
+    kinds += [_rescale] * target.model.slab.is_learned
+    branches = [lambda kind=kind: kind(target, point, move) for kind in kinds]
+    proposed, log_ratio = lax.switch(move.kind, branches)
+    new = target.log_likelihood(target.coefficients(proposed), proposed.free)
+    log_ratio += target.log_hyperprior(proposed) - target.log_hyperprior(point)
+    accept = is_accepted(move.uniforms[0], log_ratio + new - log_likelihood)
+    return *choose(accept, (proposed, new), (point, log_likelihood)), accept
+
+
+def _flip(target: Target, point: Point, move: Move) -> tuple[Point, jax.Array]:
+    """Close an open gate, or open a closed one."""
+    old = point.strengths[move.first]
+    log_strength = jnp.where(old > 0, jnp.log(old), _OPENING[0] + _OPENING[1] * move.normal)
+    log_density = norm.logpdf(log_strength, *_OPENING) - log_strength
+    strengths = point.strengths.at[move.first].set(jnp.where(old > 0, 0, jnp.exp(log_strength)))
+    return point._replace(strengths=strengths), jnp.where(old > 0, log_density, -log_density)
+
+
+def _log_factor(move: Move) -> jax.Array:
+    """A step of any size between 0.05 and 1.5, because no one size suits all data."""
+    return 1.5 * 30 ** -move.uniforms[1] * move.normal
+
+
+def _restrengthen(target: Target, point: Point, move: Move) -> tuple[Point, jax.Array]:
+    step = _log_factor(move)
+    return point._replace(strengths=point.strengths.at[move.first].mul(jnp.exp(step))), step
+
+
+def _rescale(target: Target, point: Point, move: Move) -> tuple[Point, jax.Array]:
+    log_scales = point.log_scales.at[move.first].add(_log_factor(move))
+    return point._replace(log_scales=log_scales), jnp.zeros(())
+
+
+def _exchange(target: Target, point: Point, move: Move) -> tuple[Point, jax.Array]:
+    """Two correlated gates of one size trade their strengths, masks and weights."""
+    shape, leader = target.model.architecture, target.slots.leader
+    shift = (move.second - move.first) * (1 * (leader == move.first) - (leader == move.second))
+    slots = jnp.arange(shape.n_features)
+    signs = jnp.where((slots == move.first) | (slots == move.second), move.sign, 1)
+    (layer, source, _), slot_of = shape.positions(), shape.input_of()
+    on_path = layer > len(shape.hidden)
+    stride = np.where(on_path, shape.n_outputs, shape.widths[1])
+    flips = ~on_path
+    flips[on_path] = is_odd(shape.n_terms)[source[on_path] // shape.n_features]
+    origin = np.arange(len(layer)) + stride * jnp.append(shift, 0)[slot_of]
+    slab = point.slab[origin] * jnp.where(flips, jnp.append(signs, 1)[slot_of], 1)
+    strengths = point.strengths[slots + shift]
+    return point._replace(mask=point.mask[origin], slab=slab, strengths=strengths), jnp.zeros(())
+
+
+def _swap(
+    target: Target, point: Point, move: Move, information: jax.Array
+) -> tuple[Point, jax.Array]:
+    """Switch off a coefficient that does little, and switch on another at a value that does little.
+
+    The new value has the variance that the data would leave it. The old coefficient is chosen in
+    proportion to that density over its prior's, which cancels both from the Metropolis ratio.
+    """
+    precision = 1 + target.sds(point) ** 2 * information
+
+    def idleness(point: Point) -> jax.Array:
+        ratio = jnp.sqrt(precision) * jnp.exp((1 - precision) * point.slab**2 / 2)
+        return point.mask * (ratio + 1e-30)
+
+    def pick(weights: jax.Array, uniform: jax.Array) -> jax.Array:
+        ends = jnp.cumsum(weights)
+        return jnp.argmax(ends > uniform * ends[-1])
+
+    before, is_vacant = idleness(point), ~point.mask & target.slots.is_real
+    old, new = pick(before, move.uniforms[1]), pick(is_vacant, move.uniforms[2])
+    proposed = point._replace(
+        mask=point.mask.at[old].set(False).at[new].set(True),
+        slab=point.slab.at[new].set(move.normal * lax.rsqrt(precision[new])),
+    )
+    log_ratio = jnp.log(before.sum() / idleness(proposed).sum())
+    return proposed, jnp.where(point.mask[old] & is_vacant[new], log_ratio, -jnp.inf)
+
+
+def redraw_idle(target: Target, point: Point, normal: jax.Array) -> Point:
+    """Gibbs: slab entries that are inactive or behind a closed gate follow their prior."""
+    return point._replace(slab=jnp.where(point.mask * target.sds(point) > 0, point.slab, normal))
+
+
+def recentre(target: Target, point: Point, normals: jax.Array, uniforms: jax.Array) -> Point:
+    """Move every strength, every scale, and then both, with the coefficients fixed.
+
+    The likelihood does not change. Each of the random arrays has slots + scales + 1 entries.
+    """
+    network, width = target.model.network, len(point.strengths)
+    is_live = point.mask * target.sds(point) > 0
+
+    def stretched(slab: Any, owner: Any, own: slice, log_prior_ratio: Any) -> tuple[Any, Any]:
+        """Each owner's accepted log factor, and the slab that makes up for it."""
+        normal = normals[own]
+        counts, squares = (
+            jax.ops.segment_sum(is_live * x, owner, len(normal)) for x in (1.0, slab**2)
+        )
+        step = 1.7 * normal * lax.rsqrt(2 * counts + 1)
+        log_ratio = log_prior_ratio(step) - counts * step - squares * jnp.expm1(-2 * step) / 2
+        step = jnp.where(is_accepted(uniforms[own], log_ratio), step, 0)
+        return step, slab * jnp.exp(-jnp.append(step, 0)[owner] * is_live)
+
+    gate_of = jnp.append(target.slots.leader, width)[network.architecture.input_of()]
+    step, slab = stretched(
+        point.slab, gate_of, slice(width), lambda step: step - point.strengths * jnp.expm1(step)
+    )
+    point = point._replace(slab=slab, strengths=point.strengths * jnp.exp(step))
+    if not network.slab.is_learned:
+        return point
+
+    def scale_ratio(step: jax.Array) -> jax.Array:
+        return log_scale_prior(point.log_scales + step) - log_scale_prior(point.log_scales)
+
+    step, slab = stretched(slab, network.scale_of(), slice(width, -1), scale_ratio)
+    point = point._replace(slab=slab, log_scales=point.log_scales + step)
+
+    is_gated = np.isin(
+        range(network.n_scales), network.scale_of()[network.architecture.input_of() < width]
+    )
+    n_open = (point.strengths > 0).sum()
+    step = 2 * normals[-1] * lax.rsqrt(n_open + 1.0 + is_gated.sum())
+    proposed = point._replace(
+        strengths=point.strengths * jnp.exp(step), log_scales=point.log_scales - is_gated * step
+    )
+    log_ratio = n_open * step + target.log_hyperprior(proposed) - target.log_hyperprior(point)
+    return choose(is_accepted(uniforms[-1], log_ratio), proposed, point)

@@ -1,0 +1,132 @@
+"""Starting the chains of a gated network, and pooling them."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from scipy import sparse
+
+from ssdl_ppl.errors import DivergenceError
+from ssdl_ppl.inference.diagnostics import Diagnostics, worst_case
+from ssdl_ppl.inference.posterior import Sites
+from ssdl_ppl.inference.sampling.draws import NOT_FINITE
+from ssdl_ppl.inference.sampling.kernel import Settings
+from ssdl_ppl.mcmc.gated.chain import GatedChain, Kept
+from ssdl_ppl.mcmc.gated.table import Table
+from ssdl_ppl.mcmc.gated.target import constrained
+from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.records import Setting
+from ssdl_ppl.models.slabs import LOG_SCALE_MEAN, LOG_SCALE_SD, GaussianSlab
+from ssdl_ppl.posterior.gated import GatedPosterior
+
+_TARGET_ACCEPT, _DEPTH = 0.75, 6
+
+
+def can_sample(model: Any) -> bool:
+    is_gated = type(model) is SparseBNN and model.gates is not None
+    return is_gated and isinstance(model.slab, GaussianSlab)
+
+
+def work(n_rows: int, n_coefficients: int) -> float:
+    """What one transition costs, in the units of the general sampler's `work`."""
+    return (n_rows + 100) * (n_coefficients + 30) / 25
+
+
+@dataclass(frozen=True)
+class GatedSampler:
+    setting: Setting
+    table: Table
+    settings: Settings
+    n_warmup: int
+    seed: int
+
+    @property
+    def model(self) -> Any:
+        return self.setting.model
+
+    def warmed_up(self, advance: Callable[[float], None], start: tuple[int, Any]) -> GatedChain:
+        """From a seed and one draw of the sites, or of the prior if that is None."""
+        seed, sites = start
+        rng = np.random.default_rng(seed)
+        chain = GatedChain(
+            self.model,
+            self.table,
+            sites or _prior_draw(self.model, rng),
+            rng,
+            n_warmup=self.n_warmup,
+            n_cooling=0 if sites else self.n_warmup // 2,
+            n_leapfrogs=2 ** (self.settings.max_tree_depth or _DEPTH),
+            target_accept=self.settings.target_accept or _TARGET_ACCEPT,
+        )
+        return chain.extended(advance, 0, 1)
+
+    def extended(
+        self, advance: Callable[[float], None], length: int, stride: int, chain: GatedChain
+    ) -> GatedChain:
+        return chain.extended(advance, length, stride)
+
+    def posterior(self, chains: Sequence[GatedChain], length: int, stride: int) -> GatedPosterior:
+        blocks = [block for chain in chains for block in chain.kept]
+        iterations = np.concatenate([block.iteration for block in blocks])
+        rows = np.flatnonzero((iterations % stride == 0) & (iterations < length))
+
+        def joined(*parts: Any) -> Any:
+            if sparse.issparse(parts[0]):
+                return sparse.vstack(parts, "csr")[rows]
+            values = np.concatenate(parts)[rows]
+            return values.reshape(len(chains), len(rows) // len(chains), *values.shape[1:])
+
+        kept: Kept = jax.tree.map(joined, *blocks)
+        stats = kept.stats
+        if not np.isfinite(stats.energy).all():
+            raise DivergenceError(NOT_FINITE)
+        has_mask = self.model.n_active < self.model.n_coefficients
+        connections = kept.connections.toarray().reshape(*stats.energy.shape, -1)
+        diagnostics = Diagnostics(
+            *worst_case(kept.predictions),
+            n_divergent=int(stats.diverging.sum()),
+            n_draws=stats.diverging.size,
+            swap_acceptance=float(stats.swap_acceptance.mean()) if has_mask else math.nan,
+            exchange_acceptance=math.nan,
+            chain_inclusion=connections.mean(1),
+        )
+        held = {"slab": kept.slab, "strengths": kept.strengths, "connections": kept.connections}
+        return GatedPosterior(
+            self.setting,
+            held,
+            self._latents(kept),
+            stats._asdict(),
+            diagnostics,
+            self.seed,
+            math.nan,
+        )
+
+    def _latents(self, kept: Kept) -> Sites:
+        model = self.model
+        latents = jax.device_get(jax.jit(constrained)(model.likelihood, kept.free)[0])
+        if model.slab.is_learned:
+            latents["slab_scale"] = np.exp(kept.log_scales)
+        if model.gates.share is None:
+            # The chains integrate the share out. Given the gates, it has a beta law.
+            n_open = (kept.strengths > 0).sum(1).reshape(kept.stats.energy.shape)
+            b = model.gates.share_concentration(model.n_features) + kept.strengths.shape[1]
+            shares = np.random.default_rng([self.seed, 1]).beta(1 + n_open, b - n_open)
+            latents["gate_share"] = shares.clip(1e-6, 1 - 1e-4)
+        return latents
+
+
+def _prior_draw(model: Any, rng: np.random.Generator) -> Sites:
+    size, n_features = model.n_coefficients, model.n_features
+    sites = {
+        "mask": rng.permutation(size) < model.n_active,
+        "slab": model.slab.draw(rng, (size,)),
+        "slab_scale": rng.lognormal(LOG_SCALE_MEAN, LOG_SCALE_SD, model.network.n_scales),
+        "gate_share": rng.beta(1, model.gates.share_concentration(n_features)),
+        "gate": rng.logistic(size=model.gates.n_gates(n_features)),
+    }
+    for name, prior in model.likelihood.priors().items():
+        sites[name] = prior.sample(jax.random.key(rng.integers(2**31)))
+    return sites

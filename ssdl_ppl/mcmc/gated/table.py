@@ -1,0 +1,38 @@
+"""The data that all the chains of one run share."""
+
+import jax
+import numpy as np
+
+from ssdl_ppl import devices
+from ssdl_ppl.mcmc.gated.target import Rows
+
+N_BUCKETS = 64
+"""A chunk is padded to a multiple of this many rows, so that similar tables share a compilation."""
+_CHUNK_ROWS = 512
+"""Few enough that the hidden units stay in a CPU's cache, which halves a gradient's time."""
+_WATCHED_ROWS, _SAMPLE_ROWS = 100, 2000
+
+
+class Table:
+    """`watched` rows are diagnosed. `sampled` ones, centred in `sample`, give correlations."""
+
+    def __init__(self, X: np.ndarray, y: np.ndarray) -> None:
+        self.X, self.y = X.astype(jax.dtypes.canonicalize_dtype(float)), np.ravel(y)
+        self.n_rows = len(X)
+        self.watched, self.sampled = (
+            np.arange(0, self.n_rows, -(-self.n_rows // most))
+            for most in (_WATCHED_ROWS, _SAMPLE_ROWS)
+        )
+        self.sample = unit_columns(self.X[self.sampled])
+
+    def in_chunks(self, columns: np.ndarray, power: float) -> Rows:
+        n_chunks = 1 if devices.accelerators() else -(-self.n_rows // _CHUNK_ROWS)
+        size = -(-self.n_rows // (n_chunks * N_BUCKETS)) * N_BUCKETS
+        places = np.arange(n_chunks * size).reshape(n_chunks, size)
+        rows = places % self.n_rows
+        return Rows(self.X[:, columns][rows], self.y[rows], power * (places < self.n_rows))
+
+
+def unit_columns(X: np.ndarray) -> np.ndarray:
+    centred = X - X.mean(0)
+    return centred / (np.linalg.norm(centred, axis=0) + 1e-6)

@@ -1,0 +1,145 @@
+"""The columns that a block of transitions works on, so that its cost follows the open gates.
+
+Residents are always there. The other places go to visitors: the open gates that are no residents,
+and closed ones drawn uniformly. The chance of that draw is part of the target, so the posterior
+stays exact whoever the residents are.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy.special import betaln, gammaln
+
+from ssdl_ppl.mcmc.gated.target import Point, Slots
+from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.gates import InputGates
+
+_LEAST_WIDTH, _N_VISITORS = 24, 8
+_LARGEST_VISITOR = 4
+"""A gate with more columns is always resident, since every visitor's place must fit it."""
+_LEAST_CORRELATION = 0.4
+_MOST_EXCHANGES = 8
+
+
+@dataclass(frozen=True)
+class Seating:
+    """Who the residents are, and how many slots and visitors there are."""
+
+    model: SparseBNN
+    members: list[np.ndarray]
+    """The columns of each gate."""
+    residents: np.ndarray
+    width: int
+    n_visitors: int
+
+    @classmethod
+    def of(cls, model: SparseBNN, needed: np.ndarray, merit: np.ndarray, least: int) -> Self:
+        """Seat the `needed` gates in at least `least` slots, and give spare ones by `merit`."""
+        assert model.gates is not None
+        gate_of = model.gates.gate_of(model.n_features)
+        sizes = np.bincount(gate_of)
+        members = np.split(np.argsort(gate_of, kind="stable"), np.cumsum(sizes)[:-1])
+        needed = needed | (sizes > _LARGEST_VISITOR)
+        reserved = _N_VISITORS * sizes[~needed].max(initial=0)
+        width = max(least, _LEAST_WIDTH)
+        while width < sizes @ needed + reserved:
+            width *= 2
+        if model.n_features <= 1.5 * width:
+            # Each width is a compilation, so similar tables share one.
+            width = model.n_features if model.n_features < 3 else -(-model.n_features // 4) * 4
+            return cls(model, members, np.arange(len(sizes)), width, 0)
+        order = np.lexsort((-merit, ~needed))
+        residents = np.sort(order[np.cumsum(sizes[order]) <= width - reserved])
+        return cls(model, members, residents, width, min(_N_VISITORS, len(sizes) - len(residents)))
+
+    @cached_property
+    def outsiders(self) -> np.ndarray:
+        return np.setdiff1d(np.arange(len(self.members)), self.residents)
+
+    @cached_property
+    def narrow(self) -> SparseBNN:
+        return replace(self.model, n_features=self.width, n_active=1, gates=InputGates())
+
+    def log_prior(self) -> np.ndarray:
+        gates, n_gates = self.model.gates, len(self.members)
+        assert gates is not None
+        n_open = np.arange(self.width + 1).clip(max=n_gates)
+        if gates.share is not None:
+            return n_open * np.log(gates.share / (1 - gates.share))
+        b = gates.share_concentration(self.model.n_features)
+        return betaln(1 + n_open, b + n_gates - n_open)
+
+    def log_invitation(self) -> np.ndarray:
+        """1 / C(outsiders - k, visitors - k) for k open visitors, up to a constant."""
+        n_open = np.arange(self.width + 1).clip(max=self.n_visitors)
+        values = gammaln(self.n_visitors - n_open + 1) - gammaln(len(self.outsiders) - n_open + 1)
+        return values - values[0]
+
+    def invite(
+        self, is_open: np.ndarray, sample: np.ndarray, rng: np.random.Generator
+    ) -> "WorkingSet":
+        lottery = rng.random(len(self.outsiders)) - is_open[self.outsiders]
+        visitors = self.outsiders[np.argsort(lottery)[: self.n_visitors]]
+        # Shuffled, because the slots must not tell which of them are open.
+        return WorkingSet(self, np.append(self.residents, rng.permutation(visitors)), sample)
+
+
+class WorkingSet:
+    """Some gates, laid out in slots. `sample` holds rows from which to take correlations."""
+
+    def __init__(self, seating: Seating, gates: np.ndarray, sample: np.ndarray) -> None:
+        self.gates, self.narrow = gates, seating.narrow
+        self._sizes = np.array([len(seating.members[gate]) for gate in gates])
+        self.columns = np.concatenate([seating.members[gate] for gate in gates])
+        self.leaders = np.cumsum(self._sizes) - self._sizes
+        leader, slots = np.arange(seating.width), np.arange(seating.width)
+        leader[: len(self.columns)] = np.repeat(self.leaders, self._sizes)
+        n_lasting = self._sizes[: len(seating.residents)].sum()
+        slot_of = self.narrow.architecture.input_of()
+        is_real = (slot_of < len(self.columns)) | (slot_of == seating.width)
+        self.is_lasting = (slot_of < n_lasting) | (slot_of == seating.width)
+        self.slots = Slots(
+            leader, is_real, slots >= n_lasting, seating.log_prior(), seating.log_invitation()
+        )
+        whole = seating.model.architecture
+        self.padded_columns = np.resize(self.columns, seating.width)
+        units = [self.padded_columns, *map(np.arange, whole.widths[1:])]
+        self.positions = whole.restricted(units)[1]
+        self._pairs, self._chances = self._correlated(sample[:, self.columns[self.leaders]])
+
+    def _correlated(self, sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Rows (first slot, second slot, sign), and how often each pair deserves an exchange."""
+        correlation = sample.T @ sample
+        is_alike = (np.abs(correlation) > _LEAST_CORRELATION) & (
+            self._sizes == self._sizes[:, None]
+        )
+        first, second = np.nonzero(np.triu(is_alike, 1))
+        own = correlation[first, second]
+        pairs = np.column_stack([self.leaders[first], self.leaders[second], np.sign(own)])
+        return pairs.astype(int), own**4 / (own**4).sum()
+
+    def draw_pairs(self, rng: np.random.Generator) -> list[list[int]]:
+        if not len(self._pairs):
+            return []
+        count = min(len(self._pairs), _MOST_EXCHANGES)
+        pairs = self._pairs[rng.choice(len(self._pairs), count, p=self._chances)]
+        # Some are made with themselves, lest exact twins trade places like clockwork.
+        pairs[:, 1] = np.where(rng.random(count) < 0.2, pairs[:, 0], pairs[:, 1])
+        pairs[:, 2] = np.where(pairs[:, 0] == pairs[:, 1], 1, pairs[:, 2])
+        return pairs.tolist()
+
+    def narrowed(self, whole: Point) -> Point:
+        strengths = np.zeros(self.narrow.n_features)
+        strengths[self.leaders] = whole.strengths[self.gates]
+        mask = whole.mask[self.positions] & self.slots.is_real
+        return whole._replace(mask=mask, slab=whole.slab[self.positions], strengths=strengths)
+
+    def widened(self, narrow: Point, whole: Point) -> Point:
+        mask, slab, strengths = whole.mask.copy(), whole.slab.copy(), whole.strengths.copy()
+        is_real = self.slots.is_real
+        mask[self.positions[is_real]] = narrow.mask[is_real]
+        slab[self.positions[is_real]] = narrow.slab[is_real]
+        strengths[self.gates] = narrow.strengths[self.leaders]
+        return narrow._replace(mask=mask, slab=slab, strengths=strengths)

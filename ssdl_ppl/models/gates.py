@@ -1,0 +1,88 @@
+"""A prior that charges for each input."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import numpyro.distributions as dist
+
+from ssdl_ppl import checks
+from ssdl_ppl.errors import InputError
+
+_EXPECTED_OPEN = 8
+"""However many gates there are, a learned share expects fewer than this many to be open."""
+
+
+@dataclass(frozen=True)
+class InputGates:
+    """A spike-and-slab gate on each input, which multiplies all the coefficients that read it.
+
+    A gate is 0 with probability 1 - `share`, and otherwise has a strength drawn from
+    Exponential(1). The model's site `gate` holds a standard logistic u for each gate, whose
+    strength is max(softplus(u) + log share, 0).
+
+    Parameters
+    ----------
+    share : float, optional
+        The prior chance that a gate is open. By default it is the site `gate_share`, with the prior
+        Beta(1, max(1, gates / 8)), so that a wider table asks more evidence of each input.
+    groups : sequence, optional
+        A label for each input. Inputs with the same label share a gate, as the indicators of one
+        category should. Gates are numbered in the order in which their labels first appear.
+
+    Examples
+    --------
+    >>> InputGates(groups=["age", "soil", "soil"])
+    InputGates(share=None, groups=(0, 1, 1))
+    """
+
+    share: float | None = None
+    groups: Sequence[Hashable] | None = None
+
+    def __post_init__(self) -> None:
+        if self.share is not None:
+            vars(self)["share"] = checks.fraction("share", self.share)
+        if self.groups is not None:
+            if np.ndim(self.groups) != 1:
+                raise InputError(f"groups must have a label for each input, not {self.groups!r}.")
+            numbers: dict[Hashable, int] = {}
+            labels = np.asarray(self.groups, object).tolist()
+            vars(self)["groups"] = tuple(numbers.setdefault(x, len(numbers)) for x in labels)
+
+    def gate_of(self, n_features: int) -> np.ndarray:
+        """The number of each input's gate."""
+        return np.arange(n_features) if self.groups is None else np.array(self.groups)
+
+    def n_gates(self, n_features: int) -> int:
+        return int(self.gate_of(n_features).max()) + 1
+
+    def share_prior(self, n_features: int) -> dist.Beta:
+        return dist.Beta(1.0, self.share_concentration(n_features), validate_args=False)
+
+    def share_concentration(self, n_features: int) -> float:
+        """b, of the learned share's prior Beta(1, b)."""
+        return max(1.0, self.n_gates(n_features) / _EXPECTED_OPEN)
+
+
+def strengths_of(gate: Any, share: Any, xp: ModuleType) -> Any:
+    """From the site `gate`. Its softplus is Exponential(1), and so is any excess over a level."""
+    excess = xp.logaddexp(gate, 0) + xp.log(share)
+    return xp.where(excess > 0, excess, 0)
+
+
+def draw_gate_site(strengths: np.ndarray, share: Any, rng: np.random.Generator) -> np.ndarray:
+    """The inverse of `strengths_of`. A closed gate's value is drawn from its prior."""
+    below = rng.uniform(1e-12, 1 - 1e-5, strengths.shape) * (1 - share)
+    exponential = np.where(strengths > 0, strengths - np.log(share), -np.log1p(-below))
+    return exponential + np.log(-np.expm1(-exponential))
+
+
+def check_gates(gates: Any, n_features: int) -> None:
+    if gates is not None and not isinstance(gates, InputGates):
+        raise InputError(f"gates must be None or InputGates(), not {gates!r}.")
+    if gates is not None and len(gates.gate_of(n_features)) != n_features:
+        raise InputError(
+            f"groups has {len(gates.groups or ())} labels, but there are {n_features} inputs."
+        )

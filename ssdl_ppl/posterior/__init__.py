@@ -1,0 +1,1 @@
+"""Posteriors that Markov chains have drawn, and the kinds that a file may hold."""
