@@ -46,6 +46,11 @@ def measure(folder: Path, name: str, split: int, method: str) -> dict:
     if name in SYNTHETIC:
         row["least_true"] = estimator.feature_inclusion_[:5].min()
         row["most_false"] = estimator.feature_inclusion_[5:].max()
+    if method == "ssdl":
+        row |= {"max_rhat": estimator.diagnostics_.max_rhat}
+        for name, n_weights in (("rmse_sparse", None), ("rmse_300", 300)):
+            errors = estimator.to_sparse(n_weights=n_weights).predict(X_test) - y_test
+            row[name] = np.sqrt(np.mean(errors**2))
     return row | regression_scores(estimator, X_test, y_test)
 
 

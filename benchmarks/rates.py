@@ -1,6 +1,6 @@
-"""Error against n for Hölder targets, with the architecture chosen by the penalised ELBO each time.
+"""Error against n for Hölder targets, by the default regressor and by the penalised ELBO's choice.
 
-python benchmarks/rates.py OUT_FOLDER [--sizes 250 1000 4000 16000] [--seeds 10]
+python benchmarks/rates.py OUT_FOLDER [--sizes 250 1000 4000 16000] [--seeds 10] [--only default]
 
 Finished searches are kept in the folder's rates.csv, so an interrupted run resumes.
 """
@@ -22,6 +22,7 @@ from ssdl_ppl import (
     ConvergenceWarning,
     GaussianSlab,
     SparseBNN,
+    SparseBNNRegressor,
     UniformSlab,
     likelihoods,
     select_architecture,
@@ -35,12 +36,12 @@ class Curve:
     n_features: int
     smoothness: float
     as_in_paper: bool = False
+    by_default: bool = False
 
     @property
     def name(self) -> str:
-        return (
-            f"d = {self.n_features}, β = {self.smoothness}" + ", as in the paper" * self.as_in_paper
-        )
+        how = ", as in the paper" * self.as_in_paper + ", the default" * self.by_default
+        return f"d = {self.n_features}, β = {self.smoothness}{how}"
 
     @property
     def slope(self) -> float:
@@ -85,6 +86,7 @@ CURVES = [
     Curve(2, 0.5),
     Curve(2, 1.5),
     Curve(1, 0.5, as_in_paper=True),
+    Curve(1, 0.8, by_default=True),
 ]
 
 
@@ -93,6 +95,11 @@ def measure(n_steps: int, curve: str, n_rows: int, seed: int) -> dict:
     rng = np.random.default_rng([seed, n_rows])
     X, X_test = (rng.uniform(-1, 1, (n, target.n_features)) for n in (n_rows, 2000))
     y = target.truth(X) + rng.normal(0, NOISE_SD, n_rows)
+    if target.by_default:
+        estimator = SparseBNNRegressor(random_state=seed).fit(X, y)
+        draws, truth = estimator.sample_predictive(X_test, 50, noise=False), target.truth(X_test)
+        of_mean = np.mean((estimator.predict(X_test) - truth) ** 2)
+        return {"error": np.mean((draws - truth) ** 2), "error_of_mean": of_mean}
     best = select_architecture(
         X,
         y,
@@ -110,11 +117,12 @@ def measure(n_steps: int, curve: str, n_rows: int, seed: int) -> dict:
     return {"error": error} | chosen
 
 
-def report(table: pd.DataFrame, out: Path) -> None:
-    figure, panels = plt.subplots(
-        1, len(CURVES), figsize=(15, 3.3), layout="constrained", sharey=True
+def report(table: pd.DataFrame, curves: list[Curve], out: Path) -> None:
+    size = (3 * len(curves) + 0.5, 3.3)
+    figure, (panels,) = plt.subplots(
+        1, len(curves), figsize=size, layout="constrained", sharey=True, squeeze=False
     )
-    for curve, axes in zip(CURVES, panels, strict=True):
+    for curve, axes in zip(curves, panels, strict=True):
         rows = table[table["curve"] == curve.name]
         slopes = [
             np.polyfit(np.log(own["n_rows"]), np.log(own["error"]), 1)[0]
@@ -142,14 +150,17 @@ def main() -> None:
     parser.add_argument("--sizes", type=int, nargs="+", default=[250, 1000, 4000, 16_000])
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--steps", type=int, default=3000)
+    parser.add_argument("--only", default="", help="the curves whose names hold this text")
     options = parser.parse_args()
+    curves = [curve for curve in CURVES if options.only in curve.name]
     warnings.simplefilter("ignore", ConvergenceWarning)
     jobs = [
         {"curve": curve.name, "n_rows": n_rows, "seed": seed}
-        for curve in CURVES
+        for curve in curves
         for seed, n_rows in product(range(options.seeds), options.sizes)
     ]
-    report(resumed(options.out / "rates.csv", jobs, partial(measure, options.steps)), options.out)
+    table = resumed(options.out / "rates.csv", jobs, partial(measure, options.steps))
+    report(table, curves, options.out)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from support import friedman
 
 from ssdl_ppl import SparseBNNRegressor
+from ssdl_ppl.estimators import members
 
 
 def two_of_ten(n_rows, seed):
@@ -83,11 +84,34 @@ def test_defaults_find_nothing_in_noise():
 
 
 @pytest.mark.slow
-def test_defaults_keep_one_of_two_identical_columns():
+def test_near_twins_share_their_probability_and_a_credible_set():
+    X, y = two_of_ten(500, 0)
+    X["b"] = 0.999 * X["a"] + np.sqrt(1 - 0.999**2) * X["b"]
+    y = y + np.random.default_rng(1).normal(0, 6, 500)
+    estimator = SparseBNNRegressor(random_state=0).fit(X, y)
+    assert estimator.feature_inclusion_[:2].max() < 0.9
+    assert estimator.credible_sets()["columns"].tolist() == [("c",), ("a", "b")]
+
+
+@pytest.mark.slow
+def test_a_column_that_the_shortlist_misses_still_enters(monkeypatch):
+    monkeypatch.setattr(members, "shortlist", lambda X, y, is_label: np.arange(64))
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(500, 50))
-    X[:, 1] = X[:, 0]
-    y = 3 * X[:, 0] - 2 * X[:, 2] + rng.normal(0, 0.1, 500)
-    inclusion = SparseBNNRegressor(random_state=0).fit(X, y).feature_inclusion_
-    assert inclusion[:2].sum() >= 0.9
-    assert inclusion[2] > 0.5 > inclusion[3:].max()
+    X = rng.normal(size=(500, 300))
+    y = X[:, 3] + 0.5 * X[:, 290] + rng.normal(0, 0.5, 500)
+    estimator = SparseBNNRegressor(n_members=2, n_steps=3000, random_state=0).fit(X, y)
+    assert estimator.select_features(0.01) == ["x3", "x290"]
+
+
+@pytest.mark.slow
+def test_chains_from_guides_agree_with_chains_from_the_prior():
+    X, y = two_of_ten(60, 0)
+    X, y = X[list("abcd")], 0.3 * y + np.random.default_rng(1).normal(size=60)
+    fits = [
+        SparseBNNRegressor(random_state=0, **settings).fit(X, y)
+        for settings in ({}, {"method": "mcmc", "mcmc_options": {"n_draws": 1000}})
+    ]
+    assert fits[0].posteriors_[0].model == fits[1].posteriors_[0].model
+    assert_allclose(*(fit.feature_inclusion_ for fit in fits), atol=0.1)
+    ours, theirs = (fit.sample_predictive(X, 4000, noise=False) for fit in fits)
+    assert np.sqrt(np.mean(((ours.mean(0) - theirs.mean(0)) / theirs.std(0)) ** 2)) < 0.3

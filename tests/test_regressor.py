@@ -10,11 +10,12 @@ from scipy import integrate, stats
 from sklearn.base import clone
 from sklearn.exceptions import DataConversionWarning, NotFittedError
 from sklearn.utils.estimator_checks import check_estimator
-from ssdl_ppl.estimators.weighting import HeldOut, held_out_split, stacking_weights
 from support import assert_stock_elbo_agrees, standardised, two_hinges
 
 import ssdl_ppl
 from ssdl_ppl import SparseBNNRegressor, UniformSlab, likelihoods
+from ssdl_ppl.cli.holding_out import held_out_split
+from ssdl_ppl.estimators import members
 
 NAMES = list("abcdefghij")
 
@@ -108,7 +109,10 @@ def test_the_sparse_model_predicts_without_jax(fitted, tmp_path):
     X, sparse = frame(500, 1)[0], fitted.to_sparse()
     assert np.std(sparse.predict(X[NAMES[::-1]]) - fitted.predict(X)) < 0.05
     assert sparse.n_weights < sum(fitted.path_.n_active)
-    assert fitted.to_sparse(2).n_weights <= 15
+    small = fitted.to_sparse(n_weights=15)
+    assert len(small.networks) == 1
+    assert small.n_weights <= 15
+    assert np.std(small.predict(X) - fitted.predict(X)) < 0.05
     sparse.save(tmp_path / "model")
     np.save(tmp_path / "X", X)
     script = (
@@ -120,9 +124,14 @@ def test_the_sparse_model_predicts_without_jax(fitted, tmp_path):
     assert_allclose(np.load(tmp_path / "out.npy"), sparse.predict(X), atol=1e-12)
 
 
-def test_the_arviz_tree_is_the_mixture_in_the_users_units(fitted):
+def test_the_arviz_tree_has_the_chains_in_the_users_units(fitted):
     X, y = frame(20, 1)
     tree = fitted.to_arviz(X, y, n_draws=4000)
+    scaled = (X - frame(600, 0)[0].mean()) / frame(600, 0)[0].std(ddof=0)
+    for chain, member in zip(tree["posterior"]["f"].values, fitted.posteriors_, strict=True):
+        theta = member.model.network.coefficients(member.draws)[0]
+        own = member.model.forward(theta, scaled)[..., 0]
+        assert_allclose(standardised(chain), standardised(own), atol=1e-3)
     assert_allclose(tree["posterior"]["f"].mean(("chain", "draw")), fitted.predict(X), atol=0.005)
     density = np.exp(tree["log_likelihood"]["y"]).mean(("chain", "draw"))
     assert_allclose(np.log(density), fitted.log_predictive_density(X, y), atol=0.05)
@@ -130,14 +139,40 @@ def test_the_arviz_tree_is_the_mixture_in_the_users_units(fitted):
     assert_allclose(sd.mean(), fitted.predict(X, return_std=True)[1].mean(), rtol=0.05)
 
 
-def test_every_member_is_exactly_sparse_and_has_its_guides_elbo(fitted):
+def test_every_member_is_a_chain_on_one_sparse_model_and_has_its_guides_elbo(fitted):
     X, y = (standardised(np.asarray(values)) for values in frame(600, 0))
-    assert [member.kind for member in fitted.posteriors_] == ["refined", "refined", "variational"]
+    (model,) = {member.model for member in fitted.posteriors_}
+    assert fitted.diagnostics_.method == "svi+mcmc"
     for member in fitted.posteriors_:
-        counts = np.count_nonzero(member.sample_coefficients(30), axis=1)
-        assert (counts == member.model.n_active).all()
-        assert member.model.n_active < member.model.n_coefficients
+        masks = member.draws["mask"][0]
+        assert (masks.sum(1) == model.n_active).all()
+        assert np.abs(masks[0] - masks[-1]).sum() > 10
+        assert member.elbo == member.variational.elbo
+    assert 2 * model.n_active <= model.n_coefficients
     assert_stock_elbo_agrees(fitted.posteriors_[0].variational, X, y)
+
+
+def test_inclusion_is_the_share_of_the_draws_in_which_a_column_acts(fitted):
+    acts = [member.model.network.connections(member.draws) for member in fitted.posteriors_]
+    assert_allclose(fitted.feature_inclusion_, np.mean(acts, axis=(0, 1, 2)))
+    assert fitted.credible_sets()["columns"].tolist() == [("a",), ("b",), ("c",)]
+    assert fitted.select_features(0.01) == ["a", "b", "c"]
+    assert fitted.summary().inclusion_se.max() < 0.1
+
+
+def test_a_short_fit_warns_and_names_what_to_raise():
+    with pytest.warns(ssdl_ppl.ConvergenceWarning, match="Raise n_steps"):
+        estimator = quick(n_steps=20).fit(*frame(600, 0))
+    assert not estimator.diagnostics_.converged
+
+
+def test_a_table_too_long_for_chains_says_so(monkeypatch):
+    monkeypatch.setattr(members, "MOST_CHAIN_ROWS", 599)
+    estimator = quick().fit(*frame(600, 0))
+    assert estimator.diagnostics_.method == "svi"
+    assert "No chains ran" in str(estimator.diagnostics_)
+    assert "guides alone" in str(estimator.summary())
+    assert estimator.select_features(0.01) == ["a", "b", "c"]
 
 
 def test_a_rows_prediction_ignores_the_other_rows(fitted):
@@ -230,23 +265,9 @@ def test_a_saved_estimator_predicts_the_same_in_a_new_process(fitted, tmp_path):
 
 def test_groups_stay_on_one_side():
     groups = np.arange(200) // 5
-    train, held_out = held_out_split(200, groups, seed=0)
+    train, held_out = held_out_split(groups, seed=0)
     assert not set(groups[train]) & set(groups[held_out])
     assert len(train) + len(held_out) == 200
-
-
-def test_stacking_recovers_a_mixtures_weights():
-    rng = np.random.default_rng(0)
-    y = rng.normal(np.where(rng.random(5000) < 0.7, -2, 2))
-    densities = stats.norm.logpdf(y, np.array([[-2], [2], [9]]))
-    scores = [HeldOut(density, None) for density in densities[[0, 1, 2, 0]]]
-    assert_allclose(stacking_weights(scores, "abca"), [0.35, 0.3, 0, 0.35], atol=0.02)
-
-
-def test_stacking_also_minds_the_mean():
-    error = np.random.default_rng(0).normal(size=2000)
-    scores = [HeldOut(np.zeros(2000), error + bias) for bias in (1, -3)]
-    assert_allclose(stacking_weights(scores, "ab"), [0.75, 0.25], atol=0.02)
 
 
 def test_a_log_target_is_answered_in_its_own_units():
@@ -276,7 +297,7 @@ def test_far_from_the_data_the_sd_is_larger(fitted):
     assert np.median(outside) > 2 * inside.max()
 
 
-def test_groups_reach_the_inner_split():
+def test_groups_are_left_out_together():
     """Every row is there five times, so only whole groups make the held-out rows new."""
     X, y = (np.repeat(values, 5, axis=0) for values in two_hinges(120, 0))
     y = y + np.repeat(np.random.default_rng(0).normal(size=120), 5)

@@ -143,7 +143,7 @@ def test_a_large_network_is_refused_at_once():
         with pytest.raises(ValueError, match=r"the limit is 1e\+06.*max_work=None"):
             fit(model, X, y)
     with pytest.raises(ValueError, match="takes it in mcmc_options"):
-        SparseBNNRegressor((32, 32), method="mcmc").fit(X, y)
+        SparseBNNRegressor((256, 256), method="mcmc").fit(X, y)
 
 
 @slow

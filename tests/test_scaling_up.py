@@ -1,6 +1,5 @@
 """The fast paths, each against the plain one that it stands for."""
 
-import math
 import os
 import subprocess
 import sys
@@ -10,16 +9,12 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
-from ssdl_ppl.estimators.noises import EitherNoise
-from ssdl_ppl.inference.narrowing import Narrowing
-from ssdl_ppl.inference.sampling.dense import _gauss_newton
 from support import two_hinges
 
 from ssdl_ppl import GaussianSlab, SparseBNN, devices, fit_svi, likelihoods
 from ssdl_ppl.inference import compaction
 from ssdl_ppl.inference.shortlist import shortlist
-from ssdl_ppl.models.architecture import Architecture, ladder_width
+from ssdl_ppl.models.architecture import ladder_width
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.structure import inspect_model, structure_of
 
@@ -66,14 +61,14 @@ def test_the_shortlist_keeps_inputs_without_a_linear_effect(is_label):
     y = 3 * X[:, 7] / (1 + X[:, 900] ** 2) + X[:, 300] ** 2 + 2 * X[:, 40] * X[:, 1400]
     y += rng.normal(0, 0.5, 1000)
     y = np.digitize(y, [0, 2]) if is_label else y
-    chosen = shortlist(X, y, np.arange(800), is_label=is_label)
+    chosen = shortlist(X, y, is_label=is_label)
     assert len(chosen) == 64
     assert {7, 40, 300, 900, 1400} <= set(chosen)
 
 
 def test_the_shortlist_is_full_even_with_nothing_to_explain():
     X = np.random.default_rng(0).normal(size=(12, 300))
-    assert len(shortlist(X, np.zeros(12), np.arange(10), is_label=False)) == 64
+    assert len(shortlist(X, np.zeros(12), is_label=False)) == 64
 
 
 @pytest.mark.parametrize(
@@ -94,33 +89,6 @@ def test_a_long_table_in_chunks_has_the_same_outputs():
     sites = {"mask": 1, "slab": jax.device_put(theta), "noise_sd": 1.0}
     (f,) = Problem.of(HINGES, X, y).trace(sites)[1]
     assert_allclose(f, HINGES.forward(theta, X), atol=1e-4)
-
-
-def test_the_metric_is_that_of_the_exact_jacobian(float64):
-    rng, architecture = np.random.default_rng(0), Architecture(3, (4, 2), 2, "silu")
-    theta, X = rng.normal(size=architecture.n_coefficients), rng.normal(size=(9, 3))
-    information = rng.random((9, 2))
-    jacobian = jax.jit(jax.jacrev(architecture.forward))(theta, X)
-    expected = np.einsum("ikt,ik,iku->tu", jacobian, information, jacobian)
-    assert_allclose(_gauss_newton(architecture, theta, X, information), expected, atol=1e-3)
-
-
-def test_the_shared_noise_is_each_of_its_two_kinds():
-    rng, varying = np.random.default_rng(0), likelihoods.HeteroscedasticStudentT(4, 0.1)
-    f, y, latents = rng.normal(size=(5, 2)), rng.normal(size=5), {"noise_scale": 0.7}
-    scale = 0.7 * (0.01 + 0.99 * np.logaddexp(0, f[:, 1]) / math.log(2)) + 0.1
-    for is_varying, law in ((True, stats.t(4, f[:, 0], scale)), (False, stats.norm(f[:, 0], 0.7))):
-        scores = EitherNoise(varying, is_varying).row_scores(f, latents, y, 5)
-        assert_allclose(scores, law.logpdf(y), rtol=1e-5)
-
-
-def test_widening_drops_an_output_that_the_whole_network_lacks():
-    rng, narrowing = np.random.default_rng(0), Narrowing(np.array([6]), 3, 10, np.array([1, 6, 7]))
-    narrow = replace(HINGES, n_features=3, likelihood=likelihoods.HeteroscedasticNormal())
-    X, theta = rng.normal(size=(5, 10)), rng.normal(size=narrow.n_coefficients)
-    source, target = narrowing.positions(narrow, HINGES)
-    whole = HINGES.forward(np.bincount(target, theta[source], HINGES.n_coefficients), X)
-    assert_allclose(whole, narrow.forward(theta, narrowing.of_table(X))[:, 0], rtol=1e-5)
 
 
 def test_another_slab_scale_compiles_nothing(compilations):

@@ -89,6 +89,13 @@ def plot_network(
         )
         axes.add_collection(lines)
     is_used = network.layers[0][0].any(1)
+    keys = {"positive": Line2D([], [], color="C0"), "negative": Line2D([], [], color="C3")}
+    if network.additive is not None:
+        has_curve = network.additive.reshape(-1, sizes[0], sizes[-1]).any(0)
+        for source, target in np.argwhere(has_curve):
+            places = heights[0][source], heights[-1][target]
+            (keys["own curve"],) = axes.plot([0, len(sizes) - 1], places, "--", color="0.6", lw=1)
+        is_used |= has_curve.any(1)
     for depth, places in enumerate(heights):
         places = places if depth else places[is_used]
         axes.scatter([depth] * len(places), places, 90, "white", edgecolors="0.2", zorder=3)
@@ -97,10 +104,7 @@ def plot_network(
         axes.annotate(_short(input_names[column]), (0, place), (-10, 0), ha="right", **style)
     for name, place in zip(output_names[-sizes[-1] :], heights[-1], strict=True):
         axes.annotate(_short(name), (len(sizes) - 1, place), (10, 0), **style)
-    signs = [Line2D([], [], color=colour) for colour in ("C0", "C3")]
-    figure.legend(
-        signs, ["positive", "negative"], loc="outside lower center", ncols=2, frameon=False
-    )
+    figure.legend(keys.values(), keys, loc="outside lower center", ncols=3, frameon=False)
     axes.set(title=title, xlim=(-0.1, len(sizes) - 0.9), ylim=(0, 1))
     axes.axis("off")
     return figure

@@ -34,8 +34,7 @@ def run(out: Path | None, seed: int) -> None:
         flush=True,
     )
     terminal.note_device()
-    # Half the usual members keep a first run, which compiles, short.
-    estimator = SparseBNNRegressor(n_members=4, random_state=seed, verbose=True)
+    estimator = SparseBNNRegressor(random_state=seed, verbose=True)
     trial = holding_out.trial(estimator, data, seed)
     assert trial is not None
     terminal.show_fit(estimator, trial.scores)

@@ -44,8 +44,7 @@ def run(
         write_report(report, estimator, data.X, trial)
         terminal.note(f"Wrote {report}")
     if as_json:
-        features = dict(zip(data.X, estimator.feature_inclusion_.tolist(), strict=True))
-        result = estimator.provenance_ | {"features": features, "n_active": estimator.n_active_}
-        print(json.dumps(result, indent=2))
+        facts = terminal.input_facts(estimator) | {"n_active": estimator.n_active_}
+        print(json.dumps(estimator.provenance_ | facts, indent=2))
     else:
         terminal.show_fit(estimator, scores)

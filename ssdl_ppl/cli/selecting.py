@@ -75,7 +75,7 @@ def run(
         )
     else:
         _show(selection)
-        terminal.show_inputs(estimator.summary())
+        terminal.show_inputs(estimator)
 
 
 @contextmanager

@@ -28,8 +28,7 @@ def saved(path: Path, as_json: bool) -> None:
         about |= {"columns": roles} | estimator.provenance_
         about["settings"] = {name: str(value) for name, value in estimator.get_params().items()}
         if hasattr(estimator, "feature_inclusion_"):
-            inclusion = estimator.feature_inclusion_.tolist()
-            about["features"] = dict(zip(estimator.input_names_, inclusion, strict=True))
+            about |= terminal.input_facts(estimator)
     elif "setting" in content:
         about |= _of_posterior(content)
     if as_json:

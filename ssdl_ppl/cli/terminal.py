@@ -1,5 +1,6 @@
 """Results on standard output, and notes on standard error. Users' text is never read as markup."""
 
+import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 _MOST_INPUTS_SHOWN = 25
+_DIAGNOSED = ("max_rhat", "min_ess", "inclusion_spread")
 _SCORES = {
     "rmse": ("Root mean squared error", "{rmse:.4g} (the target's sd is {target_sd:.4g})"),
     "log_density": ("Log density per row", "{log_density:.3f}"),
@@ -62,20 +64,50 @@ def member_rows(estimator: Any) -> list[tuple[str, ...]]:
 
 
 def show_fit(estimator: Any, scores: Mapping[str, float] | None) -> None:
-    show_table("Networks in the mixture", MEMBER_HEADER, member_rows(estimator))
+    show_table("Members", MEMBER_HEADER, member_rows(estimator))
+    print(f"{estimator.diagnostics_}.")
     if scores is not None:
         show_table(f"On {scores['n_rows']} held-out rows", ("", ""), score_rows(scores))
-    show_inputs(estimator.summary())
+    show_inputs(estimator)
 
 
-def show_inputs(summary: Any) -> None:
-    """An estimator's `summary()`."""
-    shares = summary["importance"].fillna(0) / (summary["importance"].sum() or 1)
+def set_rows(estimator: Any) -> list[tuple[str, str]]:
+    """The credible sets that hold several columns."""
+    sets = estimator.credible_sets().itertuples(index=False)
+    return [(", ".join(names), f"{chance:.2f}") for names, chance in sets if len(names) > 1]
+
+
+def show_inputs(estimator: Any) -> None:
+    summary = estimator.summary()
+    summary["share"] = summary["importance"].fillna(0) / (summary["importance"].sum() or 1)
     rows = [
-        (str(name), f"{summary['inclusion'][name]:.2f}", f"{share:.0%}", "#" * round(30 * share))
-        for name, share in shares.head(_MOST_INPUTS_SHOWN).items()
+        (
+            str(row.Index),
+            f"{row.inclusion:.2f} ± {row.inclusion_se:.2f}",
+            "yes" * row.selected,
+            f"{row.share:.0%}",
+            "#" * round(20 * row.share),
+        )
+        for row in summary.head(_MOST_INPUTS_SHOWN).itertuples()
     ]
     if len(rest := summary["inclusion"][_MOST_INPUTS_SHOWN:]):
-        rows.append((f"{len(rest)} more", f"at most {rest.max():.2f}", "", ""))
-    title = "The probability that each input is used, and its share of the importance"
-    show_table(title, ("Input", "Inclusion", "Importance", ""), rows)
+        rows.append((f"{len(rest)} more", f"at most {rest.max():.2f}", "", "", ""))
+    title = "The probability that each input acts, and its share of the importance"
+    show_table(title, ("Input", "Inclusion", "Selected", "Importance", ""), rows)
+    print("At most a tenth of the selected inputs are expected to be idle.")
+    if sets := set_rows(estimator):
+        show_table("Correlated inputs, of which one at least acts", ("Inputs", "Probability"), sets)
+
+
+def input_facts(estimator: Any) -> dict[str, Any]:
+    """For `--json`."""
+    names, diagnostics = estimator.input_names_, estimator.diagnostics_
+    figures = {name: getattr(diagnostics, name) for name in _DIAGNOSED}
+    return {
+        "features": dict(zip(names, estimator.feature_inclusion_.tolist(), strict=True)),
+        "feature_se": dict(zip(names, estimator.feature_inclusion_se_.tolist(), strict=True)),
+        "selected": estimator.select_features(),
+        "credible_sets": estimator.credible_sets().to_dict("records"),
+        "diagnostics": {"method": diagnostics.method, "converged": diagnostics.converged}
+        | {name: value if math.isfinite(value) else None for name, value in figures.items()},
+    }

@@ -16,7 +16,7 @@ from ssdl_ppl.storage import Record, labels_from_record, labels_to_record
 
 
 class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
-    """A weighted mixture of sparse Bayesian networks, for two or more classes with any labels.
+    """The posterior of a sparse Bayesian network, for two or more classes with any labels.
 
     It is fitted as `SparseBNNRegressor` is, and has the same arguments and attributes but for:
 
@@ -37,7 +37,7 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
     """Set by `certify`, whose bound is for the networks' vote and not their mean probability."""
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Fit the members. Rows with one label in `groups` stay on one side of the inner split."""
+        """Fit the posterior. Rows with one label in `groups` are left out together in `path_`."""
         training = self._training(X, y, groups)
         classes, numbers = labels.learn_classes(training.y)
         likelihood = self._likelihood_for(len(classes))

@@ -2,9 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,10 +20,11 @@ from ssdl_ppl.progress import progress_bar
 
 MOST_CHAIN_ROWS = 50_000
 """A transition reads every row. Beyond this many, the guides are used alone."""
-_GUIDE_SHARE = 1 / 3
+_GUIDE_SHARE = 0.5
 """Of `n_steps`, for a guide that only starts a chain."""
-_GRADIENTS_PER_STEP, _FULL_WORK = 8, 2.5e5
-_KEPT_DRAWS = 500
+_GRADIENTS_PER_STEP, _FULL_WORK = 4, 2.5e5
+"""Up to this many rows × coefficients, a chain takes so many gradients for each of `n_steps`."""
+_FEWEST_TRANSITIONS, _KEPT_DRAWS = 50, 750
 
 
 @dataclass(frozen=True)
@@ -53,31 +53,29 @@ class MemberFitter:
             if can_sample(self.model) and len(self.X) <= MOST_CHAIN_ROWS:
                 return self._continued(seeds)
             n_starts = None if n_members == 1 else 1
-            return self._guides(self.model, self.X, seeds, self.n_steps, n_starts)
+            return self._guides(self.model, self.X, seeds, n_steps=self.n_steps, n_starts=n_starts)
 
     def _continued(self, seeds: list[int]) -> list[Posterior]:
         columns = shortlist(self.X, self.y, is_label=self.model.likelihood.target == "label")
-        n_steps = math.ceil(_GUIDE_SHARE * self.n_steps)
-        guides = self._guides(narrowed(self.model, columns), self.X[:, columns], seeds, n_steps, 1)
+        narrow, n_steps = narrowed(self.model, columns), math.ceil(_GUIDE_SHARE * self.n_steps)
+        guides = self._guides(narrow, self.X[:, columns], seeds, n_steps=n_steps, n_starts=1)
         starts = [widened_draw(guide, self.model, columns) for guide in guides]
-        options = {"init": starts, "n_chains": len(seeds), "seed": seeds[0]} | self._chain_length()
-        chains: Any = self._chains(options)
-        n_chains = len(chains.diagnostics.chain_inclusion)
+        options = {"init": starts, "n_chains": len(seeds), "seed": seeds[0]}
+        chains: Any = self._chains(options | self._chain_length())
         chains.diagnostics = replace(chains.diagnostics, method="svi+mcmc")
+        n_chains = len(chains.diagnostics.chain_inclusion)
         return [chains.of_chain(i, guides[i % len(guides)]) for i in range(n_chains)]
 
-    def _guides(
-        self, model: SparseBNN, X: np.ndarray, seeds: list[int], n_steps: int, n_starts: int | None
-    ) -> list[Any]:
-        options: Any = {"n_steps": n_steps, "n_starts": n_starts, "n_jobs": self.n_jobs}
-
-        def guide(advance: Callable[[float], None], seed: int) -> Posterior:
-            fitted = fit_svi(model, X, self.y, seed=seed, progress=False, **options)
+    def _guides(self, model: SparseBNN, X: np.ndarray, seeds: list[int], **options: Any) -> Any:
+        def guide(seed: int) -> Posterior:
+            fit = fit_svi(
+                model, X, self.y, seed=seed, progress=False, n_jobs=self.n_jobs, **options
+            )
             advance(1)
-            return fitted
+            return fit
 
         with progress_bar("Fitting", len(seeds), show=self.show) as advance:
-            return run_all(partial(guide, advance), seeds, self.n_jobs)
+            return run_all(guide, seeds, self.n_jobs)
 
     def _chains(self, options: dict[str, Any]) -> Posterior:
         options = {"progress": self.show, "n_jobs": self.n_jobs} | options | dict(self.mcmc_options)
@@ -92,10 +90,11 @@ class MemberFitter:
         """Gradients fall as each costs more, though not so fast that the time stays the same."""
         usual = replace(self.model.architecture, n_features=min(self.model.n_features, 24))
         work = len(self.X) * usual.n_coefficients
-        n_gradients = _GRADIENTS_PER_STEP * self.n_steps * min(_FULL_WORK / work, 1) ** 0.7
+        n_gradients = _GRADIENTS_PER_STEP * self.n_steps * min(_FULL_WORK / work, 1) ** 0.75
         # Gates move between trajectories, so small tables, which leave them in doubt, get many.
-        depth = 5 if len(self.X) < 500 or not self.model.hidden else 6
-        length = max(int(n_gradients) >> depth, 20)
+        deepest = 5 if len(self.X) < 500 or not self.model.hidden else 6
+        depth = int(np.clip(np.log2(n_gradients / _FEWEST_TRANSITIONS), 3, deepest))
+        length = max(int(n_gradients) >> depth, _FEWEST_TRANSITIONS)
         n_warmup, thinning = length // 4, -(-length // _KEPT_DRAWS)
         n_draws = (length - n_warmup) // thinning
         return {

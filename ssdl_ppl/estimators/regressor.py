@@ -18,40 +18,41 @@ from ssdl_ppl.storage import Record
 
 
 class SparseBNNRegressor(RegressorMixin, SparseEstimator):
-    """A weighted mixture of sparse Bayesian networks. It standardises inside.
+    """The posterior of a sparse network with a gate on each column. It standardises inside.
 
     X is an array of finite numbers, or a DataFrame, which may also hold text, categories, booleans,
     dates and missing values.
 
-    Each member is a tempered posterior with exactly S active coefficients. The weights are chosen
-    on a held-out fifth of the rows, and the members then finish on all of them. With `hidden` and
-    an integer `n_active` given and `n_members=1`, the fit is one posterior.
+    The fit builds one `SparseBNN`, fits its guide from several starts, continues each by a Markov
+    chain, and pools them. Above 50,000 rows, or under a uniform slab, the guides are used alone.
+    With `hidden` and an integer `n_active` given and `n_members=1`, it is one guide under the
+    paper's prior, which has no gates.
 
     Parameters
     ----------
     hidden : "auto" or sequence of int
-        The hidden widths; by default (16, 16).
+        The hidden widths; by default (16, 16), or (32, 16) above 4,000 rows.
     n_active : "auto" or int
-        S. With "auto" a sparse fit finds each member's inputs. Most members then activate every
-        coefficient but those of the other inputs, and refine their guide by a short Markov chain.
+        S. With "auto" a network gets an additive path, and half of its coefficients are active.
     likelihood_power : float
         α, in (0, 1].
     slab : GaussianSlab or UniformSlab, optional
-        In standardised units; by default `GaussianSlab(1.0)`.
+        In standardised units; by default `GaussianSlab("learned")`, or 1 under the paper's prior.
     activation : "auto" or str
         By default "silu", and "relu" for a single member of given `hidden`.
     likelihood : Likelihood, optional
-        By default `Normal()`, and `HeteroscedasticStudentT()` for half the members if S is "auto".
+        By default `HeteroscedasticMixture()` for a network whose S is "auto", and else `Normal()`.
         An `sd` or `scale` is in the target's units. With `Poisson()` the target is not
         standardised, and intervals are whole numbers. Your own `Gibbs` loss sees the standardised
         target.
     method : {"svi", "mcmc"}
-        With "mcmc" the members are exact posteriors from `fit_mcmc`; by default there is one, with
-        6 tanh units. SVI still sets the weights on the held-out rows.
+        With "mcmc" the chains start from draws of the prior and run until they agree, which makes
+        a slow reference for the same model.
     n_members : "auto" or int
-        By default 8.
+        The starts, each with its chain; by default 4. With "mcmc", the runs of `fit_mcmc`; 1.
     n_steps : int
-        The steps of each member's first fit. The later fits and the chains scale with it.
+        The effort. A guide takes this many steps, or half if a chain follows, and the chain's
+        length is in proportion.
     mcmc_options : dict, optional
         Arguments for `fit_mcmc`, such as `n_draws` or `max_work`.
     random_state : int, RandomState or None
@@ -67,8 +68,13 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
     posteriors_ : list
         The members, in standardised units.
     weights_ : array of shape (members,)
-    feature_inclusion_ : array of shape (features,)
-        The probability that active weights join each input to the output.
+        They are equal.
+    feature_inclusion_, feature_inclusion_se_ : arrays of shape (features,)
+        The posterior probability that the law of y depends on each column, and its Monte Carlo
+        error.
+    diagnostics_ : Diagnostics
+        `converged`, `max_rhat`, `min_ess`, `inclusion_spread`, and the `method`, which is
+        "svi+mcmc", "mcmc", or "svi" if no chains ran.
     feature_importances_ : array of shape (features,)
         The `importance` in `summary()`.
     feature_range_ : array of shape (2, features)
@@ -120,7 +126,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         self.target_transform = target_transform
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Fit the members. Rows with one label in `groups` stay on one side of the inner split."""
+        """Fit the posterior. Rows with one label in `groups` are left out together in `path_`."""
         training, likelihood = self._training(X, y, groups), self._checked_likelihood()
         y = checks.targets(training.y, len(training.y)).astype(np.float64)
         is_log = self.target_transform is not None

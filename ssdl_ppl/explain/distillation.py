@@ -12,9 +12,9 @@ from ssdl_ppl.models.architecture import Architecture
 
 N_ANCHORS = 2048
 _MOST_FITTED, _MOST_JACOBIAN_ENTRIES = 1200, 2e7
-_RIDGE = 3e-8
+_RIDGE = 3e-9
 """On the squared weights, beside the mean squared error. It keeps idle directions still."""
-_TOLERANCE = 1e-5
+_TOLERANCE = 1e-6
 """A mean squared error that is not worth a weight, for outputs of about unit size."""
 _PRUNED_SHARE = 0.2
 
@@ -22,7 +22,7 @@ _PRUNED_SHARE = 0.2
 def anchors_near(X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Points at which to match the predictions: rows, each moved a little toward another."""
     rows = X[np.resize(rng.permutation(len(X)), N_ANCHORS)]
-    shares = 0.01 + 0.5 * rng.random((N_ANCHORS, 1)) ** 4
+    shares = 0.3 * rng.random((N_ANCHORS, 1)) ** 6
     return (rows + shares * (X[rng.integers(len(X), size=N_ANCHORS)] - rows)).astype(np.float32)
 
 
@@ -115,10 +115,10 @@ class Distillation:
         support = np.flatnonzero(mask & shape.feeds(shape.reaches_output(mask)))
         sizes = np.where(np.isin(support, self._last_biases), np.inf, np.abs(theta[support]))
         support = support[np.argsort(-sizes, kind="stable")[:_MOST_FITTED]]
-        theta = self._fitted(np.bincount(support, theta[support], len(theta)), support, 20)
+        theta = self._fitted(np.bincount(support, theta[support], len(theta)), support, 50)
         spare = max(self.loss(theta) / 2, _TOLERANCE)
         theta, support = self._pruned(theta, support, len(support) - shape.n_outputs, spare)
         while n_weights is not None and len(support) > n_weights:
             count = min(len(support) - n_weights, int(_PRUNED_SHARE * len(support)) + 1)
-            theta, support = self._pruned(self._fitted(theta, support, 4), support, count)
-        return self._fitted(theta, support, 15)
+            theta, support = self._pruned(self._fitted(theta, support, 6), support, count)
+        return self._fitted(theta, support, 40)

@@ -13,6 +13,8 @@ from ssdl_ppl.errors import InputError
 
 _EXPECTED_OPEN = 8
 """However many gates there are, a learned share expects fewer than this many to be open."""
+_PRIOR_OPEN = 3.0
+"""The data hardly tell a weak gate from a closed one, so a flatter prior lets the share drift."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class InputGates:
     ----------
     share : float, optional
         The prior chance that a gate is open. By default it is the site `gate_share`, with the prior
-        Beta(1, max(1, gates / 8)), so that a wider table asks more evidence of each input.
+        Beta(3, 3 max(1, gates / 8)), so that a wider table asks more evidence of each input.
     groups : sequence, optional
         A label for each input. Inputs with the same label share a gate, as the indicators of one
         category should. Gates are numbered in the order in which their labels first appear.
@@ -59,11 +61,11 @@ class InputGates:
         return int(self.gate_of(n_features).max()) + 1
 
     def share_prior(self, n_features: int) -> dist.Beta:
-        return dist.Beta(1.0, self.share_concentration(n_features), validate_args=False)
+        return dist.Beta(*self.share_counts(n_features), validate_args=False)
 
-    def share_concentration(self, n_features: int) -> float:
-        """b, of the learned share's prior Beta(1, b)."""
-        return max(1.0, self.n_gates(n_features) / _EXPECTED_OPEN)
+    def share_counts(self, n_features: int) -> tuple[float, float]:
+        """a and b, of the learned share's prior Beta(a, b)."""
+        return _PRIOR_OPEN, _PRIOR_OPEN * max(1.0, self.n_gates(n_features) / _EXPECTED_OPEN)
 
 
 def strengths_of(gate: Any, share: Any, xp: ModuleType) -> Any:

@@ -80,6 +80,6 @@ def elbo_trace(estimator: Any) -> Figure | None:
     for number, member in enumerate(estimator.posteriors_):
         history = member.history.dropna(subset="elbo")
         axes.plot(history["step"], history["elbo"], marker=".", label=str(number))
-    axes.set(xlabel="step of the last fit, on all rows", ylabel="ELBO (nats)")
+    axes.set(xlabel="step", ylabel="ELBO (nats)")
     figure.legend(title="Member", loc="outside right upper", frameon=False)
     return figure

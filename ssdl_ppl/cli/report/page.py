@@ -45,6 +45,8 @@ def write_report(path: Path, estimator: Any, X: pd.DataFrame, trial: Trial | Non
         used=used,
         inputs=list(summary.head(_MOST_INPUTS).itertuples()),
         other_inclusion=summary["inclusion"].iloc[_MOST_INPUTS:].tolist(),
+        sets=terminal.set_rows(estimator),
+        diagnostics=estimator.diagnostics_,
         members=[terminal.MEMBER_HEADER, *terminal.member_rows(estimator)],
         settings=estimator.get_params(),
         version=__version__,

@@ -17,7 +17,9 @@ from ssdl_ppl.mcmc.gated.target import Point, Target, unconstrained
 from ssdl_ppl.mcmc.gated.working_set import Seating
 from ssdl_ppl.models.bnn import SparseBNN
 
-_FIRST_STEP = 0.1
+_FIRST_STEP, _TRIAL_STRENGTH = 0.1, 0.3
+_LEAST_TRIAL_WARMUP = 40
+"""A shorter warm-up would end before the idle gates had closed again."""
 _TWIN_CORRELATION = 0.7
 
 
@@ -70,6 +72,24 @@ class GatedChain:
         self.coefficient_gate = np.append(self.gate_of, -1)[model.architecture.input_of()]
         self.seating = Seating.of(model, self.point.strengths > 0, self.openness, 0)
         self.working = self.seating.invite(self.point.strengths > 0, table.sample, rng)
+        self.n_trial = 0 if n_cooling or n_warmup < _LEAST_TRIAL_WARMUP else n_warmup // 3
+        if self.n_trial:
+            self._open_residents()
+
+    def _open_residents(self) -> None:
+        """A guide closes too many gates, and a chain closes one more easily than it opens one.
+
+        So every resident is held open for a trial, from weights too small to change the function.
+        """
+        if self.seating.n_visitors:
+            self.seating = self._reseated()
+        is_opened = np.isin(np.arange(len(self.openness)), self.seating.residents)
+        is_opened &= self.point.strengths == 0
+        is_new = np.append(is_opened, False)[self.coefficient_gate]
+        self.point = self.point._replace(
+            slab=np.where(is_new, 1e-3 * self.rng.standard_normal(len(is_new)), self.point.slab),
+            strengths=np.where(is_opened, _TRIAL_STRENGTH, self.point.strengths),
+        )
 
     def extended(self, advance: Callable[[float], None], length: int, stride: int) -> Self:
         """Go on to `length` transitions after the warm-up, keeping every `stride`-th."""
@@ -99,7 +119,8 @@ class GatedChain:
             self.tuning = Tuning(fisher, self.n_leapfrogs, self.target_accept)
             self.next_tuning = self.n_done + max(self.n_done - self.n_warmup, self.n_done // 8) // 2
         ages = max(self.n_done - self.n_cooling, min(self.n_done, 20)) + np.arange(BLOCK)
-        randoms = kernel.draw_randoms(rng, self.working, point, 1.5 / (1 + ages) ** 0.6)
+        rates, is_held = 1.5 / (1 + ages) ** 0.6, self.n_done < self.n_trial
+        randoms = kernel.draw_randoms(rng, self.working, point, rates, is_held=is_held)
         log_step, points, stats = jax.device_get(
             kernel.advance(target, self.tuning, point, np.float64(self.log_step), randoms)
         )

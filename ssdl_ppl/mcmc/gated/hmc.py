@@ -19,7 +19,8 @@ from ssdl_ppl.mcmc.gated.table import N_BUCKETS
 from ssdl_ppl.mcmc.gated.target import Point, Rows, Target, constrained
 
 _N_SKETCHES, _RANK = 2, 32
-_KEPT_SHARE, _DAMPING = 0.03, 0.2
+_OWN_FLOOR, _LAYER_FLOOR = 0.05, 0.4
+"""These shares of a coefficient's information, and of its layer's mean, stay on the diagonal."""
 
 
 class Fisher(NamedTuple):
@@ -28,6 +29,8 @@ class Fisher(NamedTuple):
     diagonal: Any
     factor: Any
     residual: Any
+    log_scales: Any
+    """Those at which it was measured."""
 
 
 @jit_loop
@@ -55,11 +58,23 @@ def fisher_at(
     whitened = scores * sds * is_lasting
     stiffest = np.linalg.eigh(whitened @ whitened.T)[1][:, -_RANK:]
     factor, diagonal = stiffest.T @ scores * is_lasting, (scores**2).sum(0)
-    # A direction that is flat here curves a short way off, so every one keeps some mass.
-    is_live = point.mask & (sds[: len(point.slab)] > 0)
-    typical = np.median(diagonal[: len(is_live)][is_live]) if is_live.any() else 0.0
-    floor = _KEPT_SHARE * diagonal + _DAMPING * typical * bool(target.model.hidden)
-    return Fisher(diagonal, factor, (diagonal - (factor**2).sum(0)).clip(0) + floor)
+    residual = (diagonal - (factor**2).sum(0)).clip(0) + _OWN_FLOOR * diagonal
+    # A direction that is flat here curves a short way off, as units wake and fall asleep.
+    shape, size = target.model.architecture, len(point.slab)
+    layer, is_live = shape.positions()[0], point.mask & (sds[:size] > 0)
+    means = np.bincount(layer, diagonal[:size] * is_live) / np.bincount(layer, is_live).clip(1)
+    if shape.hidden:
+        residual[:size] += _LAYER_FLOOR * means[layer] * (layer <= len(shape.hidden))
+    return Fisher(diagonal, factor, residual, point.log_scales)
+
+
+def _gains(target: Target, changes: jax.Array) -> jax.Array:
+    """How far the changes in later layers' log scales have multiplied each coefficient's effect."""
+    shape = target.model.architecture
+    if not (depth := len(shape.hidden) * target.model.slab.is_learned):
+        return jnp.ones(shape.n_coefficients)
+    later = jnp.append(changes[1:depth], changes[depth : depth + shape.n_outputs].max())
+    return jnp.exp(jnp.append(jnp.cumsum(later[::-1])[::-1], jnp.zeros(2)))[shape.positions()[0]]
 
 
 def hmc_proposal(
@@ -70,8 +85,11 @@ def hmc_proposal(
     sds = jnp.append(point.mask * target.sds(point), jnp.ones_like(point.free))
     is_moving, start = sds > 0, jnp.append(point.slab, point.free)
     # With V = `factor`, (I + VᵀV)⁻¹ has the square root I - Vᵀ L⁻ᵀ (L + I)⁻¹ V, for LLᵀ = I + VVᵀ.
-    root = is_moving * lax.rsqrt(1 + sds**2 * fisher.residual)
-    factor, identity = fisher.factor * (sds * root), jnp.eye(len(fisher.factor))
+    reach = sds * jnp.append(
+        _gains(target, point.log_scales - fisher.log_scales), 1 + 0 * point.free
+    )
+    root = is_moving * lax.rsqrt(1 + reach**2 * fisher.residual)
+    factor, identity = fisher.factor * (reach * root), jnp.eye(len(fisher.factor))
     gram = factor @ factor.T
     lower = jnp.linalg.cholesky(identity + gram + 1e-5 * identity * gram)
     inner = solve_triangular(lower + identity, identity, lower=True)

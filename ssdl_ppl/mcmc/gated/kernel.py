@@ -20,7 +20,7 @@ from ssdl_ppl.mcmc.gated.working_set import WorkingSet
 
 BLOCK = 10
 """Transitions per compiled call."""
-_N_RECENTRINGS, _N_SWAPS, _MOST_GATE_MOVES = 6, 6, 32
+_N_RECENTRINGS, _N_SWAPS, _MOST_GATE_MOVES = 6, 8, 32
 _MOST_MOVES = 128
 _DIVERGENT = 1000.0
 """An error in the energy, as in NumPyro."""
@@ -113,11 +113,12 @@ def advance(
 
 
 def draw_randoms(
-    rng: np.random.Generator, working: WorkingSet, point: Point, rates: np.ndarray
+    rng: np.random.Generator, working: WorkingSet, point: Point, rates: np.ndarray, *, is_held: bool
 ) -> Randoms:
+    """If `is_held`, no move changes a gate."""
     n_normals = len(point.slab) + len(point.free)
     shape = (BLOCK, _N_RECENTRINGS, len(point.strengths) + len(point.log_scales) + 1)
-    planned = np.array([_plan(rng, working, len(point.log_scales)) for _ in range(BLOCK)])
+    planned = np.array([_plan(rng, working, len(point.log_scales), is_held) for _ in range(BLOCK)])
     padded = np.zeros((BLOCK, _MOST_MOVES, 4), int)
     padded[:, : planned.shape[1]] = planned
     noise = rng.standard_normal(padded.shape[:2]), rng.random((*padded.shape[:2], 3))
@@ -125,15 +126,17 @@ def draw_randoms(
         rates,
         rng.standard_normal((BLOCK, 2, n_normals), np.float32),
         rng.random((BLOCK, 2)),
-        (rng.standard_normal(shape), rng.random(shape)),
+        (rng.standard_normal(shape) * (not is_held), rng.random(shape)),
         Move(*np.moveaxis(padded, 2, 0), *noise),
         np.full(BLOCK, planned.shape[1]),
     )
 
 
-def _plan(rng: np.random.Generator, working: WorkingSet, n_scales: int) -> np.ndarray:
+def _plan(
+    rng: np.random.Generator, working: WorkingSet, n_scales: int, is_held: bool
+) -> np.ndarray:
     """A row (kind, first, second, sign) for each move of one transition."""
-    gates = rng.permutation(working.leaders)[:_MOST_GATE_MOVES].tolist()
+    gates = rng.permutation(working.leaders)[: 0 if is_held else _MOST_GATE_MOVES].tolist()
     plan = [(kind, gate, 0, 1) for gate in gates for kind in (moves.FLIP, moves.STRENGTH)]
     plan += [(moves.EXCHANGE, *pair) for pair in working.draw_pairs(rng)]
     plan += [(moves.SCALE, scale, 0, 1) for scale in rng.permutation(n_scales)[:8].tolist()]

@@ -102,23 +102,28 @@ def _swap(
     proportion to that density over its prior's, which cancels both from the Metropolis ratio.
     """
     precision = 1 + target.sds(point) ** 2 * information
+    # Coefficients that the data know much about matter most, so they are tried most.
+    interest = target.slots.is_real * (0.2 + jnp.log(precision).clip(max=3))
 
-    def idleness(point: Point) -> jax.Array:
-        ratio = jnp.sqrt(precision) * jnp.exp((1 - precision) * point.slab**2 / 2)
-        return point.mask * (ratio + 1e-30)
+    def chances(point: Point) -> jax.Array:
+        """Of each active coefficient to go, and of each other one to come, unnormalised."""
+        idleness = jnp.sqrt(precision) * jnp.exp((1 - precision) * point.slab**2 / 2) + 1e-30
+        return interest * jnp.stack([point.mask * idleness, ~point.mask])
 
-    def pick(weights: jax.Array, uniform: jax.Array) -> jax.Array:
-        ends = jnp.cumsum(weights)
-        return jnp.argmax(ends > uniform * ends[-1])
-
-    before, is_vacant = idleness(point), ~point.mask & target.slots.is_real
-    old, new = pick(before, move.uniforms[1]), pick(is_vacant, move.uniforms[2])
+    before = chances(point)
+    old, new = _pick(before[0], move.uniforms[1]), _pick(before[1], move.uniforms[2])
+    places = jnp.arange(len(precision))
     proposed = point._replace(
-        mask=point.mask.at[old].set(False).at[new].set(True),
-        slab=point.slab.at[new].set(move.normal * lax.rsqrt(precision[new])),
+        mask=(point.mask & (places != old)) | (places == new),
+        slab=jnp.where(places == new, move.normal * lax.rsqrt(precision), point.slab),
     )
-    log_ratio = jnp.log(before.sum() / idleness(proposed).sum())
-    return proposed, jnp.where(point.mask[old] & is_vacant[new], log_ratio, -jnp.inf)
+    log_ratio = jnp.log(before.sum(1) / chances(proposed).sum(1)).sum()
+    return proposed, jnp.where((before[0, old] > 0) & (before[1, new] > 0), log_ratio, -jnp.inf)
+
+
+def _pick(weights: jax.Array, uniform: jax.Array) -> jax.Array:
+    ends = jnp.cumsum(weights)
+    return jnp.argmax(ends > uniform * ends[-1])
 
 
 def redraw_idle(target: Target, point: Point, normal: jax.Array) -> Point:

@@ -112,8 +112,11 @@ class GatedSampler:
         if model.gates.share is None:
             # The chains integrate the share out. Given the gates, it has a beta law.
             n_open = (kept.strengths > 0).sum(1).reshape(kept.stats.energy.shape)
-            b = model.gates.share_concentration(model.n_features) + kept.strengths.shape[1]
-            shares = np.random.default_rng([self.seed, 1]).beta(1 + n_open, b - n_open)
+            (a, b), n_closed = (
+                model.gates.share_counts(model.n_features),
+                kept.strengths.shape[1] - n_open,
+            )
+            shares = np.random.default_rng([self.seed, 1]).beta(a + n_open, b + n_closed)
             latents["gate_share"] = shares.clip(1e-6, 1 - 1e-4)
         return latents
 
@@ -124,7 +127,7 @@ def _prior_draw(model: Any, rng: np.random.Generator) -> Sites:
         "mask": rng.permutation(size) < model.n_active,
         "slab": model.slab.draw(rng, (size,)),
         "slab_scale": rng.lognormal(LOG_SCALE_MEAN, LOG_SCALE_SD, model.network.n_scales),
-        "gate_share": rng.beta(1, model.gates.share_concentration(n_features)),
+        "gate_share": rng.beta(*model.gates.share_counts(n_features)),
         "gate": rng.logistic(size=model.gates.n_gates(n_features)),
     }
     for name, prior in model.likelihood.priors().items():

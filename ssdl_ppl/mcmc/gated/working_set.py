@@ -68,8 +68,8 @@ class Seating:
         n_open = np.arange(self.width + 1).clip(max=n_gates)
         if gates.share is not None:
             return n_open * np.log(gates.share / (1 - gates.share))
-        b = gates.share_concentration(self.model.n_features)
-        return betaln(1 + n_open, b + n_gates - n_open)
+        a, b = gates.share_counts(self.model.n_features)
+        return betaln(a + n_open, b + n_gates - n_open)
 
     def log_invitation(self) -> np.ndarray:
         """1 / C(outsiders - k, visitors - k) for k open visitors, up to a constant."""
