@@ -159,7 +159,7 @@ def test_visiting_columns_leave_the_posterior_exact(monkeypatch):
 
     def crowded(model, needed, merit, least):
         return replace(
-            seated(model, needed, merit, 0), residents=np.arange(2), width=5, n_visitors=3
+            seated(model, needed, merit, least), residents=np.arange(2), width=5, n_visitors=3
         )
 
     monkeypatch.setattr(working_set.Seating, "of", crowded)

@@ -15,6 +15,7 @@ from ssdl_ppl.inference.svi import fit_svi
 from ssdl_ppl.jobs import run_all
 from ssdl_ppl.mcmc.fit import fit_mcmc
 from ssdl_ppl.mcmc.gated.sampler import can_sample
+from ssdl_ppl.mcmc.gated.working_set import first_width
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.progress import progress_bar
 
@@ -88,7 +89,7 @@ class MemberFitter:
 
     def _chain_length(self) -> dict[str, int]:
         """Gradients fall as each costs more, though not so fast that the time stays the same."""
-        usual = replace(self.model.architecture, n_features=min(self.model.n_features, 24))
+        usual = replace(self.model.architecture, n_features=first_width(*self.X.shape))
         work = len(self.X) * usual.n_coefficients
         n_gradients = _GRADIENTS_PER_STEP * self.n_steps * min(_FULL_WORK / work, 1) ** 0.75
         # Gates move between trajectories, so small tables, which leave them in doubt, get many.

@@ -74,7 +74,7 @@ def fit_mcmc(
         Draws kept from each chain. By default the run doubles until R-hat is below 1.01, the ESS
         above 1,000 and every sd of f known to 2.5%, or until a fixed amount of work is spent.
     target_accept : float, optional
-        By default 0.96 with smooth hidden units, and otherwise 0.85. For the gated kernel, 0.75.
+        By default 0.96 with smooth hidden units, and otherwise 0.85. For the gated kernel, 0.8.
     n_jobs : int, optional
         How many chains run at once; by default one per core. It does not change the result.
     seed, progress, model_kwargs

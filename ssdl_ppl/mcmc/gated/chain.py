@@ -14,7 +14,7 @@ from ssdl_ppl.mcmc.gated.hmc import fisher_at
 from ssdl_ppl.mcmc.gated.kernel import BLOCK, Stats, Tuning
 from ssdl_ppl.mcmc.gated.table import Table, unit_columns
 from ssdl_ppl.mcmc.gated.target import Point, Target, unconstrained
-from ssdl_ppl.mcmc.gated.working_set import Seating
+from ssdl_ppl.mcmc.gated.working_set import Seating, first_width
 from ssdl_ppl.models.bnn import SparseBNN
 
 _FIRST_STEP, _TRIAL_STRENGTH = 0.1, 0.3
@@ -70,7 +70,8 @@ class GatedChain:
         assert model.gates is not None
         self.gate_of = model.gates.gate_of(model.n_features)
         self.coefficient_gate = np.append(self.gate_of, -1)[model.architecture.input_of()]
-        self.seating = Seating.of(model, self.point.strengths > 0, self.openness, 0)
+        width = first_width(table.n_rows, model.n_features)
+        self.seating = Seating.of(model, self.point.strengths > 0, self.openness, width)
         self.working = self.seating.invite(self.point.strengths > 0, table.sample, rng)
         self.n_trial = 0 if n_cooling or n_warmup < _LEAST_TRIAL_WARMUP else n_warmup // 3
         if self.n_trial:

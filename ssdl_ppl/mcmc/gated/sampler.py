@@ -22,7 +22,7 @@ from ssdl_ppl.models.records import Setting
 from ssdl_ppl.models.slabs import LOG_SCALE_MEAN, LOG_SCALE_SD, GaussianSlab
 from ssdl_ppl.posterior.gated import GatedPosterior
 
-_TARGET_ACCEPT, _DEPTH = 0.75, 6
+_TARGET_ACCEPT, _DEPTH = 0.8, 6
 
 
 def can_sample(model: Any) -> bool:

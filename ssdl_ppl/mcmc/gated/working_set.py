@@ -17,10 +17,17 @@ from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.gates import InputGates
 
 _LEAST_WIDTH, _N_VISITORS = 24, 8
+_MOST_WHOLE_CELLS = 30_000
 _LARGEST_VISITOR = 4
 """A gate with more columns is always resident, since every visitor's place must fit it."""
 _LEAST_CORRELATION = 0.4
 _MOST_EXCHANGES = 8
+
+
+def first_width(n_rows: int, n_features: int) -> int:
+    """A small table is taken whole, since outgrowing a working set costs a compilation."""
+    is_whole = n_features <= 1.5 * _LEAST_WIDTH or n_rows * n_features <= _MOST_WHOLE_CELLS
+    return n_features if is_whole and n_features <= 4 * _LEAST_WIDTH else _LEAST_WIDTH
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,7 @@ class Seating:
         members = np.split(np.argsort(gate_of, kind="stable"), np.cumsum(sizes)[:-1])
         needed = needed | (sizes > _LARGEST_VISITOR)
         reserved = _N_VISITORS * sizes[~needed].max(initial=0)
-        width = max(least, _LEAST_WIDTH)
+        width = least
         while width < sizes @ needed + reserved:
             width *= 2
         if model.n_features <= 1.5 * width:
