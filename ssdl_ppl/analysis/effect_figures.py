@@ -93,8 +93,8 @@ def plot_network(
     if network.additive is not None:
         has_curve = network.additive.reshape(-1, sizes[0], sizes[-1]).any(0)
         for source, target in np.argwhere(has_curve):
-            places = heights[0][source], heights[-1][target]
-            (keys["own curve"],) = axes.plot([0, len(sizes) - 1], places, "--", color="0.6", lw=1)
+            levels = heights[0][source], heights[-1][target]
+            (keys["own curve"],) = axes.plot([0, len(sizes) - 1], levels, "--", color="0.6", lw=1)
         is_used |= has_curve.any(1)
     for depth, places in enumerate(heights):
         places = places if depth else places[is_used]

@@ -92,7 +92,7 @@ class SparseEstimator(Exporting):
         self.weights_ = np.full(len(posteriors), 1 / len(posteriors))
         self._mixture = Mixture.of(posteriors, self.weights_, seed)
         self.feature_inclusion_ = self._column_draws().mean((0, 1))
-        vars(self).pop("_agreement", None)
+        self.__dict__.pop("_agreement", None)
 
     @property
     def feature_inclusion_se_(self) -> np.ndarray:

@@ -11,9 +11,10 @@ from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.gates import InputGates
-from ssdl_ppl.models.slabs import GaussianSlab
+from ssdl_ppl.models.slabs import GaussianSlab, UniformSlab
 
 _HIDDEN, _WIDER, _LONG_TABLE = (16, 16), (32, 16), 4000
+_SMALL, _MOST_SMALL_ACTIVE = (6,), 24
 _FEWEST_TERMS, _MOST_TERMS = 6, 256
 
 
@@ -60,9 +61,12 @@ def model_for(
     a network whose S is left open.
     """
     hidden, n_active = settings["hidden"], settings["n_active"]
+    # The gated kernel needs a Gaussian slab, and the general one a small network.
+    is_small = settings["method"] == "mcmc" and isinstance(settings["slab"], UniformSlab)
+    usual = _SMALL if is_small else _WIDER if n_rows > _LONG_TABLE else _HIDDEN
     model = SparseBNN(
         len(owners),
-        (_WIDER if n_rows > _LONG_TABLE else _HIDDEN) if is_auto(hidden) else hidden,
+        usual if is_auto(hidden) else hidden,
         1,
         likelihood_power=settings["likelihood_power"],
         slab=settings["slab"] or GaussianSlab(),
@@ -78,6 +82,8 @@ def model_for(
         return replace(
             model, n_active=min(budget, model.n_coefficients) if is_auto(hidden) else budget
         )
+    if is_small:
+        return replace(model, n_active=min(_MOST_SMALL_ACTIVE, -(-model.n_coefficients // 2)))
     if not model.hidden:
         return replace(model, n_active=model.n_coefficients)
     # A curve as rough as Brownian motion needs about √n terms. More columns share fewer.

@@ -62,7 +62,8 @@ class MemberFitter:
         guides = self._guides(narrow, self.X[:, columns], seeds, n_steps=n_steps, n_starts=1)
         starts = [widened_draw(guide, self.model, columns) for guide in guides]
         options = {"init": starts, "n_chains": len(seeds), "seed": seeds[0]}
-        chains: Any = self._chains(options | self._chain_length())
+        # Only chains from the prior are tempered.
+        chains: Any = self._chains(options | self._chain_length(), n_temperatures=None)
         chains.diagnostics = replace(chains.diagnostics, method="svi+mcmc")
         n_chains = len(chains.diagnostics.chain_inclusion)
         return [chains.of_chain(i, guides[i % len(guides)]) for i in range(n_chains)]
@@ -78,10 +79,10 @@ class MemberFitter:
         with progress_bar("Fitting", len(seeds), show=self.show) as advance:
             return run_all(guide, seeds, self.n_jobs)
 
-    def _chains(self, options: dict[str, Any]) -> Posterior:
+    def _chains(self, options: dict[str, Any], **fixed: Any) -> Posterior:
         options = {"progress": self.show, "n_jobs": self.n_jobs} | options | dict(self.mcmc_options)
         try:
-            return fit_mcmc(self.model, self.X, self.y, **options)
+            return fit_mcmc(self.model, self.X, self.y, **options | fixed)
         except InputError as error:
             if "max_work" in str(error):
                 raise InputError(f"{error} An estimator takes it in mcmc_options.") from None

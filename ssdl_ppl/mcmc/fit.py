@@ -61,7 +61,7 @@ def fit_mcmc(
     """Sample the tempered posterior by Markov chains, from independent draws of the prior.
 
     The kernel is `SparseNUTS`. A `SparseBNN` with gates and a Gaussian slab has one of its own,
-    which serves if S is above 40 or `init` is given, unless you set `n_temperatures`.
+    which serves with `init`, an S above 40 or a large problem, unless you set `n_temperatures`.
 
     Parameters
     ----------
@@ -107,13 +107,15 @@ def fit_mcmc(
             "init needs a SparseBNN with gates and a Gaussian slab, and no n_temperatures."
         )
     sampler: Any
-    if is_gated and (init is not None or structure.networks[0].n_active > _MOST_TEMPERED_ACTIVE):
+    cost = work(problem.n_rows, structure.networks)
+    is_large = structure.networks[0].n_active > _MOST_TEMPERED_ACTIVE or cost > MOST_WORK
+    if is_gated and (init is not None or is_large):
         cost = gated.work(problem.n_rows, structure.n_coefficients)
         refuse_if_too_large(cost, max_work if init is None else None)
         table, cost = Table(problem.X, problem.y), cost / _GATED_SHARE
         sampler = gated.GatedSampler(Setting.of(problem), table, settings, n_warmup, seed)
     else:
-        refuse_if_too_large(cost := work(problem.n_rows, structure.networks), max_work)
+        refuse_if_too_large(cost, max_work)
         chain = settings.chain(Target.of(jax.device_put(problem), structure), n_warmup)
         sampler, cost = (
             TemperedSampler(problem, structure, chain, seed),
@@ -162,8 +164,8 @@ def _starts(init: Any, structure: Structure, seeds: list[int]) -> Sequence[Sites
     for start, seed in zip(cycle(given), seeds):
         if isinstance(start, Posterior):
             start = {name: values[0] for name, values in start.sample(1, seed).items()}
-        found = isinstance(start, Mapping) and {name: np.shape(start.get(name)) for name in shapes}
-        if found != shapes or not set(shapes) <= set(start):
+        sites = start if isinstance(start, Mapping) else {}
+        if {name: np.shape(sites[name]) for name in shapes if name in sites} != shapes:
             raise InputError(f"init must be a posterior of this model, or sites shaped {shapes}.")
         if (count := np.count_nonzero(start["mask"])) != structure.networks[0].n_active:
             raise InputError(f"init has {count} active coefficients, unlike the model.")

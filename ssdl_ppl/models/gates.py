@@ -47,10 +47,10 @@ class InputGates:
         if self.share is not None:
             vars(self)["share"] = checks.fraction("share", self.share)
         if self.groups is not None:
-            if np.ndim(self.groups) != 1:
+            labels = np.asarray(self.groups, object)
+            if labels.ndim != 1:
                 raise InputError(f"groups must have a label for each input, not {self.groups!r}.")
             numbers: dict[Hashable, int] = {}
-            labels = np.asarray(self.groups, object).tolist()
             vars(self)["groups"] = tuple(numbers.setdefault(x, len(numbers)) for x in labels)
 
     def gate_of(self, n_features: int) -> np.ndarray:

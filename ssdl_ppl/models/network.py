@@ -69,7 +69,7 @@ class Network:
     def first_guesses(self) -> dict[str, np.ndarray]:
         """Where a guide starts those sites: with every gate open, and all multipliers near 1."""
         share = getattr(self.gates, "share", None) or 0.5
-        guesses = {"slab_scale": 1.0, "gate_share": share, "gate": np.log(np.e / share - 1)}
+        guesses = {"slab_scale": 1.0, "gate_share": share, "gate": np.log(np.exp(1) / share - 1)}
         by_site = {self.site(role): guess for role, guess in guesses.items()}
         return {
             name: np.full(law.shape(), by_site[name]) for name, law in self.hyperpriors().items()

@@ -113,7 +113,8 @@ class GatedPosterior(MCMCPosterior):
     def _mask_average(self, statistic: Callable[[Sites], np.ndarray]) -> np.ndarray:
         rng, numbers = np.random.default_rng(0), self._numbers.ravel()
         blocks = np.array_split(numbers, len(self._blocks(len(numbers))))
-        return sum(statistic(self._sites(block, rng)).sum(0) for block in blocks) / len(numbers)
+        counts = [statistic(self._sites(block, rng)).sum(0) for block in blocks]
+        return np.sum(counts, axis=0) / len(numbers)
 
     def connection_draws(self) -> np.ndarray:
         return self.held["connections"].toarray().reshape(*self._numbers.shape, -1)

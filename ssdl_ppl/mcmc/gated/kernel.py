@@ -87,15 +87,14 @@ def advance(
         point, log_likelihood = choose(accept, (proposed, new), (point, old))
 
         def move(number: jax.Array, carry: Any) -> Any:
-            own = jax.tree.map(lambda x: x[number], random.moves)
+            (point, old, swaps), own = carry, jax.tree.map(lambda x: x[number], random.moves)
 
             def attempt() -> Any:
-                *moved, accept = moves.metropolis(
-                    target, tuning.fisher.diagonal[:size], *carry[:2], own
-                )
-                return *moved, carry[2] + (accept & (own.kind == moves.SWAP)) / _N_SWAPS
+                information = tuning.fisher.diagonal[:size]
+                moved, new, accept = moves.metropolis(target, information, point, old, own)
+                return moved, new, swaps + (accept & (own.kind == moves.SWAP)) / _N_SWAPS
 
-            is_idle = (own.kind == moves.STRENGTH) & (carry[0].strengths[own.first] == 0)
+            is_idle = (own.kind == moves.STRENGTH) & (point.strengths[own.first] == 0)
             return lax.cond(is_idle, lambda: carry, attempt)
 
         point, log_likelihood, swaps = lax.fori_loop(
@@ -127,7 +126,7 @@ def draw_randoms(
         rng.standard_normal((BLOCK, 2, n_normals), np.float32),
         rng.random((BLOCK, 2)),
         (rng.standard_normal(shape) * (not is_held), rng.random(shape)),
-        Move(*np.moveaxis(padded, 2, 0), *noise),
+        Move._make([*np.moveaxis(padded, 2, 0), *noise]),
         np.full(BLOCK, planned.shape[1]),
     )
 
@@ -137,7 +136,9 @@ def _plan(
 ) -> np.ndarray:
     """A row (kind, first, second, sign) for each move of one transition."""
     gates = rng.permutation(working.leaders)[: 0 if is_held else _MOST_GATE_MOVES].tolist()
-    plan = [(kind, gate, 0, 1) for gate in gates for kind in (moves.FLIP, moves.STRENGTH)]
+    plan: list[Any] = [
+        (kind, gate, 0, 1) for gate in gates for kind in (moves.FLIP, moves.STRENGTH)
+    ]
     plan += [(moves.EXCHANGE, *pair) for pair in working.draw_pairs(rng)]
     plan += [(moves.SCALE, scale, 0, 1) for scale in rng.permutation(n_scales)[:8].tolist()]
     return np.array(plan + [(moves.SWAP, 0, 0, 1)] * _N_SWAPS)

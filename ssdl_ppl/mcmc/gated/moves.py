@@ -4,6 +4,7 @@ Where the data say little, a scale moves best with the slab fixed. Where they sa
 best with the coefficients fixed. Both kinds are used.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -42,14 +43,14 @@ def metropolis(
     target: Target, information: jax.Array, point: Point, log_likelihood: jax.Array, move: Move
 ) -> tuple[Point, jax.Array, jax.Array]:
     """The next point, its log-likelihood, and whether it is new."""
-    kinds = [_flip, _restrengthen, _exchange, lambda *given: _swap(*given, information)]
+    kinds: list[Any] = [_flip, _restrengthen, _exchange, partial(_swap, information=information)]
     kinds += [_rescale] * target.model.slab.is_learned
-    branches = [lambda kind=kind: kind(target, point, move) for kind in kinds]
+    branches = [partial(kind, target, point, move) for kind in kinds]
     proposed, log_ratio = lax.switch(move.kind, branches)
     new = target.log_likelihood(target.coefficients(proposed), proposed.free)
     log_ratio += target.log_hyperprior(proposed) - target.log_hyperprior(point)
     accept = is_accepted(move.uniforms[0], log_ratio + new - log_likelihood)
-    return *choose(accept, (proposed, new), (point, log_likelihood)), accept
+    return choose(accept, proposed, point), jnp.where(accept, new, log_likelihood), accept
 
 
 def _flip(target: Target, point: Point, move: Move) -> tuple[Point, jax.Array]:
