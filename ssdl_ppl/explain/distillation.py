@@ -1,5 +1,6 @@
 """A small network that is fitted, by least squares, to what a posterior predicts."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,6 +18,7 @@ _RIDGE = 3e-9
 _TOLERANCE = 1e-6
 """A mean squared error that is not worth a weight, for outputs of about unit size."""
 _PRUNED_SHARE = 0.2
+_SURGEONS_RIDGES = (1e-6, 1e-4, 1e-2)
 
 
 def anchors_near(X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -84,29 +86,30 @@ class Distillation:
                 damping *= 5
         return theta
 
-    def _pruned(
+    def _prunings(
         self, theta: np.ndarray, support: np.ndarray, count: int, most_rise: float = np.inf
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Drop up to `count` weights in turn, each the one that the others best make up for.
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Ways to drop up to `count` weights, each with its support, from the boldest on.
 
-        This is the optimal brain surgeon of Hassibi and Stork.
+        Each weight dropped is the one that the others best make up for, as in the optimal brain
+        surgeon of Hassibi and Stork. That trusts a quadratic, which is wrong about a product of
+        weights unless the ridge keeps the others from moving far.
         """
         curvature = self._quadratic(theta, support)[1]
-        inverse = linalg.inv(curvature + self.loss(theta) / 30 * np.eye(len(support)))
-        values, is_kept = theta[support], np.ones(len(support), bool)
         is_optional = ~np.isin(support, self._last_biases)
-        for _ in range(count):
-            rises = np.where(
-                is_kept & is_optional, values**2 / inverse.diagonal().clip(1e-300), np.inf
-            )
-            if (most_rise := most_rise - rises[least := rises.argmin()]) < 0:
-                break
-            column = inverse[:, least] / inverse[least, least]
-            values, is_kept[least] = values - values[least] * column, False
-            inverse -= np.outer(column, inverse[least])
-        theta = np.zeros_like(theta)
-        theta[support[is_kept]] = values[is_kept]
-        return theta, support[is_kept]
+        for ridge in _SURGEONS_RIDGES:
+            inverse = linalg.inv(curvature + ridge * np.eye(len(support)))
+            values, is_kept, spare = theta[support], np.ones(len(support), bool), most_rise
+            for _ in range(count):
+                rises = values**2 / inverse.diagonal().clip(1e-300)
+                least = np.where(is_kept & is_optional, rises, np.inf).argmin()
+                if (spare := spare - rises[least]) < 0:
+                    break
+                column = inverse[:, least] / inverse[least, least]
+                values, is_kept[least] = values - values[least] * column, False
+                inverse -= np.outer(column, inverse[least])
+            pruned = np.bincount(support[is_kept], values[is_kept], len(theta))
+            yield self._fitted(pruned, support[is_kept], 3), support[is_kept]
 
     def network(self, theta: np.ndarray, mask: np.ndarray, n_weights: int | None) -> np.ndarray:
         """Coefficients that start from `theta`, and are 0 outside `mask` and the last biases."""
@@ -116,9 +119,14 @@ class Distillation:
         sizes = np.where(np.isin(support, self._last_biases), np.inf, np.abs(theta[support]))
         support = support[np.argsort(-sizes, kind="stable")[:_MOST_FITTED]]
         theta = self._fitted(np.bincount(support, theta[support], len(theta)), support, 50)
-        spare = max(self.loss(theta) / 2, _TOLERANCE)
-        theta, support = self._pruned(theta, support, len(support) - shape.n_outputs, spare)
+        loss = self.loss(theta)
+        spare = max(loss / 2, _TOLERANCE)
+        ways = self._prunings(theta, support, len(support) - shape.n_outputs, spare)
+        harmless = (way for way in ways if self.loss(way[0]) <= loss + spare)
+        theta, support = next(harmless, (theta, support))
         while n_weights is not None and len(support) > n_weights:
             count = min(len(support) - n_weights, int(_PRUNED_SHARE * len(support)) + 1)
-            theta, support = self._pruned(self._fitted(theta, support, 6), support, count)
+            ways = self._prunings(theta, support, count)
+            theta, support = min(ways, key=lambda way: self.loss(way[0]))
+            theta = self._fitted(theta, support, 3)
         return self._fitted(theta, support, 40)
