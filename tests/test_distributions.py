@@ -142,3 +142,10 @@ def test_impossible_sizes_are_refused(k):
         UniformSubset(6, k)
     with pytest.raises(ValueError, match="k must be"):
         ConditionalBernoulli(LOGITS, k)
+
+
+def test_many_undecided_coins_are_drawn_with_their_exact_marginals():
+    law = FittedMask(np.random.default_rng(0).normal(size=150), 60)
+    positions, log_ratios = law.draw(np.random.default_rng(1), 4000)
+    assert_allclose(np.bincount(positions.ravel()) / 4000, law.mean, atol=0.035)
+    assert_allclose(log_ratios.mean(), law.kl, atol=0.3)

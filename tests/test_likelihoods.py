@@ -14,6 +14,7 @@ from ssdl_ppl.likelihoods import (
     Bernoulli,
     Categorical,
     Gibbs,
+    HeteroscedasticMixture,
     HeteroscedasticNormal,
     HeteroscedasticStudentT,
     Poisson,
@@ -179,3 +180,19 @@ def test_the_regressors_intervals_follow_the_noise(likelihood):
         for half in (X[2000:, 1] < 0, X[2000:, 1] > 0):
             assert inside[half].mean() == pytest.approx(level, abs=0.04)
     assert np.isfinite(fit.sample_predictive(X[:3], 5)).all()
+
+
+def test_the_mixture_is_that_of_scipys_normal_and_t():
+    f, latents = np.array([0.5, -1.0]), {"noise_scale": 0.7, "tail_share": 0.3}
+    law, y = HeteroscedasticMixture(0.1).distribution(f, latents), np.linspace(-9, 9, 19)
+    scale = 0.7 * (0.01 + 0.99 * np.logaddexp(0, -1) / np.log(2)) + 0.1
+
+    def mixed(method, *at):
+        parts = stats.t(4, 0.5, scale), stats.norm(0.5, scale)
+        return np.tensordot([0.3, 0.7], [getattr(part, method)(*at) for part in parts], 1)
+
+    assert_allclose(law.log_prob(y), np.log(mixed("pdf", y)), rtol=1e-5)
+    assert_allclose(law.cdf(y), mixed("cdf", y), atol=1e-6)
+    assert_allclose(law.variance, mixed("var"), rtol=1e-5)
+    draws = law.sample(jax.random.key(0), (20_000,))
+    assert stats.kstest(draws, lambda y: mixed("cdf", y)).pvalue > 1e-3

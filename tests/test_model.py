@@ -158,3 +158,14 @@ def test_a_network_inside_a_plate_or_a_scale_is_refused(context):
 
     with pytest.raises(ValueError, match="outside every plate"):
         fit_svi(model, X, Y)
+
+
+def test_the_additive_path_is_a_line_and_damped_cosines():
+    model = SparseBNN(2, (), 1, likelihood_power=1, n_terms=9)
+    X = np.random.default_rng(0).normal(size=(20_000, 2))
+    curves = model.forward(np.eye(model.n_coefficients)[3:], X).reshape(9, 2, -1)
+    assert_allclose(curves[0], X.T)
+    for order in range(1, 9):
+        wave = np.cos(np.pi * order / (1 + np.exp(-X.T)))
+        found = curves[order] * max(order / 2, 1) ** 1.25
+        assert_allclose(found, wave - wave.mean(), atol=0.04)

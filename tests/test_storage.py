@@ -70,6 +70,18 @@ def test_files_of_every_format_version_still_open(path):
     np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-9)
 
 
+def test_an_estimator_from_before_the_gates_still_explains_itself():
+    opened = ssdl_ppl.load(FILES / "v2_default_regressor.ssdl")
+    assert opened.summary().index[0] == opened.select_features()[0] == "x0"
+    assert ("x0",) in opened.credible_sets()["columns"].tolist()
+    np.testing.assert_allclose(
+        opened.to_sparse().predict(np.eye(2)), opened.predict(np.eye(2)), atol=0.2
+    )
+    assert opened.to_arviz(np.eye(2), [0, 1], n_draws=9)["posterior"]["f"].shape == (1, 9, 2)
+    with pytest.raises(ValueError, match="Fit it again"):
+        opened.to_sparse(n_weights=9)
+
+
 @pytest.mark.parametrize("name", ["v2_default_regressor", "v2_default_classifier"])
 def test_a_mixture_of_refined_members_opens_whole(name, tmp_path):
     expected = json.loads((FILES / "expected_members.json").read_text())[name]

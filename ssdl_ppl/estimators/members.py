@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from ssdl_ppl.errors import ConvergenceWarning, InputError
-from ssdl_ppl.inference.posterior import Posterior
+from ssdl_ppl.inference.posterior import Posterior, Sites
 from ssdl_ppl.inference.shortlist import narrowed, shortlist, widened_draw
 from ssdl_ppl.inference.svi import fit_svi
 from ssdl_ppl.jobs import run_all
 from ssdl_ppl.mcmc.fit import fit_mcmc
 from ssdl_ppl.mcmc.gated.sampler import can_sample
-from ssdl_ppl.mcmc.gated.working_set import first_width
+from ssdl_ppl.mcmc.gated.working_set import Seating, first_width
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.progress import progress_bar
 
@@ -63,7 +63,7 @@ class MemberFitter:
         starts = [widened_draw(guide, self.model, columns) for guide in guides]
         options = {"init": starts, "n_chains": len(seeds), "seed": seeds[0]}
         # Only chains from the prior are tempered.
-        chains: Any = self._chains(options | self._chain_length(), n_temperatures=None)
+        chains: Any = self._chains(options | self._chain_length(starts[0]), n_temperatures=None)
         chains.diagnostics = replace(chains.diagnostics, method="svi+mcmc")
         n_chains = len(chains.diagnostics.chain_inclusion)
         return [chains.of_chain(i, guides[i % len(guides)]) for i in range(n_chains)]
@@ -88,9 +88,11 @@ class MemberFitter:
                 raise InputError(f"{error} An estimator takes it in mcmc_options.") from None
             raise
 
-    def _chain_length(self) -> dict[str, int]:
+    def _chain_length(self, start: Sites) -> dict[str, int]:
         """Gradients fall as each costs more, though not so fast that the time stays the same."""
-        usual = replace(self.model.architecture, n_features=first_width(*self.X.shape))
+        is_open = self.model.network.strengths(start) > 0
+        width = Seating.of(self.model, is_open, 1.0 * is_open, first_width(*self.X.shape)).width
+        usual = replace(self.model.architecture, n_features=min(width, self.model.n_features))
         work = len(self.X) * usual.n_coefficients
         n_gradients = _GRADIENTS_PER_STEP * self.n_steps * min(_FULL_WORK / work, 1) ** 0.75
         # Gates move between trajectories, so small tables, which leave them in doubt, get many.

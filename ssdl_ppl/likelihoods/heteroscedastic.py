@@ -41,9 +41,32 @@ class HeteroscedasticNormal(Likelihood):
         return dist.Normal(f[..., 0], latents["noise_sd"] * _share(f), validate_args=False)
 
 
+class _FlooredScale(Likelihood):
+    """Noise about the first output, whose scale follows the second and exceeds `least_scale`."""
+
+    least_scale: float
+    n_outputs = 2
+
+    def __post_init__(self) -> None:
+        least = self.least_scale and checks.positive_number("least_scale", self.least_scale)
+        vars(self)["least_scale"] = float(least)
+
+    def priors(self) -> dict[str, dist.Distribution]:
+        return {"noise_scale": dist.HalfCauchy(1.0, validate_args=False)}
+
+    def rescaled(self, scale: float) -> Self:
+        return replace(self, least_scale=self.least_scale / scale)  # type: ignore[type-var]
+
+    def point_prediction(self, f: Any, xp: ModuleType) -> Any:
+        return f[..., 0]
+
+    def _scale(self, f: jax.Array, latents: Mapping[str, jax.Array]) -> jax.Array:
+        return latents["noise_scale"] * _share(f) + self.least_scale
+
+
 @traced("least_scale")
 @dataclass(frozen=True)
-class HeteroscedasticStudentT(Likelihood):
+class HeteroscedasticStudentT(_FlooredScale):
     """As `HeteroscedasticNormal`, with Student's t and the latent `noise_scale`.
 
     Heavy tails forgive a row whose noise was misjudged. `least_scale` is added to the scale, so
@@ -52,29 +75,18 @@ class HeteroscedasticStudentT(Likelihood):
 
     df: float = 4.0
     least_scale: float = 0.0
-    n_outputs = 2
 
     def __post_init__(self) -> None:
-        least = self.least_scale and checks.positive_number("least_scale", self.least_scale)
-        vars(self).update(df=checks.positive_number("df", self.df), least_scale=float(least))
-
-    def priors(self) -> dict[str, dist.Distribution]:
-        return {"noise_scale": dist.HalfCauchy(1.0, validate_args=False)}
-
-    def rescaled(self, scale: float) -> Self:
-        return replace(self, least_scale=self.least_scale / scale)
-
-    def point_prediction(self, f: Any, xp: ModuleType) -> Any:
-        return f[..., 0]
+        super().__post_init__()
+        vars(self)["df"] = checks.positive_number("df", self.df)
 
     def distribution(self, f: jax.Array, latents: Mapping[str, jax.Array]) -> dist.Distribution:
-        scale = latents["noise_scale"] * _share(f) + self.least_scale
-        return Student(self.df, f[..., 0], scale)
+        return Student(self.df, f[..., 0], self._scale(f, latents))
 
 
 @traced("least_scale")
 @dataclass(frozen=True)
-class HeteroscedasticMixture(Likelihood):
+class HeteroscedasticMixture(_FlooredScale):
     """As `HeteroscedasticStudentT`, with tails that are learned.
 
     A row's noise is Student's t with 4 degrees of freedom with probability `tail_share`, a latent
@@ -82,27 +94,12 @@ class HeteroscedasticMixture(Likelihood):
     """
 
     least_scale: float = 0.0
-    n_outputs = 2
-
-    def __post_init__(self) -> None:
-        least = self.least_scale and checks.positive_number("least_scale", self.least_scale)
-        vars(self)["least_scale"] = float(least)
 
     def priors(self) -> dict[str, dist.Distribution]:
-        return {
-            "noise_scale": dist.HalfCauchy(1.0, validate_args=False),
-            "tail_share": dist.Uniform(0.0, 1.0, validate_args=False),
-        }
-
-    def rescaled(self, scale: float) -> Self:
-        return replace(self, least_scale=self.least_scale / scale)
-
-    def point_prediction(self, f: Any, xp: ModuleType) -> Any:
-        return f[..., 0]
+        return super().priors() | {"tail_share": dist.Uniform(0.0, 1.0, validate_args=False)}
 
     def distribution(self, f: jax.Array, latents: Mapping[str, jax.Array]) -> dist.Distribution:
-        scale = latents["noise_scale"] * _share(f) + self.least_scale
-        return NormalOrStudent(f[..., 0], scale, latents["tail_share"])
+        return NormalOrStudent(f[..., 0], self._scale(f, latents), latents["tail_share"])
 
 
 def _share(f: jax.Array) -> jax.Array:

@@ -187,5 +187,5 @@ def _errors(model: SparseBNN, f: np.ndarray, y: np.ndarray) -> np.ndarray:
 def _spread(values: np.ndarray, places: np.ndarray, size: int) -> sparse.csr_array:
     """Rows of length `size`, with the nonzero `values` at `places`."""
     rows, columns = np.nonzero(values)
-    places = rows.astype(np.int32), places[columns].astype(np.int32)  # type: ignore[assignment]
-    return sparse.csr_array((values[rows, columns], places), (len(values), size))
+    indices = rows.astype(np.int32), places[columns].astype(np.int32)
+    return sparse.csr_array((values[rows, columns], indices), (len(values), size))
