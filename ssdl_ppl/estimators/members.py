@@ -10,6 +10,7 @@ import numpy as np
 
 from ssdl_ppl.errors import ConvergenceWarning, InputError
 from ssdl_ppl.inference.posterior import Posterior, Sites
+from ssdl_ppl.inference.schedule import Schedule
 from ssdl_ppl.inference.shortlist import narrowed, shortlist, widened_draw
 from ssdl_ppl.inference.svi import fit_svi
 from ssdl_ppl.jobs import run_all
@@ -23,6 +24,10 @@ MOST_CHAIN_ROWS = 50_000
 """A transition reads every row. Beyond this many, the guides are used alone."""
 _GUIDE_SHARE = 0.5
 """Of `n_steps`, for a guide that only starts a chain."""
+_PATIENT, _PATIENT_SHARE = Schedule(0.75, 0.93, 0.96, first_kl_weight=0.001), 1.5
+"""A long dense phase finds interactions with no main effect, which a chain seldom stumbles on."""
+_PATIENT_ROWS_PER_INPUT, _MOST_PATIENT_INPUTS = 25, 24
+"""With fewer rows or more inputs, that phase would memorise the rows through idle inputs."""
 _GRADIENTS_PER_STEP, _FULL_WORK = 4, 2.5e5
 """Up to this many rows × coefficients, a chain takes so many gradients for each of `n_steps`."""
 _FEWEST_TRANSITIONS, _KEPT_DRAWS = 50, 750
@@ -58,8 +63,8 @@ class MemberFitter:
 
     def _continued(self, seeds: list[int]) -> list[Posterior]:
         columns = shortlist(self.X, self.y, is_label=self.model.likelihood.target == "label")
-        narrow, n_steps = narrowed(self.model, columns), math.ceil(_GUIDE_SHARE * self.n_steps)
-        guides = self._guides(narrow, self.X[:, columns], seeds, n_steps=n_steps, n_starts=1)
+        narrow = narrowed(self.model, columns)
+        guides = self._guides(narrow, self.X[:, columns], seeds, n_starts=1, **self._training())
         starts = [widened_draw(guide, self.model, columns) for guide in guides]
         options = {"init": starts, "n_chains": len(seeds), "seed": seeds[0]}
         # Only chains from the prior are tempered.
@@ -67,6 +72,13 @@ class MemberFitter:
         chains.diagnostics = replace(chains.diagnostics, method="svi+mcmc")
         n_chains = len(chains.diagnostics.chain_inclusion)
         return [chains.of_chain(i, guides[i % len(guides)]) for i in range(n_chains)]
+
+    def _training(self) -> dict[str, Any]:
+        """How to train a guide that starts a chain."""
+        most_inputs = min(len(self.X) / _PATIENT_ROWS_PER_INPUT, _MOST_PATIENT_INPUTS)
+        if self.model.hidden and self.model.n_features <= most_inputs:
+            return {"n_steps": math.ceil(_PATIENT_SHARE * self.n_steps), "schedule": _PATIENT}
+        return {"n_steps": math.ceil(_GUIDE_SHARE * self.n_steps)}
 
     def _guides(self, model: SparseBNN, X: np.ndarray, seeds: list[int], **options: Any) -> Any:
         def guide(seed: int) -> Posterior:

@@ -81,29 +81,46 @@ class SparseELBO(ELBO):
             raise InputError(f"SparseELBO trains a SpikeSlabGuide, not {guide!r}.")
         # `SVI.evaluate` passes no state, and gets the objective of the last phase.
         state = param_map.get(TRAINING_SITE) or guide.training_state() | {"step": self.n_steps or 0}
-        phases = self._phases(guide, param_map, state)
-        step = _Step(
-            lambda: model(*args, **kwargs), guide, param_map, phases, rng_key, Noise(rng_key)
-        )
+        schedule = self.schedule or Schedule.for_any_optimiser(guide.harden_at)
+        progress = 1.0 if self.n_steps is None else state["step"] / self.n_steps
+        phases = self._phases(guide, param_map, state, schedule, progress)
+        params = _with_gates_held(guide, param_map, progress < schedule.shrink_from)
+        step = _Step(lambda: model(*args, **kwargs), guide, params, phases, rng_key, Noise(rng_key))
         state = state | {"step": state["step"] + 1, "tilts": jnp.stack([p.tilt for p in phases])}
         return {"loss": -step.objective(), "mutable_state": {TRAINING_SITE: state}}
 
     def _phases(
-        self, guide: FactorisedGuide, params: Mapping[str, Any], state: Mapping[str, Any]
+        self,
+        guide: FactorisedGuide,
+        params: Mapping[str, Any],
+        state: Mapping[str, Any],
+        schedule: Schedule,
+        progress: Any,
     ) -> list[Phase]:
-        schedule = self.schedule or Schedule.for_any_optimiser(guide.harden_at)
         if self.n_steps is None:
             _warn_of_collapse(guide)
-            progress, hard = 1.0, jnp.array(False)
-        else:
-            progress = state["step"] / self.n_steps
-            hard = jnp.asarray(progress >= schedule.harden_at)
+        hard = jnp.asarray(self.n_steps is not None and progress >= schedule.harden_at)
         phases = []
         for i, (family, own) in enumerate(guide.by_family(params)):
             budget = schedule.budget(progress, state["first_budgets"][i], family.network.n_active)
             tilt = family.tilt(own, budget, state["tilts"][i])
             phases.append(Phase(budget, tilt, schedule.kl_weight(progress), hard))
         return phases
+
+
+def _with_gates_held(
+    guide: FactorisedGuide, params: Mapping[str, Any], is_held: Any
+) -> dict[str, Any]:
+    """A closed gate has no gradient, so one that closed before its input was tried stays closed."""
+    networks = [family.network for family in guide.families]
+    sites = {network.site(role) for network in networks for role in ("gate", "gate_share")}
+    held = dict(params)
+    for factor, own in guide.by_latent(params):
+        if factor.latent.name in sites:
+            for role, value in own.items():
+                fixed = jax.lax.stop_gradient(value)
+                held[f"{factor.latent.name}_{role}"] = jnp.where(is_held, fixed, value)
+    return held
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,8 @@ class Schedule:
     Parameters
     ----------
     shrink_from, shrink_until : float
-        The budget and the KL's weight move between these points.
+        The budget and the KL's weight move between these points. Until the first, input gates stay
+        as they start.
     harden_at : float
         From here on the mask law is frozen, and the slab trains under exact draws from it.
     first_kl_weight : float
