@@ -60,7 +60,7 @@ class Exporting(Explaining):
         if n_weights is not None:
             n_outputs = len(getattr(self, "classes_", [0]))
             n_weights = checks.whole_number("n_weights", n_weights, minimum=n_outputs)
-        networks = self._networks([self.posteriors_[number] for number in chosen], n_weights)
+        networks = self._networks(chosen, n_weights)
         weights = self.weights_[chosen[: len(networks)]]
         return SparseModel(
             networks,
@@ -73,7 +73,8 @@ class Exporting(Explaining):
             None if self._inputs.encoding.is_numeric else self._inputs.encoding.to_record(),
         )
 
-    def _networks(self, posteriors: list[Any], n_weights: int | None) -> list[PlainNetwork]:
+    def _networks(self, chosen: list[int], n_weights: int | None) -> list[PlainNetwork]:
+        posteriors = [self.posteriors_[number] for number in chosen]
         if self._anchors is None:
             if n_weights is not None:
                 raise InputError("n_weights needs what files before format 3 lack. Fit it again.")
@@ -81,19 +82,24 @@ class Exporting(Explaining):
         inputs, rows = self._anchors["inputs"], self._anchors["rows"].astype(float)
         X = np.zeros((len(rows), len(self.encoded_names_)))
         X[:, inputs] = rows
-        said = np.einsum("ijk,j->ik", self._expected(self._mixture, X), self._mixture.draw_weights)
+        by_draw = self._expected(self._mixture, X)
+        said = by_draw.reshape(len(X), len(self.posteriors_), -1, by_draw.shape[-1]).mean(2)
+        # A member's mask suits its own mean best, and all those means average to the prediction.
+        if n_weights is not None or sorted(chosen) != list(range(len(self.posteriors_))):
+            said[:] = np.einsum("ijk,j->ik", said, self.weights_)[:, None]
         shift, scale = self._output_units()
         if self._link != "softmax":
             said = ((np.log(said) if self._link == "exp" else said) - shift) / scale
 
-        def fitted(posterior: Any) -> tuple[float, PlainNetwork]:
-            loss, architecture, theta = distilled(posterior, inputs, rows, said, n_weights)
+        def fitted(number: int) -> tuple[float, PlainNetwork]:
+            posterior, own = self.posteriors_[number], said[:, number]
+            loss, architecture, theta = distilled(posterior, inputs, rows, own, n_weights)
             advance(1)
             network = as_plain(architecture, theta, shift, scale)
             return loss, replace(network, columns=inputs[network.columns])
 
         with progress_bar("Simplifying", len(posteriors), show=self._show) as advance:
-            found = run_all(fitted, posteriors, self.n_jobs, local=True)
+            found = run_all(fitted, chosen, self.n_jobs, local=True)
         found = found if n_weights is None else [min(found, key=lambda own: own[0])]
         return [network for _, network in found]
 
