@@ -62,6 +62,16 @@ def test_a_wide_table_is_shortlisted_and_answered_whole():
     assert np.std(estimator.predict(X[500:]) - y[500:]) < 0.3
 
 
+@pytest.mark.slow
+def test_a_faint_interaction_without_main_effects_is_found_beside_a_strong_effect():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(500, 10))
+    X[:, 1:4] = np.sign(X[:, 1:4])
+    y = 10 * X[:, 0] + X[:, 1:4].prod(1) + rng.normal(0, 0.3, 500)
+    estimator = SparseBNNRegressor(random_state=0).fit(X, y)
+    assert np.flatnonzero(estimator.feature_inclusion_ > 0.5).tolist() == [0, 1, 2, 3]
+
+
 @pytest.mark.exhaustive
 def test_defaults_on_friedmans_function_among_100_inputs():
     X, y = friedman(6000, 100, 0)

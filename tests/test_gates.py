@@ -8,9 +8,10 @@ import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import optax
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from numpyro.infer import MCMC, Predictive
+from numpyro.infer import MCMC, SVI, Predictive
 from scipy import stats
 from scipy.special import logsumexp, softmax
 from support import assert_stock_elbo_agrees
@@ -19,8 +20,11 @@ import ssdl_ppl
 from ssdl_ppl import (
     GaussianSlab,
     InputGates,
+    Schedule,
     SparseBNN,
+    SparseELBO,
     SparseNUTS,
+    SpikeSlabGuide,
     fit_mcmc,
     fit_smc,
     fit_svi,
@@ -213,6 +217,20 @@ def test_your_own_model_takes_gates():
     posterior = fit_svi(model, X, X[:, 1], n_starts=1, progress=False)
     assert {"net_gate", "net_gate_share"} <= set(posterior.sample(1))
     assert_array_equal(posterior.feature_inclusion > 0.5, [False, True, False])
+
+
+def test_gates_learn_only_after_the_dense_phase():
+    (X, y), model = data(3), linear(3)
+    loss = SparseELBO(100, Schedule(0.5, 0.7, 0.8))
+    svi = SVI(model, SpikeSlabGuide(model), optax.adam(0.01), loss)
+    state, update = svi.init(jax.random.key(0), X, y), jax.jit(svi.update)
+    first = svi.get_params(state)
+    for is_dense in (True, False):
+        for _ in range(45):
+            state = update(state, X, y)[0]
+        for name, value in svi.get_params(state).items():
+            if name.startswith(("gate", "slab_scale")):
+                assert np.array_equal(value, first[name]) == (is_dense and "gate" in name)
 
 
 def test_a_guide_on_some_columns_starts_the_whole_network_at_the_same_function():

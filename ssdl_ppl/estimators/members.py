@@ -22,8 +22,8 @@ from ssdl_ppl.progress import progress_bar
 
 MOST_CHAIN_ROWS = 50_000
 """A transition reads every row. Beyond this many, the guides are used alone."""
-_GUIDE_SHARE = 0.5
-"""Of `n_steps`, for a guide that only starts a chain."""
+_BRIEF, _BRIEF_SHARE = Schedule(first_kl_weight=0.1), 0.5
+"""A guide that only starts a chain: its schedule, and its share of `n_steps`."""
 _PATIENT, _PATIENT_SHARE = Schedule(0.75, 0.93, 0.96, first_kl_weight=0.001), 1.5
 """A long dense phase finds interactions with no main effect, which a chain seldom stumbles on."""
 _PATIENT_ROWS_PER_INPUT, _MOST_PATIENT_INPUTS = 25, 24
@@ -78,7 +78,7 @@ class MemberFitter:
         most_inputs = min(len(self.X) / _PATIENT_ROWS_PER_INPUT, _MOST_PATIENT_INPUTS)
         if self.model.hidden and self.model.n_features <= most_inputs:
             return {"n_steps": math.ceil(_PATIENT_SHARE * self.n_steps), "schedule": _PATIENT}
-        return {"n_steps": math.ceil(_GUIDE_SHARE * self.n_steps)}
+        return {"n_steps": math.ceil(_BRIEF_SHARE * self.n_steps), "schedule": _BRIEF}
 
     def _guides(self, model: SparseBNN, X: np.ndarray, seeds: list[int], **options: Any) -> Any:
         def guide(seed: int) -> Posterior:
