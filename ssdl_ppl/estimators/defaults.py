@@ -16,6 +16,8 @@ from ssdl_ppl.models.slabs import GaussianSlab, UniformSlab
 _HIDDEN, _WIDER, _LONG_TABLE = (16, 16), (32, 16), 4000
 _SMALL, _MOST_SMALL_ACTIVE = (6,), 24
 _FEWEST_TERMS, _MOST_TERMS = 6, 256
+_MOST_TERM_CELLS = 4e7
+"""Rows × inputs × terms. Every draw behind an ELBO computes them all."""
 
 
 def is_auto(value: Any) -> bool:
@@ -87,6 +89,8 @@ def model_for(
     if not model.hidden:
         return replace(model, n_active=model.n_coefficients)
     # A curve as rough as Brownian motion needs about √n terms. More columns share fewer.
-    n_terms = np.clip(1.3 * n_rows**0.5 / len(owners) ** 0.75, _FEWEST_TERMS, _MOST_TERMS)
+    wanted = 1.3 * n_rows**0.5 / len(owners) ** 0.75
+    affordable = min(_MOST_TERM_CELLS / (n_rows * len(owners)), _MOST_TERMS)
+    n_terms = max(min(wanted, affordable), _FEWEST_TERMS)
     model = replace(model, likelihood=flexible, n_terms=int(n_terms))
     return replace(model, n_active=model.n_coefficients // 2)
