@@ -12,6 +12,7 @@ _SUBPACKAGES = ("distributions", "likelihoods", "theory")
 _HOMES = {
     "ApproximationWarning": "errors",
     "ConvergenceWarning": "errors",
+    "DataWarning": "errors",
     "DivergenceError": "errors",
     "GaussianSlab": "models.slabs",
     "GibbsClassifier": "estimators.gibbs",

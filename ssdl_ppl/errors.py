@@ -13,6 +13,10 @@ class ConvergenceWarning(UserWarning):
     """A fit returned a result that more work would probably change."""
 
 
+class DataWarning(UserWarning):
+    """The rows have a flaw, such as a wild value or a gap. The message says how it was treated."""
+
+
 class TemperingWarning(UserWarning):
     """Another library's method assumes α = 1, and would be wrong on this result."""
 

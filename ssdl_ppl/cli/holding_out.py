@@ -1,14 +1,19 @@
 """Scoring a fit on rows that it never saw."""
 
+import warnings
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 from sklearn.model_selection import GroupShuffleSplit
 
 from ssdl_ppl.cli import terminal
+from ssdl_ppl.errors import DataWarning
 from ssdl_ppl.estimators.base import SparseEstimator
 from ssdl_ppl.estimators.scores import scores_of
+from ssdl_ppl.tables.repeats import originals, row_numbers
 from ssdl_ppl.tables.training import TrainingData
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT, _FEWEST_TO_SPLIT = 0.2, 4000, 10
@@ -34,9 +39,11 @@ def trial(estimator: SparseEstimator, data: TrainingData, seed: int) -> Trial | 
     train, test = split
     terminal.note(f"Fitting {len(train)} rows, with {len(test)} held out.")
     groups = None if data.groups is None else data.groups[train]
-    estimator.fit(data.X.iloc[train], data.y.iloc[train], groups)
     X, y = data.X.iloc[test], data.y.iloc[test]
-    return Trial(estimator, X, y, scores_of(estimator, X, y))
+    # The fit to all the rows reports their flaws.
+    with warnings.catch_warnings(action="ignore", category=DataWarning):
+        estimator.fit(data.X.iloc[train], data.y.iloc[train], groups)
+        return Trial(estimator, X, y, scores_of(estimator, X, y))
 
 
 def held_out_split(groups: np.ndarray, seed: int) -> Split | None:
@@ -54,7 +61,7 @@ def _remark(data: TrainingData, message: str) -> None:
 
 
 def _split(data: TrainingData, seed: int) -> Split | None:
-    units = _copies(data) if data.groups is None else data.groups
+    units = _units(data)
     split = held_out_split(units, seed)
     if split is None or data.task == "regression":
         return split
@@ -65,13 +72,17 @@ def _split(data: TrainingData, seed: int) -> Split | None:
     return None if moves.all() else (np.append(train, test[moves]), test[~moves])
 
 
-def _copies(data: TrainingData) -> np.ndarray:
-    """A number for each row, which its exact copies share."""
-    rows = pd.concat([data.X, data.y], axis=1)
-    units, distinct = pd.factorize(pd.util.hash_pandas_object(rows, index=False))
+def _units(data: TrainingData) -> np.ndarray:
+    """A number for each row, which the rows that must stay on its side share."""
+    columns = [*(values for _, values in data.X.items()), data.y]
+    copies = row_numbers(columns)
     # Where few rows are even possible, copies are coincidences, and new rows will be such too.
-    if len(distinct) < len(units) / 4:
-        return np.arange(len(units))
-    if n_copies := len(units) - len(distinct):
+    if data.groups is not None or copies.max() < len(copies) / 4:
+        copies = originals(columns)
+    if n_copies := len(copies) - len(np.unique(copies)):
         _remark(data, f"{n_copies} row(s) repeat an earlier one; copies are held out together.")
-    return units
+    if data.groups is None or not n_copies:
+        return copies if data.groups is None else data.groups
+    groups = row_numbers([data.groups])
+    links = sparse.coo_array((np.ones(len(groups)), (groups, groups[copies])), [len(groups)] * 2)
+    return connected_components(links, directed=False)[1][groups]

@@ -1,6 +1,7 @@
 """`ssdl predict`."""
 
 import sys
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from sklearn.base import is_classifier
 
 from ssdl_ppl import checks, storage
 from ssdl_ppl.cli import terminal
-from ssdl_ppl.errors import InputError
+from ssdl_ppl.errors import DataWarning, InputError
 from ssdl_ppl.estimators.table import TableEstimator
 from ssdl_ppl.loading import load
 from ssdl_ppl.tables.cells import Table
@@ -31,7 +32,9 @@ def run(model: Path, table: Table, out: Path | None, keep: Sequence[str], level:
         raise InputError(f"{model} holds no estimator; open it in Python with ssdl_ppl.load.")
     kept = pd.DataFrame({name: table.text(name).map(_as_text) for name in map(table.column, keep)})
     X = _inputs(estimator, replace(table, remedy="correct the cell, or name it with --missing"))
-    predictions = _predictions(estimator.set_params(verbose=True), X, level)
+    # Each row's note says the same.
+    with warnings.catch_warnings(action="ignore", category=DataWarning):
+        predictions = _predictions(estimator.set_params(verbose=True), X, level)
     predictions["note"] = _row_notes(estimator, estimator._codes(X))
     result = predictions.copy()
     if "label" in result:

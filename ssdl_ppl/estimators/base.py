@@ -10,8 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from ssdl_ppl import checks, storage
 from ssdl_ppl.errors import ConvergenceWarning, InputError
-from ssdl_ppl.estimators import agreement
-from ssdl_ppl.estimators.defaults import model_for, n_members_of
+from ssdl_ppl.estimators import agreement, cautions
+from ssdl_ppl.estimators.defaults import is_papers, model_for, n_members_of
 from ssdl_ppl.estimators.exporting import Exporting
 from ssdl_ppl.estimators.members import MemberFitter
 from ssdl_ppl.estimators.mixture import Mixture
@@ -20,6 +20,8 @@ from ssdl_ppl.explain.inclusion import standard_errors
 from ssdl_ppl.inference.diagnostics import Diagnostics
 from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.posterior.kinds import posterior_from_record
+from ssdl_ppl.tables.imputation import Imputation
+from ssdl_ppl.tables.repeats import originals
 
 
 class SparseEstimator(Exporting):
@@ -39,6 +41,7 @@ class SparseEstimator(Exporting):
         random_state: Any = None,
         n_jobs: int | None = None,
         verbose: bool | None = None,
+        repeats: str = "auto",
     ) -> None:
         self.hidden = hidden
         self.n_active = n_active
@@ -53,19 +56,38 @@ class SparseEstimator(Exporting):
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
+        self.repeats = repeats
 
-    def _fit_members(
-        self, training: Training, y: np.ndarray, plain: Likelihood, flexible: Likelihood
-    ) -> None:
-        """`y` is the target as the likelihoods read it. `model_for` chooses between them."""
+    def _screened(self, X: Any, y: Any, groups: Any) -> Training:
+        """The arguments of `fit`, with tamed inputs and without copies."""
+        is_robust = not is_papers(self.get_params(deep=False))
+        training = self._training(X, y, groups, is_robust=is_robust)
+        if checks.one_of("repeats", self.repeats, ("auto", "keep")) == "auto" and is_robust:
+            kept = np.unique(originals([*training.codes.T, training.y]))
+            if 1 < len(kept) < len(training.y):
+                advice = "Each counts once; repeats='keep' makes them separate evidence."
+                cautions.of_copies(len(training.y) - len(kept), advice)
+                training = training.of_rows(kept)
+        if (ranges := training.inputs.ranges) is not None:
+            plain = training.inputs.encoding.plain
+            values, names = training.codes[:, plain], np.array(training.inputs.names, object)[plain]
+            cautions.of_wild_inputs(ranges.is_wild(values), values, list(names), training.labels)
+        return training
+
+    def _fit_members(self, training: Training, y: np.ndarray, likelihood: Likelihood) -> None:
+        """`y` is the target as the likelihood reads it."""
         X, settings = training.inputs.standardised(training.codes), self.get_params(deep=False)
-        model = model_for(settings, len(X), training.inputs.encoding.owners, plain, flexible)
+        model = model_for(settings, len(X), training.inputs.owners, likelihood)
         n_steps, seed = checks.whole_number("n_steps", self.n_steps), self._seed()
         options = self.mcmc_options or {}
         fitter = MemberFitter(model, X, y, n_steps, options, self.n_jobs, self._show)
         posteriors = fitter.fit(self.method, n_members_of(settings), seed)
         self._learn_inputs(training)
         self._adopt(posteriors, seed)
+        if (ranges := self._inputs.ranges) is not None:
+            self._imputation = Imputation.of(
+                self._inputs.encoding, ranges, training.codes, self.feature_inclusion_
+            )
         if not model.is_as_in_paper:
             self._path = [
                 {
@@ -88,7 +110,7 @@ class SparseEstimator(Exporting):
 
     def _adopt(self, posteriors: list[Any], seed: int) -> None:
         """Become the even mixture of members that were fitted to standardised inputs."""
-        self.posteriors_, self._path = posteriors, []
+        self.posteriors_, self._path, self._imputation = posteriors, [], None
         self.weights_ = np.full(len(posteriors), 1 / len(posteriors))
         self._mixture = Mixture.of(posteriors, self.weights_, seed)
         self.feature_inclusion_ = self._column_draws().mean((0, 1))
@@ -144,6 +166,7 @@ class SparseEstimator(Exporting):
             "feature_importances": self.feature_importances_,
             "correlated": self._correlated,
             "anchors": self._anchors,
+            "imputation": self._imputation and self._imputation.to_record(),
         }
 
     @classmethod
@@ -157,4 +180,7 @@ class SparseEstimator(Exporting):
         self.feature_importances_ = record.get("feature_importances", unknown)
         self._correlated = record.get("correlated", np.zeros((0, 2), int))
         self._anchors = record.get("anchors")
+        self._imputation, ranges = None, self._inputs.ranges
+        if ranges is not None:
+            self._imputation = Imputation(self._inputs.encoding, ranges, **record["imputation"])
         return self

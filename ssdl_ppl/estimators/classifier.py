@@ -9,7 +9,7 @@ from ssdl_ppl import checks
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators import labels, summaries
 from ssdl_ppl.estimators.base import SparseEstimator
-from ssdl_ppl.estimators.mixture import Mixture
+from ssdl_ppl.estimators.mixture import Design, Mixture
 from ssdl_ppl.likelihoods import Bernoulli, Categorical, Likelihood
 from ssdl_ppl.likelihoods.base import check_likelihood
 from ssdl_ppl.storage import Record, labels_from_record, labels_to_record
@@ -38,10 +38,9 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Fit the posterior. Rows with one label in `groups` are left out together in `path_`."""
-        training = self._training(X, y, groups)
+        training = self._screened(X, y, groups)
         classes, numbers = labels.learn_classes(training.y)
-        likelihood = self._likelihood_for(len(classes))
-        self._fit_members(training, numbers, likelihood, likelihood)
+        self._fit_members(training, numbers, self._likelihood_for(len(classes)))
         self.classes_, self._by_vote = classes, False
         self._learn_explanations(training.codes, numbers)
         self._warn_of_disagreement()
@@ -62,7 +61,7 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
             raise InputError(f"y holds {unseen!r}, which is none of {self.classes_.tolist()}.")
         return numbers
 
-    def _expected(self, mixture: Mixture, X: np.ndarray) -> np.ndarray:
+    def _expected(self, mixture: Mixture, X: Design) -> np.ndarray:
         return mixture.map_rows(summaries.chances, X, n_classes=len(self.classes_))
 
     def _keep_certified(self, posterior: Any, seed: int, y_range: None) -> None:
@@ -71,13 +70,13 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each class's predictive probability, of shape (rows, classes)."""
-        X = self._standardised(X)
+        X = self._design(X)
         return self._summarised(summaries.probabilities, X, n_classes=len(self.classes_))
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest class. After `certify`, the class that most networks vote for."""
         if self._by_vote:
-            X, n_classes = self._standardised(X), len(self.classes_)
+            X, n_classes = self._design(X), len(self.classes_)
             shares = self._summarised(summaries.vote_shares, X, n_classes=n_classes)
         else:
             shares = self.predict_proba(X)
@@ -87,14 +86,14 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
         self, X: Any, n_draws: int, noise: bool = True, *, seed: int = 0
     ) -> np.ndarray:
         """Joint draws of the labels, (n_draws, rows); without `noise`, of each network's vote."""
-        X = self._standardised(X)
+        X = self._design(X)
         options = {"seed": seed, "n_draws": checks.whole_number("n_draws", n_draws), "noise": noise}
         numbers = self._summarised(summaries.draws, X, np.arange(len(X)), **options)
         return self.classes_[numbers.T.astype(int)]
 
     def log_predictive_density(self, X: Any, y: Any) -> np.ndarray:
         """The log probability of each row's label, with the untempered likelihood."""
-        X = self._standardised(X)
+        X = self._design(X)
         self._require_density("log_predictive_density")
         return self._summarised(summaries.log_density, X, self._targets(y, len(X)))
 

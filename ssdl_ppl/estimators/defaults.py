@@ -38,6 +38,23 @@ def activation_of(settings: Mapping[str, Any]) -> Any:
     return "relu" if n_members_of(settings) == 1 and not is_auto(settings["hidden"]) else "silu"
 
 
+def is_papers(settings: Mapping[str, Any]) -> bool:
+    """Whether they ask for one posterior under the paper's prior, on the table as it is."""
+    is_shaped = not is_auto(settings["hidden"]) and not is_auto(settings["n_active"])
+    return n_members_of(settings) == 1 and is_shaped
+
+
+def has_spare_coefficients(settings: Mapping[str, Any]) -> bool:
+    """For the additive path, and for noise that depends on the inputs."""
+    hidden = _HIDDEN if is_auto(settings["hidden"]) else Architecture(1, settings["hidden"]).hidden
+    return is_auto(settings["n_active"]) and bool(hidden) and not _is_small(settings)
+
+
+def _is_small(settings: Mapping[str, Any]) -> bool:
+    # The gated kernel needs a Gaussian slab, and the general one a small network.
+    return settings["method"] == "mcmc" and isinstance(settings["slab"], UniformSlab)
+
+
 def papers_settings(settings: Mapping[str, Any], n_rows: int, n_inputs: int) -> dict[str, Any]:
     """What to change so that the fit is one guide under the paper's prior, as `certify` needs."""
     hidden = _HIDDEN if is_auto(settings["hidden"]) else settings["hidden"]
@@ -51,20 +68,10 @@ def papers_settings(settings: Mapping[str, Any], n_rows: int, n_inputs: int) -> 
 
 
 def model_for(
-    settings: Mapping[str, Any],
-    n_rows: int,
-    owners: np.ndarray,
-    plain: Likelihood,
-    flexible: Likelihood,
+    settings: Mapping[str, Any], n_rows: int, owners: np.ndarray, likelihood: Likelihood
 ) -> SparseBNN:
-    """`owners` has the table's column for each input.
-
-    The `flexible` likelihood and the additive path need coefficients to spare, so they serve only
-    a network whose S is left open.
-    """
-    hidden, n_active = settings["hidden"], settings["n_active"]
-    # The gated kernel needs a Gaussian slab, and the general one a small network.
-    is_small = settings["method"] == "mcmc" and isinstance(settings["slab"], UniformSlab)
+    """`owners` has the table's column for each input."""
+    hidden, n_active, is_small = settings["hidden"], settings["n_active"], _is_small(settings)
     usual = _SMALL if is_small else _WIDER if n_rows > _LONG_TABLE else _HIDDEN
     model = SparseBNN(
         len(owners),
@@ -72,11 +79,10 @@ def model_for(
         1,
         likelihood_power=settings["likelihood_power"],
         slab=settings["slab"] or GaussianSlab(),
-        likelihood=plain,
+        likelihood=likelihood,
         activation=activation_of(settings),
     )
-    is_papers = n_members_of(settings) == 1 and not is_auto(hidden) and not is_auto(n_active)
-    if not is_papers:
+    if not is_papers(settings):
         slab = settings["slab"] or GaussianSlab("learned")
         model = replace(model, gates=InputGates(groups=owners.tolist()), slab=slab)
     if not is_auto(n_active):
@@ -92,5 +98,5 @@ def model_for(
     wanted = 1.3 * n_rows**0.5 / len(owners) ** 0.75
     affordable = min(_MOST_TERM_CELLS / (n_rows * len(owners)), _MOST_TERMS)
     n_terms = max(min(wanted, affordable), _FEWEST_TERMS)
-    model = replace(model, likelihood=flexible, n_terms=int(n_terms))
+    model = replace(model, n_terms=int(n_terms))
     return replace(model, n_active=model.n_coefficients // 2)

@@ -1,5 +1,7 @@
 """What a sparse estimator can show of itself."""
 
+from collections.abc import Iterator
+from itertools import batched
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -9,20 +11,23 @@ from sklearn.utils.validation import check_is_fitted
 
 from ssdl_ppl import checks
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.estimators import effects
+from ssdl_ppl.estimators import cautions, effects
 from ssdl_ppl.estimators.agreement import column_draws
-from ssdl_ppl.estimators.mixture import Mixture
+from ssdl_ppl.estimators.mixture import Design, Mixture
 from ssdl_ppl.estimators.table import TableEstimator
 from ssdl_ppl.explain import inclusion
 from ssdl_ppl.explain.distillation import anchors_near
 from ssdl_ppl.inference.posterior import Posterior
+from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.progress import progress_bar
+from ssdl_ppl.tables.imputation import Imputation
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _DRAWS_FOR_A_MEAN = 48
 _ROWS_AT_FIT, _MOST_ROWS = 512, 4000
+_MOST_CELLS_AT_ONCE = 4_000_000
 _LEAST_ANCHORED = 0.05
 """`to_sparse` leaves out the inputs that are less likely than this."""
 
@@ -36,6 +41,7 @@ class Explaining(TableEstimator):
     feature_importances_: np.ndarray
     n_jobs: int | None
     _mixture: Mixture
+    _imputation: Imputation | None
     _correlated: np.ndarray
     _anchors: dict[str, np.ndarray] | None
     """Where `to_sparse` matches the predictions. Files before format 3 have none."""
@@ -44,9 +50,24 @@ class Explaining(TableEstimator):
         """A user's y, checked, as numbers in its own units or as class numbers."""
         raise NotImplementedError
 
-    def _expected(self, mixture: Mixture, X: np.ndarray) -> np.ndarray:
+    def _expected(self, mixture: Mixture, X: Design) -> np.ndarray:
         """For standardised X: (rows, draws, 1) means in y's units, or class probabilities."""
         raise NotImplementedError
+
+    def _design(self, X: Any) -> Design:
+        """The rows to predict. It warns of the cells that training did not prepare for."""
+        codes, inputs = self._codes(X), self._inputs
+        if (imputation := self._imputation) is None:
+            return Design(inputs.standardised(codes))
+        cautions.of_new_rows(imputation.doubts(codes), self.input_names_)
+
+        def completions(rows: np.ndarray) -> Iterator[np.ndarray]:
+            at_once = max(_MOST_CELLS_AT_ONCE // (len(rows) * len(inputs.owners)), 1)
+            for batch in batched(imputation.completions(codes[rows]), at_once):
+                yield from np.split(inputs.standardised(np.vstack(batch)), len(batch))
+
+        is_incomplete = (imputation.is_unknown(codes) & (self.feature_inclusion_ > 0)).any(1)
+        return Design(inputs.standardised(codes), is_incomplete, completions)
 
     def _summarised(self, *arguments: Any, **options: Any) -> np.ndarray:
         return self._mixture.map_rows(*arguments, show=self._show, n_jobs=self.n_jobs, **options)
@@ -54,7 +75,8 @@ class Explaining(TableEstimator):
     def _expectations(self, n_draws: int | None = None) -> effects.Expectations:
         mixture = self._mixture if n_draws is None else self._mixture.thinned(n_draws)
         return effects.Expectations(
-            lambda X: self._expected(mixture, self._inputs.standardised(X)), mixture.draw_weights
+            lambda X: self._expected(mixture, Design(self._inputs.standardised(X))),
+            mixture.draw_weights,
         )
 
     def _column_draws(self) -> np.ndarray:
@@ -63,7 +85,7 @@ class Explaining(TableEstimator):
     @property
     def _owners(self) -> np.ndarray:
         """The table's column for each input, or -1 if the input is constant and cannot act."""
-        return np.where(np.isfinite(self._inputs.scaling.scale), self._inputs.encoding.owners, -1)
+        return np.where(np.isfinite(self._inputs.scaling.scale), self._inputs.owners, -1)
 
     def _shuffled_columns(self) -> np.ndarray:
         """Those that the draws behind an importance use."""
@@ -94,13 +116,27 @@ class Explaining(TableEstimator):
         inputs = np.flatnonzero(chances >= min(_LEAST_ANCHORED, chances.max()))
         self._anchors = {"inputs": inputs, "rows": anchors_near(design[:, inputs], rng)}
 
+    @property
+    def likelihood_(self) -> Likelihood:
+        """The law of the target that the fit used, with its settings in the target's units."""
+        check_is_fitted(self)
+        member = self._mixture.members[int(self.weights_.argmax())]
+        return member.likelihood.rescaled(1 / abs(self._output_units()[1]))
+
+    def _output_units(self, posterior: Any = None) -> tuple[float, float]:
+        """The shift and scale from a network's output to the link's argument.
+
+        With a `posterior`, for a network that is its mean and was not fitted to the predictions.
+        """
+        return 0.0, 1.0
+
     def summary(self) -> pd.DataFrame:
         """A row for each input, the most important first.
 
         `inclusion` is the probability that the input acts, and `inclusion_se` its Monte Carlo
         error. `importance` is a quick one, from up to 512 training rows; see `importance`.
         `credible_set` is its row in `credible_sets()`, or -1, and `selected` says whether
-        `select_features()` has it. If no chains ran, the table's heading says so.
+        `select_features()` has it. The heading names the target's law, and says if no chains ran.
         """
         check_is_fitted(self)
         sets = self.credible_sets()["columns"]
@@ -114,8 +150,8 @@ class Explaining(TableEstimator):
         }
         table = pd.DataFrame(columns, pd.Index(self.input_names_, name="input"))
         table.attrs["method"] = self.diagnostics_.method
-        if self.diagnostics_.method == "svi":
-            table.columns.name = "guides alone, no chains"
+        table.attrs["likelihood"] = law = type(self.likelihood_).__name__
+        table.columns.name = law + ", guides alone, no chains" * (self.diagnostics_.method == "svi")
         return table.sort_values(["importance", "inclusion"], ascending=False, kind="stable")
 
     def credible_sets(self, level: float = 0.95) -> pd.DataFrame:

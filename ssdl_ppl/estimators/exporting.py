@@ -10,7 +10,7 @@ from ssdl_ppl import checks
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators import summaries
 from ssdl_ppl.estimators.explaining import Explaining
-from ssdl_ppl.estimators.mixture import Mixture
+from ssdl_ppl.estimators.mixture import Design, Mixture
 from ssdl_ppl.estimators.plain import as_plain, distilled, plain_network
 from ssdl_ppl.jobs import run_all
 from ssdl_ppl.models.portable import PlainNetwork, SparseModel
@@ -28,14 +28,7 @@ class Exporting(Explaining):
     def _link(self) -> str:
         raise NotImplementedError
 
-    def _output_units(self, posterior: Any = None) -> tuple[float, float]:
-        """The shift and scale from a network's output to the link's argument.
-
-        With a `posterior`, for a network that is its mean and was not fitted to the predictions.
-        """
-        return 0.0, 1.0
-
-    def _per_draw(self, mixture: Mixture, X: np.ndarray, y: np.ndarray, seed: int) -> Any:
+    def _per_draw(self, mixture: Mixture, X: Design, y: np.ndarray, seed: int) -> Any:
         """Each draw's log density of `_targets`, and its replicate of them, both (rows, draws)."""
         rows = np.column_stack([np.arange(len(y)), y])
         return np.moveaxis(mixture.map_rows(summaries.per_draw, X, rows, seed=seed), 1, 0)
@@ -71,6 +64,7 @@ class Exporting(Explaining):
             self._link,
             getattr(self, "classes_", None),
             None if self._inputs.encoding.is_numeric else self._inputs.encoding.to_record(),
+            self._inputs.ranges,
         )
 
     def _networks(self, chosen: list[int], n_weights: int | None) -> list[PlainNetwork]:
@@ -82,7 +76,7 @@ class Exporting(Explaining):
         inputs, rows = self._anchors["inputs"], self._anchors["rows"].astype(float)
         X = np.zeros((len(rows), len(self.encoded_names_)))
         X[:, inputs] = rows
-        by_draw = self._expected(self._mixture, X)
+        by_draw = self._expected(self._mixture, Design(X))
         said = by_draw.reshape(len(X), len(self.posteriors_), -1, by_draw.shape[-1]).mean(2)
         # A member's mask suits its own mean best, and all those means average to the prediction.
         if n_weights is not None or sorted(chosen) != list(range(len(self.posteriors_))):
@@ -126,7 +120,7 @@ class Exporting(Explaining):
 
         check_is_fitted(self)
         raw = self._inputs.encoding.design(self._codes(X))
-        X, y = self._inputs.scaling.apply(raw), self._targets(y, len(raw))
+        X, y = self._design(X), self._targets(y, len(raw))
         n_draws, dims = checks.whole_number("n_draws", n_draws), ("chain", "draw", "row", "label")
         if np.ptp(self.weights_) > 0:  # Only before format 3. Such members are no chains.
             mixture, members = self._mixture.resampled(n_draws, np.random.default_rng(seed))
@@ -149,7 +143,7 @@ class Exporting(Explaining):
             "posterior": xr.Dataset(posterior, coords | labels),
             "observed_data": xr.Dataset({"y": ("row", y)}, rows),
             "constant_data": xr.Dataset(
-                {"X": (("row", "feature"), raw)}, rows | {"feature": self.encoded_names_}
+                {"X": (("row", "feature"), raw)}, rows | {"feature": self._inputs.encoding.names}
             ),
         }
         if mixture.members[0].likelihood.has_density:

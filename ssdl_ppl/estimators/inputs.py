@@ -10,6 +10,7 @@ from sklearn.utils import check_array
 from ssdl_ppl import limits
 from ssdl_ppl.estimators.scaling import Scaling
 from ssdl_ppl.tables.encoding import Encoding, table_of
+from ssdl_ppl.tables.ranges import Ranges
 
 _LEAST_INDICATOR_SCALE = 0.25
 """Divided by its own sd, a rare category would be an outlier."""
@@ -21,9 +22,13 @@ class Inputs:
     scaling: Scaling
     is_named: bool
     """Whether the columns' names are the user's."""
+    ranges: Ranges | None = None
+    """Of the numbers and dates, if they are tamed before they are standardised."""
 
     @classmethod
-    def learn(cls, X: Any, estimator: Any = None) -> tuple[Self, np.ndarray]:
+    def learn(
+        cls, X: Any, estimator: Any = None, *, is_robust: bool = False
+    ) -> tuple[Self, np.ndarray]:
         """Also returns the codes of X. Only a DataFrame may hold anything but finite numbers."""
         if len(shape := getattr(X, "shape", ())) == 2:
             limits.check_shape("X", *shape)
@@ -35,10 +40,14 @@ class Inputs:
         else:
             codes = check_array(X, dtype=np.float64, estimator=estimator, input_name="X")
             encoding = Encoding.of_numbers(_numbered(codes.shape[1]), codes.mean(0))
-        scaling = Scaling.of_inputs(encoding.design(codes))
-        indicators = scaling.scale[encoding.n_plain :]
+        design, ranges = encoding.design(codes), None
+        if is_robust:
+            ranges = Ranges.of(codes if encoding.is_numeric else codes[:, encoding.plain])
+            design = ranges.tamed(design)
+        scaling = Scaling.of_inputs(design)
+        indicators = scaling.scale[len(encoding.plain) : len(encoding.owners)]
         indicators.clip(_LEAST_INDICATOR_SCALE, None, out=indicators)
-        return cls(encoding, scaling, is_named), codes
+        return cls(encoding, scaling, is_named, ranges), codes
 
     @classmethod
     def of_numbers(cls, scaling: Scaling, names: list[str] | None) -> Self:
@@ -49,8 +58,23 @@ class Inputs:
     def names(self) -> list[str]:
         return [column.name for column in self.encoding.columns]
 
+    @property
+    def _ranked(self) -> np.ndarray:
+        """The columns whose ranks end the design."""
+        return self.encoding.plain[[] if self.ranges is None else self.ranges.is_skewed]
+
+    @property
+    def owners(self) -> np.ndarray:
+        """For each column of the design, the place of the one that it comes from."""
+        return np.append(self.encoding.owners, self._ranked)
+
+    @property
+    def design_names(self) -> list[str]:
+        return self.encoding.names + [f"{self.names[j]} (rank)" for j in self._ranked]
+
     def standardised(self, codes: np.ndarray) -> np.ndarray:
-        return self.scaling.apply(self.encoding.design(codes))
+        design = self.encoding.design(codes)
+        return self.scaling.apply(design if self.ranges is None else self.ranges.tamed(design))
 
 
 def has_names(X: Any) -> bool:

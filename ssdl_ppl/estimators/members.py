@@ -19,6 +19,7 @@ from ssdl_ppl.mcmc.gated.sampler import can_sample
 from ssdl_ppl.mcmc.gated.working_set import Seating, first_width
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.progress import progress_bar
+from ssdl_ppl.tables.ranges import Ranges
 
 MOST_CHAIN_ROWS = 50_000
 """A transition reads every row. Beyond this many, the guides are used alone."""
@@ -62,7 +63,9 @@ class MemberFitter:
             return self._guides(self.model, self.X, seeds, n_steps=self.n_steps, n_starts=n_starts)
 
     def _continued(self, seeds: list[int]) -> list[Posterior]:
-        columns = shortlist(self.X, self.y, is_label=self.model.likelihood.target == "label")
+        is_label, y = self.model.likelihood.target == "label", self.y[:, None].astype(float)
+        tamed = self.y if is_label else Ranges.of(y).clipped(y)[:, 0]
+        columns = shortlist(self.X, tamed, is_label=is_label)
         narrow = narrowed(self.model, columns)
         guides = self._guides(narrow, self.X[:, columns], seeds, n_starts=1, **self._training())
         starts = [widened_draw(guide, self.model, columns) for guide in guides]

@@ -3,7 +3,7 @@
 Fixing the draws makes a row's prediction the same whatever rows come with it.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -21,11 +21,40 @@ from ssdl_ppl.models.architecture import Architecture, ladder_width
 from ssdl_ppl.progress import progress_bar
 from ssdl_ppl.pytrees import traced
 from ssdl_ppl.storage import Record
+from ssdl_ppl.tables.imputation import N_COMPLETIONS
 
 N_DRAWS = 400
 _CHUNK_ROWS, _BLOCK_ROWS = 128, 2048
 _LONG_TABLE = 20_000
 """From here on, compiling the networks pays."""
+
+
+@dataclass(frozen=True)
+class Design:
+    """Standardised inputs. A row with unknown cells is completed differently for each draw."""
+
+    X: np.ndarray
+    is_incomplete: np.ndarray | None = None
+    completions: Callable[[np.ndarray], Iterable[np.ndarray]] = lambda rows: ()
+    """Gives `N_COMPLETIONS` versions of these rows of X."""
+
+    def __len__(self) -> int:
+        return len(self.X)
+
+    def laws(
+        self, members: Sequence["MemberDraws"], rows: np.ndarray, *, compiled: bool
+    ) -> list["RowLaws"]:
+        laws = [member.laws(self.X[rows], compiled=compiled) for member in members]
+        if self.is_incomplete is None or not (places := self.is_incomplete[rows]).any():
+            return laws
+        laws = [replace(law, f=np.array(law.f)) for law in laws]
+        distinct, inverse = np.unique(rows[places], return_inverse=True)
+        for number, X in enumerate(self.completions(distinct)):
+            draws = slice(number, None, N_COMPLETIONS)
+            for member, law in zip(members, laws, strict=True):
+                theta, own = member.coefficients[draws], X[:, member.columns]
+                law.f[draws, places] = member.architecture.forward(theta, own, np)[:, inverse]
+        return laws
 
 
 @dataclass(frozen=True)
@@ -139,7 +168,7 @@ class Mixture:
     def map_rows(
         self,
         summary: Callable[..., jax.Array],
-        X: np.ndarray,
+        X: Design,
         per_row: np.ndarray | None = None,
         *,
         show: bool | None = False,
@@ -153,7 +182,7 @@ class Mixture:
         def of_block(start: int) -> np.ndarray:
             parts, stop = [], min(start + _BLOCK_ROWS, len(X))
             for rows in _chunks(start, stop):
-                laws = [member.laws(X[rows], compiled=is_long) for member in members]
+                laws = X.laws(members, rows, compiled=is_long)
                 extra = () if per_row is None else (per_row[rows],)
                 parts.append(np.asarray(summary(laws, *extra, **options)))
             advance(stop - start)

@@ -8,11 +8,12 @@ from sklearn.base import RegressorMixin
 
 from ssdl_ppl import checks
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.estimators import summaries
+from ssdl_ppl.estimators import cautions, summaries, target
 from ssdl_ppl.estimators.base import SparseEstimator
-from ssdl_ppl.estimators.mixture import Mixture
+from ssdl_ppl.estimators.defaults import has_spare_coefficients
+from ssdl_ppl.estimators.mixture import Design, Mixture
 from ssdl_ppl.estimators.scaling import TargetScaling
-from ssdl_ppl.likelihoods import HeteroscedasticMixture, HeteroscedasticNormal, Likelihood, Normal
+from ssdl_ppl.likelihoods import HeteroscedasticNormal, Hurdle, Likelihood, Normal
 from ssdl_ppl.likelihoods.base import check_likelihood
 from ssdl_ppl.storage import Record
 
@@ -41,7 +42,8 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
     activation : "auto" or str
         By default "silu", and "relu" for a single member of given `hidden`.
     likelihood : Likelihood, optional
-        By default `HeteroscedasticMixture()` for a network whose S is "auto", and else `Normal()`.
+        For a network whose S is "auto" it follows the target: `Hurdle` for many zeros, `Positive`
+        for a skewed amount, and else `HeteroscedasticMixture`. Other models take `Normal()`.
         An `sd` or `scale` is in the target's units. With `Poisson()` the target is not
         standardised, and intervals are whole numbers. Your own `Gibbs` loss sees the standardised
         target.
@@ -62,6 +64,8 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         Whether to show progress. By default a terminal or a notebook does.
     target_transform : None or "log"
         With "log" the members model log y, with Gaussian noise. Results stay in the units of y.
+    repeats : {"auto", "keep"}
+        With "auto", rows that repeat exactly, and more often than chance explains, count once.
 
     Attributes
     ----------
@@ -69,6 +73,8 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         The members, in standardised units.
     weights_ : array of shape (members,)
         They are equal.
+    likelihood_ : Likelihood
+        The law of the target that the fit used.
     feature_inclusion_, feature_inclusion_se_ : arrays of shape (features,)
         The posterior probability that the law of y depends on each column, and its Monte Carlo
         error.
@@ -107,6 +113,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         n_jobs: int | None = None,
         verbose: bool | None = None,
         target_transform: str | None = None,
+        repeats: str = "auto",
     ) -> None:
         super().__init__(
             hidden,
@@ -122,24 +129,23 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
             random_state=random_state,
             n_jobs=n_jobs,
             verbose=verbose,
+            repeats=repeats,
         )
         self.target_transform = target_transform
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Fit the posterior. Rows with one label in `groups` are left out together in `path_`."""
-        training, likelihood = self._training(X, y, groups), self._checked_likelihood()
+        training, likelihood = self._screened(X, y, groups), self._checked_likelihood()
         y = checks.targets(training.y, len(training.y)).astype(np.float64)
         is_log = self.target_transform is not None
-        scaling = (
-            TargetScaling.of(y, is_log) if likelihood.target == "real" else TargetScaling(0, 1)
-        )
-        scaled, likelihood = scaling.apply(y), likelihood.rescaled(scaling.scale)
-        # The exponential of Student's t has no mean.
         is_open = self.likelihood is None and not is_log
-        flexible = HeteroscedasticMixture(_resolution(scaled) / 2) if is_open else likelihood
-        self._fit_members(training, scaled, likelihood, flexible)
-        self._y_scaling, self._output_range = scaling, None
-        self._learn_explanations(training.codes, y)
+        is_open &= has_spare_coefficients(self.get_params(deep=False))
+        scaled = target.chosen(y) if is_open else target.under(likelihood, y, is_log=is_log)
+        is_wild = target.is_wild(y) if is_open else target.is_wild(scaled.values)
+        cautions.of_wild_targets(is_wild, y, training.labels, is_absorbed=is_open)
+        self._fit_members(training, scaled.values, scaled.likelihood)
+        self._y_scaling, self._output_range = scaled.scaling, None
+        self._learn_explanations(training.codes[~is_wild], y[~is_wild])
         self._warn_of_disagreement()
         return self
 
@@ -177,30 +183,32 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The predictive mean and, if asked, the predictive sd, which includes the noise."""
-        X, scaling = self._standardised(X), self._y_scaling
+        X, scaling = self._design(X), self._y_scaling
         if return_std:
             self._require_density("return_std")
         mean, sd = self._summarised(summaries.mean_and_sd, X, log_units=scaling.log_units).T
         if self._output_range is not None:
             limits = scaling.apply(self._output_range)
             mean = self._summarised(summaries.clipped_mean, X, limits=limits)
-        mean, sd = scaling.undo_mean(mean), sd if scaling.is_log else sd * scaling.scale
+        mean, sd = scaling.undo_mean(mean), sd if scaling.is_log else sd * abs(scaling.scale)
         return (mean, sd) if return_std else mean
 
     def predict_interval(self, X: Any, level: float = 0.95, noise: bool = True) -> np.ndarray:
         """Central quantiles of the predictive law, (rows, 2); without `noise`, of the mean."""
-        X, tail = self._standardised(X), (1 - checks.fraction("level", level)) / 2
+        X, tail = self._design(X), (1 - checks.fraction("level", level)) / 2
         levels = np.array([tail, 1 - tail])
         if not noise:
-            return self._of_means(self._mixture, summaries.mean_quantiles, X, levels=levels)
-        self._require_density("An interval with noise")
-        return self._y_scaling.undo(self._summarised(summaries.quantiles, X, levels=levels))
+            bounds = self._of_means(self._mixture, summaries.mean_quantiles, X, levels=levels)
+        else:
+            self._require_density("An interval with noise")
+            bounds = self._y_scaling.undo(self._summarised(summaries.quantiles, X, levels=levels))
+        return bounds if self._y_scaling.scale > 0 else bounds[:, ::-1]
 
     def sample_predictive(
         self, X: Any, n_draws: int, noise: bool = True, *, seed: int = 0
     ) -> np.ndarray:
         """Joint draws of y, of shape (n_draws, rows); without `noise`, of its mean."""
-        X = self._standardised(X)
+        X = self._design(X)
         n_draws = checks.whole_number("n_draws", n_draws)
         options: Any = {"seed": seed, "n_draws": n_draws, "noise": noise}
         arguments: Any = (summaries.draws, X, np.arange(len(X)))
@@ -211,11 +219,16 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
 
     def log_predictive_density(self, X: Any, y: Any) -> np.ndarray:
         """Each row's log density in the target's units, with the untempered likelihood."""
-        X = self._standardised(X)
+        X = self._design(X)
         self._require_density("log_predictive_density")
         y = self._targets(y, len(X))
         density = self._summarised(summaries.log_density, X, self._y_scaling.apply(y))
-        return density + self._y_scaling.log_slope(y)
+        return density + self._log_slope(y)
+
+    def _log_slope(self, y: np.ndarray) -> np.ndarray:
+        """A hurdle's zeros have a probability, which no change of units alters."""
+        is_atom = (y == 0) & isinstance(self.likelihood_, Hurdle)
+        return np.where(is_atom, 0, self._y_scaling.log_slope(y))
 
     def _of_means(self, mixture: Mixture, *arguments: Any, **options: Any) -> np.ndarray:
         """A summary of E[y | x, θ], in the user's units."""
@@ -228,15 +241,17 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         y = checks.targets(y, n_rows)
         if y.ndim != 1:
             raise InputError(f"y must have shape ({n_rows},), not {y.shape}.")
-        self._mixture.members[0].likelihood.check_targets(y)
+        # A law that was chosen on the data gives a new y outside its support a density of 0.
+        if self.likelihood_.target != "amount":
+            self.likelihood_.check_targets(y)
         return y
 
-    def _expected(self, mixture: Mixture, X: np.ndarray) -> np.ndarray:
+    def _expected(self, mixture: Mixture, X: Design) -> np.ndarray:
         return self._of_means(mixture, summaries.means, X)[..., None]
 
-    def _per_draw(self, mixture: Mixture, X: np.ndarray, y: np.ndarray, seed: int) -> Any:
+    def _per_draw(self, mixture: Mixture, X: Design, y: np.ndarray, seed: int) -> Any:
         density, replicates = super()._per_draw(mixture, X, self._y_scaling.apply(y), seed)
-        return density + self._y_scaling.log_slope(y)[:, None], self._y_scaling.undo(replicates)
+        return density + self._log_slope(y)[:, None], self._y_scaling.undo(replicates)
 
     def _output_units(self, posterior: Any = None) -> tuple[float, float]:
         shift, scale = self._y_scaling.centre, self._y_scaling.scale
@@ -264,10 +279,3 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         self._y_scaling = TargetScaling(**record["y_scaling"])
         self._output_range = record.get("output_range")
         return self
-
-
-def _resolution(y: np.ndarray) -> float:
-    """How far a typical row's target is from the nearest other value."""
-    values, places = np.unique(y, return_inverse=True)
-    gaps = np.diff(values, prepend=-np.inf, append=np.inf)
-    return float(np.median(np.minimum(gaps[:-1], gaps[1:])[places].clip(max=1)))

@@ -53,7 +53,7 @@ class TargetScaling(Scaling):
 
     def log_slope(self, y: np.ndarray) -> np.ndarray:
         """Of `apply`. Added to a standardised log density, it gives that of y."""
-        return -np.log(self.scale * (y if self.is_log else np.ones(len(y))))
+        return -np.log(abs(self.scale) * (y if self.is_log else np.ones(len(y))))
 
     @property
     def log_units(self) -> tuple[float, float] | None:

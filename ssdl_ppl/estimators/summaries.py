@@ -106,15 +106,18 @@ def quantiles(laws: list[RowLaws], levels: jax.Array) -> jax.Array:
     mean, sd = mean_and_sd(laws).T
     is_count = laws[0].likelihood.target == "count"
 
+    def cdf(y: Any) -> jax.Array:
+        return _average(laws, lambda law: law.cdf(y))
+
     def halve(level: jax.Array, low: jax.Array, high: jax.Array) -> tuple[jax.Array, jax.Array]:
         middle = jnp.ceil((low + high) / 2)
-        is_enough = _average(laws, lambda law: law.cdf(middle)) >= level
+        is_enough = cdf(middle) >= level
         return jnp.where(is_enough, low, middle), jnp.where(is_enough, middle, high)
 
     def quantile(level: jax.Array) -> jax.Array:
         def improve(state: tuple[Any, ...]) -> tuple[Any, ...]:
             step, low, high, y, _ = state
-            excess = _average(laws, lambda law: law.cdf(y)) - level
+            excess = cdf(y) - level
             low, high = jnp.where(excess <= 0, y, low), jnp.where(excess > 0, y, high)
             newton = y - excess / _average(laws, lambda law: jnp.exp(law.log_prob(y)))
             moved = jnp.where((low <= newton) & (newton <= high), newton, (low + high) / 2)
@@ -127,7 +130,12 @@ def quantiles(laws: list[RowLaws], levels: jax.Array) -> jax.Array:
             return lax.while_loop(
                 lambda x: (x[1] - x[0] > 1).any(), lambda x: halve(level, *x), ends
             )[1]
-        start = (0, low, high, mean + sd * ndtri(level), jnp.inf)
+        if laws[0].likelihood.target == "amount":
+            # The cdf may jump at 0, where Newton's steps would never settle.
+            below, at = cdf(-1e-30), cdf(0.0)
+            low = jnp.where(below < level, jnp.maximum(low, 0), low)
+            high = jnp.where(at >= level, jnp.minimum(high, 0), high)
+        start = (0, low, high, (mean + sd * ndtri(level)).clip(low, high), jnp.inf)
         return lax.while_loop(lambda state: (state[4] > 1e-7) & (state[0] < 100), improve, start)[3]
 
     return lax.map(quantile, levels).T

@@ -15,6 +15,7 @@ from ssdl_ppl.estimators.inputs import Inputs, has_names
 from ssdl_ppl.estimators.scaling import Scaling
 from ssdl_ppl.models import records
 from ssdl_ppl.tables.encoding import Encoding, table_of
+from ssdl_ppl.tables.ranges import Ranges
 
 
 class Training(NamedTuple):
@@ -25,6 +26,12 @@ class Training(NamedTuple):
     y: np.ndarray
     groups: np.ndarray | None
     target: str | None
+    labels: pd.Index
+    """Of the rows, as the user knows them."""
+
+    def of_rows(self, rows: np.ndarray) -> "Training":
+        parts = {name: getattr(self, name) for name in ("codes", "y", "groups", "labels")}
+        return self._replace(**{name: x[rows] for name, x in parts.items() if x is not None})
 
 
 class TableEstimator(BaseEstimator):
@@ -34,16 +41,18 @@ class TableEstimator(BaseEstimator):
     verbose: Any
     provenance_: dict[str, Any]
 
-    def _training(self, X: Any, y: Any, groups: Any, **options: Any) -> Training:
-        inputs, codes = Inputs.learn(X, self)
+    def _training(self, X: Any, y: Any, groups: Any, *, is_robust: bool = False) -> Training:
+        inputs, codes = Inputs.learn(X, self, is_robust=is_robust)
         target = getattr(y, "name", None)
         codes, y = check_X_y(
-            codes, y, ensure_all_finite=False, ensure_min_samples=2, estimator=self, **options
+            codes, y, ensure_all_finite=False, ensure_min_samples=2, estimator=self
         )
         if self.verbose is None or self.verbose:
             sys.stderr.writelines(f"{note}\n" for note in inputs.encoding.notes)
         groups = _group_numbers(groups, len(y))
-        return Training(inputs, codes, y, groups, target if isinstance(target, str) else None)
+        target = target if isinstance(target, str) else None
+        labels = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(len(y))
+        return Training(inputs, codes, y, groups, target, labels)
 
     def _learn_inputs(self, training: Training) -> None:
         self._keep_inputs(training.inputs)
@@ -91,7 +100,7 @@ class TableEstimator(BaseEstimator):
     @property
     def encoded_names_(self) -> list[str]:
         """Those of the columns that the model sees, where a category has one for each level."""
-        return self._inputs.encoding.names
+        return self._inputs.design_names
 
     def save(self, path: storage.PathLike) -> None:
         """Write one file, which `ssdl_ppl.load` opens without the training data."""
@@ -107,6 +116,7 @@ class TableEstimator(BaseEstimator):
             "feature_names": self.input_names_ if self._inputs.is_named else None,
             "encoding": self._inputs.encoding.to_record(),
             "x_scaling": vars(self._inputs.scaling),
+            "ranges": self._inputs.ranges and vars(self._inputs.ranges),
             "feature_range": self.feature_range_,
             "provenance": records.encode(self.provenance_),
         }
@@ -116,7 +126,9 @@ class TableEstimator(BaseEstimator):
         self = cls(**{name: records.decode(value) for name, value in record["settings"].items()})
         scaling, names = Scaling(**record["x_scaling"]), record["feature_names"]
         if "encoding" in record:
-            inputs = Inputs(Encoding.from_record(record["encoding"]), scaling, names is not None)
+            ranges = Ranges(**record["ranges"]) if record.get("ranges") else None
+            encoding = Encoding.from_record(record["encoding"])
+            inputs = Inputs(encoding, scaling, names is not None, ranges)
             self.provenance_ = records.decode(record["provenance"])
         else:  # Format 1, whose inputs were all numbers.
             inputs, self.provenance_ = Inputs.of_numbers(scaling, names), {}

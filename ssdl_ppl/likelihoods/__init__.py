@@ -1,5 +1,6 @@
 """Laws of the target given the network's outputs."""
 
+from ssdl_ppl.likelihoods.amounts import Hurdle, Positive
 from ssdl_ppl.likelihoods.base import Likelihood
 from ssdl_ppl.likelihoods.gibbs import Gibbs
 from ssdl_ppl.likelihoods.heteroscedastic import (
@@ -19,8 +20,10 @@ __all__ = [
     "HeteroscedasticMixture",
     "HeteroscedasticNormal",
     "HeteroscedasticStudentT",
+    "Hurdle",
     "Likelihood",
     "Normal",
     "Poisson",
+    "Positive",
     "StudentT",
 ]

@@ -21,7 +21,7 @@ class Likelihood(ABC):
 
     @property
     def target(self) -> str:
-        """What y is: "real" (which may be standardised), "count" or "label"."""
+        """What y is: "real" (may be standardised), "amount" (only scaled), "count" or "label"."""
         return "real"
 
     @property

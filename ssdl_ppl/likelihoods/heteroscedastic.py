@@ -38,10 +38,10 @@ class HeteroscedasticNormal(Likelihood):
         return f[..., 0]
 
     def distribution(self, f: jax.Array, latents: Mapping[str, jax.Array]) -> dist.Distribution:
-        return dist.Normal(f[..., 0], latents["noise_sd"] * _share(f), validate_args=False)
+        return dist.Normal(f[..., 0], latents["noise_sd"] * noise_share(f), validate_args=False)
 
 
-class _FlooredScale(Likelihood):
+class FlooredScale(Likelihood):
     """Noise about the first output, whose scale follows the second and exceeds `least_scale`."""
 
     least_scale: float
@@ -61,12 +61,12 @@ class _FlooredScale(Likelihood):
         return f[..., 0]
 
     def _scale(self, f: jax.Array, latents: Mapping[str, jax.Array]) -> jax.Array:
-        return latents["noise_scale"] * _share(f) + self.least_scale
+        return latents["noise_scale"] * noise_share(f) + self.least_scale
 
 
 @traced("least_scale")
 @dataclass(frozen=True)
-class HeteroscedasticStudentT(_FlooredScale):
+class HeteroscedasticStudentT(FlooredScale):
     """As `HeteroscedasticNormal`, with Student's t and the latent `noise_scale`.
 
     Heavy tails forgive a row whose noise was misjudged. `least_scale` is added to the scale, so
@@ -86,7 +86,7 @@ class HeteroscedasticStudentT(_FlooredScale):
 
 @traced("least_scale")
 @dataclass(frozen=True)
-class HeteroscedasticMixture(_FlooredScale):
+class HeteroscedasticMixture(FlooredScale):
     """As `HeteroscedasticStudentT`, with tails that are learned.
 
     A row's noise is Student's t with 4 degrees of freedom with probability `tail_share`, a latent
@@ -102,7 +102,7 @@ class HeteroscedasticMixture(_FlooredScale):
         return NormalOrStudent(f[..., 0], self._scale(f, latents), latents["tail_share"])
 
 
-def _share(f: jax.Array) -> jax.Array:
+def noise_share(f: jax.Array) -> jax.Array:
     # JAX's softplus takes log1p, which a CPU does not vectorise.
     size = jnp.abs(f[..., 1])
     softplus = (f[..., 1] + size) / 2 + jnp.log(1 + jnp.exp(-size))

@@ -10,6 +10,7 @@ from ssdl_ppl import checks, storage
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.models.activations import activate
 from ssdl_ppl.models.additive import additive_terms
+from ssdl_ppl.tables.ranges import Ranges
 
 _CHUNK_ROWS = 1000
 """Small enough that a layer stays in the cache."""
@@ -59,6 +60,8 @@ class SparseModel:
     encoding : dict or None
         Only if the inputs had categories, dates or gaps. Predicting then needs pandas and
         scikit-learn too.
+    ranges : Ranges or None
+        They clip far values, and add the ranks of skewed columns, before the standardising.
     """
 
     networks: list[PlainNetwork]
@@ -69,6 +72,7 @@ class SparseModel:
     link: str
     classes: Any = None
     encoding: storage.Record | None = None
+    ranges: Ranges | None = None
 
     kind = "sparse_model"
 
@@ -103,8 +107,8 @@ class SparseModel:
         if by_name and (absent := set(self.input_names) - set(names)):
             raise InputError(f"X lacks the columns {sorted(absent)}.")
         X = checks.inputs(X.iloc[:, list(map(names.index, self.input_names))] if by_name else X)
-        if X.shape[1] != len(self.centre):
-            raise InputError(f"X must have shape (rows, {len(self.centre)}), not {X.shape}.")
+        if X.shape[1] != len(self.input_names):
+            raise InputError(f"X must have shape (rows, {len(self.input_names)}), not {X.shape}.")
         return X
 
     def _average(self, X: Any) -> np.ndarray:
@@ -113,7 +117,9 @@ class SparseModel:
         places = [np.searchsorted(used, network.columns) for network in self.networks]
         centre, factor, parts = self.centre[used, None], 1 / self.scale[used, None], []
         for start in range(0, len(X), _CHUNK_ROWS):
-            inputs = (X[start : start + _CHUNK_ROWS].T[used] - centre) * factor
+            rows = X[start : start + _CHUNK_ROWS]
+            rows = rows if self.ranges is None else self.ranges.tamed(rows)
+            inputs = (rows.T[used] - centre) * factor
             each = zip(self.weights, self.networks, places, strict=True)
             parts.append(sum(w * self._linked(net.outputs(inputs[own]).T) for w, net, own in each))
         return np.concatenate(parts)
@@ -127,7 +133,12 @@ class SparseModel:
         """Write one file, which `SparseModel.load` opens without JAX."""
         classes = storage.labels_to_record(self.classes)
         networks = [vars(network) for network in self.networks]
-        storage.write(path, self.kind, vars(self) | {"networks": networks, "classes": classes})
+        plain = {
+            "networks": networks,
+            "classes": classes,
+            "ranges": self.ranges and vars(self.ranges),
+        }
+        storage.write(path, self.kind, vars(self) | plain)
 
     @classmethod
     def load(cls, path: storage.PathLike) -> Self:
@@ -141,4 +152,5 @@ class SparseModel:
         fields = dict(record)
         fields["networks"] = [PlainNetwork(**network) for network in record["networks"]]
         fields["classes"] = storage.labels_from_record(record["classes"])
+        fields["ranges"] = record.get("ranges") and Ranges(**record["ranges"])
         return cls(**fields)

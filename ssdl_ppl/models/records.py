@@ -62,8 +62,8 @@ class Setting:
         return cls(problem.model, problem.kwargs, X.shape, y.shape, y.dtype.str, problem.digest())
 
     def blank_problem(self) -> Problem:
-        """The problem with zeros for data, which is enough to list the model's sites."""
-        y = np.zeros(self.y_shape, self.y_dtype)
+        """The problem with constants for data, which is enough to list the model's sites."""
+        y = np.ones(self.y_shape, self.y_dtype)
         return Problem.of(self.model, np.zeros(self.x_shape), y, self.model_kwargs)
 
     def to_record(self) -> Record:

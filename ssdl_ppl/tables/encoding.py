@@ -145,9 +145,9 @@ class Encoding:
         return np.array([j for part in self._parts.values() for j, _ in part], int)
 
     @property
-    def n_plain(self) -> int:
-        """How many columns of the design are numbers or dates. The others lie in [-1, 1]."""
-        return len(self._parts["plain"])
+    def plain(self) -> np.ndarray:
+        """The numbers and dates, which lead the design. Its other columns lie in [-1, 1]."""
+        return self.owners[: len(self._parts["plain"])]
 
     @property
     def names(self) -> list[str]:

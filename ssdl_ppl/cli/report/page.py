@@ -17,6 +17,7 @@ from ssdl_ppl._version import __version__
 from ssdl_ppl.cli import terminal
 from ssdl_ppl.cli.holding_out import Trial
 from ssdl_ppl.cli.report import figures, verdicts
+from ssdl_ppl.errors import DataWarning
 
 _MOST_EFFECTS, _MOST_INPUTS, _MOST_CONFUSED = 6, 40, 12
 
@@ -28,6 +29,7 @@ def write_report(path: Path, estimator: Any, X: pd.DataFrame, trial: Trial | Non
     # Text stays text in the SVG, so the browser's fonts draw the scripts that Matplotlib's lack.
     with plt.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
+        warnings.simplefilter("ignore", DataWarning)
         plt.switch_backend("svg")
         trace = figures.elbo_trace(estimator)
         drawn = {
@@ -43,6 +45,7 @@ def write_report(path: Path, estimator: Any, X: pd.DataFrame, trial: Trial | Non
     page = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True).render(
         about=estimator.provenance_,
         used=used,
+        law=verdicts.of_likelihood(estimator.likelihood_),
         inputs=list(summary.head(_MOST_INPUTS).itertuples()),
         other_inclusion=summary["inclusion"].iloc[_MOST_INPUTS:].tolist(),
         sets=terminal.set_rows(estimator),

@@ -1,4 +1,4 @@
-"""Held-out scores in plain words."""
+"""A model and its held-out scores in plain words."""
 
 import math
 from collections.abc import Mapping
@@ -6,8 +6,20 @@ from collections.abc import Mapping
 import numpy as np
 from scipy import stats
 
+from ssdl_ppl.likelihoods import HeteroscedasticMixture, Hurdle, Likelihood, Positive
+
 _SURPRISE = 0.025
 """A count this far into either tail is not put down to chance."""
+_LAWS: dict[type, str] = {
+    HeteroscedasticMixture: "The noise is taken to be symmetric, and may have heavy tails.",
+    Positive: "The target is taken to be a skewed amount, so no interval crosses zero.",
+    Hurdle: "The target can be exactly zero, so the model gives that a probability of its own.",
+}
+
+
+def of_likelihood(likelihood: Likelihood) -> str | None:
+    """For the laws that the default chooses between."""
+    return _LAWS.get(type(likelihood))
 
 
 def of_regression(scores: Mapping[str, float]) -> str:

@@ -1,0 +1,93 @@
+"""Targets whose zero means something, such as prices and claims."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from types import ModuleType
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+
+from ssdl_ppl.distributions.skewed import Skewed
+from ssdl_ppl.distributions.zero_or import ZeroOr
+from ssdl_ppl.errors import InputError
+from ssdl_ppl.likelihoods.base import Likelihood, check_likelihood
+from ssdl_ppl.likelihoods.heteroscedastic import FlooredScale, noise_share
+from ssdl_ppl.pytrees import traced
+
+_KNEE = 0.5
+"""The mean is about linear in the output above this level, and exponential below it."""
+_AT_ONE = float(np.log(np.expm1(1 / _KNEE)))
+_MOST_LOG_SD, _MOST_WILD = 3.0, 0.1
+
+
+@traced("least_scale")
+@dataclass(frozen=True)
+class Positive(FlooredScale):
+    """A positive, skewed y of about unit size, with the mean softplus(2 f₁ + 1.85) / 2.
+
+    The noise multiplies that mean. It is log-normal, or Weibull with probability `weibull_share`,
+    and its log has an sd that follows f₂ as in `HeteroscedasticStudentT`, up to 3. A `wild_share`
+    of at most a tenth of the rows have log-Laplace noise instead. Both shares have uniform priors.
+    """
+
+    least_scale: float = 0.0
+    target = "amount"
+
+    def priors(self) -> dict[str, dist.Distribution]:
+        return super().priors() | {
+            "weibull_share": dist.Uniform(0.0, 1.0, validate_args=False),
+            "wild_share": dist.Uniform(0.0, _MOST_WILD, validate_args=False),
+        }
+
+    def check_targets(self, y: np.ndarray) -> None:
+        self._refuse(y, y > 0, "positive numbers")
+
+    def point_prediction(self, f: Any, xp: ModuleType) -> Any:
+        return _KNEE * xp.logaddexp(xp.maximum(f[..., 0] / _KNEE + _AT_ONE, -30), 0)
+
+    def distribution(self, f: jax.Array, latents: Mapping[str, jax.Array]) -> dist.Distribution:
+        mean = self.point_prediction(f, jnp)
+        log_sd = latents["noise_scale"] * noise_share(f)
+        log_sd += self.least_scale / (mean + self.least_scale)
+        log_sd = _MOST_LOG_SD * jnp.tanh(log_sd / _MOST_LOG_SD)
+        return Skewed(mean, log_sd, latents["weibull_share"], latents["wild_share"])
+
+
+@traced("nonzero")
+@dataclass(frozen=True)
+class Hurdle(Likelihood):
+    """y is exactly 0, or with probability sigmoid(the last output) follows `nonzero`."""
+
+    nonzero: Likelihood = field(default_factory=Positive)
+    target = "amount"
+
+    def __post_init__(self) -> None:
+        law = check_likelihood(self.nonzero)
+        if law.target not in ("real", "amount") or not law.has_density or isinstance(law, Hurdle):
+            raise InputError(f"A hurdle needs a continuous law, such as Positive(), not {law!r}.")
+
+    @property
+    def n_outputs(self) -> int:
+        return self.nonzero.n_outputs + 1
+
+    def priors(self) -> dict[str, dist.Distribution]:
+        return self.nonzero.priors()
+
+    def rescaled(self, scale: float) -> Self:
+        return replace(self, nonzero=self.nonzero.rescaled(scale))
+
+    def check_targets(self, y: np.ndarray) -> None:
+        self.nonzero.check_targets(np.where(y == 0, 1, y))
+
+    def point_prediction(self, f: Any, xp: ModuleType) -> Any:
+        chance = (1 + xp.tanh(f[..., -1] / 2)) / 2
+        return chance * self.nonzero.point_prediction(self._for_size(f), xp)
+
+    def distribution(self, f: jax.Array, latents: Mapping[str, jax.Array]) -> dist.Distribution:
+        return ZeroOr(f[..., -1], self.nonzero.distribution(self._for_size(f), latents))
+
+    def _for_size(self, f: Any) -> Any:
+        return f[..., 0] if self.nonzero.n_outputs == 1 else f[..., :-1]

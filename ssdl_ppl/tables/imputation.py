@@ -1,0 +1,117 @@
+"""The law of a cell that is unknown at prediction, given the rest of its row.
+
+Numbers follow a Gaussian copula over their training quantiles. A missing category is drawn by the
+levels' shares. One that is new acts as a known level does, each as likely as another.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+from scipy.stats import qmc
+
+from ssdl_ppl.storage import Record
+from ssdl_ppl.tables.encoding import UNSEEN, Encoding
+from ssdl_ppl.tables.ranges import SCORES, Ranges
+
+N_COMPLETIONS = 50
+_FEWEST_GAPS = 20
+"""From this many gaps in a column, the model has learned what one means."""
+_MOST_LINKED, _MOST_ROWS = 128, 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Imputation:
+    encoding: Encoding
+    ranges: Ranges
+    knows_gaps: np.ndarray
+    linked: np.ndarray
+    """The columns of `ranges` that the copula joins. The others are independent."""
+    correlation: np.ndarray
+
+    @classmethod
+    def of(cls, encoding: Encoding, ranges: Ranges, codes: np.ndarray, merit: np.ndarray) -> Self:
+        """Of a wide table, only the columns of most `merit` are linked."""
+        plain, varies = encoding.plain, np.flatnonzero(ranges.reaches[0] > 0)
+        linked = varies[np.argsort(-merit[plain[varies]], kind="stable")[:_MOST_LINKED]]
+        rows = codes[:: -(-len(codes) // _MOST_ROWS)]
+        scores = np.nan_to_num(_scores(ranges, rows[:, plain], linked))
+        scores -= scores.mean(0)
+        # The ridge matters only with about as many columns as rows. Ledoit and Wolf's would also
+        # blur the tie between near twins, which is what makes a gap in one of them harmless.
+        ridge = (len(linked) / len(rows)) ** 2 + 1e-6
+        covariance = scores.T @ scores / len(rows) + ridge * np.eye(len(linked))
+        spread = np.sqrt(covariance.diagonal())
+        correlation = covariance / spread / spread[:, None]
+        return cls(encoding, ranges, np.isnan(codes).sum(0) >= _FEWEST_GAPS, linked, correlation)
+
+    def doubts(self, codes: np.ndarray) -> dict[str, np.ndarray]:
+        """The cells of each kind that training did not prepare the model for."""
+        plain, is_far = self.encoding.plain, np.zeros(codes.shape, bool)
+        is_far[:, plain] = self.ranges.is_beyond(codes[:, plain], 1) & (self.ranges.reaches[0] > 0)
+        is_unseen = codes == UNSEEN
+        is_unseen[:, plain] = False
+        return {"missing": np.isnan(codes) & ~self.knows_gaps, "unseen": is_unseen, "far": is_far}
+
+    def is_unknown(self, codes: np.ndarray) -> np.ndarray:
+        doubts, plain = self.doubts(codes), self.encoding.plain
+        doubts["far"][:, plain] &= self.ranges.is_wild(codes[:, plain])
+        return doubts["missing"] | doubts["unseen"] | doubts["far"]
+
+    def completions(self, codes: np.ndarray) -> Iterator[np.ndarray]:
+        """`N_COMPLETIONS` copies of the codes, with stratified draws in the unknown cells."""
+        is_unknown = self.is_unknown(codes)
+        columns = np.flatnonzero(is_unknown.any(0)).tolist()
+        strata = qmc.LatinHypercube(codes.shape[1], scramble=False, rng=0).random(N_COMPLETIONS)
+        # Each row starts at a place of its own, so that different rows' gaps are independent.
+        starts = pd.util.hash_pandas_object(pd.DataFrame(codes), index=False) % N_COMPLETIONS
+        order = (np.arange(N_COMPLETIONS)[:, None] + starts.to_numpy(int)) % N_COMPLETIONS
+        levels = {j: strata[order, j] for j in columns}
+        drawn = self._numbers(codes, is_unknown, levels)
+        for j in set(columns) - set(drawn):
+            shares = np.array(self.encoding.columns[j].shares[:-1])
+            by_share = np.searchsorted(np.cumsum(shares)[:-1], levels[j] * shares.sum())
+            drawn[j] = np.where(np.isnan(codes[:, j]), by_share, strata[:, [j]] * len(shares) // 1)
+        for number in range(N_COMPLETIONS):
+            completed = codes.copy()
+            for j, values in drawn.items():
+                completed[:, j] = np.where(is_unknown[:, j], values[number], codes[:, j])
+            yield completed
+
+    def _numbers(
+        self, codes: np.ndarray, is_unknown: np.ndarray, levels: dict[int, np.ndarray]
+    ) -> dict[int, np.ndarray]:
+        """Values (completions, rows) for the numbers and dates among `levels`' columns."""
+        plain, linked = self.encoding.plain, self.encoding.plain[self.linked]
+        normals = {j: ndtri(own) for j, own in levels.items()}
+        scores = _scores(self.ranges, codes[:, plain], self.linked)
+        for row, is_wanted in enumerate(is_unknown[:, linked]):
+            if not is_wanted.any():
+                continue
+            is_given = ~is_wanted & ~np.isnan(scores[row])
+            cross = self.correlation[np.ix_(is_given, is_wanted)]
+            slopes = np.linalg.solve(self.correlation[np.ix_(is_given, is_given)], cross)
+            root = np.linalg.cholesky(
+                self.correlation[np.ix_(is_wanted, is_wanted)] - cross.T @ slopes
+            )
+            noise = root @ [normals[j][:, row] for j in linked[is_wanted]]
+            means = scores[row, is_given] @ slopes
+            for j, mean, own in zip(linked[is_wanted], means, noise, strict=True):
+                normals[j][:, row] = mean + own
+        return {
+            j: np.interp(normals[j], SCORES, self.ranges.quantiles[:, place])
+            for place, j in enumerate(plain)
+            if j in normals
+        }
+
+    def to_record(self) -> Record:
+        return {name: vars(self)[name] for name in ("knows_gaps", "linked", "correlation")}
+
+
+def _scores(ranges: Ranges, values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    values = np.where(ranges.is_wild(values), np.nan, values)
+    scores = [ranges.scores(values[:, j], j) for j in columns]
+    return np.reshape(scores, (len(columns), len(values))).T

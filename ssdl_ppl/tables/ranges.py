@@ -1,0 +1,95 @@
+"""Where a column's values usually lie, measured so that a few cells cannot move it."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import ndtr
+
+SCORES = np.linspace(-3, 3, 61)
+"""The normal scores at which a column's quantiles are kept."""
+_TAIL = 0.01
+_OUTLYING, _WILD = 3, 100
+"""In reaches beyond the bulk. For a Gaussian column they are 9 and over 200 sds from its mean."""
+_SQUEEZED = 10
+"""A bulk of this many interquartile ranges hides the differences between most of its values."""
+
+
+@dataclass(frozen=True, eq=False)
+class Ranges:
+    """Of each column, along the last axis. Missing values are ignored."""
+
+    quantiles: np.ndarray
+    """At `SCORES`."""
+    ends: np.ndarray
+    """The least and the greatest value that is no outlier."""
+    reaches: np.ndarray
+    """From the median down to the 1st percentile, and up to the 99th."""
+    is_skewed: np.ndarray
+
+    @classmethod
+    def of(cls, X: np.ndarray) -> Self:
+        d = X.shape[1]
+        parts = np.empty((len(SCORES), d)), np.empty((2, d)), np.empty((2, d)), np.empty(d, bool)
+        for j, values in enumerate(X.T):
+            for part, own in zip(parts, _measured(values), strict=True):
+                part[..., j] = own
+        return cls(*parts)
+
+    @property
+    def medians(self) -> np.ndarray:
+        return self.quantiles[len(SCORES) // 2]
+
+    def is_beyond(self, X: np.ndarray, n_reaches: float) -> np.ndarray:
+        low, high = self._limits(n_reaches)
+        return (low > X) | (high < X)
+
+    def is_wild(self, X: np.ndarray) -> np.ndarray:
+        """Too far out to be the same measurement. In a skewed column nothing is."""
+        return self.is_beyond(X, _WILD) & ~self.is_skewed & (self.reaches[0] > 0)
+
+    def clipped(self, X: np.ndarray) -> np.ndarray:
+        """Unchanged up to one reach past the ends, and levelling off smoothly within another."""
+        low, high = self._limits(1)
+        result = X.clip(low, high)
+        if not (is_far := result != X).any():
+            return result
+        rows, columns = np.nonzero(is_far)
+        excess = X[rows, columns] - result[rows, columns]
+        reach = self.reaches[(excess > 0).astype(int), columns]
+        result[rows, columns] += reach * np.tanh(excess / np.where(reach > 0, reach, 1))
+        return result
+
+    def scores(self, values: np.ndarray, column: int | np.integer) -> np.ndarray:
+        """Ranks among the column's values, on the scale of a standard normal."""
+        knots, tie = np.unique(self.quantiles[:, column], return_inverse=True)
+        return np.interp(values, knots, np.bincount(tie, SCORES) / np.bincount(tie))
+
+    def tamed(self, design: np.ndarray) -> np.ndarray:
+        """With these, its first columns, clipped, and the ranks of the skewed ones appended."""
+        own, rest = np.split(design, [len(self.medians)], axis=1)
+        ranks = [self.scores(own[:, j], j)[:, None] for j in np.flatnonzero(self.is_skewed)]
+        if self.is_beyond(own, 1).any():
+            own = self.clipped(np.where(self.is_wild(own), self.medians, own))
+        elif not ranks:
+            return design
+        return np.hstack([own, rest, *ranks])
+
+    def _limits(self, n_reaches: float) -> np.ndarray:
+        return self.ends + n_reaches * self.reaches * [[-1], [1]]
+
+
+def _measured(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
+    values = np.sort(values[~np.isnan(values)])
+    median = values[len(values) // 2]
+    # Without the median's ties, a column that is mostly zeros is measured by its other values.
+    others = values[values != median] if values[0] < values[-1] else values
+    inset = min(int(np.ceil(_TAIL * len(others))), (len(others) - 1) // 4)
+    bulk = np.array([min(others[inset], median), max(others[-1 - inset], median)])
+    reaches = np.abs(bulk - median).clip(np.ptp(bulk) / 4)
+    low, high = bulk + _OUTLYING * reaches * [-1, 1]
+    ends = values[(low <= values) & (values <= high)][[0, -1]]
+    spread = others[-1 - len(others) // 4] - others[len(others) // 4]
+    is_skewed = 0 < _SQUEEZED * spread < others[-1 - inset] - others[inset]
+    quantiles = np.interp(ndtr(SCORES) * len(values) - 0.5, np.arange(len(values)), values)
+    return quantiles if is_skewed else quantiles.clip(*ends), ends, reaches, is_skewed
