@@ -39,6 +39,13 @@ def test_one_cell_cannot_flatten_its_column(rng, n_rows, wild):
     assert np.delete(found, 3).std() > 0.5
 
 
+def test_a_rare_cluster_of_huge_values_is_no_typing_error(rng):
+    X = rng.normal(size=(5000, 1))
+    X[:10] += 1e6
+    found = design(X)[:, 0]
+    assert found[:10].min() > found[10:].max() + 2
+
+
 def test_far_values_level_off_smoothly(rng):
     X, new = rng.random((500, 1)), np.linspace(-20, 20, 4001)[:, None]
     slopes = np.diff(design(X, new)[:, 0]) * X.std() / 0.01

@@ -12,12 +12,13 @@ from ssdl_ppl import checks
 from ssdl_ppl.certificates.linear import certify_linear
 from ssdl_ppl.certificates.network import certify_network
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.estimators import labels
+from ssdl_ppl.estimators import cautions, labels
 from ssdl_ppl.estimators.classifier import SparseBNNClassifier
 from ssdl_ppl.estimators.defaults import papers_settings
 from ssdl_ppl.estimators.gibbs import GibbsClassifier
 from ssdl_ppl.estimators.inputs import Inputs
 from ssdl_ppl.estimators.regressor import SparseBNNRegressor
+from ssdl_ppl.tables.repeats import originals
 
 _FEWEST_ROWS = 8
 """Maurer's inequality needs this many."""
@@ -139,6 +140,8 @@ def certify(
     fitted.fit(rows, y[first]).set_params(**settings)
     rest = _safe_indexing(X, second), y[second]
     codes = fitted._codes(X)
+    n_copies = n_rows - len(np.unique(originals([*codes.T, y])))
+    cautions.of_copies(n_copies, "The certificate holds only if they are independent rows.")
     if isinstance(fitted, GibbsClassifier):
         bound, risk, kl = certify_linear(fitted, *rest, delta, rng)
     else:

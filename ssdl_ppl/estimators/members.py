@@ -27,8 +27,8 @@ _BRIEF, _BRIEF_SHARE = Schedule(first_kl_weight=0.1), 0.5
 """A guide that only starts a chain: its schedule, and its share of `n_steps`."""
 _PATIENT, _PATIENT_SHARE = Schedule(0.75, 0.93, 0.96, first_kl_weight=0.001), 1.5
 """A long dense phase finds interactions with no main effect, which a chain seldom stumbles on."""
-_PATIENT_ROWS_PER_INPUT, _MOST_PATIENT_INPUTS = 25, 24
-"""With fewer rows or more inputs, that phase would memorise the rows through idle inputs."""
+_PATIENT_ROWS_PER_INPUT, _MOST_PATIENT_COLUMNS = 25, 24
+"""With fewer rows or more columns, that phase would memorise the rows through idle inputs."""
 _GRADIENTS_PER_STEP, _FULL_WORK = 4, 2.5e5
 """Up to this many rows × coefficients, a chain takes so many gradients for each of `n_steps`."""
 _FEWEST_TRANSITIONS, _KEPT_DRAWS = 50, 750
@@ -78,8 +78,11 @@ class MemberFitter:
 
     def _training(self) -> dict[str, Any]:
         """How to train a guide that starts a chain."""
-        most_inputs = min(len(self.X) / _PATIENT_ROWS_PER_INPUT, _MOST_PATIENT_INPUTS)
-        if self.model.hidden and self.model.n_features <= most_inputs:
+        assert self.model.gates is not None
+        n_inputs = self.model.n_features
+        is_narrow = self.model.gates.n_gates(n_inputs) <= _MOST_PATIENT_COLUMNS
+        has_rows = len(self.X) >= _PATIENT_ROWS_PER_INPUT * n_inputs
+        if self.model.hidden and is_narrow and has_rows:
             return {"n_steps": math.ceil(_PATIENT_SHARE * self.n_steps), "schedule": _PATIENT}
         return {"n_steps": math.ceil(_BRIEF_SHARE * self.n_steps), "schedule": _BRIEF}
 

@@ -17,7 +17,7 @@ from ssdl_ppl.likelihoods.base import Likelihood, check_likelihood
 from ssdl_ppl.likelihoods.heteroscedastic import FlooredScale, noise_share
 from ssdl_ppl.pytrees import traced
 
-_KNEE = 0.5
+_KNEE = 3.0
 """The mean is about linear in the output above this level, and exponential below it."""
 _AT_ONE = float(np.log(np.expm1(1 / _KNEE)))
 _MOST_LOG_SD, _MOST_WILD = 3.0, 0.1
@@ -26,7 +26,7 @@ _MOST_LOG_SD, _MOST_WILD = 3.0, 0.1
 @traced("least_scale")
 @dataclass(frozen=True)
 class Positive(FlooredScale):
-    """A positive, skewed y of about unit size, with the mean softplus(2 f₁ + 1.85) / 2.
+    """A positive, skewed y of about unit size, with the mean 3 softplus(f₁ / 3 - 0.93).
 
     The noise multiplies that mean. It is log-normal, or Weibull with probability `weibull_share`,
     and its log has an sd that follows f₂ as in `HeteroscedasticStudentT`, up to 3. A `wild_share`

@@ -11,6 +11,8 @@ SCORES = np.linspace(-3, 3, 61)
 _TAIL = 0.01
 _OUTLYING, _WILD = 3, 100
 """In reaches beyond the bulk. For a Gaussian column they are 9 and over 200 sds from its mean."""
+_MOST_WILD = 4
+"""More cells than this are no slip of the hand, so their column is skewed and they are kept."""
 _SQUEEZED = 10
 """A bulk of this many interquartile ranges hides the differences between most of its values."""
 
@@ -91,5 +93,7 @@ def _measured(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, b
     ends = values[(low <= values) & (values <= high)][[0, -1]]
     spread = others[-1 - len(others) // 4] - others[len(others) // 4]
     is_skewed = 0 < _SQUEEZED * spread < others[-1 - inset] - others[inset]
+    low, high = ends + _WILD * reaches * [-1, 1]
+    is_skewed |= np.count_nonzero((values < low) | (high < values)) > _MOST_WILD
     quantiles = np.interp(ndtr(SCORES) * len(values) - 0.5, np.arange(len(values)), values)
     return quantiles if is_skewed else quantiles.clip(*ends), ends, reaches, is_skewed
