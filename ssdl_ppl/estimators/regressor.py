@@ -53,8 +53,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
     n_members : "auto" or int
         The starts, each with its chain; by default 4. With "mcmc", the runs of `fit_mcmc`; 1.
     n_steps : int
-        The effort. A guide takes this many steps, or half if a chain follows, and the chain's
-        length is in proportion.
+        The effort. The steps of a guide and the length of its chain are in proportion to it.
     mcmc_options : dict, optional
         Arguments for `fit_mcmc`, such as `n_draws` or `max_work`.
     random_state : int, RandomState or None
