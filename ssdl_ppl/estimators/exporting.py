@@ -36,7 +36,7 @@ class Exporting(Explaining):
     def to_sparse(self, members: Any = None, *, n_weights: int | None = None) -> SparseModel:
         """Small networks that are fitted to what `predict` says, and predict with NumPy alone.
 
-        They give no intervals. Each starts from a draw of one member, and keeps within its mask.
+        They give no intervals. Each starts from a draw of one member.
 
         Parameters
         ----------

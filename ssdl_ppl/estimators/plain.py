@@ -10,7 +10,7 @@ from ssdl_ppl.inference.search.starts import likeliest_coefficients
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.portable import PlainNetwork
 
-_N_STARTS = 16
+_N_STARTS, _SHAKE = 16, 0.5
 _LEAST_SIGNAL = 0.5
 """A coefficient whose mean is within this many sds of 0 is one that the guide does not use."""
 
@@ -49,8 +49,22 @@ def distilled(
     task, sites = Distillation(architecture, rows, targets, weights), posterior.sample(_N_STARTS)
     thetas = posterior.structure.networks[0].coefficients(sites)[:, kept]
     best = np.argmin([task.loss(theta) for theta in thetas])
-    theta = task.network(thetas[best].astype(float), sites["mask"][best, kept] != 0, n_weights)
+    starts = [(thetas[best].astype(float), sites["mask"][best, kept] != 0)]
+    if posterior.model.likelihood.target == "amount":
+        # Its mean is a curved function of the outputs, which may need units that no draw uses.
+        starts.append(_with_every_unit(architecture, *starts[0]))
+    theta = min((task.network(*start, n_weights) for start in starts), key=task.loss)
     return task.loss(theta), architecture, theta
+
+
+def _with_every_unit(
+    architecture: Architecture, theta: np.ndarray, mask: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The layers made dense, and shaken so that no unit is idle. The additive path stays."""
+    layer = architecture.positions()[0]
+    in_layers = layer <= len(architecture.hidden)
+    shake = np.random.default_rng(0).normal(size=len(theta)) / architecture.fan_ins[layer] ** 0.5
+    return theta + _SHAKE * in_layers * shake, mask | in_layers
 
 
 def _predicting_part(model: Any, inputs: np.ndarray) -> tuple[Architecture, np.ndarray]:
