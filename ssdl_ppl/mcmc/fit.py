@@ -61,7 +61,8 @@ def fit_mcmc(
     """Sample the tempered posterior by Markov chains, from independent draws of the prior.
 
     The kernel is `SparseNUTS`. A `SparseBNN` with gates and a Gaussian slab has one of its own,
-    which serves with `init`, an S above 40 or a large problem, unless you set `n_temperatures`.
+    which serves with `init`, an S above 40, a dense linear model or a large problem, unless you
+    set `n_temperatures`.
 
     Parameters
     ----------
@@ -108,8 +109,7 @@ def fit_mcmc(
         )
     sampler: Any
     cost = work(problem.n_rows, structure.networks)
-    is_large = structure.networks[0].n_active > _MOST_TEMPERED_ACTIVE or cost > MOST_WORK
-    if is_gated and (init is not None or is_large):
+    if is_gated and (init is not None or cost > MOST_WORK or not _needs_tempering(model)):
         cost = gated.work(problem.n_rows, structure.n_coefficients)
         refuse_if_too_large(cost, max_work if init is None else None)
         table, cost = Table(problem.X, problem.y), cost / _GATED_SHARE
@@ -144,6 +144,12 @@ def fit_mcmc(
     if doubt := posterior.doubt():
         warnings.warn(doubt, ConvergenceWarning, stacklevel=2)
     return posterior
+
+
+def _needs_tempering(model: Any) -> bool:
+    """A dense linear model has no mask to swap and no units to relabel."""
+    has_modes = bool(model.hidden) or model.n_active < model.n_coefficients
+    return has_modes and model.n_active <= _MOST_TEMPERED_ACTIVE
 
 
 def _stages(longest: int, n_coefficients: int) -> list[tuple[int, int]]:
