@@ -46,7 +46,8 @@ def calibration(folder: Path, out: Path) -> None:
             f"{(picked > acts).sum()} of {picked.sum():.0f} picks idle, "
             f"{rows['converged'].sum()} converged"
         )
-    bins = pd.DataFrame({"said": said, "acts": acts}).groupby(pd.cut(said, BINS, right=False))
+    inputs = pd.DataFrame({"said": said, "acts": acts})
+    bins = inputs.groupby(pd.cut(said, BINS, right=False), observed=True)
     print(bins.mean().assign(count=bins.size()).round(2))
 
 
