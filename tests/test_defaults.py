@@ -27,8 +27,10 @@ def test_exactly_the_two_named_columns_are_reported(plain):
     assert summary.index[summary.inclusion > 0.5].tolist() == ["a", "c"]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("offset", [0, 1e9])
+@pytest.mark.parametrize(
+    "offset",
+    [pytest.param(0, marks=pytest.mark.exhaustive), pytest.param(1e9, marks=pytest.mark.slow)],
+)
 def test_units_and_offsets_do_not_matter(plain, offset):
     (X, y), (new, new_y) = two_of_ten(500, 0), two_of_ten(500, 1)
     shifted = SparseBNNRegressor(random_state=0).fit(X + offset, 1000 * y + 1e6)
@@ -42,7 +44,7 @@ def test_units_and_offsets_do_not_matter(plain, offset):
     assert_allclose(plain.log_predictive_density(new, new_y).mean() - density, 6.908, atol=0.03)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_constant_target():
     X = two_of_ten(500, 0)[0]
     estimator = SparseBNNRegressor(random_state=0).fit(X, np.full(500, 5000))
@@ -51,7 +53,7 @@ def test_a_constant_target():
     assert np.isfinite(sd).all()
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_wide_table_is_shortlisted_and_answered_whole():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(700, 300))
@@ -80,7 +82,7 @@ def test_defaults_on_friedmans_function_among_100_inputs():
     assert estimator.feature_inclusion_[:5].min() > 0.5 > estimator.feature_inclusion_[5:].max()
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_defaults_find_nothing_in_noise():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(2500, 50)), rng.normal(size=2500)

@@ -104,6 +104,7 @@ def test_a_gate_is_open_with_its_share_and_then_has_an_exponential_strength():
     )
 
 
+@pytest.mark.slow
 def test_the_guides_elbo_is_a_true_and_close_bound():
     (X, y), (log_evidence, inclusion) = data(3), enumerated(3)
     posterior = fit_svi(linear(3), X, y, progress=False)

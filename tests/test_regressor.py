@@ -230,10 +230,10 @@ def test_one_member_is_the_papers_posterior():
 def test_constant_columns_and_targets():
     X, y = two_hinges(600, 0)
     X[:, 5] = 0.1
-    estimator = quick(n_active=10).fit(X, y)
+    estimator = quick().fit(X, y)
     assert estimator.feature_inclusion_[5] == 0
     assert_array_equal(estimator.predict(X + 100 * np.eye(10)[5]), estimator.predict(X))
-    mean, sd = quick(n_active=10).fit(X, np.full(600, 5000)).predict(X, return_std=True)
+    mean, sd = quick().fit(X, np.full(600, 5000)).predict(X, return_std=True)
     assert_allclose(mean, 5000)
     assert np.isfinite(sd).all()
 
@@ -342,7 +342,7 @@ def test_bad_calls(fitted):
         fitted.predict_interval(X, 95)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")
 def test_scikit_learns_checks():
     check_estimator(SparseBNNRegressor(hidden=(), n_members=1, n_steps=600))

@@ -28,10 +28,15 @@ def assert_exact(posterior, truth):
         assert error < min(0.1, 5 * posterior.log_evidence_se)
 
 
-@pytest.mark.parametrize("fit", [fit_mcmc, fit_smc])
 @pytest.mark.parametrize(
-    "letter",
-    ["a", pytest.param("b", marks=slow), *(pytest.param(x, marks=exhaustive) for x in "cd")],
+    ("letter", "fit"),
+    [
+        ("a", fit_mcmc),
+        ("a", fit_smc),
+        pytest.param("b", fit_mcmc, marks=slow),
+        *(pytest.param(letter, fit_mcmc, marks=exhaustive) for letter in "cd"),
+        *(pytest.param(letter, fit_smc, marks=exhaustive) for letter in "bcd"),
+    ],
 )
 def test_tiny_posteriors(fit, letter):
     model, X, y, truth = tiny_case(letter)
@@ -79,7 +84,9 @@ def test_identical_columns_share_their_inclusion_in_every_chain():
     assert_allclose(inclusion[:, :2], 0.5, atol=0.1)
 
 
-@pytest.mark.parametrize("fit", [fit_mcmc, pytest.param(fit_smc, marks=exhaustive)])
+@pytest.mark.parametrize(
+    "fit", [pytest.param(fit_mcmc, marks=slow), pytest.param(fit_smc, marks=exhaustive)]
+)
 def test_group_effects_match_their_closed_form(fit, tmp_path):
     X, y, kwargs = grouped_data(slope=0.2)
     log_evidence, means, squares = [], [], []
