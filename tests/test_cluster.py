@@ -53,7 +53,7 @@ def test_members_and_chains_equal_the_local_ones(cluster):
     client, (X, y) = cluster[0], two_hinges(600, 0)
 
     def fit():
-        regressor = SparseBNNRegressor((8,), n_members=2, n_steps=600, random_state=0)
+        regressor = SparseBNNRegressor((8,), activation="relu", n_members=2, random_state=0)
         chains = fit_mcmc(*tiny_case("a")[:3], n_chains=2, n_draws=500, progress=False)
         return regressor.fit(X, y).predict(X), chains.draws["slab"]
 
