@@ -17,6 +17,7 @@ _HOMES = {
     "GaussianSlab": "models.slabs",
     "GibbsClassifier": "estimators.gibbs",
     "InputGates": "models.gates",
+    "LevelEffects": "models.levels",
     "LinearGibbs": "gibbs.model",
     "Schedule": "inference.schedule",
     "SparseBNN": "models.bnn",

@@ -7,7 +7,7 @@ LIMITS = {
     "rows": 10_000_000,
     "columns": 20_000,
     "cells": 200_000_000,
-    "categories": 1_000,
+    "categories": 100_000,
     "classes": 100,
     "coefficients": 20_000_000,
 }

@@ -19,6 +19,7 @@ from ssdl_ppl.estimators.table import Training
 from ssdl_ppl.explain.inclusion import standard_errors
 from ssdl_ppl.inference.diagnostics import Diagnostics
 from ssdl_ppl.likelihoods import Likelihood
+from ssdl_ppl.models.levels import LevelEffects
 from ssdl_ppl.posterior.kinds import posterior_from_record
 from ssdl_ppl.tables.imputation import Imputation
 from ssdl_ppl.tables.repeats import originals
@@ -77,7 +78,8 @@ class SparseEstimator(Exporting):
     def _fit_members(self, training: Training, y: np.ndarray, likelihood: Likelihood) -> None:
         """`y` is the target as the likelihood reads it."""
         X, settings = training.inputs.standardised(training.codes), self.get_params(deep=False)
-        model = model_for(settings, len(X), training.inputs.owners, likelihood)
+        levels = LevelEffects.if_any(training.inputs.encoding.n_effects)
+        model = model_for(settings, len(X), training.inputs.owners, likelihood, levels)
         n_steps, seed = checks.whole_number("n_steps", self.n_steps), self._seed()
         options = self.mcmc_options or {}
         fitter = MemberFitter(model, X, y, n_steps, options, self.n_jobs, self._show)

@@ -11,6 +11,7 @@ from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.gates import InputGates
+from ssdl_ppl.models.levels import LevelEffects
 from ssdl_ppl.models.slabs import GaussianSlab, UniformSlab
 
 _HIDDEN, _WIDER, _LONG_TABLE = (16, 16), (32, 16), 4000
@@ -68,7 +69,11 @@ def papers_settings(settings: Mapping[str, Any], n_rows: int, n_inputs: int) -> 
 
 
 def model_for(
-    settings: Mapping[str, Any], n_rows: int, owners: np.ndarray, likelihood: Likelihood
+    settings: Mapping[str, Any],
+    n_rows: int,
+    owners: np.ndarray,
+    likelihood: Likelihood,
+    levels: LevelEffects | None = None,
 ) -> SparseBNN:
     """`owners` has the table's column for each input."""
     hidden, n_active, is_small = settings["hidden"], settings["n_active"], _is_small(settings)
@@ -81,6 +86,7 @@ def model_for(
         slab=settings["slab"] or GaussianSlab(),
         likelihood=likelihood,
         activation=activation_of(settings),
+        levels=levels,
     )
     if not is_papers(settings):
         slab = settings["slab"] or GaussianSlab("learned")

@@ -114,7 +114,11 @@ class Explaining(TableEstimator):
         self._correlated = inclusion.correlated_pairs(design, self._owners, self.feature_inclusion_)
         chances = np.append(self.feature_inclusion_, 0)[self._owners]
         inputs = np.flatnonzero(chances >= min(_LEAST_ANCHORED, chances.max()))
-        self._anchors = {"inputs": inputs, "rows": anchors_near(design[:, inputs], rng)}
+        is_numbered = np.isin(inputs, list(self._inputs.encoding.n_effects))
+        self._anchors = {
+            "inputs": inputs,
+            "rows": anchors_near(design[:, inputs], is_numbered, rng),
+        }
 
     @property
     def likelihood_(self) -> Likelihood:

@@ -11,7 +11,7 @@ from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators import summaries
 from ssdl_ppl.estimators.explaining import Explaining
 from ssdl_ppl.estimators.mixture import Design, Mixture
-from ssdl_ppl.estimators.plain import as_plain, distilled, plain_network
+from ssdl_ppl.estimators.plain import as_plain, distilled, mean_effects, plain_network
 from ssdl_ppl.jobs import run_all
 from ssdl_ppl.models.portable import PlainNetwork, SparseModel
 from ssdl_ppl.progress import progress_bar
@@ -43,7 +43,8 @@ class Exporting(Explaining):
         members : int or list of int, optional
             The members that get a network; by default all.
         n_weights : int, optional
-            Prune to at most this many weights and biases, and keep only the best network.
+            Prune to at most this many weights and biases, and keep only the best network. A
+            category of over 100 levels also has a table with a number for each, which is kept.
         """
         check_is_fitted(self)
         numbers = list(range(len(self.posteriors_)))
@@ -87,10 +88,17 @@ class Exporting(Explaining):
 
         def fitted(number: int) -> tuple[float, PlainNetwork]:
             posterior, own = self.posteriors_[number], said[:, number]
-            loss, architecture, theta = distilled(posterior, inputs, rows, own, n_weights)
+            effects, read = mean_effects(posterior), X.copy()
+            for j, table in effects.items():
+                read[:, j] = table[X[:, j].astype(int)]
+            loss, architecture, theta = distilled(
+                posterior, inputs, read[:, inputs], own, n_weights
+            )
             advance(1)
             network = as_plain(architecture, theta, shift, scale)
-            return loss, replace(network, columns=inputs[network.columns])
+            columns = inputs[network.columns]
+            tables = [(place, effects[j]) for place, j in enumerate(columns) if j in effects]
+            return loss, replace(network, columns=columns, effects=tables)
 
         with progress_bar("Simplifying", len(posteriors), show=self._show) as advance:
             found = run_all(fitted, chosen, self.n_jobs, local=True)

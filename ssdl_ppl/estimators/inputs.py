@@ -35,7 +35,7 @@ class Inputs:
         is_named = has_names(X)
         if isinstance(X, pd.DataFrame) and X.size:
             table = table_of(X, None if is_named else _numbered(X.shape[1]))
-            encoding = Encoding.of(table)
+            encoding = Encoding.of(table, with_effects=is_robust)
             codes = encoding.codes(table)
         else:
             codes = check_array(X, dtype=np.float64, estimator=estimator, input_name="X")
@@ -47,6 +47,8 @@ class Inputs:
         scaling = Scaling.of_inputs(design)
         indicators = scaling.scale[len(encoding.plain) : len(encoding.owners)]
         indicators.clip(_LEAST_INDICATOR_SCALE, None, out=indicators)
+        numbered = list(encoding.n_effects)
+        scaling.centre[numbered], scaling.scale[numbered] = 0, 1
         return cls(encoding, scaling, is_named, ranges), codes
 
     @classmethod

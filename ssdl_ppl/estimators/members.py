@@ -66,6 +66,8 @@ class MemberFitter:
         is_label, y = self.model.likelihood.target == "label", self.y[:, None].astype(float)
         tamed = self.y if is_label else Ranges.of(y).clipped(y)[:, 0]
         columns = shortlist(self.X, tamed, is_label=is_label)
+        if self.model.levels is not None:
+            columns = np.union1d(columns, self.model.levels.inputs)
         narrow = narrowed(self.model, columns)
         guides = self._guides(narrow, self.X[:, columns], seeds, n_starts=1, **self._training())
         starts = [widened_draw(guide, self.model, columns) for guide in guides]

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ssdl_ppl.inference.posterior import Posterior, Sites
@@ -18,6 +19,7 @@ from ssdl_ppl.jobs import run_all
 from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.models import records
 from ssdl_ppl.models.architecture import Architecture, ladder_width
+from ssdl_ppl.models.levels import SITE, LevelEffects, forward_filled
 from ssdl_ppl.progress import progress_bar
 from ssdl_ppl.pytrees import traced
 from ssdl_ppl.storage import Record
@@ -27,6 +29,7 @@ N_DRAWS = 400
 _CHUNK_ROWS, _BLOCK_ROWS = 128, 2048
 _LONG_TABLE = 20_000
 """From here on, compiling the networks pays."""
+_SETTINGS = ("architecture", "likelihood", "levels")
 
 
 @dataclass(frozen=True)
@@ -52,8 +55,7 @@ class Design:
         for number, X in enumerate(self.completions(distinct)):
             draws = slice(number, None, N_COMPLETIONS)
             for member, law in zip(members, laws, strict=True):
-                theta, own = member.coefficients[draws], X[:, member.columns]
-                law.f[draws, places] = member.architecture.forward(theta, own, np)[:, inverse]
+                law.f[draws, places] = member.some(draws).outputs(X)[:, inverse]
         return laws
 
 
@@ -67,6 +69,9 @@ class MemberDraws:
     likelihood: Likelihood
     latents: dict[str, np.ndarray]
     weight: float
+    levels: LevelEffects | None = None
+    effects: Any = None
+    """Of the levels, a draw to a row."""
 
     @classmethod
     def of(cls, posterior: Posterior, sites: Sites, weight: float) -> "MemberDraws":
@@ -75,13 +80,20 @@ class MemberDraws:
         used = sites["mask"] if network.gates is None else theta != 0
         architecture, kept, columns = network.architecture.pruned(used.any(0))
         coefficients = theta[:, kept].astype(np.float64)
-        likelihood = posterior.model.likelihood  # type: ignore[attr-defined]
+        model: Any = posterior.model
+        likelihood = model.likelihood
         latents = {name: sites[name].astype(np.float64)[:, None] for name in likelihood.priors()}
-        return cls(architecture, columns, coefficients, likelihood, latents, float(weight))
+        self = cls(architecture, columns, coefficients, likelihood, latents, float(weight))
+        if model.levels is None or not np.isin(model.levels.inputs, columns).any():
+            return self
+        return replace(self, levels=model.levels, effects=sites[SITE].astype(np.float32))
 
     def some(self, draws: Any) -> "MemberDraws":
         latents = {name: values[draws] for name, values in self.latents.items()}
-        return replace(self, coefficients=self.coefficients[draws], latents=latents)
+        effects = None if self.levels is None else self.effects[draws]
+        return replace(
+            self, coefficients=self.coefficients[draws], latents=latents, effects=effects
+        )
 
     def used_inputs(self) -> np.ndarray:
         return self.columns[self.architecture.reaches_output(self.coefficients)[0].any(0)]
@@ -97,9 +109,19 @@ class MemberDraws:
         columns = np.resize(self.columns, n_features)
         return replace(self, architecture=larger, columns=columns, coefficients=coefficients)
 
+    def outputs(self, X: np.ndarray, *, compiled: bool = False) -> Any:
+        if self.levels is None:
+            forward = _forward if compiled else partial(Architecture.forward, xp=np)
+            return forward(self.architecture, self.coefficients, X[:, self.columns])
+        used, inputs = np.nonzero(np.array(self.levels.inputs)[:, None] == self.columns)
+        values = self.effects[:, self.levels.places(X)[:, used]].astype(np.float64)
+        arguments = self.architecture, self.coefficients, self.levels.blanked(X)[:, self.columns]
+        if compiled:
+            return _forward_filled(*arguments, inputs, values, jnp)
+        return forward_filled(*arguments, inputs, values, np)
+
     def laws(self, X: np.ndarray, *, compiled: bool = False) -> "RowLaws":
-        forward = _forward if compiled else partial(Architecture.forward, xp=np)
-        f = forward(self.architecture, self.coefficients, X[:, self.columns])
+        f = self.outputs(X, compiled=compiled)
         return RowLaws(self.likelihood, f, self.latents, self.weight / len(f))
 
 
@@ -197,18 +219,14 @@ class Mixture:
 
     def to_record(self) -> list[Record]:
         return [
-            vars(member)
-            | {
-                name: records.encode(getattr(member, name))
-                for name in ("architecture", "likelihood")
-            }
+            vars(member) | {name: records.encode(getattr(member, name)) for name in _SETTINGS}
             for member in self.members
         ]
 
     @classmethod
     def from_record(cls, record: list[Record]) -> "Mixture":
         def member(item: Record) -> MemberDraws:
-            decoded = {name: records.decode(item[name]) for name in ("architecture", "likelihood")}
+            decoded = {name: records.decode(item.get(name)) for name in _SETTINGS}
             return MemberDraws(**item | decoded)
 
         return cls(tuple(map(member, record)))
@@ -221,3 +239,4 @@ def _chunks(start: int, stop: int) -> Iterator[np.ndarray]:
 
 
 _forward = jax.jit(Architecture.forward, static_argnums=0)
+_forward_filled = jax.jit(forward_filled, static_argnums=(0, 5))

@@ -8,9 +8,11 @@ import numpy as np
 from ssdl_ppl.explain.distillation import Distillation
 from ssdl_ppl.inference.search.starts import likeliest_coefficients
 from ssdl_ppl.models.architecture import Architecture
+from ssdl_ppl.models.levels import SITE
 from ssdl_ppl.models.portable import PlainNetwork
 
 _N_STARTS, _SHAKE = 16, 0.5
+_N_EFFECT_DRAWS = 200
 _LEAST_SIGNAL = 0.5
 """A coefficient whose mean is within this many sds of 0 is one that the guide does not use."""
 
@@ -29,6 +31,15 @@ def plain_network(posterior: Any, shift: float = 0.0, scale: float = 1.0) -> Pla
         theta = (posterior.pooled["mask"][best] * posterior.pooled["slab"][best]).astype(float)
     architecture, kept = _predicting_part(model, np.arange(model.n_features))
     return as_plain(architecture, theta[kept], shift, scale)
+
+
+def mean_effects(posterior: Any) -> dict[int, np.ndarray]:
+    """For each input with levels. Weights can undo the effects' sign, so draws are aligned first."""
+    if (levels := posterior.model.levels) is None:
+        return {}
+    parts = np.split(posterior.sample(_N_EFFECT_DRAWS)[SITE], levels.starts[1:], axis=1)
+    means = [np.sign(draws @ draws[0]) @ draws / len(draws) for draws in parts]
+    return dict(zip(levels.inputs, means, strict=True))
 
 
 def distilled(

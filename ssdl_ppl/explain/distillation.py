@@ -21,10 +21,13 @@ _PRUNED_SHARE = 0.2
 _SURGEONS_RIDGES = (1e-6, 1e-4, 1e-2)
 
 
-def anchors_near(X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Points at which to match the predictions: rows, each moved a little toward another."""
+def anchors_near(X: np.ndarray, is_fixed: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Points at which to match the predictions: rows, each moved a little toward another.
+
+    The columns that are fixed, such as level numbers, have no values in between.
+    """
     rows = X[np.resize(rng.permutation(len(X)), N_ANCHORS)]
-    shares = 0.3 * rng.random((N_ANCHORS, 1)) ** 6
+    shares = 0.3 * rng.random((N_ANCHORS, 1)) ** 6 * ~is_fixed
     return (rows + shares * (X[rng.integers(len(X), size=N_ANCHORS)] - rows)).astype(np.float32)
 
 

@@ -60,11 +60,16 @@ def shortlist(X: np.ndarray, y: np.ndarray, *, is_label: bool) -> np.ndarray:
 
 
 def narrowed(model: Any, columns: np.ndarray) -> SparseBNN:
-    """A gated model on some of its inputs, with the same share of its coefficients active."""
+    """A gated model on some of its inputs, with the same share of its coefficients active.
+
+    They must include those with level effects.
+    """
     if len(columns) == model.n_features:
         return model
     gates = replace(model.gates, groups=model.gates.gate_of(model.n_features)[columns])
-    narrow = replace(model, n_features=len(columns), gates=gates, n_active=1)
+    if (levels := model.levels) is not None:
+        levels = replace(levels, inputs=np.searchsorted(columns, levels.inputs))
+    narrow = replace(model, n_features=len(columns), gates=gates, n_active=1, levels=levels)
     size, left_out = narrow.n_coefficients, model.n_coefficients - narrow.n_coefficients
     return replace(narrow, n_active=max(min(model.n_active, size // 2), model.n_active - left_out))
 

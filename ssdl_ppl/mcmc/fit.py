@@ -112,7 +112,7 @@ def fit_mcmc(
     if is_gated and (init is not None or cost > MOST_WORK or not _needs_tempering(model)):
         cost = gated.work(problem.n_rows, structure.n_coefficients)
         refuse_if_too_large(cost, max_work if init is None else None)
-        table, cost = Table(problem.X, problem.y), cost / _GATED_SHARE
+        table, cost = Table(problem.X, problem.y, problem.program.levels), cost / _GATED_SHARE
         sampler = gated.GatedSampler(Setting.of(problem), table, settings, n_warmup, seed)
     else:
         refuse_if_too_large(cost, max_work)

@@ -15,6 +15,7 @@ from ssdl_ppl.likelihoods.base import check_likelihood
 from ssdl_ppl.models.activations import Activation
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.gates import InputGates, check_gates
+from ssdl_ppl.models.levels import SITE, LevelEffects, check_level_effects
 from ssdl_ppl.models.network import Network, sparse_network
 from ssdl_ppl.models.slabs import STANDARD_SLAB, Slab, check_slab
 from ssdl_ppl.pytrees import traced
@@ -53,6 +54,8 @@ class SparseBNN:
     n_terms : int
         The terms of an additive path from each input straight to the outputs: a line, then waves
         of rising frequency, made for standardised inputs. Its coefficients count in T and S.
+    levels : LevelEffects, optional
+        The inputs that hold a category's level numbers. It adds the site `level_effect`.
 
     Examples
     --------
@@ -73,6 +76,7 @@ class SparseBNN:
     activation: Activation = "relu"
     gates: InputGates | None = None
     n_terms: int = 0
+    levels: LevelEffects | None = None
 
     def __call__(self, X: Any, y: Any = None, *, batch_size: int | None = None) -> None:
         X, y = self.checked(X, y)
@@ -84,6 +88,8 @@ class SparseBNN:
         with rows:
             X = numpyro.subsample(X, event_dim=1)
             y = None if y is None else numpyro.subsample(y, event_dim=0)
+        if self.levels is not None:
+            X = self.levels.substituted(X, numpyro.sample(SITE, self.levels.prior()), jnp)
         f = sparse_network(
             None,
             X,
@@ -107,6 +113,7 @@ class SparseBNN:
         check_slab(self.slab)
         architecture = self.architecture
         check_gates(self.gates, architecture.n_features)
+        check_level_effects(self.levels, architecture.n_features)
         vars(self).update(
             n_terms=architecture.n_terms,
             n_features=architecture.n_features,
@@ -129,8 +136,8 @@ class SparseBNN:
 
     @property
     def is_as_in_paper(self) -> bool:
-        """Whether it has no gates, no learned scale and no additive path."""
-        return not (self.gates or self.slab.is_learned or self.n_terms)
+        """Whether it has no gates, learned scale, additive path or level effects."""
+        return not (self.gates or self.slab.is_learned or self.n_terms or self.levels)
 
     @property
     def n_coefficients(self) -> int:
@@ -142,7 +149,7 @@ class SparseBNN:
 
         Coefficients run layer by layer: the weights, of shape (fan_in, fan_out) in row-major order,
         then the biases; any additive path comes last. The result is a float64 NumPy array, except
-        under a JAX transformation.
+        under a JAX transformation. With `levels`, X must hold the effects and not level numbers.
         """
         is_traced = isinstance(theta, jax.core.Tracer) or isinstance(X, jax.core.Tracer)
         xp = jnp if is_traced else np
@@ -160,6 +167,8 @@ class SparseBNN:
         if not isinstance(X, jax.core.Tracer):
             X = checks.inputs(X)
         self.architecture.check_inputs(X)
+        if self.levels is not None and not isinstance(X, jax.core.Tracer):
+            self.levels.check_inputs(X)
         if y is not None:
             if not isinstance(y, jax.core.Tracer):
                 y = checks.targets(y, len(X))

@@ -1,6 +1,6 @@
 """Fitted networks as plain arrays. On numbers, they need only NumPy and SciPy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -21,12 +21,15 @@ class PlainNetwork:
     """`layers` are (weights, bias) pairs. The first takes the standardised inputs in `columns`.
 
     `additive` holds the weights from those inputs' `additive_terms` straight to the outputs.
+    `effects` pairs each input that holds level numbers, by its place in `columns`, with the table
+    that gives each level's value.
     """
 
     columns: np.ndarray
     layers: list[Any]
     activation: Any
     additive: np.ndarray | None = None
+    effects: list[Any] = field(default_factory=list)
 
     @property
     def n_weights(self) -> int:
@@ -35,6 +38,9 @@ class PlainNetwork:
 
     def outputs(self, inputs: np.ndarray) -> np.ndarray:
         """Both have the rows last, so that NumPy's loops are long however few the units."""
+        inputs = inputs.copy() if self.effects else inputs
+        for place, table in self.effects:
+            inputs[place] = table[inputs[place].astype(int)]
         h = inputs
         for depth, (weights, bias) in enumerate(self.layers):
             h = weights.T @ (activate(self.activation, h, np) if depth else h)

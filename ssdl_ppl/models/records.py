@@ -11,13 +11,17 @@ from ssdl_ppl.errors import InputError
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.gates import InputGates
+from ssdl_ppl.models.levels import LevelEffects
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.slabs import GaussianSlab, UniformSlab
 from ssdl_ppl.storage import Record
 
 SETTING_CLASSES: dict[str, Any] = {
     name: getattr(likelihoods, name) for name in likelihoods.__all__
-} | {cls.__name__: cls for cls in (Architecture, SparseBNN, GaussianSlab, UniformSlab, InputGates)}
+} | {
+    cls.__name__: cls
+    for cls in (Architecture, SparseBNN, GaussianSlab, UniformSlab, InputGates, LevelEffects)
+}
 
 
 def encode(value: Any) -> Any:

@@ -15,6 +15,7 @@ from numpyro.infer import init_to_median
 from ssdl_ppl.compiling import handler_lock
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.levels import SITE
 from ssdl_ppl.models.network import Network, replace_networks
 from ssdl_ppl.pytrees import traced
 
@@ -57,7 +58,10 @@ class Structure:
 def structure_of(model: SparseBNN) -> Structure:
     """What `inspect_model` would find, without the many small compilations of running a model."""
     network, guesses = model.network, model.network.first_guesses()
-    latents = [
+    latents = []
+    if (levels := model.levels) is not None:
+        latents.append(Latent(SITE, levels.prior().support, np.zeros(levels.size), 0, ()))
+    latents += [
         Latent(name, prior.support, guesses[name], 0, ())
         for name, prior in network.hyperpriors().items()
     ]

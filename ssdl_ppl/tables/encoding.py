@@ -5,7 +5,7 @@ codes has the user's columns, so one can be shuffled or set. The design is then 
 """
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -23,6 +23,8 @@ from ssdl_ppl.tables.cells import Table, folded
 UNSEEN = -1
 """The code of a category that training did not have. That of a missing value is NaN."""
 _CYCLES = {"season": 365.2425, "weekday": 7.0, "time of day": 1.0}
+_MOST_INDICATORS = 100
+"""Indicators let each level act in its own way, but the time of a fit grows with their number."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Column:
     levels: Sequence[str] = ()
     shares: Sequence[float] = ()
     """Of the levels, and last of the missing values, in training."""
+    has_effects: bool = False
+    """Whether the design has its level's number, for `LevelEffects`, in place of indicators."""
 
     @classmethod
     def of(cls, values: pd.Series) -> Self:
@@ -78,7 +82,7 @@ class Column:
     @property
     def indicators(self) -> list[int]:
         """The codes that get a column each. Of two, the second says it all."""
-        if self.kind != "category":
+        if self.kind != "category" or self.has_effects:
             return []
         codes = list(range(len(self.levels) + self.has_gaps))
         return codes[1:] if len(codes) == 2 else codes
@@ -86,7 +90,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Encoding:
-    """The design has numbers and dates first, then their cycles, and indicators last."""
+    """The design has numbers and dates first, then their cycles, indicators and level numbers."""
 
     columns: tuple[Column, ...]
     notes: tuple[str, ...] = ()
@@ -98,7 +102,7 @@ class Encoding:
         return cls(tuple(Column(name, fill=fill) for name, fill in pairs))
 
     @classmethod
-    def of(cls, table: Table) -> Self:
+    def of(cls, table: Table, *, with_effects: bool = False) -> Self:
         """Ids and free text are left unused, unless their dtype is float or categorical."""
         columns, notes = [], []
         for name, given in table.cells.items():
@@ -109,7 +113,9 @@ class Encoding:
                 reason, dtype = "it is a row id", "float"
             if reason:
                 notes.append(f"Left out {name!r}: {reason}. With the dtype {dtype} it is kept.")
-            columns.append(Column(name, "unused") if reason else Column.of(values))
+            column = Column(name, "unused") if reason else Column.of(values)
+            has_effects = with_effects and len(column.levels) > _MOST_INDICATORS
+            columns.append(replace(column, has_effects=has_effects))
         self = cls(tuple(columns), tuple(notes))
         limits.check_shape("With a column for each category, X", len(table.cells), len(self.owners))
         return self
@@ -137,6 +143,7 @@ class Encoding:
             "cycles": [(j, (c, wave)) for j, own in plain for c in own.cycles for wave in (0, 1)],
             "gaps": [(j, None) for j, column in plain if column.has_gaps],
             "levels": [(j, code) for j, column in columns for code in column.indicators],
+            "effects": [(j, None) for j, column in columns if column.has_effects],
         }
 
     @cached_property
@@ -146,8 +153,17 @@ class Encoding:
 
     @property
     def plain(self) -> np.ndarray:
-        """The numbers and dates, which lead the design. Its other columns lie in [-1, 1]."""
+        """The numbers and dates, which lead the design."""
         return self.owners[: len(self._parts["plain"])]
+
+    @property
+    def n_effects(self) -> dict[int, int]:
+        """For each design column of level numbers, how many it has. The last is for unseen ones."""
+        columns = [self.columns[j] for j, _ in self._parts["effects"]]
+        places = range(len(self.owners) - len(columns), len(self.owners))
+        return {
+            j: len(own.levels) + own.has_gaps + 1 for j, own in zip(places, columns, strict=True)
+        }
 
     @property
     def names(self) -> list[str]:
@@ -158,7 +174,7 @@ class Encoding:
                 return f"{column.name} ({detail[0]} {detail[1] + 1})"
             if kind == "levels" and detail < len(column.levels):
                 return f"{column.name} = {column.levels[detail]}"
-            return column.name if kind == "plain" else f"{column.name} is missing"
+            return column.name if kind in ("plain", "effects") else f"{column.name} is missing"
 
         parts = self._parts.items()
         return [name(kind, self.columns[j], detail) for kind, part in parts for j, detail in part]
@@ -176,6 +192,10 @@ class Encoding:
         blocks = [filled[:, places["plain"]], *waves, np.isnan(codes[:, places["gaps"]])]
         if places["levels"]:
             blocks.append(self._indicators(filled, np.array(places["levels"])))
+        numbers = filled[:, places["effects"]]
+        blocks.append(
+            np.where(numbers == UNSEEN, np.array([*self.n_effects.values()]) - 1, numbers)
+        )
         return np.hstack(blocks, dtype=float)
 
     @cached_property

@@ -1,7 +1,8 @@
 """The law of a cell that is unknown at prediction, given the rest of its row.
 
 Numbers follow a Gaussian copula over their training quantiles. A missing category is drawn by the
-levels' shares. One that is new acts as a known level does, each as likely as another.
+levels' shares. One that is new acts as a known level does, each as likely as another, unless its
+column has level effects, whose prior then serves.
 """
 
 from collections.abc import Iterator
@@ -59,6 +60,7 @@ class Imputation:
     def is_unknown(self, codes: np.ndarray) -> np.ndarray:
         doubts, plain = self.doubts(codes), self.encoding.plain
         doubts["far"][:, plain] &= self.ranges.is_wild(codes[:, plain])
+        doubts["unseen"][:, [column.has_effects for column in self.encoding.columns]] = False
         return doubts["missing"] | doubts["unseen"] | doubts["far"]
 
     def completions(self, codes: np.ndarray) -> Iterator[np.ndarray]:

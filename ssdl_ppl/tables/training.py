@@ -87,7 +87,7 @@ def training_data(
         reasons = "".join(f"; {n!r} is {r}" for n, r in list(roles.items())[1:4])
         raise InputError(f"{table.source} has no input column left besides the target{reasons}.")
     X = pd.DataFrame(inputs)
-    Encoding.of(table_of(X))  # It refuses what would be too large.
+    Encoding.of(table_of(X), with_effects=True)  # It refuses what would be too large.
     if gappy := [name for name in X if X[name].hasnans]:
         notes.append(
             f"Missing values in {_listed(gappy)} are kept: a number or date is filled with its "

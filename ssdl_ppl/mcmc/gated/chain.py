@@ -12,10 +12,12 @@ from scipy.special import expit, softmax
 from ssdl_ppl.mcmc.gated import kernel
 from ssdl_ppl.mcmc.gated.hmc import fisher_at
 from ssdl_ppl.mcmc.gated.kernel import BLOCK, Stats, Tuning
+from ssdl_ppl.mcmc.gated.levels import draw_sweeps
 from ssdl_ppl.mcmc.gated.table import Table, unit_columns
 from ssdl_ppl.mcmc.gated.target import Point, Target, unconstrained
 from ssdl_ppl.mcmc.gated.working_set import Seating, first_width
 from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.levels import SITE, forward_filled
 
 _FIRST_STEP, _TRIAL_STRENGTH = 0.1, 0.3
 _LEAST_TRIAL_WARMUP = 40
@@ -32,6 +34,7 @@ class Kept(NamedTuple):
     connections: sparse.csr_array
     log_scales: np.ndarray
     free: np.ndarray
+    effects: np.ndarray | None
     predictions: np.ndarray
     """At some rows of the table."""
     stats: Stats
@@ -63,6 +66,7 @@ class GatedChain:
             np.log(sites["slab_scale"]) if model.slab.is_learned else np.zeros(0),
             model.network.strengths(sites),
             np.asarray(unconstrained(model.likelihood, latents)),
+            None if model.levels is None else np.asarray(sites[SITE], float),
         )
         self.log_step, self.n_done, self.next_tuning = math.log(_FIRST_STEP), 0, 0
         self.kept: list[Kept] = []
@@ -122,6 +126,9 @@ class GatedChain:
         ages = max(self.n_done - self.n_cooling, min(self.n_done, 20)) + np.arange(BLOCK)
         rates, is_held = 1.5 / (1 + ages) ** 0.6, self.n_done < self.n_trial
         randoms = kernel.draw_randoms(rng, self.working, point, rates, is_held=is_held)
+        if (levels := self.model.levels) is not None:
+            counts = np.bincount(np.ravel(self.table.places), minlength=levels.size)
+            randoms = randoms._replace(sweeps=draw_sweeps(rng, levels, counts, BLOCK))
         log_step, points, stats = jax.device_get(
             kernel.advance(target, self.tuning, point, np.float64(self.log_step), randoms)
         )
@@ -140,8 +147,7 @@ class GatedChain:
         """Spare seats go to gates that were open of late, to their twins, and to likely ones."""
         table, is_open = self.table, self.point.strengths > 0
         theta = self._target().coefficients(self.working.narrowed(self.point), np)
-        X = table.X[np.ix_(table.sampled, self.working.padded_columns)]
-        f = self.working.narrow.architecture.forward(theta, X, np)
+        f = self._outputs(theta, self.point.effects, table.sampled)
         errors = unit_columns(_errors(self.model, f, table.y[table.sampled]))
         bends = unit_columns(table.sample**2)
         merit = sum(((terms.T @ errors) ** 2).sum(1) for terms in (table.sample, bends))
@@ -151,13 +157,20 @@ class GatedChain:
         needed = is_open | (self.openness > 0.2)
         return Seating.of(self.model, needed, by_gate + self.openness / 4, self.seating.width)
 
+    def _outputs(self, theta: np.ndarray, effects: Any, rows: np.ndarray) -> np.ndarray:
+        working, places = self.working, self.table.places
+        shape, X = working.narrow.architecture, self.table.X[np.ix_(rows, working.padded_columns)]
+        if places is None:
+            return shape.forward(theta, X, np)
+        values = effects[..., places[rows]]
+        return forward_filled(shape, theta, X, working.slots.of_levels, values, np)
+
     def _keep(self, target: Target, iterations: np.ndarray, points: Point, stats: Stats) -> Kept:
         working, shape = self.working, self.working.narrow.architecture
         theta = target.coefficients(points, np)
         is_open = points.strengths[:, working.slots.leader] > 0
         connected = shape.reaches_output(points.mask)[0] & is_open
-        X = self.table.X[np.ix_(self.table.watched, working.padded_columns)]
-        f = shape.forward(theta, X, np)
+        f = self._outputs(theta, points.effects, self.table.watched)
         if self.model.likelihood.target != "label":
             f = f if shape.n_outputs == 1 else self.model.likelihood.point_prediction(f, np)
         elif shape.n_outputs > 1:
@@ -170,6 +183,7 @@ class GatedChain:
             _spread(connected, working.columns, self.model.n_features),
             points.log_scales,
             points.free,
+            points.effects,
             f.reshape(len(f), -1),
             stats,
         )

@@ -36,6 +36,7 @@ class Fisher(NamedTuple):
 @jit_loop
 def _bucket_scores(target: Target, point: Point, signs: jax.Array) -> jax.Array:
     """Sums of the rows' gradients with random signs, whose outer products estimate the Fisher."""
+    target = target.given(point.effects)
 
     def score(rows: Rows) -> jax.Array:
         slopes = jax.grad(target.of_rows, (0, 1))(target.coefficients(point), point.free, rows)

@@ -1,6 +1,5 @@
 """A block of transitions on one working set. The host draws every random number."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +13,7 @@ from ssdl_ppl.inference.sampling.masks import is_accepted
 from ssdl_ppl.inference.sampling.target import choose
 from ssdl_ppl.mcmc.gated import moves
 from ssdl_ppl.mcmc.gated.hmc import Fisher, hmc_proposal
+from ssdl_ppl.mcmc.gated.levels import Sweep, move_effects
 from ssdl_ppl.mcmc.gated.moves import Move
 from ssdl_ppl.mcmc.gated.target import Point, Target
 from ssdl_ppl.mcmc.gated.working_set import WorkingSet
@@ -44,6 +44,7 @@ class Randoms(NamedTuple):
     recentrings: Any
     moves: Move
     n_moves: Any
+    sweeps: Sweep | None = None
 
 
 class Stats(NamedTuple):
@@ -64,12 +65,13 @@ def advance(
     target: Target, tuning: Tuning, point: Point, log_step: Any, randoms: Randoms
 ) -> tuple[Any, Point, Stats]:
     """The adapted log step size, and the point and statistics after each transition."""
-    terms = target.model.architecture.terms(target.rows.X)
-    target = replace(target, rows=target.rows._replace(terms=terms))
-    size = len(point.slab)
+    blank, size = target.with_terms(), len(point.slab)
 
     def transition(carry: tuple[Point, Any], random: Randoms) -> Any:
         point, log_step = carry
+        if random.sweeps is not None:
+            point = move_effects(blank, point, random.sweeps)
+        target = blank.given(point.effects)
         point = lax.scan(
             lambda point, own: (moves.recentre(target, point, *own), None),
             point,

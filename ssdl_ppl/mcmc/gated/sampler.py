@@ -18,6 +18,7 @@ from ssdl_ppl.mcmc.gated.chain import GatedChain, Kept
 from ssdl_ppl.mcmc.gated.table import Table
 from ssdl_ppl.mcmc.gated.target import constrained
 from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.levels import SITE
 from ssdl_ppl.models.records import Setting
 from ssdl_ppl.models.slabs import LOG_SCALE_MEAN, LOG_SCALE_SD, GaussianSlab
 from ssdl_ppl.posterior.gated import GatedPosterior
@@ -107,6 +108,8 @@ class GatedSampler:
     def _latents(self, kept: Kept) -> Sites:
         model = self.model
         latents = jax.device_get(jax.jit(constrained)(model.likelihood, kept.free)[0])
+        if model.levels is not None:
+            latents[SITE] = kept.effects
         if model.slab.is_learned:
             latents["slab_scale"] = np.exp(kept.log_scales)
         if model.gates.share is None:
@@ -130,6 +133,8 @@ def _prior_draw(model: Any, rng: np.random.Generator) -> Sites:
         "gate_share": rng.beta(*model.gates.share_counts(n_features)),
         "gate": rng.logistic(size=model.gates.n_gates(n_features)),
     }
+    if model.levels is not None:
+        sites[SITE] = rng.standard_normal(model.levels.size)
     for name, prior in model.likelihood.priors().items():
         sites[name] = prior.sample(jax.random.key(rng.integers(2**31)))
     return sites

@@ -5,6 +5,7 @@ import numpy as np
 
 from ssdl_ppl import devices
 from ssdl_ppl.mcmc.gated.target import Rows
+from ssdl_ppl.models.levels import LevelEffects
 
 N_BUCKETS = 64
 """A chunk is padded to a multiple of this many rows, so that similar tables share a compilation."""
@@ -16,7 +17,9 @@ _WATCHED_ROWS, _SAMPLE_ROWS = 100, 2000
 class Table:
     """`watched` rows are diagnosed. `sampled` ones, centred in `sample`, give correlations."""
 
-    def __init__(self, X: np.ndarray, y: np.ndarray) -> None:
+    def __init__(self, X: np.ndarray, y: np.ndarray, levels: LevelEffects | None = None) -> None:
+        self.places = None if levels is None else levels.places(X)
+        X = X if levels is None else levels.blanked(X)
         self.X, self.y = X.astype(jax.dtypes.canonicalize_dtype(float)), np.ravel(y)
         self.n_rows = len(X)
         self.watched, self.sampled = (
@@ -28,9 +31,10 @@ class Table:
     def in_chunks(self, columns: np.ndarray, power: float) -> Rows:
         n_chunks = 1 if devices.accelerators() else -(-self.n_rows // _CHUNK_ROWS)
         size = -(-self.n_rows // (n_chunks * N_BUCKETS)) * N_BUCKETS
-        places = np.arange(n_chunks * size).reshape(n_chunks, size)
-        rows = places % self.n_rows
-        return Rows(self.X[:, columns][rows], self.y[rows], power * (places < self.n_rows))
+        numbers = np.arange(n_chunks * size).reshape(n_chunks, size)
+        rows, weights = numbers % self.n_rows, power * (numbers < self.n_rows)
+        places = None if self.places is None else self.places[rows]
+        return Rows(self.X[:, columns][rows], self.y[rows], weights, places=places)
 
 
 def unit_columns(X: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +12,7 @@ from numpyro.distributions.transforms import biject_to
 
 from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.levels import filled
 from ssdl_ppl.models.slabs import LOG_SCALE_MEAN, LOG_SCALE_SD
 from ssdl_ppl.pytrees import traced
 
@@ -25,6 +26,8 @@ class Point(NamedTuple):
     """Of the gates. In a working set each stands in its gate's first slot, and the others are 0."""
     free: Any
     """The likelihood's latents, unconstrained, in the order of its `priors`."""
+    effects: Any = None
+    """Of the levels, if the model has any."""
 
 
 class Slots(NamedTuple):
@@ -39,6 +42,8 @@ class Slots(NamedTuple):
     """Of a set of open gates, by its size. A learned share is integrated out."""
     log_invitation: Any
     """The chance of drawing these visitors, by the number of them that are open."""
+    of_levels: Any = None
+    """The slots of the inputs with level effects."""
 
 
 class Rows(NamedTuple):
@@ -47,6 +52,8 @@ class Rows(NamedTuple):
     weights: Any
     """The power of each row's likelihood, which is 0 for the rows that pad the table."""
     terms: Any = None
+    places: Any = None
+    """Of each row's level effects. X has zeros for them."""
 
 
 @traced("model", "rows", "n_rows", "slots")
@@ -58,6 +65,17 @@ class Target:
     """In chunks, along a first axis."""
     n_rows: Any
     slots: Slots
+
+    def with_terms(self) -> "Target":
+        terms = self.model.architecture.terms(self.rows.X)
+        return replace(self, rows=self.rows._replace(terms=terms))
+
+    def given(self, effects: Any) -> "Target":
+        """With the level effects, if there are any, as inputs like the others."""
+        if effects is None:
+            return self
+        X = filled(self.rows.X, self.slots.of_levels, effects[self.rows.places], jnp)
+        return replace(self, rows=Rows(X, self.rows.y, self.rows.weights)).with_terms()
 
     def sds(self, point: Point, xp: Any = jnp) -> Any:
         """What multiplies each entry of `slab`, if it is active."""

@@ -49,6 +49,8 @@ class Seating:
         sizes = np.bincount(gate_of)
         members = np.split(np.argsort(gate_of, kind="stable"), np.cumsum(sizes)[:-1])
         needed = needed | (sizes > _LARGEST_VISITOR)
+        if model.levels is not None:
+            needed[gate_of[list(model.levels.inputs)]] = True
         reserved = _N_VISITORS * sizes[~needed].max(initial=0)
         width = least
         while width < sizes @ needed + reserved:
@@ -67,7 +69,9 @@ class Seating:
 
     @cached_property
     def narrow(self) -> SparseBNN:
-        return replace(self.model, n_features=self.width, n_active=1, gates=InputGates())
+        return replace(
+            self.model, n_features=self.width, n_active=1, gates=InputGates(), levels=None
+        )
 
     def log_prior(self) -> np.ndarray:
         gates, n_gates = self.model.gates, len(self.members)
@@ -110,6 +114,9 @@ class WorkingSet:
         self.slots = Slots(
             leader, is_real, slots >= n_lasting, seating.log_prior(), seating.log_invitation()
         )
+        if (levels := seating.model.levels) is not None:
+            of_levels = (self.columns == np.array(levels.inputs)[:, None]).argmax(1)
+            self.slots = self.slots._replace(of_levels=of_levels)
         whole = seating.model.architecture
         self.padded_columns = np.resize(self.columns, seating.width)
         units = [self.padded_columns, *map(np.arange, whole.widths[1:])]

@@ -1,0 +1,66 @@
+"""Metropolis moves on a category's level effects. Given all else, its levels are independent."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ssdl_ppl.inference.sampling.masks import is_accepted
+from ssdl_ppl.mcmc.gated.target import Point, Rows, Target, constrained
+from ssdl_ppl.models.levels import LevelEffects, forward_filled
+
+_N_SWEEPS = 6
+_LEAST_STEP, _MOST_STEP = 0.3, 10.0
+"""For a level of one row. No one size suits both a strong column and a weak one."""
+
+
+class Sweep(NamedTuple):
+    """An offer to every level of one input. But for `number`, each has an entry for each effect."""
+
+    number: Any
+    """Of the input, among those with levels."""
+    steps: Any
+    """In (0, 1] for that input's levels, and otherwise 0."""
+    normals: Any
+    uniforms: Any
+
+
+def draw_sweeps(
+    rng: np.random.Generator, levels: LevelEffects, counts: np.ndarray, n_transitions: int
+) -> Sweep:
+    """`counts` has the rows of each level."""
+    numbers = np.tile(range(len(levels.inputs)), (n_transitions, _N_SWEEPS))
+    shape = (*numbers.shape, levels.size)
+    owners = np.repeat(range(len(levels.inputs)), levels.n_levels)
+    sizes = _LEAST_STEP * (_MOST_STEP / _LEAST_STEP) ** rng.random(shape, np.float32)
+    steps = (sizes / np.sqrt(counts + 1e-6, dtype=np.float32)).clip(max=1)
+    noise = rng.standard_normal(shape, np.float32), rng.random(shape, np.float32)
+    return Sweep(numbers, steps * (owners == numbers[..., None]), *noise)
+
+
+def move_effects(target: Target, point: Point, sweeps: Sweep) -> Point:
+    """Crank-Nicolson proposals keep the prior, so that the likelihood alone decides."""
+    theta, slots = target.coefficients(point), target.slots.of_levels
+    shape, likelihood = target.model.architecture, target.model.likelihood
+    latents = constrained(likelihood, point.free)[0]
+
+    def scores(effects: jax.Array) -> jax.Array:
+        def of_rows(rows: Rows) -> jax.Array:
+            f = forward_filled(shape, theta, rows.X, slots, effects[rows.places], jnp, rows.terms)
+            return rows.weights * likelihood.row_scores(f, latents, rows.y, target.n_rows)
+
+        return lax.map(of_rows, target.rows).ravel()
+
+    def swept(carry: tuple[jax.Array, jax.Array], sweep: Sweep) -> Any:
+        (effects, old), places = carry, target.rows.places[..., sweep.number].ravel()
+        is_closed = point.strengths[target.slots.leader[slots[sweep.number]]] == 0
+        steps = jnp.where(is_closed, sweep.steps > 0, sweep.steps)
+        proposed = jnp.sqrt(1 - steps**2) * effects + steps * sweep.normals
+        new = scores(proposed)
+        accept = is_accepted(sweep.uniforms, jax.ops.segment_sum(new - old, places, len(effects)))
+        return (jnp.where(accept, proposed, effects), jnp.where(accept[places], new, old)), None
+
+    effects = lax.scan(swept, (point.effects, scores(point.effects)), sweeps)[0][0]
+    return point._replace(effects=effects)
