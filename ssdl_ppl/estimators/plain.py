@@ -34,7 +34,7 @@ def plain_network(posterior: Any, shift: float = 0.0, scale: float = 1.0) -> Pla
 
 
 def mean_effects(posterior: Any) -> dict[int, np.ndarray]:
-    """For each input with levels. Weights can undo the effects' sign, so draws are aligned first."""
+    """For each input with levels. Their sign is arbitrary, so the draws are aligned first."""
     if (levels := posterior.model.levels) is None:
         return {}
     parts = np.split(posterior.sample(_N_EFFECT_DRAWS)[SITE], levels.starts[1:], axis=1)

@@ -80,7 +80,8 @@ def vote_shares(laws: list[RowLaws], n_classes: int) -> jax.Array:
 
 @partial(jax.jit, static_argnames="n_classes")
 def probabilities(laws: list[RowLaws], n_classes: int) -> jax.Array:
-    return jnp.einsum("ijk,j->ik", chances(laws, n_classes), _weights(laws))
+    # Rounding can take a sum of weights past 1, which scikit-learn's scores refuse.
+    return jnp.einsum("ijk,j->ik", chances(laws, n_classes), _weights(laws)).clip(max=1)
 
 
 @jax.jit
