@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -97,3 +98,11 @@ def test_a_mixture_of_refined_members_opens_whole(name, tmp_path):
     }
     for key, values in expected.items():
         np.testing.assert_allclose(found[key], values, rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")
+def test_a_released_checkpoint_still_belongs_to_its_fit(tmp_path):
+    X, path = np.linspace(-1, 1, 16).reshape(8, 2), shutil.copy(FILES / "v2.checkpoint", tmp_path)
+    model = ssdl_ppl.SparseBNN(2, (), 2, likelihood_power=0.5)
+    resumed = ssdl_ppl.fit_svi(model, X, X[:, 0], n_steps=100, n_starts=1, checkpoint=path)
+    np.testing.assert_allclose(resumed.params["slab_loc"], [0.6851054, 0.3888391, -0.0385257], 1e-5)

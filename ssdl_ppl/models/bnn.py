@@ -1,6 +1,6 @@
 """The tempered spike-and-slab network."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any
 
 import jax
@@ -107,6 +107,12 @@ class SparseBNN:
         numpyro.deterministic("f", f)
         with rows, numpyro.handlers.scale(scale=self.likelihood_power):
             self.likelihood.observe(f, latents, y, n_rows)
+
+    def __repr__(self) -> str:
+        """Without the parts that it lacks. Checkpoints know their model by this text."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        parts = ", ".join(f"{name}={x!r}" for name, x in values.items() if x not in (None, 0))
+        return f"{type(self).__qualname__}({parts})"
 
     def __post_init__(self) -> None:
         check_likelihood(self.likelihood)
