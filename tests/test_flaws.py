@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from ssdl_ppl.cli import holding_out
 from ssdl_ppl.estimators.inputs import Inputs
+from ssdl_ppl.estimators.tails import with_better_tails
 from ssdl_ppl.tables.encoding import table_of
 from ssdl_ppl.tables.imputation import Imputation
 from ssdl_ppl.tables.repeats import originals
@@ -62,6 +63,20 @@ def test_a_very_skewed_column_also_gives_its_ranks(rng, sign):
     assert inputs.owners.tolist() == [0, 1, 1]
     assert sign * np.corrcoef(inputs.standardised(codes)[:, 2], logs)[0, 1] > 0.99
     assert not inputs.ranges.is_wild(codes).any()
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(("effect", "levels_off"), [(np.asarray, False), (np.sqrt, True)])
+def test_a_long_tail_levels_off_only_if_its_effect_does(rng, sign, effect, levels_off):
+    sizes, other = rng.lognormal(0, 0.8, 800), rng.normal(size=800)
+    inputs, codes = Inputs.learn(np.column_stack([sign * sizes, other]), is_robust=True)
+    chosen = with_better_tails(inputs, codes, effect(sizes) + other + rng.normal(0, 0.2, 800))
+    before, after = inputs.standardised(codes), chosen.standardised(codes)
+    assert np.abs(before[:, 0]).max() > 5
+    assert (np.abs(after[:, 0]).max() <= 3) == levels_off
+    is_kept = (np.abs(before) < 2) | [False, True]
+    assert_array_equal(after[is_kept], before[is_kept])
+    assert_array_equal(np.argsort(after[:, 0]), np.argsort(before[:, 0]))
 
 
 def tables(rng):

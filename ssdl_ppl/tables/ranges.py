@@ -28,6 +28,8 @@ class Ranges:
     reaches: np.ndarray
     """From the median down to the 1st percentile, and up to the 99th."""
     is_skewed: np.ndarray
+    knees: np.ndarray | None = None
+    """Beyond these a column levels off, within a quarter of the distance between them."""
 
     @classmethod
     def of(cls, X: np.ndarray) -> Self:
@@ -52,15 +54,7 @@ class Ranges:
 
     def clipped(self, X: np.ndarray) -> np.ndarray:
         """Unchanged up to one reach past the ends, and levelling off smoothly within another."""
-        low, high = self._limits(1)
-        result = X.clip(low, high)
-        if not (is_far := result != X).any():
-            return result
-        rows, columns = np.nonzero(is_far)
-        excess = X[rows, columns] - result[rows, columns]
-        reach = self.reaches[(excess > 0).astype(int), columns]
-        result[rows, columns] += reach * np.tanh(excess / np.where(reach > 0, reach, 1))
-        return result
+        return _levelled(X, self._limits(1), self.reaches)
 
     def scores(self, values: np.ndarray, column: int | np.integer) -> np.ndarray:
         """Ranks among the column's values, on the scale of a standard normal."""
@@ -73,12 +67,26 @@ class Ranges:
         ranks = [self.scores(own[:, j], j)[:, None] for j in np.flatnonzero(self.is_skewed)]
         if self.is_beyond(own, 1).any():
             own = self.clipped(np.where(self.is_wild(own), self.medians, own))
-        elif not ranks:
+        elif not ranks and self.knees is None:
             return design
+        if self.knees is not None:
+            own = _levelled(own, self.knees, np.ptp(self.knees, axis=0) / [[4], [4]])
         return np.hstack([own, rest, *ranks])
 
     def _limits(self, n_reaches: float) -> np.ndarray:
         return self.ends + n_reaches * self.reaches * [[-1], [1]]
+
+
+def _levelled(X: np.ndarray, limits: np.ndarray, rooms: np.ndarray) -> np.ndarray:
+    """Unchanged between the limits, and smoothly held within the room beyond each."""
+    result = X.clip(*limits)
+    if not (is_far := result != X).any():
+        return result
+    rows, columns = np.nonzero(is_far)
+    excess = X[rows, columns] - result[rows, columns]
+    room = rooms[(excess > 0).astype(int), columns]
+    result[rows, columns] += room * np.tanh(excess / np.where(room > 0, room, 1))
+    return result
 
 
 def _measured(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
