@@ -31,6 +31,7 @@ from ssdl_ppl import (
     likelihoods,
     sparse_network,
 )
+from ssdl_ppl.inference.components import Components
 from ssdl_ppl.inference.shortlist import narrowed, widened_draw
 from ssdl_ppl.mcmc.gated import working_set
 
@@ -141,6 +142,37 @@ def chains():
 def test_the_gated_kernel_matches_enumeration(chains):
     assert chains.diagnostics.converged
     assert_allclose(chains.feature_inclusion, enumerated(3)[1], atol=0.025)
+
+
+@pytest.mark.slow
+def test_weights_move_freely_between_collinear_columns():
+    """The data fix only the sum of twelve weights, so a diagonal mass would hardly move them."""
+    rng, d = np.random.default_rng(0), 12
+    X = rng.normal(size=(500, 1)) + 1e-3 * rng.normal(size=(500, d))
+    y = X[:, 0] + rng.normal(0, 0.05, 500)
+    model = replace(linear(d), n_active=d + 1, likelihood=likelihoods.Normal(0.05))
+    start = first_draw(model, X) | {"gate": np.full(d, 3.0), "slab": np.ones(d + 1) / d}
+    options = {"n_warmup": 100, "n_draws": 200, "max_tree_depth": 3, "progress": False}
+    draws = fit_mcmc(model, X, y, init=start, n_chains=1, **options).pooled
+    weights = model.network.coefficients(draws)[:, :d]
+    is_open = (weights[1:] != 0) & (weights[:-1] != 0)
+    assert np.corrcoef(weights[1:][is_open], weights[:-1][is_open])[0, 1] < 0.9
+
+
+def test_a_guide_on_components_starts_a_spectrums_network_at_the_same_function():
+    rng, grid = np.random.default_rng(0), np.linspace(0, 1, 300)
+    X = rng.normal(size=(150, 6)) @ np.exp(-(((grid - rng.random((6, 1))) / 0.2) ** 2))
+    whole = replace(linear(300), hidden=(2,), n_terms=2, n_active=600)
+    assert Components.if_collinear(whole, X + 0.3 * rng.normal(size=X.shape)) is None
+    components = Components.if_collinear(whole, X)
+    scores = components.scores(X)
+    assert_allclose(scores.T @ scores / 150, np.eye(6), atol=1e-6)
+    options = {"n_steps": 300, "n_starts": 1, "progress": False}
+    guide = fit_svi(components.narrowed(whole), scores, scores[:, 4], **options)
+    sites = components.widened_draw(guide, whole)
+    assert sites["mask"].sum() == 600
+    expected = guide.model.forward(guide.sample_coefficients(1)[0], scores)
+    assert_allclose(whole.forward(whole.network.coefficients(sites), X), expected, atol=1e-4)
 
 
 def test_held_draws_come_back_as_whole_sites(chains, tmp_path):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ssdl_ppl.errors import ConvergenceWarning, InputError
+from ssdl_ppl.inference.components import Components
 from ssdl_ppl.inference.posterior import Posterior, Sites
 from ssdl_ppl.inference.schedule import Schedule
 from ssdl_ppl.inference.shortlist import narrowed, shortlist, widened_draw
@@ -62,15 +63,24 @@ class MemberFitter:
             n_starts = None if n_members == 1 else 1
             return self._guides(self.model, self.X, seeds, n_steps=self.n_steps, n_starts=n_starts)
 
-    def _continued(self, seeds: list[int]) -> list[Posterior]:
+    def _starts(self, seeds: list[int]) -> tuple[Any, list[Sites]]:
+        """The guides, and a draw of the whole model from each."""
+        options = {"n_starts": 1} | self._training()
+        if components := Components.if_collinear(self.model, self.X):
+            narrow, scores = components.narrowed(self.model), components.scores(self.X)
+            guides = self._guides(narrow, scores, seeds, **options)
+            return guides, [components.widened_draw(guide, self.model) for guide in guides]
         is_label, y = self.model.likelihood.target == "label", self.y[:, None].astype(float)
         tamed = self.y if is_label else Ranges.of(y).clipped(y)[:, 0]
         columns = shortlist(self.X, tamed, is_label=is_label)
         if self.model.levels is not None:
             columns = np.union1d(columns, self.model.levels.inputs)
         narrow = narrowed(self.model, columns)
-        guides = self._guides(narrow, self.X[:, columns], seeds, n_starts=1, **self._training())
-        starts = [widened_draw(guide, self.model, columns) for guide in guides]
+        guides = self._guides(narrow, self.X[:, columns], seeds, **options)
+        return guides, [widened_draw(guide, self.model, columns) for guide in guides]
+
+    def _continued(self, seeds: list[int]) -> list[Posterior]:
+        guides, starts = self._starts(seeds)
         options = {"init": starts, "n_chains": len(seeds), "seed": seeds[0]}
         # Only chains from the prior are tempered.
         chains: Any = self._chains(options | self._chain_length(starts[0]), n_temperatures=None)

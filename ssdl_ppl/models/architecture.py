@@ -98,6 +98,11 @@ class Architecture:
         in_layers = np.where(layer == 0, source, self.n_features)
         return np.where(on_path, source % self.n_features, in_layers)
 
+    def readers(self) -> np.ndarray:
+        """The places of the weights on the inputs: a row for each first unit, then each line."""
+        layers, path = self.split(np.arange(self.n_coefficients))
+        return np.vstack([layers[0][0].T, path[: self.n_features].T.reshape(-1, self.n_features)])
+
     def terms(self, X: Any, xp: ModuleType = jnp) -> Any:
         return additive_terms(X, self.n_terms, xp) if self.n_terms else None
 

@@ -2,9 +2,11 @@
 
 The data fix a few directions of a network's coefficients far more tightly than the rest, and those
 would set the step size. So the mass matrix is the prior's precision plus the Fisher information,
-of which the stiffest directions are kept whole and the rest as a diagonal.
+of which the stiffest directions are kept whole and the rest as a diagonal. For the weights on the
+inputs, that is a diagonal in whitened inputs, or collinear columns would hardly move.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -17,10 +19,15 @@ from numpyro.infer.hmc_util import euclidean_kinetic_energy, velocity_verlet
 from ssdl_ppl.compiling import jit_loop
 from ssdl_ppl.mcmc.gated.table import N_BUCKETS
 from ssdl_ppl.mcmc.gated.target import Point, Rows, Target, constrained
+from ssdl_ppl.models.architecture import Architecture
 
 _N_SKETCHES, _RANK = 2, 32
 _OWN_FLOOR, _LAYER_FLOOR = 0.05, 0.4
 """These shares of a coefficient's information, and of its layer's mean, stay on the diagonal."""
+_MOST_WHITENED = 160
+"""Whitening costs the cube of the inputs' number in every transition."""
+_JITTER = 2e-7
+"""For each input. With less, float32 could fail to factorise the mass of collinear columns."""
 
 
 class Fisher(NamedTuple):
@@ -31,6 +38,8 @@ class Fisher(NamedTuple):
     residual: Any
     log_scales: Any
     """Those at which it was measured."""
+    colouring: Any
+    """The root of the inputs' second moments, if `residual` is for whitened inputs."""
 
 
 @jit_loop
@@ -59,14 +68,54 @@ def fisher_at(
     whitened = scores * sds * is_lasting
     stiffest = np.linalg.eigh(whitened @ whitened.T)[1][:, -_RANK:]
     factor, diagonal = stiffest.T @ scores * is_lasting, (scores**2).sum(0)
-    residual = (diagonal - (factor**2).sum(0)).clip(0) + _OWN_FLOOR * diagonal
-    # A direction that is flat here curves a short way off, as units wake and fall asleep.
     shape, size = target.model.architecture, len(point.slab)
+    rest, colouring = scores - stiffest @ factor, None
+    if shape.n_features <= _MOST_WHITENED:
+        readers = shape.readers()
+        colouring = _colouring(target.rows.X, is_lasting[readers[0]] > 0)
+        for own in (scores, rest):
+            own[:, readers] = own[:, readers] @ np.linalg.inv(colouring)
+    information = (scores**2).sum(0)
+    residual = (rest**2).sum(0) + _OWN_FLOOR * information
+    # A direction that is flat here curves a short way off, as units wake and fall asleep.
     layer, is_live = shape.positions()[0], point.mask & (sds[:size] > 0)
-    means = np.bincount(layer, diagonal[:size] * is_live) / np.bincount(layer, is_live).clip(1)
+    means = np.bincount(layer, information[:size] * is_live) / np.bincount(layer, is_live).clip(1)
     if shape.hidden:
         residual[:size] += _LAYER_FLOOR * means[layer] * (layer <= len(shape.hidden))
-    return Fisher(diagonal, factor, residual, point.log_scales)
+    return Fisher(diagonal, factor, residual, point.log_scales, colouring)
+
+
+def _colouring(X: np.ndarray, is_lasting: np.ndarray) -> np.ndarray:
+    """Columns that will change, as visitors and level effects do, count as independent."""
+    X = np.reshape(X, (-1, X.shape[-1])).astype(float)
+    is_known = is_lasting & X.any(0)
+    moments = np.where(is_known & is_known[:, None], X.T @ X / len(X), np.eye(len(is_known)))
+    values, vectors = np.linalg.eigh(moments)
+    return vectors * np.sqrt(values.clip(0) + _JITTER) @ vectors.T
+
+
+def _inverse_root(
+    shape: Architecture, fisher: Fisher, reach: jax.Array
+) -> tuple[Callable[[jax.Array], jax.Array], Callable[[jax.Array], jax.Array]]:
+    """x ↦ Rx and x ↦ xR on the last axis, where RRᵀ inverts the mass without its factor."""
+    root = (reach > 0) * lax.rsqrt(1 + reach**2 * fisher.residual)
+    if fisher.colouring is None:
+        return (lambda x: root * x,) * 2
+    readers, identity = shape.readers(), jnp.eye(shape.n_features)
+    half = jnp.sqrt(fisher.residual[readers, None]) * fisher.colouring * reach[readers][:, None]
+    mass = (half.mT @ half) * (1 + _JITTER * (shape.n_features + 4) * identity) + identity
+    lower = jnp.linalg.cholesky(mass)
+    blocks = solve_triangular(lower, jnp.broadcast_to(identity, lower.shape), lower=True)
+    blocks *= reach[readers][:, None] > 0
+
+    def times(subscripts: str) -> Callable[[jax.Array], jax.Array]:
+        def product(x: jax.Array) -> jax.Array:
+            own = jnp.einsum(subscripts, blocks, x[..., readers])
+            return (root * x).at[..., readers].set(own, unique_indices=True)
+
+        return product
+
+    return times("bji,...bj->...bi"), times("bij,...bj->...bi")
 
 
 def _gains(target: Target, changes: jax.Array) -> jax.Array:
@@ -89,15 +138,15 @@ def hmc_proposal(
     reach = sds * jnp.append(
         _gains(target, point.log_scales - fisher.log_scales), 1 + 0 * point.free
     )
-    root = is_moving * lax.rsqrt(1 + reach**2 * fisher.residual)
-    factor, identity = fisher.factor * (reach * root), jnp.eye(len(fisher.factor))
+    root_times, times_root = _inverse_root(target.model.architecture, fisher, reach)
+    factor, identity = times_root(fisher.factor * reach), jnp.eye(len(fisher.factor))
     gram = factor @ factor.T
     lower = jnp.linalg.cholesky(identity + gram + 1e-5 * identity * gram)
     inner = solve_triangular(lower + identity, identity, lower=True)
     inner = solve_triangular(lower, inner, lower=True, trans=1)
 
     def position(whitened: jax.Array) -> jax.Array:
-        return start + root * (whitened - (inner @ (factor @ whitened)) @ factor)
+        return start + root_times(whitened - (inner @ (factor @ whitened)) @ factor)
 
     def log_prior(values: jax.Array) -> jax.Array:
         in_slab = (is_moving * (values - start) * (values + start))[:size].sum() / 2
