@@ -87,7 +87,7 @@ def test_a_category_of_numbers_is_matched_however_it_is_typed():
         (pd.DataFrame({"x": [1, 2, "3o", 4]}), "'x' has '3o' on row 2"),
         (pd.DataFrame({"x": [1, 2, np.inf, 4]}), "'x' has 'inf' on row 2"),
         (pd.DataFrame(np.eye(4)[:, :2], columns=["x", "x"]), "two columns named 'x'"),
-        (pd.DataFrame({"x": pd.Categorical(range(1001))}), "the limit is 1,000 categories"),
+        (pd.DataFrame({"x": pd.Categorical(range(100_001))}), "limit is 100,000 categories"),
         (np.broadcast_to(0.0, (10**6, 10**4)), "the limit is 200,000,000 cells"),
         (np.broadcast_to(0.0, (4, limits.LIMITS["columns"] + 1)), "the limit is 20,000 columns"),
     ],

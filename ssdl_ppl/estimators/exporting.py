@@ -11,7 +11,7 @@ from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators import summaries
 from ssdl_ppl.estimators.explaining import Explaining
 from ssdl_ppl.estimators.mixture import Design, Mixture
-from ssdl_ppl.estimators.plain import as_plain, distilled, mean_effects, plain_network
+from ssdl_ppl.estimators.plain import as_plain, distilled, plain_network
 from ssdl_ppl.jobs import run_all
 from ssdl_ppl.models.portable import PlainNetwork, SparseModel
 from ssdl_ppl.progress import progress_bar
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from xarray import DataTree
 
 _MOST_DRAWN_WEIGHTS = 60
+_PROFILE_ROWS = 4
 
 
 class Exporting(Explaining):
@@ -86,14 +87,15 @@ class Exporting(Explaining):
         if self._link != "softmax":
             said = ((np.log(said) if self._link == "exp" else said) - shift) / scale
 
+        effects = {
+            j: self._level_scores(X, j) for j in self._inputs.encoding.n_effects if j in inputs
+        }
+        for j, table in effects.items():
+            X[:, j] = table[X[:, j].astype(int)]
+
         def fitted(number: int) -> tuple[float, PlainNetwork]:
             posterior, own = self.posteriors_[number], said[:, number]
-            effects, read = mean_effects(posterior), X.copy()
-            for j, table in effects.items():
-                read[:, j] = table[X[:, j].astype(int)]
-            loss, architecture, theta = distilled(
-                posterior, inputs, read[:, inputs], own, n_weights
-            )
+            loss, architecture, theta = distilled(posterior, inputs, X[:, inputs], own, n_weights)
             advance(1)
             network = as_plain(architecture, theta, shift, scale)
             columns = inputs[network.columns]
@@ -104,6 +106,22 @@ class Exporting(Explaining):
             found = run_all(fitted, chosen, self.n_jobs, local=True)
         found = found if n_weights is None else [min(found, key=lambda own: own[0])]
         return [network for _, network in found]
+
+    def _level_scores(self, X: np.ndarray, column: int) -> np.ndarray:
+        """One standardised number for each level, from its predictions in a few rows of X.
+
+        The mean of its effect would not serve, since different effects can predict the same.
+        """
+        n_levels = self._inputs.encoding.n_effects[column]
+
+        def predicted(row: np.ndarray) -> np.ndarray:
+            rows = np.tile(row, (n_levels, 1))
+            rows[:, column] = range(n_levels)
+            return self._expected(self._mixture, Design(rows)).mean(1)
+
+        profiles = np.hstack([predicted(row) for row in X[:_PROFILE_ROWS]])
+        scores = np.linalg.svd(profiles - profiles.mean(0), full_matrices=False)[0][:, 0]
+        return scores * n_levels**0.5
 
     def plot_network(self, member: int | None = None) -> "Figure":
         """The network of at most 60 weights that `to_sparse` makes from a member, or the first."""

@@ -8,11 +8,9 @@ import numpy as np
 from ssdl_ppl.explain.distillation import Distillation
 from ssdl_ppl.inference.search.starts import likeliest_coefficients
 from ssdl_ppl.models.architecture import Architecture
-from ssdl_ppl.models.levels import SITE
 from ssdl_ppl.models.portable import PlainNetwork
 
 _N_STARTS, _SHAKE = 16, 0.5
-_N_EFFECT_DRAWS = 200
 _LEAST_SIGNAL = 0.5
 """A coefficient whose mean is within this many sds of 0 is one that the guide does not use."""
 
@@ -31,15 +29,6 @@ def plain_network(posterior: Any, shift: float = 0.0, scale: float = 1.0) -> Pla
         theta = (posterior.pooled["mask"][best] * posterior.pooled["slab"][best]).astype(float)
     architecture, kept = _predicting_part(model, np.arange(model.n_features))
     return as_plain(architecture, theta[kept], shift, scale)
-
-
-def mean_effects(posterior: Any) -> dict[int, np.ndarray]:
-    """For each input with levels. Their sign is arbitrary, so the draws are aligned first."""
-    if (levels := posterior.model.levels) is None:
-        return {}
-    parts = np.split(posterior.sample(_N_EFFECT_DRAWS)[SITE], levels.starts[1:], axis=1)
-    means = [np.sign(draws @ draws[0]) @ draws / len(draws) for draws in parts]
-    return dict(zip(levels.inputs, means, strict=True))
 
 
 def distilled(
@@ -61,6 +50,12 @@ def distilled(
     thetas = posterior.structure.networks[0].coefficients(sites)[:, kept]
     best = np.argmin([task.loss(theta) for theta in thetas])
     starts = [(thetas[best].astype(float), sites["mask"][best, kept] != 0)]
+    if (levels := posterior.model.levels) is not None:
+        # The rows hold each level's score, which the draw's weights were not made for.
+        reads = np.append(np.isin(inputs, levels.inputs), False)[architecture.input_of()]
+        is_reader = np.isin(range(len(reads)), architecture.readers())
+        theta, mask = starts[0]
+        starts = [(theta * ~reads, np.where(reads, is_reader, mask))]
     if posterior.model.likelihood.target == "amount":
         # Its mean is a curved function of the outputs, which may need units that no draw uses.
         starts.append(_with_every_unit(architecture, *starts[0]))

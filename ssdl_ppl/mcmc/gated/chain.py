@@ -127,7 +127,8 @@ class GatedChain:
         rates, is_held = 1.5 / (1 + ages) ** 0.6, self.n_done < self.n_trial
         randoms = kernel.draw_randoms(rng, self.working, point, rates, is_held=is_held)
         if (levels := self.model.levels) is not None:
-            counts = np.bincount(np.ravel(self.table.places), minlength=levels.size)
+            assert self.table.places is not None
+            counts = np.bincount(self.table.places.ravel(), minlength=levels.size)
             randoms = randoms._replace(sweeps=draw_sweeps(rng, levels, counts, BLOCK))
         log_step, points, stats = jax.device_get(
             kernel.advance(target, self.tuning, point, np.float64(self.log_step), randoms)
