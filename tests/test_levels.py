@@ -23,6 +23,7 @@ from ssdl_ppl import (
     likelihoods,
 )
 from ssdl_ppl.estimators.inputs import Inputs
+from ssdl_ppl.estimators.pilot import with_value_effects
 from ssdl_ppl.models.levels import forward_filled
 
 pytestmark = pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")
@@ -96,6 +97,20 @@ def test_a_category_of_many_levels_is_one_input():
     assert inputs.encoding.n_effects == {1: 3002}
     assert_array_equal(np.sort(inputs.standardised(codes)[:, 1]), range(3001))
     assert inputs.standardised(np.array([[-1.0, 0]]))[0, 1] == 3001
+
+
+@pytest.mark.parametrize("is_label", [False, True])
+def test_a_number_gets_level_effects_only_if_it_marks_groups(is_label):
+    rng = np.random.default_rng(0)
+    day, size = rng.integers(400, size=(2, 4000))
+    size[:2000] = 0
+    noise = rng.normal(size=4000) * (0.1 + (size > 0)) / 2
+    y = rng.normal(size=400)[day] + np.sin(size / 40) + noise
+    inputs, codes = Inputs.learn(np.column_stack([size, day / 10]), is_robust=True)
+    inputs = with_value_effects(inputs, codes, 1 * (y > 0) if is_label else y, is_label=is_label)
+    assert inputs.design_names == ["x0", "x1", "x1 (level)"]
+    new = np.array([[0, 0.3], [0, np.float32(0.3)], [0, 0.35], [0, np.nan], [0, 99]])
+    assert_array_equal(inputs.standardised(new)[:, 2], [3, 3, 400, 400, 400])
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ from sklearn.base import ClassifierMixin
 
 from ssdl_ppl import checks
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.estimators import labels, summaries
+from ssdl_ppl.estimators import labels, pilot, summaries
 from ssdl_ppl.estimators.base import SparseEstimator
 from ssdl_ppl.estimators.mixture import Design, Mixture
 from ssdl_ppl.likelihoods import Bernoulli, Categorical, Likelihood
@@ -40,6 +40,8 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
         """Fit the posterior. Rows with one label in `groups` are left out together in `path_`."""
         training = self._screened(X, y, groups)
         classes, numbers = labels.learn_classes(training.y)
+        inputs = pilot.with_value_effects(training.inputs, training.codes, numbers, is_label=True)
+        training = training._replace(inputs=inputs)
         self._fit_members(training, numbers, self._likelihood_for(len(classes)))
         self.classes_, self._by_vote = classes, False
         self._learn_explanations(training.codes, numbers)

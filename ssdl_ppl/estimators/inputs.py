@@ -40,6 +40,10 @@ class Inputs:
         else:
             codes = check_array(X, dtype=np.float64, estimator=estimator, input_name="X")
             encoding = Encoding.of_numbers(_numbered(codes.shape[1]), codes.mean(0))
+        return cls.of(encoding, codes, is_named, is_robust=is_robust), codes
+
+    @classmethod
+    def of(cls, encoding: Encoding, codes: np.ndarray, is_named: bool, *, is_robust: bool) -> Self:
         design, ranges = encoding.design(codes), None
         if is_robust:
             ranges = Ranges.of(codes if encoding.is_numeric else codes[:, encoding.plain])
@@ -49,7 +53,7 @@ class Inputs:
         indicators.clip(_LEAST_INDICATOR_SCALE, None, out=indicators)
         numbered = list(encoding.n_effects)
         scaling.centre[numbered], scaling.scale[numbered] = 0, 1
-        return cls(encoding, scaling, is_named, ranges), codes
+        return cls(encoding, scaling, is_named, ranges)
 
     @classmethod
     def of_numbers(cls, scaling: Scaling, names: list[str] | None) -> Self:

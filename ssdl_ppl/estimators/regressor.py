@@ -8,7 +8,7 @@ from sklearn.base import RegressorMixin
 
 from ssdl_ppl import checks
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.estimators import cautions, summaries, tails, target
+from ssdl_ppl.estimators import cautions, pilot, summaries, target
 from ssdl_ppl.estimators.base import SparseEstimator
 from ssdl_ppl.estimators.defaults import has_spare_coefficients
 from ssdl_ppl.estimators.mixture import Design, Mixture
@@ -142,7 +142,8 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         scaled = target.chosen(y) if is_open else target.under(likelihood, y, is_log=is_log)
         is_wild = target.is_wild(y) if is_open else target.is_wild(scaled.values)
         cautions.of_wild_targets(is_wild, y, training.labels, is_absorbed=is_open)
-        inputs = tails.with_better_tails(training.inputs, training.codes[~is_wild], y[~is_wild])
+        inputs = pilot.with_value_effects(training.inputs, training.codes, y)
+        inputs = pilot.with_better_tails(inputs, training.codes[~is_wild], y[~is_wild])
         self._fit_members(training._replace(inputs=inputs), scaled.values, scaled.likelihood)
         self._y_scaling, self._output_range = scaled.scaling, None
         self._learn_explanations(training.codes[~is_wild], y[~is_wild])

@@ -4,7 +4,7 @@ Each cell first gets a code: its number, its days since 1970, or its category's 
 codes has the user's columns, so one can be shuffled or set. The design is then expanded from it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -23,7 +23,7 @@ from ssdl_ppl.tables.cells import Table, folded
 UNSEEN = -1
 """The code of a category that training did not have. That of a missing value is NaN."""
 _CYCLES = {"season": 365.2425, "weekday": 7.0, "time of day": 1.0}
-_MOST_INDICATORS = 100
+MOST_INDICATORS = 100
 """Indicators let each level act in its own way, but the time of a fit grows with their number."""
 
 
@@ -42,6 +42,23 @@ class Column:
     """Of the levels, and last of the missing values, in training."""
     has_effects: bool = False
     """Whether the design has its level's number, for `LevelEffects`, in place of indicators."""
+    known: Sequence[float] = ()
+    """For a number or date with effects, which are an input beside it: its values, in order."""
+
+    @property
+    def n_effects(self) -> int:
+        """The last is for the levels that training did not have."""
+        return (len(self.known) or len(self.levels) + self.has_gaps) + 1
+
+    def level_numbers(self, codes: np.ndarray) -> np.ndarray:
+        if self.kind == "category":
+            numbers = np.where(np.isnan(codes), self.fill, codes)
+        else:
+            known = np.array(self.known)
+            # A value is still itself after a trip through float32 or a text file.
+            nearest = np.searchsorted((known[1:] + known[:-1]) / 2, codes)
+            numbers = np.where(np.isclose(codes, known[nearest], 1e-7, 0), nearest, UNSEEN)
+        return np.where(numbers == UNSEEN, self.n_effects - 1, numbers)
 
     @classmethod
     def of(cls, values: pd.Series) -> Self:
@@ -114,7 +131,7 @@ class Encoding:
             if reason:
                 notes.append(f"Left out {name!r}: {reason}. With the dtype {dtype} it is kept.")
             column = Column(name, "unused") if reason else Column.of(values)
-            has_effects = with_effects and len(column.levels) > _MOST_INDICATORS
+            has_effects = with_effects and len(column.levels) > MOST_INDICATORS
             columns.append(replace(column, has_effects=has_effects))
         self = cls(tuple(columns), tuple(notes))
         limits.check_shape("With a column for each category, X", len(table.cells), len(self.owners))
@@ -123,7 +140,14 @@ class Encoding:
     @cached_property
     def is_numeric(self) -> bool:
         """Whether the design is the table itself, once nothing is missing."""
-        return all(column.kind == "number" and not column.has_gaps for column in self.columns)
+        is_plain = all(column.kind == "number" for column in self.columns)
+        return is_plain and len(self.owners) == len(self.columns)
+
+    def with_value_effects(self, values: Mapping[int, np.ndarray]) -> Self:
+        columns = list(self.columns)
+        for j, own in values.items():
+            columns[j] = replace(columns[j], has_effects=True, known=own.tolist())
+        return replace(self, columns=tuple(columns))
 
     def codes(self, table: Table) -> np.ndarray:
         """Columns are matched by name."""
@@ -158,12 +182,10 @@ class Encoding:
 
     @property
     def n_effects(self) -> dict[int, int]:
-        """For each design column of level numbers, how many it has. The last is for unseen ones."""
+        """For each design column of level numbers, how many levels it has."""
         columns = [self.columns[j] for j, _ in self._parts["effects"]]
         places = range(len(self.owners) - len(columns), len(self.owners))
-        return {
-            j: len(own.levels) + own.has_gaps + 1 for j, own in zip(places, columns, strict=True)
-        }
+        return {j: own.n_effects for j, own in zip(places, columns, strict=True)}
 
     @property
     def names(self) -> list[str]:
@@ -174,6 +196,8 @@ class Encoding:
                 return f"{column.name} ({detail[0]} {detail[1] + 1})"
             if kind == "levels" and detail < len(column.levels):
                 return f"{column.name} = {column.levels[detail]}"
+            if kind == "effects" and column.known:
+                return f"{column.name} (level)"
             return column.name if kind in ("plain", "effects") else f"{column.name} is missing"
 
         parts = self._parts.items()
@@ -192,10 +216,7 @@ class Encoding:
         blocks = [filled[:, places["plain"]], *waves, np.isnan(codes[:, places["gaps"]])]
         if places["levels"]:
             blocks.append(self._indicators(filled, np.array(places["levels"])))
-        numbers = filled[:, places["effects"]]
-        blocks.append(
-            np.where(numbers == UNSEEN, np.array([*self.n_effects.values()]) - 1, numbers)
-        )
+        blocks += [self.columns[j].level_numbers(codes[:, [j]]) for j in places["effects"]]
         return np.hstack(blocks, dtype=float)
 
     @cached_property
