@@ -35,6 +35,16 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> str:
     return value
 
 
+def as_pandas(X: Any) -> Any:
+    """A table of another library, such as Polars or pyarrow, with its names and types."""
+    if isinstance(X, np.ndarray) or hasattr(X, "iloc"):
+        return X
+    import narwhals
+
+    frame = narwhals.from_native(X, eager_only=True, pass_through=True)
+    return frame.to_pandas() if isinstance(frame, narwhals.DataFrame) else X
+
+
 def finite_array(name: str, values: Any) -> np.ndarray:
     """Return `values` as an array of numbers. Integers stay integers, for counts and labels."""
     try:

@@ -1,13 +1,14 @@
 """A progress bar on standard error."""
 
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
+
+from ssdl_ppl.cancellation import stop_if_cancelled
 
 
 def ignore(amount: float) -> None:
@@ -20,11 +21,10 @@ class _Advance:
     def __init__(self, bar: Progress, label: str, total: float, *, log: bool) -> None:
         self._bar, self._label, self._log = bar, label, log
         self._task = bar.add_task(label, total=total)
-        self._quarters_logged, self.ended = 0, False
+        self._quarters_logged = 0
 
     def __call__(self, amount: float) -> None:
-        if self.ended:
-            raise CancelledError
+        stop_if_cancelled()
         self._bar.advance(self._task, amount)
         quarters = int(self._bar.tasks[0].percentage + 1e-6) // 25
         if self._log and quarters > self._quarters_logged:
@@ -42,8 +42,7 @@ def progress_bar(
     """Yield a function that adds to the work done.
 
     A log file or a notebook cannot redraw a bar, so it gets a line at every quarter. With `show`
-    None a log file gets nothing. Once the block has ended, as on Ctrl-C, the function
-    raises, which stops the threads that are still at work.
+    None a log file gets nothing. In a job that nobody waits for, the function raises.
     """
     in_notebook, console = Console().is_jupyter, Console(stderr=True, force_jupyter=False)
     live = console.is_terminal and not in_notebook
@@ -51,11 +50,8 @@ def progress_bar(
     columns = (*Progress.get_default_columns(), TimeElapsedColumn())
     with Progress(*columns, console=console, disable=show is False or not live) as bar:
         advance = _Advance(bar, label, total, log=log)
-        try:
-            yield advance
-            advance(total)
-        finally:
-            advance.ended = True
+        yield advance
+        advance(total)
 
 
 def tracked[T](items: Iterable[T], total: int, advance: Callable[[float], None]) -> Iterator[T]:

@@ -1,16 +1,17 @@
 """Arrays and JSON in one file. Opening it runs no code, and writing it loses nothing."""
 
+import io
 import json
 import os
+import shutil
 import tempfile
 import uuid
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -33,6 +34,9 @@ def check_writable(path: PathLike) -> None:
     path = Path(path)
     if path.is_dir():
         raise InputError(f"Cannot write {path}: it is a folder.")
+    if _is_stream(path):
+        return
+    path = Path(os.path.realpath(path)) if path.is_symlink() else path
     if not path.parent.is_dir():
         raise InputError(f"Cannot write {path}: the folder {path.parent} does not exist.")
     if path.exists() and not os.access(path, os.W_OK):
@@ -43,14 +47,33 @@ def check_writable(path: PathLike) -> None:
         raise InputError(f"Cannot write in the folder {path.parent}: {error.strerror}.") from None
 
 
+def _is_stream(path: Path) -> bool:
+    """A pipe or a device, such as /dev/stdout."""
+    return path.exists() and not path.is_file()
+
+
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
-    """Yield a temporary path, which replaces `path` only if the block succeeds."""
-    check_writable(path)
-    temporary = Path(path).with_name(f".{uuid.uuid4().hex}{Path(path).suffix}")
+    """Yield a temporary path, whose content goes to `path` only if the block succeeds.
+
+    A link is followed, a file keeps its permissions, and a pipe or device is written to.
+    """
+    check_writable(path := Path(path))
+    name, target = f".{uuid.uuid4().hex}{path.suffix}", Path(os.path.realpath(path))
+    if _is_stream(path):
+        with tempfile.TemporaryDirectory() as folder:
+            yield Path(folder, name)
+            with Path(folder, name).open("rb") as content, path.open("wb") as stream:
+                shutil.copyfileobj(content, stream)
+        return
+    temporary = target.with_name(name)
     try:
+        if target.exists():
+            temporary.touch(0o600)
         yield temporary
-        temporary.replace(path)
+        if target.exists():
+            shutil.copymode(target, temporary)
+        temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
 
@@ -90,20 +113,33 @@ def read_whole(path: PathLike) -> Record:
     """The `format_version`, `kind`, the libraries' `versions` and the `content`."""
     if not Path(path).is_file():
         raise InputError(f"There is no file {path}.")
-    try:
-        with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            header = json.loads(
-                archive[_HEADER].tobytes(),
-                object_hook=lambda item: archive[item[_ARRAY]] if _ARRAY in item else item,
-            )
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError):
-        raise InputError(f"{path} was not saved by ssdl_ppl, or is cut short or damaged.") from None
+    with open(path, "rb") as file:
+        try:
+            header = _header(file)
+        except MemoryError:
+            raise
+        except Exception:  # Damage can raise nearly anything in zipfile, zlib and NumPy's parser.
+            message = f"{path} was not saved by ssdl_ppl, or is cut short or damaged."
+            raise InputError(message) from None
     if header["format_version"] > FORMAT_VERSION:
         raise InputError(
             f"{path} has format version {header['format_version']}, but this ssdl_ppl reads up to "
             f"{FORMAT_VERSION}. Upgrade to version {header['versions']['ssdl_ppl']} or later."
         )
     return header
+
+
+def _header(file: BinaryIO) -> Record:
+    with zipfile.ZipFile(file) as archive:
+
+        def array(name: str) -> np.ndarray:
+            # Read to its end, so that its checksum is tested.
+            return np.load(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False)
+
+        return json.loads(
+            array(_HEADER).tobytes(),
+            object_hook=lambda item: array(item[_ARRAY]) if _ARRAY in item else item,
+        )
 
 
 def labels_to_record(labels: np.ndarray | None) -> Any:

@@ -4,17 +4,20 @@ import base64
 import io
 import json
 import re
+from contextlib import nullcontext
 from xml.etree import ElementTree
 
 import matplotlib.text
 import numpy as np
 import pandas as pd
+import pyarrow
 import pytest
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from support import mixed_frame, ssdl
 
 import ssdl_ppl
-from ssdl_ppl import GibbsClassifier, SparseBNNRegressor, certify, limits
+from ssdl_ppl import DataWarning, GibbsClassifier, SparseBNNRegressor, certify, limits
 from ssdl_ppl.cli.report import verdicts
 from ssdl_ppl.tables.encoding import Encoding, table_of
 
@@ -75,6 +78,44 @@ def test_a_level_that_looks_like_a_gap_is_remembered():
     assert design({"c": pd.Categorical(["EU", "NA"])}, {"c": ["NA"]}) == {"c = NA": [1]}
 
 
+@pytest.mark.parametrize("training", [["yes", "no"], ["Y", "N"], [True, False], ["TRUE", "FALSE"]])
+@pytest.mark.parametrize("new", [["Yes", "No"], ["true", "false"], [True, False], [1, 0]])
+def test_any_words_for_true_and_false_match(training, new):
+    assert design({"c": training}, {"c": new}) == design({"c": training})
+
+
+def test_a_new_short_year_lies_near_the_training_dates():
+    days = design({"born": ["1921-03-14", "1935-03-14"]}, {"born": ["03/14/21", "03/14/35"]})
+    assert days["born"] == design({"born": ["1921-03-14", "1935-03-14"]})["born"]
+
+
+def test_no_column_goes_in_silence_or_for_its_name_alone():
+    numbers = np.random.default_rng(0).permutation(40)
+    X = pd.DataFrame(
+        {"price_index": range(40), "firm_id": numbers, "id": range(40), "void": np.nan}
+    )
+    with pytest.warns(DataWarning, match="Kept 'firm_id'.*Left out 'id'.*Left out 'void'"):
+        inputs = SparseBNNRegressor(verbose=False)._training(X, numbers, None).inputs
+    assert [column.kind for column in inputs.encoding.columns] == ["number"] * 2 + ["unused"] * 2
+
+
+@pytest.mark.filterwarnings("error::ssdl_ppl.DataWarning")
+@pytest.mark.parametrize(
+    ("groups", "are_weights"),
+    [
+        (np.linspace(0.5, 2, 40), True),
+        (np.arange(40) % 3 + 1, True),
+        (pd.Series(range(40), name="Weight"), True),
+        (np.arange(40) // 4 + 1.0, False),
+        (["a", "b"] * 20, False),
+    ],
+)
+def test_weights_are_no_groups(groups, are_weights):
+    with pytest.warns(DataWarning, match="look like weights") if are_weights else nullcontext():
+        training = SparseBNNRegressor()._training(np.eye(40), np.arange(40), groups)
+    assert training.groups.max() + 1 == len(set(groups))
+
+
 def test_a_category_of_numbers_is_matched_however_it_is_typed():
     training = {"c": pd.Categorical([1, 2, 3])}
     assert design(training, {"c": [2.0]}) == design(training, {"c": ["2"]})
@@ -88,6 +129,7 @@ def test_a_category_of_numbers_is_matched_however_it_is_typed():
         (pd.DataFrame({"x": [1, 2, np.inf, 4]}), "'x' has 'inf' on row 2"),
         (pd.DataFrame(np.eye(4)[:, :2], columns=["x", "x"]), "two columns named 'x'"),
         (pd.DataFrame({"x": pd.Categorical(range(100_001))}), "limit is 100,000 categories"),
+        (np.array([[1e300], [2e300], [3e300]]), "'x0' has a value beyond 1e"),
         (np.broadcast_to(0.0, (10**6, 10**4)), "the limit is 200,000,000 cells"),
         (np.broadcast_to(0.0, (4, limits.LIMITS["columns"] + 1)), "the limit is 20,000 columns"),
     ],
@@ -135,6 +177,19 @@ def test_every_way_of_predicting_agrees(fitted, tmp_path):
     fitted.to_sparse().save(tmp_path / "sparse")
     assert_allclose(ssdl_ppl.load(tmp_path / "sparse").predict(X), expected, atol=0.1)
     assert "<script> = clay" in fitted.to_arviz(X, y)["constant_data"]["feature"]
+
+
+def test_another_librarys_table_is_matched_by_name(fitted):
+    X, y = mixed_frame(9, 1)
+    table = pyarrow.table(X.iloc[:, ::-1])
+    assert_array_equal(fitted.predict(table), fitted.predict(X))
+    assert fitted._training(table, y, None).inputs.names == table.column_names
+
+
+def test_scikit_learns_pandas_output_changes_nothing(fitted):
+    X, y = mixed_frame(500, 0)
+    with sklearn.config_context(transform_output="pandas"):
+        assert_array_equal(sklearn.clone(fitted).fit(X, y).predict(X), fitted.predict(X))
 
 
 def test_effects_are_in_the_columns_own_values(fitted):

@@ -1,4 +1,6 @@
+import contextlib
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -7,6 +9,7 @@ import pytest
 
 import ssdl_ppl
 from ssdl_ppl import storage
+from ssdl_ppl.errors import InputError
 
 
 def test_nested_arrays_and_text_survive(tmp_path):
@@ -16,6 +19,35 @@ def test_nested_arrays_and_text_survive(tmp_path):
     assert kind == "thing"
     np.testing.assert_equal(again, record)
     assert again["a"][1]["名前 <b>"].dtype == np.float32
+
+
+def test_writing_follows_a_link_and_keeps_the_mode(tmp_path):
+    (tmp_path / "file").touch(0o600)
+    (tmp_path / "link").symlink_to("file")
+    storage.write(tmp_path / "link", "thing", {})
+    assert (tmp_path / "link").is_symlink()
+    assert storage.read(tmp_path / "file") == ("thing", {})
+    assert (tmp_path / "file").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_named_pipe_is_written_to(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    end = os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)
+    with storage.replacing(tmp_path / "pipe") as temporary:
+        temporary.write_text("whole")
+    assert (os.read(end, 99), (tmp_path / "pipe").is_fifo()) == (b"whole", True)
+    os.close(end)
+
+
+def test_damage_to_any_byte_is_named_or_harmless(tmp_path):
+    record = {"a": np.random.default_rng(0).integers(256, size=6000, dtype=np.uint8)}
+    storage.write(path := tmp_path / "file", "thing", record)
+    whole = path.read_bytes()
+    for place in (*range(300), *range(len(whole) - 500, len(whole))):
+        for bit in (1, 32):
+            path.write_bytes(whole[:place] + bytes([whole[place] ^ bit]) + whole[place + 1 :])
+            with contextlib.suppress(InputError):
+                np.testing.assert_equal(storage.read(path), ("thing", record))
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):

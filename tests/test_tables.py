@@ -69,6 +69,77 @@ def test_files_as_people_save_them(read, content):
     assert_is_clean(read(content))
 
 
+@pytest.mark.parametrize(
+    ("label", "encoding", "given"),
+    [
+        ("≥65", "utf-8", None),
+        ("≥65", "utf-32", None),
+        *((label, "cp1252", None) for label in ("Å", "€", "M×2")),
+        ("Пётр", "cp1251", "cp1251"),
+        ("≥65", "utf-16-le", "utf-16-le"),
+        ("≥65", "utf-8-sig", "utf-8"),
+    ],
+)
+def test_encodings(read, label, encoding, given):
+    data = read(f"x,y\n1,{label}\n2,young\n3,{label}\n4,young\n".encode(encoding), encoding=given)
+    assert (list(data.X), data.y.tolist()) == (["x"], [label, "young"] * 2)
+
+
+@pytest.mark.parametrize("given", ["ascii", "klingon", "hex"])
+def test_an_encoding_that_does_not_fit_is_named(read, given):
+    with pytest.raises(ValueError, match="with this --encoding"):
+        read(CLEAN, encoding=given)
+
+
+@pytest.mark.parametrize(
+    ("cells", "levels"),
+    [
+        (["caf\u00e9", "cafe\u0301", "tea", "tea"], ["caf\u00e9", "tea"]),
+        (["01", "1", "001", "1"], ["001", "01", "1"]),
+        (["02134", "10001", "02134", "10001"], ["02134", "10001"]),
+    ],
+)
+def test_levels(read, cells, levels):
+    assert read(column(*cells)).X["x"].cat.categories.tolist() == levels
+
+
+@pytest.mark.parametrize(
+    ("cells", "years"),
+    [
+        (["03/14/65", "03/14/82", "03/14/99", "03/14/04"], [1965, 1982, 1999, 2004]),
+        (["14-Mar-31", "14-Mar-48", "14-Mar-60"], [1931, 1948, 1960]),
+        (["03/14/24", "03/14/29", "03/14/35"], [2024, 2029, 2035]),
+        (["03/14/1921", "03/14/25", "03/14/1930"], [1921, 1925, 1930]),
+        (["12/31/9999", "9999-12-31", "03/14/65", "1970-01-01"], [9999, 9999, 1965, 1970]),
+    ],
+)
+def test_a_short_year_lies_near_the_others(read, cells, years):
+    assert read(column(*cells)).X["x"].dt.year.tolist() == years
+
+
+def test_aligned_numbers_before_a_tab(read):
+    lines = '21.5   4   98.0   ?\t"red hatch"\n14.0   8   351.0  153.\t"long wagon"\n'
+    X = read(lines + '9.5   6   7.0   81.\t"van"\n', "1", use=["5"]).X
+    np.testing.assert_array_equal(X[["2", "3", "4"]][:2], [[4, 98, np.nan], [8, 351, 153]])
+    assert X["5"].tolist()[:2] == ["red hatch", "long wagon"]
+    assert read("x\ty\n1 200\t3\n2 400\t5\n3 100\t6\n").X["x"].tolist() == [1200, 2400, 3100]
+
+
+@pytest.mark.parametrize(
+    ("last", "n_rows"), [("Total,4,7", 4), ("Total,6,15", 3), ("Mean,2,5", 3), ("Total,,15", 3)]
+)
+def test_a_last_row_named_total_is_one_only_if_it_adds_up(read, last, n_rows):
+    data = read(f"firm,x,y\nShell,1,4\nBP,2,5\nEni,3,6\n{last}\n")
+    assert len(data.y) == n_rows
+    assert "line 5" in data.notes[0]
+
+
+def test_a_parquet_folder(read, tmp_path):
+    FRAME.assign(part=[*"aaaabbbb"]).to_parquet(tmp_path / "parts", partition_cols=["part"])
+    assert_is_clean(read(None, name="parts", drop=["part"]))
+    assert read(None, name="parts").X["part"].tolist() == [*"aaaabbbb"]
+
+
 def test_a_workbook_with_a_title_and_other_sheets(read, tmp_path):
     with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
         pd.Series(["About this file"]).to_excel(book, sheet_name="Notes", index=False)
@@ -152,6 +223,9 @@ def test_the_layout_can_be_given(read):
         (["1,500", "2,250", "3"], {"decimal": "."}, [1500, 2250, 3]),
         (["1,500", "2,250", "3"], {"decimal": ","}, [1.5, 2.25, 3]),
         (["1.500", "1e3", "1000000001.25"], {}, [1.5, 1000, 1000000001.25]),
+        (["\u22124.64", "1e\u22123", "2"], {}, [-4.64, 0.001, 2]),
+        (["01", "02", "12", "01", "02", "12"], {}, [1, 2, 12] * 2),
+        (["6:00", "12:00 AM", "6:00 pm", "36:00"], {}, [0.25, 0, 0.75, 1.5]),
         (["TRUE", "false", "#N/A"], {}, [1, 0, np.nan]),
         (["1", "2", "?", "N/A", "null", "-", ""], {}, [1, 2, *[np.nan] * 5]),
         (["1", "2", "-99.0", "tbd"], {"missing": ("-99", "TBD")}, [1, 2, np.nan, np.nan]),
@@ -227,6 +301,11 @@ def test_only_a_large_table_shows_progress(read, monkeypatch, capsys):
     assert {"Reading: 100%", "Checking columns: 100%"} < set(capsys.readouterr().err.splitlines())
 
 
+def test_a_short_table_of_many_columns_shows_progress(read, capsys):
+    read(pd.DataFrame(np.eye(3, 520)).add_prefix("x").to_csv(index=False), "x0")
+    assert "Checking columns: 100%" in capsys.readouterr().err
+
+
 def test_a_label_that_looks_like_a_gap(read):
     assert read("x,y\n1,+\n2,-\n3,+\n4,\n5,-\n").y.tolist() == list("+-+-")
     regions = "x,y\n1,EU\nNA,NA\n3,EU\n4,NA\n5,AS\n"
@@ -254,6 +333,7 @@ def test_a_label_that_looks_like_a_gap(read):
         (column("1,500", "2,250", "3"), "'1,500' on line 2.*--decimal"),
         (column("1,5", "2.250", "3"), "'2.250' on line 3.*--decimal"),
         (column("1,5", "2.25", "3,5"), "'2.25' on line 3"),
+        (column("59:30", "1:02:03", "1:00:09"), "'59:30' on line 2, which may be hours or minutes"),
         (column("5%", "0.07", "9%"), "lack the % sign"),
         (column("1/2/2024", "3/4/2024", "5/6/2024"), "'1/2/2024' on line 2.*--dates"),
         (column("13/2/2024", "2/13/2024", "1/1/2024"), "'2/13/2024' on line 3"),

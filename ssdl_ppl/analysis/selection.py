@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from ssdl_ppl import checks, storage
+from ssdl_ppl import checks, limits, storage
 from ssdl_ppl.analysis.candidates import checked_candidates, default_candidates, paths_of
 from ssdl_ppl.analysis.pinning import pinned
 from ssdl_ppl.errors import ConvergenceWarning, DivergenceError, InputError
@@ -142,8 +142,8 @@ def select_architecture(
     search = _Search(
         Problem.of(models[0], X, y),
         checks.whole_number("seed", seed, minimum=0),
-        checks.whole_number("n_starts", n_starts),
-        checks.whole_number("n_steps", n_steps),
+        limits.effort("n_starts", n_starts, "runs"),
+        limits.effort("n_steps", n_steps, "steps"),
         None if folder is None else Path(folder),
     )
     allowed = [model for model in models if math.isfinite(log_priors[model])]

@@ -112,6 +112,7 @@ def certify(
     delta, share = checks.fraction("delta", delta), checks.fraction("prior_share", prior_share)
     seed = checks.whole_number("seed", seed, minimum=0)
     _check_estimator(estimator)
+    X = checks.as_pandas(X)
     X = X if hasattr(X, "iloc") else checks.inputs(X)
     n_rows, target, y = len(X), getattr(y, "name", None), labels.as_vector(y, len(X))
     y_range = _checked_range(estimator, y, y_range)

@@ -1,15 +1,16 @@
 """The commands and their options."""
 
 import io
-import os
 import sys
 import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from ssdl_ppl._version import __version__
+from ssdl_ppl.cli import cache
+from ssdl_ppl.cli.interrupts import exiting_on_interrupt
 from ssdl_ppl.cli.options import (
     AsJson,
     Columns,
@@ -104,7 +105,8 @@ def predict(
     table: TablePath,
     reading: Reading,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE.csv", help="By default, standard output.")
+        Path | None,
+        typer.Option(metavar="FILE", help="CSV, .xlsx or .parquet. By default, standard output."),
     ] = None,
     keep: Annotated[
         list[str] | None,
@@ -116,7 +118,7 @@ def predict(
     from ssdl_ppl.cli import files, predicting
 
     files.check_outputs([out], [model, table])
-    predicting.run(model, files.table(table, reading), out, keep or [], level)
+    predicting.run(model, table, files.conventions(reading), out, keep or [], level)
 
 
 @app.command()
@@ -218,15 +220,17 @@ def certify(
     certifying.run(data, model, out, settings or [], as_json, **options)
 
 
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    if not cache.mended(str(message)):
+        note(f"Warning: {message}")
+
+
 def main() -> None:
-    # Compiling is much of a small fit. JAX reads these on import, and the user's own values win.
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ssdl_ppl"
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    cache.use_cache()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
+    with exiting_on_interrupt(), warnings.catch_warnings():
+        warnings.showwarning = _show_warning
         try:
             app()
         except (InputError, DivergenceError, OSError) as error:

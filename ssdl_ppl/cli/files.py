@@ -9,7 +9,6 @@ from ssdl_ppl.cli import terminal
 from ssdl_ppl.cli.options import Columns, Reading
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.tables import training
-from ssdl_ppl.tables.cells import Table
 from ssdl_ppl.tables.conventions import Conventions
 from ssdl_ppl.tables.reading import read_table
 
@@ -24,19 +23,18 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path]) -> Non
         taken.append(path.resolve())
 
 
-def table(path: Path, reading: Reading) -> Table:
+def conventions(reading: Reading) -> Conventions:
     marks = {name: tuple(getattr(reading, name) or ()) for name in ("missing", "not_missing")}
     options: dict[str, Any] = vars(reading) | marks
-    found = read_table(path, Conventions(**options))
-    for message in found.notes:
-        terminal.note(message)
-    return found
+    return Conventions(**options)
 
 
 def training_data(
     path: Path, reading: Reading, columns: Columns, **options: Any
 ) -> training.TrainingData:
-    found = table(path, reading)
+    found = read_table(path, conventions(reading))
+    for message in found.notes:
+        terminal.note(message)
     given = {name: value for name, value in vars(columns).items() if value is not None}
     data = training.training_data(found, **given, **options)
     for message in data.notes[len(found.notes) :]:

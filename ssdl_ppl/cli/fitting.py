@@ -2,11 +2,14 @@
 
 import json
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from sklearn.base import clone
 
+from ssdl_ppl import errors
 from ssdl_ppl.cli import holding_out, terminal
 from ssdl_ppl.cli.settings import parse_settings
 from ssdl_ppl.estimators.classifier import SparseBNNClassifier
@@ -26,11 +29,10 @@ def run(
     estimator = kind(random_state=seed, verbose=True)
     estimator.set_params(**parse_settings(settings, estimator.get_params()))
     terminal.note_device()
-    with warnings.catch_warnings(record=True) as caught:
+    with _own_warnings() as doubts:
         trial = holding_out.trial(clone(estimator), data, seed)
         terminal.note(f"Fitting all {len(data.y)} rows.")
         estimator.fit(data.X, data.y, data.groups)
-    doubts = list(dict.fromkeys(str(warning.message) for warning in caught))
     for doubt in doubts:
         terminal.note(f"Warning: {doubt}")
     scores = trial.scores if trial else None
@@ -48,3 +50,20 @@ def run(
         print(json.dumps(estimator.provenance_ | facts, indent=2))
     else:
         terminal.show_fit(estimator, scores)
+
+
+@contextmanager
+def _own_warnings() -> Iterator[list[str]]:
+    """Collect those about the fit. Other libraries' are about this machine, and pass through."""
+    doubts: list[str] = []
+    show = warnings.showwarning
+
+    def collect(message: Warning | str, category: type[Warning], *rest: Any, **more: Any) -> None:
+        if category.__module__ != errors.__name__:
+            show(message, category, *rest, **more)
+        elif str(message) not in doubts:
+            doubts.append(str(message))
+
+    with warnings.catch_warnings():
+        warnings.showwarning = collect
+        yield doubts

@@ -10,7 +10,10 @@ from typing import Annotated, Any
 import typer
 
 TablePath = Annotated[
-    Path, typer.Argument(metavar="TABLE", help="A CSV or other text file, .xlsx or .parquet.")
+    Path,
+    typer.Argument(
+        metavar="TABLE", help="A CSV or other text file, .xlsx, or a Parquet file or folder."
+    ),
 ]
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that `ssdl fit` saved.")]
 Seed = Annotated[
@@ -53,6 +56,9 @@ class Reading:
     ] = None
     not_missing: Annotated[
         list[str] | None, _of_reading("TEXT", "A usual mark, such as NA, that is a label here.")
+    ] = None
+    encoding: Annotated[
+        str | None, _of_reading("NAME", "Of text that is not Unicode or Windows-1252.")
     ] = None
 
 

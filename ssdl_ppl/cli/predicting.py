@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,48 +12,72 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
-from ssdl_ppl import checks, storage
-from ssdl_ppl.cli import terminal
+from ssdl_ppl import checks
+from ssdl_ppl.cli import terminal, writing
 from ssdl_ppl.errors import DataWarning, InputError
 from ssdl_ppl.estimators.table import TableEstimator
 from ssdl_ppl.loading import load
-from ssdl_ppl.tables.cells import Table
+from ssdl_ppl.tables.cells import Table, level_places
+from ssdl_ppl.tables.conventions import Conventions
 from ssdl_ppl.tables.encoding import UNSEEN, Column
-from ssdl_ppl.tables.numbers import looks_numeric
+from ssdl_ppl.tables.reading import read_table
 from ssdl_ppl.tables.training import class_labels
 
 _LEAST_INCLUSION = 0.05
 """An input that is used less than this cannot put a row in doubt by its size."""
+_LAYOUT = ("sheet", "separator", "header_row", "encoding")
 
 
-def run(model: Path, table: Table, out: Path | None, keep: Sequence[str], level: float) -> None:
+def run(
+    model: Path, path: Path, given: Conventions, out: Path | None, keep: Sequence[str], level: float
+) -> None:
     checks.fraction("--level", level)
     estimator = load(model)
     if not isinstance(estimator, TableEstimator):
         raise InputError(f"{model} holds no estimator; open it in Python with ssdl_ppl.load.")
-    kept = pd.DataFrame({name: table.text(name).map(_as_text) for name in map(table.column, keep)})
+    table = _table(estimator, path, given)
+    for message in table.notes:
+        terminal.note(message)
+    writing.check_format(out, len(table.cells))
+    kept = pd.DataFrame({name: table.text(name) for name in map(table.column, keep)})
     X = _inputs(estimator, replace(table, remedy="correct the cell, or name it with --missing"))
     # Each row's note says the same.
     with warnings.catch_warnings(action="ignore", category=DataWarning):
         predictions = _predictions(estimator.set_params(verbose=True), X, level)
     predictions["note"] = _row_notes(estimator, estimator._codes(X))
-    result = predictions.copy()
-    if "label" in result:
-        result["label"] = result["label"].map(_as_text)
-    kept.columns = [f"input_{name}" if name in result else _as_text(name) for name in kept]
-    result = pd.concat([kept, result], axis=1)
-    if out is None:
-        result.to_csv(sys.stdout, index=False, lineterminator="\n")
-    else:
-        with storage.replacing(out) as temporary:
-            result.to_csv(temporary, index=False)
-        terminal.note(f"Wrote {len(result)} rows to {out}")
+    kept.columns = [f"input_{name}" if name in predictions else name for name in kept]
+    writing.write_table(pd.concat([kept, predictions], axis=1), out)
+    if out is not None:
+        terminal.note(f"Wrote {len(predictions)} rows to {out}")
     if n_noted := (predictions["note"] != "").sum():
         terminal.note(f"{n_noted} row(s) have a note.")
     if target := table.find(estimator.provenance_.get("target") or ""):
         # Without --out, standard output is the CSV.
         scores = _scores(estimator, predictions, table, target, level)
-        print(scores, file=sys.stdout if out else sys.stderr)
+        print(terminal.printable(scores), file=sys.stdout if out else sys.stderr)
+
+
+def _table(estimator: TableEstimator, path: Path, given: Conventions) -> Table:
+    """Read as the training table was, wherever neither an option nor the file says otherwise."""
+    fitted = estimator.provenance_.get("reading") or {}
+    marks: Any = {
+        n: getattr(given, n) or tuple(fitted.get(n, ())) for n in ("missing", "not_missing")
+    }
+    # Models from before format 3, and from Python, have met a workbook's numbers as it stores them.
+    own = replace(given, fitted=fitted, as_shown=bool(fitted), keeps_empty_rows=True, **marks)
+    layout = {
+        n: fitted[n] for n in _LAYOUT if fitted.get(n) is not None and getattr(given, n) is None
+    }
+    if not layout:
+        return read_table(path, own)
+    names = [
+        column.name for column in estimator._inputs.encoding.columns if column.kind != "unused"
+    ]
+    for conventions in (own, replace(own, **layout)):
+        with suppress(InputError):
+            if all(map((table := read_table(path, conventions)).find, names)):
+                return table
+    return read_table(path, own)
 
 
 def _inputs(estimator: TableEstimator, table: Table) -> pd.DataFrame:
@@ -69,7 +94,7 @@ def _inputs(estimator: TableEstimator, table: Table) -> pd.DataFrame:
     def read(column: Column) -> Any:
         if column.kind == "unused":
             return np.nan
-        return table.read(table.column(column.name, by_number=False), column.kind, column.levels)
+        return column.read(table, table.column(column.name, by_number=False))
 
     return pd.DataFrame({column.name: read(column) for column in columns}, table.cells.index)
 
@@ -116,7 +141,9 @@ def _scores(
         return f"The predictions were not scored, because {target!r} is empty."
     rows = predictions.loc[y.index]
     if "label" in rows:
-        is_wrong = (rows["label"] != y.astype(str)) & (rows["label"] != class_labels(y).astype(str))
+        said = level_places(rows["label"], classes)
+        truths = (level_places(own.astype(str), classes) for own in (y, class_labels(y)))
+        is_wrong = np.all([np.not_equal(said, truth) for truth in truths], axis=0)
         figures = f"error rate {is_wrong.mean():.1%}"
     else:
         figures = f"root mean squared error (RMSE) {np.sqrt(np.mean((rows['mean'] - y) ** 2)):.4g}"
@@ -126,9 +153,3 @@ def _scores(
     return (
         f"On the {len(y)} rows that have {target!r}: {figures}. Rows that were fitted flatter it."
     )
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula, unless a quote leads it."""
-    is_formula = len(cell) > 1 and cell.startswith(("=", "+", "-", "@")) and not looks_numeric(cell)
-    return f"'{cell}" if is_formula else cell

@@ -34,15 +34,15 @@ def saved(path: Path, as_json: bool) -> None:
     if as_json:
         print(json.dumps(about, indent=2))
         return
-    print(f"{path.name} holds a {about['kind'].replace('_', ' ')}.")
+    print(terminal.printable(f"{path.name} holds a {about['kind'].replace('_', ' ')}."))
     _show_table(about)
     if "features" in about:
         terminal.show_fit(estimator, about.get("held_out"))
     for title in ("notes", "warnings"):
         if about.get(title):
-            print(f"\n{title.title()}", *about[title], sep="\n- ")
+            print(f"\n{title.title()}", *map(terminal.printable, about[title]), sep="\n- ")
     if "certificate" in about:
-        print(f"\n{about['certificate']}")
+        print(terminal.printable(f"\n{about['certificate']}"))
     versions = about["versions"] | {"file format": str(about["format_version"])}
     for title, pairs in (("Settings", about.get("settings")), ("Versions", versions)):
         if pairs:

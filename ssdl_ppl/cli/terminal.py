@@ -1,6 +1,7 @@
 """Results on standard output, and notes on standard error. Users' text is never read as markup."""
 
 import math
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from rich.text import Text
 
 _MOST_INPUTS_SHOWN = 25
 _DIAGNOSED = ("max_rhat", "min_ess", "inclusion_spread")
+_CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _SCORES = {
     "rmse": ("Root mean squared error", "{rmse:.4g} (the target's sd is {target_sd:.4g})"),
     "log_density": ("Log density per row", "{log_density:.3f}"),
@@ -22,8 +24,13 @@ _SCORES = {
 }
 
 
+def printable(text: str) -> str:
+    """With escapes for the characters that a terminal would obey."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
 def note(message: str) -> None:
-    print(message, file=sys.stderr)
+    print(printable(message), file=sys.stderr)
 
 
 def note_device() -> None:
@@ -36,9 +43,9 @@ def note_device() -> None:
 def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, show_header=any(header))
     for name in header:
-        table.add_column(Text(name), overflow="fold")
+        table.add_column(Text(printable(name)), overflow="fold")
     for row in rows:
-        table.add_row(*map(Text, row))
+        table.add_row(*(Text(printable(cell)) for cell in row))
     Console().print(Text(f"\n{title}", style="bold"), table)
 
 

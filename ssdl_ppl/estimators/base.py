@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from ssdl_ppl import checks, storage
+from ssdl_ppl import checks, limits, storage
 from ssdl_ppl.errors import ConvergenceWarning, InputError
 from ssdl_ppl.estimators import agreement, cautions
 from ssdl_ppl.estimators.defaults import is_papers, model_for, n_members_of
@@ -80,7 +80,7 @@ class SparseEstimator(Exporting):
         X, settings = training.inputs.standardised(training.codes), self.get_params(deep=False)
         levels = LevelEffects.if_any(training.inputs.encoding.n_effects)
         model = model_for(settings, len(X), training.inputs.owners, likelihood, levels)
-        n_steps, seed = checks.whole_number("n_steps", self.n_steps), self._seed()
+        n_steps, seed = limits.effort("n_steps", self.n_steps, "steps"), self._seed()
         options = self.mcmc_options or {}
         fitter = MemberFitter(model, X, y, n_steps, options, self.n_jobs, self._show)
         posteriors = fitter.fit(self.method, n_members_of(settings), seed)

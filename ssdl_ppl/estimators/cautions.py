@@ -10,7 +10,7 @@ import numpy as np
 from ssdl_ppl.errors import DataWarning
 
 _PACKAGE = str(Path(__file__).parents[1])
-_MOST_LISTED = 8
+_MOST_LISTED, _MOST_COUNTS = 8, 5
 _DOUBTS = {
     "missing": "gaps in",
     "unseen": "unseen levels in",
@@ -50,6 +50,31 @@ def of_wild_targets(is_wild: np.ndarray, y: np.ndarray, labels: Any, *, is_absor
             f"The target is far from its other values in row(s) {_listed(rows)}. {effect}; check "
             "for a typing error."
         )
+
+
+def of_columns(notes: Sequence[str]) -> None:
+    if notes:
+        _warn(" ".join(notes))
+
+
+def of_weights_as_groups(groups: Any) -> None:
+    """Other libraries' `fit` takes weights in that place."""
+    values = np.asarray(groups)
+    if values.dtype.kind not in "iuf" or not (values >= 0).all():
+        return
+    is_named = "weight" in str(getattr(groups, "name", "")).lower()
+    are_counts = len(np.unique(values)) <= _MOST_COUNTS and values.min() >= 1
+    if is_named or are_counts or (values % 1).any():
+        _warn(
+            "The third argument of fit is groups, but these look like weights. They only say which "
+            "rows are held out together, and every row counts the same. If they are groups, give "
+            "them as text."
+        )
+
+
+def of_huge_inputs(is_huge: np.ndarray, names: Sequence[str]) -> None:
+    if found := [repr(names[j]) for j in np.flatnonzero(is_huge.any(0))]:
+        _warn(f"X has values in {_listed(found)} that are too large to compute with, and were cut.")
 
 
 def of_copies(n_copies: int, consequence: str) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ssdl_ppl import checks
+from ssdl_ppl import checks, limits
 from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.bnn import SparseBNN
@@ -29,7 +29,7 @@ def n_members_of(settings: Mapping[str, Any]) -> int:
     is_sampled = checks.one_of("method", settings["method"], ("svi", "mcmc")) == "mcmc"
     if is_auto(settings["n_members"]):
         return 1 if is_sampled else 4
-    return checks.whole_number("n_members", settings["n_members"])
+    return limits.effort("n_members", settings["n_members"], "runs")
 
 
 def activation_of(settings: Mapping[str, Any]) -> Any:

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 _DRAWS_FOR_A_MEAN = 48
 _ROWS_AT_FIT, _MOST_ROWS = 512, 4000
 _MOST_CELLS_AT_ONCE = 4_000_000
+_LARGEST_INPUT = 1e50
+"""In sds, for a model that takes its inputs as they are. A variance must not overflow."""
 _LEAST_ANCHORED = 0.05
 """`to_sparse` leaves out the inputs that are less likely than this."""
 
@@ -58,7 +60,10 @@ class Explaining(TableEstimator):
         """The rows to predict. It warns of the cells that training did not prepare for."""
         codes, inputs = self._codes(X), self._inputs
         if (imputation := self._imputation) is None:
-            return Design(inputs.standardised(codes))
+            with np.errstate(over="ignore"):
+                X = inputs.standardised(codes)
+            cautions.of_huge_inputs(np.abs(X) > _LARGEST_INPUT, inputs.design_names)
+            return Design(X.clip(-_LARGEST_INPUT, _LARGEST_INPUT))
         cautions.of_new_rows(imputation.doubts(codes), self.input_names_)
 
         def completions(rows: np.ndarray) -> Iterator[np.ndarray]:

@@ -9,7 +9,7 @@ from scipy.special import ndtr
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ssdl_ppl import checks
+from ssdl_ppl import checks, limits
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators import labels
 from ssdl_ppl.estimators.table import TableEstimator
@@ -137,8 +137,8 @@ class GibbsClassifier(ClassifierMixin, TableEstimator):
         checks.one_of("method", self.method, ("vb", "smc", "langevin"))
         checks.one_of("covariance", self.covariance, COVARIANCES)
         checks.one_of("solver", self.solver, solvers.SOLVERS)
-        checks.whole_number("n_steps", self.n_steps)
-        checks.whole_number("n_draws", self.n_draws, minimum=10)
+        limits.effort("n_steps", self.n_steps, "steps")
+        limits.effort("n_draws", self.n_draws, "steps", 10)
         if self.loss == "zero_one" and self.method == "langevin":
             raise InputError("The 0-1 loss has no gradient for Langevin steps. Use method='smc'.")
         if self.loss == "zero_one" and self.solver != "lbfgs":

@@ -8,12 +8,15 @@ import pandas as pd
 from sklearn.utils import check_array
 
 from ssdl_ppl import limits
+from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators.scaling import Scaling
 from ssdl_ppl.tables.encoding import Encoding, table_of
 from ssdl_ppl.tables.ranges import Ranges
 
 _LEAST_INDICATOR_SCALE = 0.25
 """Divided by its own sd, a rare category would be an outlier."""
+_LARGEST_VALUE = 1e150
+"""A variance must not overflow."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,11 @@ class Inputs:
         if is_robust:
             ranges = Ranges.of(codes if encoding.is_numeric else codes[:, encoding.plain])
             design = ranges.tamed(design)
+        if (is_huge := np.maximum(design.max(0), -design.min(0)) > _LARGEST_VALUE).any():
+            name = encoding.names[is_huge.argmax()]
+            raise InputError(
+                f"{name!r} has a value beyond {_LARGEST_VALUE:g}; correct or rescale it."
+            )
         scaling = Scaling.of_inputs(design)
         indicators = scaling.scale[len(encoding.plain) : len(encoding.owners)]
         indicators.clip(_LEAST_INDICATOR_SCALE, None, out=indicators)

@@ -103,7 +103,10 @@ def log_density(laws: list[RowLaws], y: jax.Array) -> jax.Array:
 
 @jax.jit
 def quantiles(laws: list[RowLaws], levels: jax.Array) -> jax.Array:
-    """Quantiles of y, by Newton steps on the cdf inside a bracket; for counts, by bisection."""
+    """Quantiles of y, by Newton steps on the cdf inside a bracket; for counts, by bisection.
+
+    Each row stops by itself, so that no other can move it.
+    """
     mean, sd = mean_and_sd(laws).T
     is_count = laws[0].likelihood.target == "count"
 
@@ -115,29 +118,33 @@ def quantiles(laws: list[RowLaws], levels: jax.Array) -> jax.Array:
         is_enough = cdf(middle) >= level
         return jnp.where(is_enough, low, middle), jnp.where(is_enough, middle, high)
 
+    def has_gap(ends: tuple[jax.Array, jax.Array]) -> jax.Array:
+        # Between huge or infinite counts a float has no middle.
+        middle = jnp.ceil((ends[0] + ends[1]) / 2)
+        return ((ends[0] < middle) & (middle < ends[1])).any()
+
     def quantile(level: jax.Array) -> jax.Array:
         def improve(state: tuple[Any, ...]) -> tuple[Any, ...]:
-            step, low, high, y, _ = state
+            step, low, high, y, is_moving = state
             excess = cdf(y) - level
             low, high = jnp.where(excess <= 0, y, low), jnp.where(excess > 0, y, high)
             newton = y - excess / _average(laws, lambda law: jnp.exp(law.log_prob(y)))
             moved = jnp.where((low <= newton) & (newton <= high), newton, (low + high) / 2)
-            return step + 1, low, high, moved, (jnp.abs(moved - y) / sd).max()
+            moved = jnp.where(is_moving, moved, y)
+            return step + 1, low, high, moved, jnp.abs(moved - y) > 1e-7 * sd
 
         # By Cantelli's inequality the quantile lies in this bracket.
         low, high = mean - sd / jnp.sqrt(level), mean + sd / jnp.sqrt(1 - level)
         if is_count:
             ends = jnp.maximum(jnp.floor(low) - 1, -1), jnp.ceil(high)
-            return lax.while_loop(
-                lambda x: (x[1] - x[0] > 1).any(), lambda x: halve(level, *x), ends
-            )[1]
+            return lax.while_loop(has_gap, lambda x: halve(level, *x), ends)[1]
         if laws[0].likelihood.target == "amount":
             # The cdf may jump at 0, where Newton's steps would never settle.
             below, at = cdf(-1e-30), cdf(0.0)
             low = jnp.where(below < level, jnp.maximum(low, 0), low)
             high = jnp.where(at >= level, jnp.minimum(high, 0), high)
-        start = (0, low, high, (mean + sd * ndtri(level)).clip(low, high), jnp.inf)
-        return lax.while_loop(lambda state: (state[4] > 1e-7) & (state[0] < 100), improve, start)[3]
+        start = (0, low, high, (mean + sd * ndtri(level)).clip(low, high), jnp.ones(len(sd), bool))
+        return lax.while_loop(lambda state: state[4].any() & (state[0] < 100), improve, start)[3]
 
     return lax.map(quantile, levels).T
 

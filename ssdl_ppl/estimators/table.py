@@ -1,6 +1,5 @@
 """What every estimator shares: its inputs, its seed, and saving."""
 
-import sys
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -9,8 +8,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state, check_X_y
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ssdl_ppl import storage
+from ssdl_ppl import checks, storage
 from ssdl_ppl.errors import InputError
+from ssdl_ppl.estimators import cautions
 from ssdl_ppl.estimators.inputs import Inputs, has_names
 from ssdl_ppl.estimators.scaling import Scaling
 from ssdl_ppl.models import records
@@ -42,13 +42,13 @@ class TableEstimator(BaseEstimator):
     provenance_: dict[str, Any]
 
     def _training(self, X: Any, y: Any, groups: Any, *, is_robust: bool = False) -> Training:
+        X = checks.as_pandas(X)
         inputs, codes = Inputs.learn(X, self, is_robust=is_robust)
         target = getattr(y, "name", None)
         codes, y = check_X_y(
             codes, y, ensure_all_finite=False, ensure_min_samples=2, estimator=self
         )
-        if self.verbose is None or self.verbose:
-            sys.stderr.writelines(f"{note}\n" for note in inputs.encoding.notes)
+        cautions.of_columns(inputs.encoding.notes)
         groups = _group_numbers(groups, len(y))
         target = target if isinstance(target, str) else None
         labels = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(len(y))
@@ -73,7 +73,7 @@ class TableEstimator(BaseEstimator):
     def _codes(self, X: Any) -> np.ndarray:
         """Columns are matched by name if they had and have names, and otherwise by position."""
         check_is_fitted(self)
-        inputs = self._inputs
+        inputs, X = self._inputs, checks.as_pandas(X)
         if inputs.encoding.is_numeric and not (isinstance(X, pd.DataFrame) and X.size):
             return validate_data(self, X, reset=False, dtype=np.float64)
         if not len(X):
@@ -142,4 +142,5 @@ def _group_numbers(groups: Any, n_rows: int) -> np.ndarray | None:
         return None
     if np.shape(groups) != (n_rows,):
         raise InputError(f"X has {n_rows} rows but groups has shape {np.shape(groups)}.")
+    cautions.of_weights_as_groups(groups)
     return pd.factorize(np.asarray(groups), use_na_sentinel=False)[0]

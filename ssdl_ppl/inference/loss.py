@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from numpyro import handlers
 from numpyro.infer.elbo import ELBO
 
-from ssdl_ppl import checks
+from ssdl_ppl import limits
 from ssdl_ppl.errors import ConvergenceWarning, InputError
 from ssdl_ppl.guides.factorised import TRAINING_SITE, FactorisedGuide
 from ssdl_ppl.guides.family import Phase
@@ -62,7 +62,7 @@ class SparseELBO(ELBO):
         if n_steps is None and schedule is not None:
             raise InputError("A schedule needs n_steps, because its phases are shares of the run.")
         if n_steps is not None and not isinstance(n_steps, jax.core.Tracer):
-            checks.whole_number("n_steps", n_steps)
+            limits.effort("n_steps", n_steps, "steps")
         self.n_steps, self.schedule = n_steps, schedule
         super().__init__()
 

@@ -154,7 +154,8 @@ class Posterior(ABC):
         A Gibbs posterior has no log-likelihood and no replicates.
         """
         problem = self.problem(X, y, model_kwargs)
-        tree = export.to_datatree(self, problem, getattr(X, "columns", None), n_draws, seed)
+        names = getattr(checks.as_pandas(X), "columns", None)
+        tree = export.to_datatree(self, problem, names, n_draws, seed)
         if self.structure.has_density and (power := self.likelihood_power(problem)) < 1:
             warnings.warn(
                 f"The likelihood is tempered (α = {power:g}), so arviz.loo and plot_loo_pit are "

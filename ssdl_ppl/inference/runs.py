@@ -20,6 +20,8 @@ from ssdl_ppl.models.problem import Problem
 
 N_CHUNKS = 10
 """Between chunks the host reports progress, measures the ELBO and writes the checkpoint."""
+_MOST_STEPS_AT_ONCE = 2000
+"""Compiled code cannot be interrupted."""
 REWIRED_SHARE = 0.3
 """The run that follows rewiring takes this share of a start's steps."""
 
@@ -93,10 +95,14 @@ class Runner:
             part = None
             if self._has_shrunk(step):
                 part = Compaction.if_worthwhile(trainer, self.problem, state)
-            state, params, objective = (part or trainer).advance(state, end - step)
-            history.append(self._report(number, end, params, float(objective)))
+            objective = 0.0
+            for first in range(step, end, _MOST_STEPS_AT_ONCE):
+                count = min(end - first, _MOST_STEPS_AT_ONCE)
+                state, params, mean = (part or trainer).advance(state, count)
+                objective += float(mean) * (count / (end - step))
+                self.advance(count)
+            history.append(self._report(number, end, params, objective))
             self.checkpoint.store(number, state, history)
-            self.advance(end - step)
             step = end
         return Run(jax.device_get(trainer.advance(state, 0)[1]), np.array(history))
 

@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from scipy.special import logsumexp
 
-from ssdl_ppl import checks
+from ssdl_ppl import checks, limits
 from ssdl_ppl.compiling import jit_loop
 from ssdl_ppl.devices import full_precision
 from ssdl_ppl.errors import ConvergenceWarning
@@ -117,9 +117,9 @@ def fit_smc(
     affordable = _WORK_PER_STAGE / work(problem.n_rows, structure.networks)
     n_last_rounds = int(np.clip(affordable / 1000, 1, 12)) if n_particles is None else 1
     n_particles = int(np.clip(affordable, 256, 4096)) if n_particles is None else n_particles
-    n_parents = -(-checks.whole_number("n_particles", n_particles) // _CHAIN_LENGTH)
+    n_parents = -(-limits.effort("n_particles", n_particles, "steps") // _CHAIN_LENGTH)
     rng = np.random.default_rng(checks.whole_number("seed", seed, minimum=0))
-    streams = rng.spawn(checks.whole_number("n_runs", n_runs, minimum=2))
+    streams = rng.spawn(limits.effort("n_runs", n_runs, "runs", 2))
     target = Target.of(jax.device_put(problem), structure)
     with progress_bar("Tempering", n_runs, show=progress) as advance:
         runs = run_all(partial(_run, target, n_parents, n_last_rounds, advance), streams, n_jobs)

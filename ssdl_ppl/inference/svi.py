@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ssdl_ppl import checks
+from ssdl_ppl import checks, limits
 from ssdl_ppl.devices import accelerators, over_rows
 from ssdl_ppl.errors import ConvergenceWarning, DivergenceError, InputError
 from ssdl_ppl.guides.factorised import FactorisedGuide
@@ -118,10 +118,12 @@ def fit_svi(
     if batch_size is None and guide.mask == "enumerated" and problem.n_rows < 128:
         batch_size = problem.n_rows  # Its noise is per mask, so repeating rows would gain nothing.
     batch_size = choose_batch_size(problem, batch_size)
-    n_steps = checks.whole_number("n_steps", _n_steps(factorised) if n_steps is None else n_steps)
+    n_steps = limits.effort(
+        "n_steps", _n_steps(factorised) if n_steps is None else n_steps, "steps"
+    )
     if n_starts is None:
         n_starts = 1 if init else int(np.clip(3e5 / (batch_size * structure.n_coefficients), 1, 8))
-    n_starts = checks.whole_number("n_starts", n_starts)
+    n_starts = limits.effort("n_starts", n_starts, "runs")
     # A weak KL at first finds more structure, and a firm one the leanest network for it.
     other_weights = (_FIRM_KL_WEIGHT,) if schedule is None and init is None else ()
     schedule = schedule or Schedule.default(factorised.harden_at, warm=init is not None)

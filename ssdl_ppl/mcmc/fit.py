@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ssdl_ppl import checks
+from ssdl_ppl import checks, limits
 from ssdl_ppl.errors import ConvergenceWarning, InputError
 from ssdl_ppl.inference.posterior import Posterior, Sites
 from ssdl_ppl.inference.sampling.draws import MOST_WORK, refuse_if_too_large, work
@@ -100,8 +100,8 @@ def fit_mcmc(
     structure = problem.structure()
     settings = Settings(target_accept, n_temperatures, max_tree_depth)
     rng = np.random.default_rng(checks.whole_number("seed", seed, minimum=0))
-    seeds = rng.integers(2**31, size=checks.whole_number("n_chains", n_chains)).tolist()
-    n_warmup = checks.whole_number("n_warmup", 500 if n_warmup is None else n_warmup, minimum=0)
+    seeds = rng.integers(2**31, size=limits.effort("n_chains", n_chains, "runs")).tolist()
+    n_warmup = limits.effort("n_warmup", 500 if n_warmup is None else n_warmup, "steps", 0)
     is_gated = gated.can_sample(model) and n_temperatures is None
     if init is not None and not is_gated:
         raise InputError(
@@ -126,7 +126,7 @@ def fit_mcmc(
         stages = _stages(longest, structure.n_coefficients)
     else:
         thinning = checks.whole_number("thinning", thinning)
-        stages = [(checks.whole_number("n_draws", n_draws, minimum=4) * thinning, thinning)]
+        stages = [(limits.effort("n_draws", n_draws, "steps", 4) * thinning, thinning)]
 
     starts = zip(seeds, _starts(init, structure, seeds), strict=True)
     total = n_chains * (n_warmup + stages[-1][0])

@@ -101,6 +101,7 @@ class SparseModel:
         return self._average(X)
 
     def _design(self, X: Any) -> np.ndarray:
+        X = checks.as_pandas(X)
         names = [str(name) for name in getattr(X, "columns", ())]
         by_name = bool(set(self.input_names) & set(names))
         if self.encoding is not None:

@@ -1,24 +1,48 @@
 """A table whose text becomes numbers, dates or labels, a column at a time."""
 
 import re
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from numbers import Real
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.tables import dates, numbers
+from ssdl_ppl.tables import clocks, dates, numbers
 from ssdl_ppl.tables.conventions import Conventions
 
 SLOW_CELLS = 1_000_000
 """A larger table takes long enough to show progress."""
 _SAMPLE_CELLS = 200_000
 _PLAIN = r"-?[0-9]{1,30}(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{1,2})?"
-_TRUTH = {"true": 1.0, "false": 0.0}
+_TRUTH = dict.fromkeys(("true", "t", "yes", "y", "1"), 1.0)
+_TRUTH |= dict.fromkeys(("false", "f", "no", "n", "0"), 0.0)
+_REMEMBERED = ("sheet", "separator", "header_row", "encoding", "missing", "not_missing")
+
+
+class StoredNumber(str):
+    """The text of a workbook's number, with the value that need not be parsed from it."""
+
+    value: float
+
+    def __new__(cls, text: str, value: float) -> Self:
+        self = super().__new__(cls, text)
+        self.value = value
+        return self
+
+    @classmethod
+    def percent(cls, share: float) -> Self:
+        value = float(f"{100 * share:.15g}")
+        return cls(f"{label_of(value)}%", value)
+
+
+class UnsavedFormula(str):
+    """A workbook's formula that no spreadsheet has computed."""
 
 
 def label_of(value: Any) -> str:
@@ -29,7 +53,17 @@ def label_of(value: Any) -> str:
 
 
 def folded(name: str) -> str:
-    return " ".join(name.casefold().split())
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def level_places(labels: Iterable[str], levels: Sequence[str]) -> list[int]:
+    """Where each label is among the levels, or -1. Any word for true or false finds another."""
+    places = {folded(level): i for i, level in enumerate(levels)}
+    if set(places) <= set(_TRUTH):
+        meanings = {_TRUTH[word]: i for word, i in places.items()}
+        places = {word: meanings[x] for word, x in _TRUTH.items() if x in meanings} | places
+    places |= {level: i for i, level in enumerate(levels)}
+    return [places.get(label, places.get(folded(label), -1)) for label in labels]
 
 
 @dataclass(frozen=True)
@@ -71,22 +105,32 @@ class Table:
             return "number"
         if types.is_datetime64_any_dtype(values):
             return "date"
-        if self._is_plain(name):
+        is_plain = self._is_plain(name)
+        if _are_codes(filled := values if is_plain else self._filled(name)):
+            return "category"
+        if is_plain or filled.str.lower().isin(["true", "false"]).all():
             return "number"
-        filled = self._filled(name)
-        if filled.str.lower().isin(_TRUTH).all() or numbers.are_numeric(filled).mean() >= 0.5:
+        if numbers.are_numeric(filled).mean() >= 0.5 or _are_clocks(filled):
             return "number"
         return "date" if dates.are_dates(filled).mean() >= 0.5 else "category"
 
-    def read(self, name: str, kind: str | None = None, labels: Iterable[str] = ()) -> pd.Series:
+    def read(
+        self,
+        name: str,
+        kind: str | None = None,
+        labels: Iterable[str] = (),
+        century: dates.Century = "column",
+    ) -> pd.Series:
         """Floats, dates or a categorical of text, with gaps where values are missing.
 
         `labels` are a category's known levels, which stay labels even if they look like gaps.
         """
+        if self.cells[name].dtype == object:
+            self._refuse_formulas(name)
         if (kind := kind or self.kind(name)) == "category":
             values = self._labels(name, labels)
         else:
-            values = self._numbers(name) if kind == "number" else self._dates(name)
+            values = self._numbers(name) if kind == "number" else self._dates(name, century)
         return values.reindex(self.cells.index).rename(name)
 
     def text(self, name: str) -> pd.Series:
@@ -100,12 +144,12 @@ class Table:
         return text[~text.str.lower().isin(self.conventions.missing_marks(labels))]
 
     def _labels(self, name: str, known: Iterable[str]) -> pd.Series:
-        text = self.text(name)
+        text = self.text(name).str.normalize("NFC")
         if isinstance(self.cells[name].dtype, pd.CategoricalDtype):
             return text[self.cells[name].notna()].astype("category")
         # Among words "none" is a label like any other, and so is "-" beside "+".
         labels = [*known, *self.conventions.not_missing, "none", "-" * ("+" in text.values)]
-        return self._filled(name, labels).astype("category")
+        return text[self._filled(name, labels).index].astype("category")
 
     def _numbers(self, name: str) -> pd.Series:
         values = self.cells[name]
@@ -118,35 +162,80 @@ class Table:
             values = values.astype(float)
         elif (filled := self._filled(name)).str.lower().isin(_TRUTH).all():
             values = filled.str.lower().map(_TRUTH).astype(float)
+        elif _are_clocks(filled):
+            self._refuse_strays(filled, clocks.are_clocks(filled), "time")
+            values = clocks.to_days(filled, self.row_word)
         else:
-            self._refuse_strays(filled, numbers.are_numeric(filled), "plain number")
-            mark = self.conventions.decimal
-            values = numbers.to_numbers(filled, mark, lambda: self._marks, self.row_word)
+            values = self._written_numbers(filled)
         marks = [float(mark) for mark in self.conventions.missing if re.fullmatch(_PLAIN, mark)]
         return values.mask(values.isin(marks)) if marks else values
+
+    def _written_numbers(self, filled: pd.Series) -> pd.Series:
+        """Cells that have a type keep their value, whatever marks the text beside them has."""
+        self._refuse_strays(filled, numbers.are_numeric(filled), "plain number")
+        has_percent = filled.str.contains("%", regex=False)
+        if has_percent.any() and not has_percent.all():
+            raise InputError(
+                f"Column {filled.name!r} has {filled[has_percent].iloc[0]!r} on {self.row_word} "
+                f"{has_percent.idxmax()}, but other cells lack the % sign; write them all one way."
+            )
+        values = _stored(self.cells[filled.name][filled.index])
+        if len(text := filled[values.isna()]):
+            parsed = numbers.to_numbers(text, self._decimal, lambda: self._marks, self.row_word)
+            values = values.fillna(parsed)
+        return values
 
     def _is_plain(self, name: str) -> bool:
         """Whether the column is text that `float` reads rightly, as most columns are."""
         values = self.cells[name]
         if not isinstance(values.dtype, pd.StringDtype) or values.hasnans:
             return False
-        decimal = self.conventions.decimal
-        has_points = decimal == "." if decimal else "," not in self._marks
+        has_points = self._decimal == "." if self._decimal else "," not in self._marks
         return has_points and bool(values.str.fullmatch(_PLAIN).all())
 
-    def _dates(self, name: str) -> pd.Series:
+    def _dates(self, name: str, century: dates.Century) -> pd.Series:
         if types.is_datetime64_any_dtype(self.cells[name]):
             return self.cells[name]
         filled = self._filled(name)
         self._refuse_strays(filled, dates.are_dates(filled), "date")
-        return dates.to_dates(filled, self.conventions.dates, self.row_word)
+        return dates.to_dates(filled, self._order(name), self.row_word, century)
+
+    def _order(self, name: str) -> str | None:
+        fitted = self.conventions.fitted.get("dates", {})
+        earlier = next((fitted[own] for own in fitted if folded(own) == folded(name)), None)
+        return self.conventions.dates or dates.order_of(self._filled(name)) or earlier
+
+    @cached_property
+    def _decimal(self) -> str | None:
+        """The user's, or else the training table's unless a cell here contradicts it."""
+        earlier = self.conventions.fitted.get("decimal")
+        return self.conventions.decimal or (
+            earlier if earlier and self._marks <= {earlier} else None
+        )
+
+    def reading(self, date_columns: Iterable[str]) -> dict[str, Any]:
+        """How it was read, for a model to remember."""
+        shown = next(iter(self._marks)) if len(self._marks) == 1 else None
+        return {name: getattr(self.conventions, name) for name in _REMEMBERED} | {
+            "decimal": self.conventions.decimal or shown,
+            "dates": {name: self._order(name) for name in date_columns},
+        }
 
     @cached_property
     def _marks(self) -> set[str]:
         """The decimal marks that the table's numbers show."""
         sample = self.cells.iloc[:: 1 + self.cells.size // _SAMPLE_CELLS]
-        texts = [sample[name] for name in sample if isinstance(sample[name].dtype, pd.StringDtype)]
-        return set(numbers.decimal_marks(pd.concat(texts).dropna())) if texts else set()
+        cells = sample.select_dtypes([object, "string"]).to_numpy(object).ravel()
+        texts = pd.Series([cell for cell in cells if type(cell) is str], dtype="string")
+        return set(numbers.decimal_marks(texts))
+
+    def _refuse_formulas(self, name: str) -> None:
+        for number, cell in self.cells[name].items():
+            if isinstance(cell, UnsavedFormula):
+                raise InputError(
+                    f"Column {name!r} has a formula without a stored value on {self.row_word} "
+                    f"{number}; open {self.source} in a spreadsheet program and save it again."
+                )
 
     def _refuse_strays(self, values: pd.Series, is_sound: pd.Series, wanted: str) -> None:
         if len(strays := values[~is_sound]):
@@ -155,3 +244,25 @@ class Table:
                 f"Column {values.name!r} has {label_of(strays.iloc[0])!r} on {self.row_word} "
                 f"{strays.index[0]}{more}, which is not a {wanted}; {self.remedy}."
             )
+
+
+def _stored(cells: pd.Series) -> pd.Series:
+    """The values of the cells that are numbers already, and NaN for text."""
+    if cells.dtype != object:
+        return pd.Series(np.nan, cells.index)
+    values = [x if isinstance(x, Real) else getattr(x, "value", np.nan) for x in cells]
+    return pd.Series(values, cells.index, float)
+
+
+def _are_clocks(filled: pd.Series) -> bool:
+    """Nearly all must be, since ratios and scores can look like times."""
+    return bool(len(filled) and clocks.are_clocks(filled).mean() >= 0.9)
+
+
+def _are_codes(filled: pd.Series) -> bool:
+    """Digits whose leading zeros matter. Those of months, hours and amounts only pad."""
+    if not (filled.str.fullmatch("0[0-9]+").any() and filled.str.isdigit().all()):
+        return False
+    codes = filled.drop_duplicates()
+    is_recurring = codes.str.len().max() > 2 and 2 * len(codes) <= len(filled)
+    return bool(is_recurring or codes.str.lstrip("0").duplicated().any())

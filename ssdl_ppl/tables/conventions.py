@@ -1,7 +1,8 @@
 """How a table is written, where its user says so."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from ssdl_ppl import checks
 from ssdl_ppl.errors import InputError
@@ -28,6 +29,12 @@ class Conventions:
     """Marks for a missing value, besides the usual ones."""
     not_missing: tuple[str, ...] = ()
     """Usual marks that are labels in a column of text."""
+    encoding: str | None = None
+    fitted: Mapping[str, Any] = field(default_factory=dict)
+    """`Table.reading` of a model's training table. It settles what this table leaves open."""
+    as_shown: bool = True
+    """Whether a workbook's 5% is 5 and its 007 a code, as they are in its CSV."""
+    keeps_empty_rows: bool = False
 
     def __post_init__(self) -> None:
         if self.separator is not None:

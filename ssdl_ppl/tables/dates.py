@@ -1,7 +1,11 @@
 """Text cells as dates, and dates as numbers."""
 
+from datetime import date
+from typing import Any, Literal
+
 import numpy as np
 import pandas as pd
+from dateutil import parser
 
 from ssdl_ppl.errors import InputError
 
@@ -9,11 +13,13 @@ _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\\.?"
 _TIME = "(?:,?[ T][0-9]{1,2}:[0-9]{2}.*)?"
 _YEAR_LAST = "([0-9]{1,2})([-/.])([0-9]{1,2})[-/.](?:[0-9]{4}|[0-9]{2})"
 _OTHER_FORMS = (
-    "[12][0-9]{3}[-/.][0-9]{1,2}[-/.][0-9]{1,2}",
+    "(?:[12][0-9]{3}|0001|9999)[-/.][0-9]{1,2}[-/.][0-9]{1,2}",
     "[12][0-9]{3}-(?:0[1-9]|1[0-2])",
     f"[0-9]{{1,2}}[-. ]+{_MONTH}[-, ]+[0-9]{{2,4}}",
     f"{_MONTH}[- ](?:[0-9]{{1,2}},? )?[0-9]{{4}}",
 )
+_SHORT_YEAR = f"[0-9]{{1,2}}(?:[-/.][0-9]{{1,2}}[-/.]|[-. ]+{_MONTH}[-, ]+)[0-9]{{2}}{_TIME}"
+_MOST_YEARS_AHEAD = 20
 _EPOCH = np.datetime64("1970-01-01")
 
 
@@ -21,15 +27,23 @@ def are_dates(cells: pd.Series) -> pd.Series:
     return cells.str.fullmatch(f"(?:{'|'.join((_YEAR_LAST, *_OTHER_FORMS))}){_TIME}")
 
 
-def to_dates(cells: pd.Series, order: str | None, where: str) -> pd.Series:
+type Century = int | Literal["column", "today"]
+"""Two-digit years lie within 50 of this year, of the column's other dates, or of today."""
+
+
+def order_of(cells: pd.Series) -> str | None:
+    """Whether the day or the month is first, if some cell shows it."""
+    parts = cells.str.extract(f"^{_YEAR_LAST}").dropna()
+    if (parts[0].astype(int) > 12).any():
+        return "day-first"
+    return "month-first" if (parts[2].astype(int) > 12).any() else None
+
+
+def to_dates(cells: pd.Series, order: str | None, where: str, century: Century) -> pd.Series:
     """For cells that all look like dates. A time with a zone is converted to UTC."""
     parts = cells.str.extract(f"^{_YEAR_LAST}").dropna()
     first, second = parts[0].astype(int), parts[2].astype(int)
-    if order is None and (first > 12).any():
-        order = "day-first"
-    elif order is None and (second > 12).any():
-        order = "month-first"
-    elif order is None and (is_open := (first != second) & (parts[1] != ".")).any():
+    if order is None and (is_open := (first != second) & (parts[1] != ".")).any():
         place = is_open.idxmax()
         raise InputError(
             f"Column {cells.name!r} has {cells[place]!r} on {where} {place}, which can be read two "
@@ -37,10 +51,8 @@ def to_dates(cells: pd.Series, order: str | None, where: str) -> pd.Series:
         )
     # Told that the day is first, pandas would swap ISO dates too, and quietly turn back others.
     is_day_first = cells.index.isin(parts.index) & (order != "month-first")
-    dates = pd.concat(
-        pd.to_datetime(cells[is_day_first == flag], "coerce", flag, utc=True, format="mixed")
-        for flag in (False, True)
-    ).reindex(cells.index)
+    dates = pd.concat(_parsed(cells[is_day_first == flag], flag) for flag in (False, True))
+    dates = dates.reindex(cells.index)
     months = first if order == "month-first" else second
     if (is_wrong := dates.isna() | cells.index.isin(parts.index[months > 12])).any():
         place = is_wrong.idxmax()
@@ -48,7 +60,46 @@ def to_dates(cells: pd.Series, order: str | None, where: str) -> pd.Series:
             f"Column {cells.name!r} has {cells[place]!r} on {where} {place}, which is no "
             f"{order + ' ' if order else ''}date; correct the cell, or --drop the column."
         )
-    return pd.to_datetime(dates, utc=True).dt.tz_localize(None)
+    is_short = cells.str.fullmatch(_SHORT_YEAR).astype(bool)
+    if century != "today" and is_short.any():
+        years = dates.dt.year
+        if (middle := century) == "column":
+            middle = middle_year(dates[~is_short]) or _middle_of_short(years[is_short])
+        for shift in (-200, -100, 100):
+            is_moved = is_short & ((int(middle) + 50 - years) // 100 == shift // 100)
+            dates[is_moved] += pd.DateOffset(years=shift)
+    return dates
+
+
+def _parsed(cells: pd.Series, is_day_first: bool) -> pd.Series:
+    dates = pd.to_datetime(cells, "coerce", is_day_first, utc=True, format="mixed")
+    dates = dates.dt.tz_localize(None).dt.as_unit("us").copy()
+
+    def far(cell: str) -> Any:
+        try:
+            return parser.parse(cell, dayfirst=is_day_first, ignoretz=True)
+        except (ValueError, OverflowError):
+            return None
+
+    # Before version 3, pandas parses only the years 1677 to 2262.
+    is_far = dates.isna()
+    dates[is_far] = np.array([far(cell) for cell in cells[is_far]], "datetime64[us]")
+    return dates
+
+
+def middle_year(dates: pd.Series) -> int | None:
+    """Halfway between the first and the last, but for those that only stand for "never"."""
+    years = dates.dt.year[dates.dt.year.between(1800, 2200)]
+    return int(years.min() + years.max()) // 2 if len(years) else None
+
+
+def _middle_of_short(short: pd.Series) -> int:
+    """Of the hundred years in which two-digit years lie closest together."""
+    latest = date.today().year + _MOST_YEARS_AHEAD
+    years = np.unique(latest - (latest - short) % 100)
+    gaps = np.diff(years, append=years[0] + 100)
+    # Of equal gaps, as in a full century of births, the one after this year.
+    return int(years[np.lexsort((np.abs(years - date.today().year), -gaps))[0]]) - 50
 
 
 def to_days(dates: pd.Series) -> np.ndarray:

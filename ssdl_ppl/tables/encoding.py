@@ -11,14 +11,13 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder
 
 from ssdl_ppl import limits
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.storage import Record
 from ssdl_ppl.tables import dates, judging
-from ssdl_ppl.tables.cells import Table, folded
+from ssdl_ppl.tables.cells import Table, level_places
 
 UNSEEN = -1
 """The code of a category that training did not have. That of a missing value is NaN."""
@@ -44,6 +43,8 @@ class Column:
     """Whether the design has its level's number, for `LevelEffects`, in place of indicators."""
     known: Sequence[float] = ()
     """For a number or date with effects, which are an input beside it: its values, in order."""
+    middle_year: int | None = None
+    """Of a date. Files before format 3 have none."""
 
     @property
     def n_effects(self) -> int:
@@ -77,17 +78,20 @@ class Column:
         if not len(codes):
             return cls(name, "unused")
         cycles = [cycle for cycle, days in _CYCLES.items() if is_date and _goes_round(codes, days)]
-        return cls(name, "date" if is_date else "number", float(np.median(codes)), has_gaps, cycles)
+        self = cls(name, "date" if is_date else "number", float(np.median(codes)), has_gaps, cycles)
+        return replace(self, middle_year=dates.middle_year(values)) if is_date else self
+
+    def read(self, table: Table, name: str) -> pd.Series:
+        """A column of new rows, as this one was read."""
+        return table.read(name, self.kind, self.levels, self.middle_year or "today")
 
     def codes(self, table: Table, name: str) -> np.ndarray:
         if self.kind == "unused":
             return np.zeros(len(table.cells))
-        values = table.read(name, self.kind, self.levels)
+        values = self.read(table, name)
         if self.kind != "category":
             return dates.to_days(values) if self.kind == "date" else values.to_numpy(float)
-        places: dict[Any, int] = {folded(level): i for i, level in enumerate(self.levels)}
-        places |= {level: i for i, level in enumerate(self.levels)}
-        known = [places.get(x, places.get(folded(x), UNSEEN)) for x in values.cat.categories]
+        known = level_places(values.cat.categories, self.levels)
         return np.array([*known, np.nan])[values.cat.codes]
 
     def values(self, codes: np.ndarray) -> np.ndarray:
@@ -127,7 +131,12 @@ class Encoding:
             if values.dtype == "category" and given.dtype != "category":
                 reason, dtype = judging.why_not_labels(values), "category"
             elif given.dtype.kind in "iu" and judging.is_row_id(values):
-                reason, dtype = "it is a row id", "float"
+                if judging.counts_up(values):
+                    reason, dtype = "it numbers the rows", "float"
+                else:
+                    notes.append(f"Kept {name!r} as a number, but it may be an id.")
+            elif not values.count():
+                notes.append(f"Left out {name!r}: it is empty.")
             if reason:
                 notes.append(f"Left out {name!r}: {reason}. With the dtype {dtype} it is kept.")
             column = Column(name, "unused") if reason else Column.of(values)
@@ -207,7 +216,7 @@ class Encoding:
         """A missing number is its median, and a category that is unknown is the average one."""
         if self.is_numeric and not np.isnan(codes).any():
             return codes
-        filled = self._imputer.transform(codes)
+        filled = np.where(np.isnan(codes), [column.fill for column in self.columns], codes)
         places = {kind: [j for j, _ in part] for kind, part in self._parts.items()}
         waves = [
             np.cos(2 * np.pi * (filled[:, j] / _CYCLES[cycle] - wave / 4))[:, None]
@@ -219,15 +228,13 @@ class Encoding:
         blocks += [self.columns[j].level_numbers(codes[:, [j]]) for j in places["effects"]]
         return np.hstack(blocks, dtype=float)
 
-    @cached_property
-    def _imputer(self) -> SimpleImputer:
-        return SimpleImputer().fit([[column.fill for column in self.columns]])
-
     def _indicators(self, filled: np.ndarray, owners: np.ndarray) -> np.ndarray:
         places = np.unique(owners)
         levels = [self.columns[j].indicators for j in places]
         encoder = OneHotEncoder(categories=levels, handle_unknown="ignore", sparse_output=False)
-        indicators = encoder.fit_transform(filled[:, places].astype(int))
+        indicators = encoder.set_output(transform="default").fit_transform(
+            filled[:, places].astype(int)
+        )
         shares = [self.columns[j].shares[code] for j, code in self._parts["levels"]]
         return np.where(filled[:, owners] == UNSEEN, shares, indicators)
 

@@ -9,7 +9,9 @@ from ssdl_ppl.limits import LIMITS
 from ssdl_ppl.tables.cells import folded
 
 _FEW_LEVELS = 20
-_SURE_ID = re.compile(r"(.*[\W_])?(id|uuid|index|idx)|id[\W_].*|#|no\.?|nr\.?|row|unnamed: 0")
+_SURE_ID = re.compile(
+    r"(.*[\W_])?(id|uuid)|(row[\W_])?(index|idx)|id[\W_].*|#|no\.?|nr\.?|row|unnamed: 0"
+)
 _MAYBE_ID = re.compile(r"(.*[\W_])?(no\.?|nr\.?|num|number|code|key|serial|zip|#)")
 _SENTINELS = (-9999, -999, -99, 999, 9999, 99999)
 
@@ -50,9 +52,13 @@ def is_row_id(values: pd.Series) -> bool:
     if not (len(values) > 2 and _is_whole(values) and values.is_unique):
         return False
     name = str(values.name)
-    is_numbering = name == "1" and values.iloc[0] in (0, 1) and values.diff()[1:].eq(1).all()
+    is_numbering = name == "1" and values.iloc[0] in (0, 1) and counts_up(values)
     is_likely = len(values) > _FEW_LEVELS and (is_numbering or _has_id_name(name, _MAYBE_ID))
     return bool(is_likely or _has_id_name(name, _SURE_ID))
+
+
+def counts_up(values: pd.Series) -> bool:
+    return bool(values.diff().iloc[1:].eq(1).all())
 
 
 def doubt_about(values: pd.Series, is_first: bool) -> str | None:

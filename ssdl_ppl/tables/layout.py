@@ -4,14 +4,16 @@ import operator
 from collections import Counter
 from collections.abc import Iterator
 from itertools import batched, chain, islice, takewhile
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from ssdl_ppl import limits
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.tables.cells import folded
 from ssdl_ppl.tables.conventions import Conventions
-from ssdl_ppl.tables.numbers import looks_numeric
+from ssdl_ppl.tables.numbers import are_numeric, looks_numeric, to_numbers
 
 type Row = tuple[int, list[str]]
 """A number for people, and stripped cells."""
@@ -20,12 +22,32 @@ _SAMPLE_ROWS, _SAMPLE_COLUMNS, _BATCH_CELLS = 200, 200, 1_000_000
 _TOTALS = {"total", "totals", "grand total", "sum", "average", "mean"}
 
 
+class Tabulated(NamedTuple):
+    cells: pd.DataFrame
+    places: list[int]
+    """Of its columns in the file, from 0."""
+    notes: list[str]
+    """On what was skipped."""
+
+
 def tabulate(
-    rows: Iterator[Row], source: str, word: str, conventions: Conventions
-) -> tuple[pd.DataFrame, list[str]]:
-    """Text cells under their names, and notes on what was skipped. `word` is "line" or "row"."""
-    rows = (row for row in rows if any(row[1]))
-    head = list(islice(rows, _SAMPLE_ROWS + (conventions.header_row or 0)))
+    rows: Iterator[Row], source: str, word: str, conventions: Conventions, *, is_grid: bool = False
+) -> Tabulated:
+    """Text cells under their names. `word` is "line" or "row".
+
+    In a grid, cells keep their classes, and a number that `rows` leaves out is an empty row.
+    """
+    empty: dict[int, int] = {}
+
+    def filled() -> Iterator[Row]:
+        for number, cells in rows:
+            if any(cells):
+                yield number, cells
+            else:
+                empty[number] = len(cells)
+
+    later = filled()
+    head = list(islice(later, _SAMPLE_ROWS + (conventions.header_row or 0)))
     if not head:
         raise InputError(f"{source} is empty.")
     width = Counter(len(cells) for _, cells in reversed(head)).most_common(1)[0][0]
@@ -47,10 +69,14 @@ def tabulate(
         notes.append("The header lacks one name, so the first column is taken for row names.")
     n_needed = max((j for j, name in enumerate(names, 1) if name), default=len(names))
 
+    repeated: list[int] = []
+
     def data() -> Iterator[Row]:
-        for number, cells in _without_footer(chain(head[start:], rows), head[start:], word, notes):
+        for number, cells in _without_footer(chain(head[start:], later), head[start:], word, notes):
             if cells == names and header is not None:
-                notes.append(f"Skipped {word} {number}, which repeats the header.")
+                verb = "Emptied" if conventions.keeps_empty_rows else "Skipped"
+                notes.append(f"{verb} {word} {number}, which repeats the header.")
+                repeated.append(number)
             elif len(cells) < n_needed or any(cells[len(names) :]):
                 raise InputError(
                     f"{word.title()} {number} of {source} has {len(cells)} cells, but {word} "
@@ -60,16 +86,26 @@ def tabulate(
                 yield number, (cells + [""] * (len(names) - len(cells)))[: len(names)]
 
     # In batches, because Python's strings take several times the memory of a column of text.
+    dtype = object if is_grid else "string"
     parts = [
-        pd.DataFrame([cells for _, cells in batch], [number for number, _ in batch], dtype="string")
+        pd.DataFrame([cells for _, cells in batch], [number for number, _ in batch], dtype=dtype)
         for batch in batched(data(), _BATCH_CELLS // len(names))
     ]
     if not parts:
         raise InputError(f"{source} has a header but no rows.")
-    table = pd.concat(parts)
+    table = _without_totals(pd.concat(parts), word, notes, conventions)
+    if conventions.keeps_empty_rows:
+        top, bottom = (head[start - 1][0] if start else table.index[0]), table.index[-1]
+        # A line without even a separator is no row, unless one cell makes a row.
+        gaps = range(top + 1, bottom) if is_grid else [n for n in empty if top < n < bottom]
+        gaps = [n for n in gaps if is_grid or empty[n] > 1 or len(names) == 1]
+        numbers = table.index.union(pd.Index(gaps + repeated, int))
+        table = table.reindex(numbers, fill_value="")
+        if skipped := [n for n in empty if n > top and n not in numbers]:
+            notes.append(f"Skipped {len(skipped)} empty {word}(s), from {word} {skipped[0]}.")
     kept = [j for j, name in enumerate(names) if name or (table[j] != "").any()]
     labels = [" ".join(names[j].split()) or str(j + 1) for j in kept]
-    return table[kept].set_axis(labels, axis=1), notes
+    return Tabulated(table[kept].set_axis(labels, axis=1), kept, notes)
 
 
 def _shown(cells: list[str]) -> str:
@@ -152,16 +188,57 @@ class _Sample:
 def _without_footer(
     rows: Iterator[Row], sample: list[Row], word: str, notes: list[str]
 ) -> Iterator[Row]:
-    """Leave out last rows that hold a total, or a remark where the data have a number."""
+    """Leave out last rows with a remark or a total's name where the data have a number."""
     starts_numeric = 2 * sum(looks_numeric(cells[0]) for _, cells in sample) > len(sample)
     width, pending = max((len(cells) for _, cells in sample), default=0), []
     for number, cells in rows:
         is_alone = width > 1 and not any(cells[1:]) and (starts_numeric or len(cells) < width)
-        is_total = folded(cells[0]).rstrip(":") in _TOTALS and (
-            starts_numeric or sum(other[0] == cells[0] for _, other in sample) < 2
-        )
+        is_total = _names_a_total(cells[0]) and (starts_numeric or len(cells) < width)
         pending.append((number, cells))
         if not (is_total or (is_alone and not looks_numeric(cells[0]))):
             yield from pending
             pending = []
     notes += [f"Skipped {word} {n} below the data: {_shown(cells)}." for n, cells in pending]
+
+
+def _names_a_total(cell: str) -> bool:
+    return folded(cell).rstrip(":") in _TOTALS
+
+
+def _without_totals(
+    table: pd.DataFrame, word: str, notes: list[str], conventions: Conventions
+) -> pd.DataFrame:
+    """Among labels, "Total" may be a name like any other, so the rest of its row decides."""
+    is_named = [_names_a_total(cell) for cell in table[0].iloc[-len(_TOTALS) :]]
+    count = len(list(takewhile(bool, reversed(is_named))))
+    if not 0 < count < len(table):
+        return table
+    above, totals = table.iloc[:-count], []
+    for number, row in table.iloc[-count:].iterrows():
+        if (above[0] == row[0]).any():
+            continue
+        if _summarises(row, above, conventions):
+            totals.append(number)
+            notes.append(f"Skipped {word} {number} below the data: {_shown(list(row))}.")
+        else:
+            notes.append(f"Kept {word} {number} as data, since its numbers are no sums or means.")
+    return table.drop(totals)
+
+
+def _summarises(row: pd.Series, above: pd.DataFrame, conventions: Conventions) -> bool:
+    """Whether most of its cells are their column's sum or mean, or its only gap."""
+    votes = []
+    for j in row.index[1 :: 1 + len(row) // _SAMPLE_COLUMNS]:
+        if not row[j]:
+            votes += [True] * bool((above[j] != "").all())
+        elif looks_numeric(row[j]):
+            cells = pd.Series([*above[j], row[j]], dtype="string")
+            try:
+                *values, last = to_numbers(cells[are_numeric(cells)], conventions.decimal, set, "")
+            except InputError:
+                continue
+            summaries = np.sum(values) / np.array([1, len(values) or 1])
+            votes.append(bool(np.isclose(last, summaries, rtol=0.005, atol=0.005).any()))
+        else:
+            votes.append(False)
+    return 2 * sum(votes) > len(votes) or not votes

@@ -18,7 +18,7 @@ def _pattern(decimal: str, thousands: str) -> str:
     whole = f"[0-9]+|[1-9][0-9]{{0,2}}(?:[{thousands}{_GAPS}][0-9]{{3}})+"
     if thousands == ",":  # In lakhs.
         whole += "|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"
-    size = f"(?:(?:{whole})(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][-+]?[0-9]+)?"
+    size = f"(?:(?:{whole})(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][-+{_MINUS}]?[0-9]+)?"
     sign, gap = f"[-+{_MINUS}]?", "[ \u00a0\u202f]?"
     amount = f"(?:[{_CURRENCIES}]{gap}{sign})?{size}(?:{gap}{_UNIT})?"
     return f"(?:{sign}{amount}|\\({amount}\\))"
@@ -71,9 +71,6 @@ def to_numbers(
     assert mark is not None
     if other := [shown for sign, shown in own.items() if sign != mark]:
         raise refuse(other[0], f"which is no number with the decimal mark {mark!r}")
-    has_percent = cells.str.contains("%", regex=False)
-    if has_percent.any() and not has_percent.all():
-        raise refuse(cells[has_percent], "but other cells lack the % sign; write them all one way")
     plain = cells.str.replace(f"^\\(|[{_MINUS}]", "-", regex=True)
     plain = plain.str.replace(f"[^-+0-9eE{mark}]", "", regex=True).str.replace(",", ".")
     numbers = plain.astype(object).map(_float).astype(float)

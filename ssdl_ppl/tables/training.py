@@ -1,6 +1,6 @@
 """Choosing a table's target and inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +15,8 @@ from ssdl_ppl.tables.cells import SLOW_CELLS, Table
 from ssdl_ppl.tables.encoding import Encoding, table_of
 
 TASKS = ("regression", "classification")
+_ROWS_PER_COLUMN = 2000
+"""However short a column is, checking it takes as long as this many more rows."""
 
 
 class TrainingData(NamedTuple):
@@ -28,6 +30,8 @@ class TrainingData(NamedTuple):
     roles: dict[str, str]
     """What became of each column of the table."""
     source: str
+    reading: Mapping[str, Any] = {}
+    """The table's conventions, for new rows."""
 
     def description(self) -> dict[str, Any]:
         """For JSON."""
@@ -42,6 +46,7 @@ class TrainingData(NamedTuple):
             **target,
             "columns": self.roles,
             "notes": self.notes,
+            "reading": dict(self.reading),
         }
 
 
@@ -67,7 +72,8 @@ def training_data(
     task = task or ("classification" if target in labelled else None)
     y, task = _target(table, target, task, notes)
     rows, asked_for, inputs = y.index, chosen | used | labelled, {}
-    width, is_slow = table.cells.shape[1], table.cells.size > SLOW_CELLS
+    n_rows, width = table.cells.shape
+    is_slow = (n_rows + _ROWS_PER_COLUMN) * width > SLOW_CELLS
     with progress_bar("Checking columns", width, show=is_slow) as advance:
         for place, name in enumerate(tracked(table.cells, width, advance)):
             if name == target:
@@ -87,8 +93,9 @@ def training_data(
         reasons = "".join(f"; {n!r} is {r}" for n, r in list(roles.items())[1:4])
         raise InputError(f"{table.source} has no input column left besides the target{reasons}.")
     X = pd.DataFrame(inputs)
-    Encoding.of(table_of(X), with_effects=True)  # It refuses what would be too large.
-    if gappy := [name for name in X if X[name].hasnans]:
+    if len(not_numbers := X.select_dtypes(exclude=float).columns):
+        Encoding.of(table_of(X[not_numbers]), with_effects=True)  # It refuses what is too large.
+    if gappy := X.columns[X.isna().any()].tolist():
         notes.append(
             f"Missing values in {_listed(gappy)} are kept: a number or date is filled with its "
             "median, and being missing is an input of its own."
@@ -97,7 +104,8 @@ def training_data(
         notes += _leaks(X, y)
     groups = None if group is None else table.text(group).loc[rows].to_numpy()
     roles = {name: roles[name] for name in table.cells}
-    return TrainingData(X, y, groups, task, notes, roles, Path(table.source).name)
+    reading = table.reading(X.select_dtypes("datetime"))
+    return TrainingData(X, y, groups, task, notes, roles, Path(table.source).name, reading)
 
 
 def _target(table: Table, name: str, task: str | None, notes: list[str]) -> tuple[pd.Series, str]:

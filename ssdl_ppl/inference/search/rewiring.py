@@ -5,6 +5,7 @@ Gradient steps learn fine detail very slowly, and cannot revive a unit once it i
 
 import numpy as np
 
+from ssdl_ppl.cancellation import stop_if_cancelled
 from ssdl_ppl.inference.search.growing import grown
 from ssdl_ppl.inference.search.linearised import Linearised
 from ssdl_ppl.inference.search.pruning import pruned
@@ -17,6 +18,7 @@ def rewired(start: Linearised, budget: int, rng: np.random.Generator) -> Lineari
     best = point = pruned(start.descended(10), budget).descended(5)
     failures = 0
     for _ in range(_MOST_ROUNDS):
+        stop_if_cancelled()
         point = pruned(grown(point, max(budget // 5, 6), rng).descended(5), budget).descended(4)
         failures = 0 if point.score > best.score + 1 else failures + 1
         if failures == _PATIENCE:
