@@ -95,6 +95,8 @@ def test_an_encoding_that_does_not_fit_is_named(read, given):
     ("cells", "levels"),
     [
         (["caf\u00e9", "cafe\u0301", "tea", "tea"], ["caf\u00e9", "tea"]),
+        (["New\u00a0York", "New York", "Rome"], ["New York", "Rome"]),
+        (["4+", "4", "4-"] * 2, ["4", "4+", "4-"]),
         (["01", "1", "001", "1"], ["001", "01", "1"]),
         (["02134", "10001", "02134", "10001"], ["02134", "10001"]),
     ],
@@ -224,6 +226,8 @@ def test_the_layout_can_be_given(read):
         (["1,500", "2,250", "3"], {"decimal": ","}, [1.5, 2.25, 3]),
         (["1.500", "1e3", "1000000001.25"], {}, [1.5, 1000, 1000000001.25]),
         (["\u22124.64", "1e\u22123", "2"], {}, [-4.64, 0.001, 2]),
+        (["4.5-", "1,200.25-", "2"], {}, [-4.5, -1200.25, 2]),
+        (["\uff0d\uff11\uff12\uff0e\uff15", "\uff13", "2"], {}, [-12.5, 3, 2]),
         (["01", "02", "12", "01", "02", "12"], {}, [1, 2, 12] * 2),
         (["6:00", "12:00 AM", "6:00 pm", "36:00"], {}, [0.25, 0, 0.75, 1.5]),
         (["TRUE", "false", "#N/A"], {}, [1, 0, np.nan]),
@@ -278,6 +282,11 @@ def test_what_is_left_out_and_what_only_gets_a_note(read):
     assert all(f"Left out {name!r}" in notes for name in ("1", "PatientID", "name", "region"))
     assert "'Sample Number' is used as a number, but may be an id" in notes
     assert "--missing=-999" in notes
+
+
+def test_dates_that_lost_their_format_get_a_note(read):
+    notes = read("OrderDate,rent,y\n45001,45001,1\n45007,45002,2\n45003,45009,4\n").notes
+    assert [note.split()[0] for note in notes if "count of days" in note] == ["'OrderDate'"]
 
 
 def test_each_decision_can_be_overridden(read):

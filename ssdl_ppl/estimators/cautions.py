@@ -73,7 +73,7 @@ def of_weights_as_groups(groups: Any) -> None:
 
 
 def of_huge_inputs(is_huge: np.ndarray, names: Sequence[str]) -> None:
-    if found := [repr(names[j]) for j in np.flatnonzero(is_huge.any(0))]:
+    if found := [repr(names[j]) for j in np.flatnonzero(is_huge.any(0)).tolist()]:
         _warn(f"X has values in {_listed(found)} that are too large to compute with, and were cut.")
 
 

@@ -56,7 +56,7 @@ class Components:
         """Several sets that each span the components. They differ from chain to chain."""
         columns: list[int] = []
         while len(columns) < _N_COLUMNS:
-            weights = rng.uniform(0.3, 1, self.axes.shape[1])
+            weights = rng.uniform(0.3, 1, self.axes.shape[1:])
             weights[columns] = 0
             order = linalg.qr(self.axes * weights, mode="r", pivoting=True)[1][: len(self.axes)]
             columns += order[weights[order] > 0].tolist() or [int(weights.argmax())]

@@ -20,6 +20,8 @@ SLOW_CELLS = 1_000_000
 """A larger table takes long enough to show progress."""
 _SAMPLE_CELLS = 200_000
 _PLAIN = r"-?[0-9]{1,30}(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{1,2})?"
+_FULL_WIDTH = "[\uff05\uff0b-\uff1a]"
+"""Digits and their punctuation, as East Asian keyboards type them."""
 _TRUTH = dict.fromkeys(("true", "t", "yes", "y", "1"), 1.0)
 _TRUTH |= dict.fromkeys(("false", "f", "no", "n", "0"), 0.0)
 _REMEMBERED = ("sheet", "separator", "header_row", "encoding", "missing", "not_missing")
@@ -110,7 +112,7 @@ class Table:
             return "category"
         if is_plain or filled.str.lower().isin(["true", "false"]).all():
             return "number"
-        if numbers.are_numeric(filled).mean() >= 0.5 or _are_clocks(filled):
+        if numbers.are_mostly_numeric(filled) or _are_clocks(filled):
             return "number"
         return "date" if dates.are_dates(filled).mean() >= 0.5 else "category"
 
@@ -141,10 +143,12 @@ class Table:
 
     def _filled(self, name: str, labels: Iterable[str] = ()) -> pd.Series:
         text = self.text(name)
+        if text.str.contains(_FULL_WIDTH).any():
+            text = text.str.replace(_FULL_WIDTH, _narrowed, regex=True)
         return text[~text.str.lower().isin(self.conventions.missing_marks(labels))]
 
     def _labels(self, name: str, known: Iterable[str]) -> pd.Series:
-        text = self.text(name).str.normalize("NFC")
+        text = self.text(name).str.normalize("NFC").str.replace("\N{NO-BREAK SPACE}", " ")
         if isinstance(self.cells[name].dtype, pd.CategoricalDtype):
             return text[self.cells[name].notna()].astype("category")
         # Among words "none" is a label like any other, and so is "-" beside "+".
@@ -244,6 +248,10 @@ class Table:
                 f"Column {values.name!r} has {label_of(strays.iloc[0])!r} on {self.row_word} "
                 f"{strays.index[0]}{more}, which is not a {wanted}; {self.remedy}."
             )
+
+
+def _narrowed(match: re.Match[str]) -> str:
+    return unicodedata.normalize("NFKC", match[0])
 
 
 def _stored(cells: pd.Series) -> pd.Series:

@@ -13,10 +13,13 @@ _SURE_ID = re.compile(
     r"(.*[\W_])?(id|uuid)|(row[\W_])?(index|idx)|id[\W_].*|#|no\.?|nr\.?|row|unnamed: 0"
 )
 _MAYBE_ID = re.compile(r"(.*[\W_])?(no\.?|nr\.?|num|number|code|key|serial|zip|#)")
+_DATE = re.compile(r"(.*[\W_])?(date|datetime|timestamp)([\W_].*)?")
+_SERIAL_DAYS = (10_000, 60_000)
+"""The years 1927 to 2064, as a spreadsheet counts them."""
 _SENTINELS = (-9999, -999, -99, 999, 9999, 99999)
 
 
-def _has_id_name(name: str, pattern: re.Pattern[str]) -> bool:
+def _is_named(name: str, pattern: re.Pattern[str]) -> bool:
     words = re.sub("(?<=[a-z])(?=[A-Z])", " ", name)
     return pattern.fullmatch(folded(words)) is not None
 
@@ -53,8 +56,8 @@ def is_row_id(values: pd.Series) -> bool:
         return False
     name = str(values.name)
     is_numbering = name == "1" and values.iloc[0] in (0, 1) and counts_up(values)
-    is_likely = len(values) > _FEW_LEVELS and (is_numbering or _has_id_name(name, _MAYBE_ID))
-    return bool(is_likely or _has_id_name(name, _SURE_ID))
+    is_likely = len(values) > _FEW_LEVELS and (is_numbering or _is_named(name, _MAYBE_ID))
+    return bool(is_likely or _is_named(name, _SURE_ID))
 
 
 def counts_up(values: pd.Series) -> bool:
@@ -75,9 +78,14 @@ def doubt_about(values: pd.Series, is_first: bool) -> str | None:
         others = values[values != mark].dropna()
         if len(others) and others.abs().max() < abs(mark) / 3:
             return f"{name!r} holds {mark}; if that means a missing value, give --missing={mark}."
+    if values.dropna().between(*_SERIAL_DAYS).all() and _is_named(name, _DATE):
+        return (
+            f"{name!r} is used as a number, but may hold a spreadsheet's count of days; format it "
+            "as dates there, so that seasons and weekdays can act."
+        )
     if _is_whole(values) and n_distinct > 2:
         is_serial = is_first and n_distinct > max(_FEW_LEVELS, 0.8 * len(values))
-        if is_serial or _has_id_name(name, _SURE_ID) or _has_id_name(name, _MAYBE_ID):
+        if is_serial or _is_named(name, _SURE_ID) or _is_named(name, _MAYBE_ID):
             return (
                 f"{name!r} is used as a number, but may be an id or a code ({n_distinct} values in "
                 f"{values.count()} rows); see --drop, --categorical and --group."

@@ -14,14 +14,14 @@ _UNIT = f"[%{_CURRENCIES}]"
 
 
 def _pattern(decimal: str, thousands: str) -> str:
-    """A number as spreadsheets show it, with any currency, percent sign or brackets for a loss."""
+    """As spreadsheets show it: with any currency or percent sign, and a loss as (5) or 5-."""
     whole = f"[0-9]+|[1-9][0-9]{{0,2}}(?:[{thousands}{_GAPS}][0-9]{{3}})+"
     if thousands == ",":  # In lakhs.
         whole += "|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"
     size = f"(?:(?:{whole})(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][-+{_MINUS}]?[0-9]+)?"
     sign, gap = f"[-+{_MINUS}]?", "[ \u00a0\u202f]?"
     amount = f"(?:[{_CURRENCIES}]{gap}{sign})?{size}(?:{gap}{_UNIT})?"
-    return f"(?:{sign}{amount}|\\({amount}\\))"
+    return f"(?:{sign}{amount}|\\({amount}\\)|{amount}-)"
 
 
 _WITH = {".": _pattern(".", ","), ",": _pattern(",", ".")}
@@ -34,6 +34,12 @@ def looks_numeric(cell: str) -> bool:
 
 def are_numeric(cells: pd.Series) -> pd.Series:
     return cells.str.fullmatch(_ANY)
+
+
+def are_mostly_numeric(cells: pd.Series) -> bool:
+    """Half are enough, but among other text a final minus is that of a grade, as in 4+, 4, 4-."""
+    is_numeric = are_numeric(cells)
+    return bool(is_numeric.all() or (is_numeric & ~cells.str.endswith("-")).mean() >= 0.5)
 
 
 def decimal_marks(cells: pd.Series) -> dict[str, pd.Series]:
@@ -71,7 +77,8 @@ def to_numbers(
     assert mark is not None
     if other := [shown for sign, shown in own.items() if sign != mark]:
         raise refuse(other[0], f"which is no number with the decimal mark {mark!r}")
-    plain = cells.str.replace(f"^\\(|[{_MINUS}]", "-", regex=True)
+    plain = cells.str.replace("^(.*)-$", r"-\1", regex=True)
+    plain = plain.str.replace(f"^\\(|[{_MINUS}]", "-", regex=True)
     plain = plain.str.replace(f"[^-+0-9eE{mark}]", "", regex=True).str.replace(",", ".")
     numbers = plain.astype(object).map(_float).astype(float)
     if (is_unread := ~numbers.abs().lt(math.inf)).any():
