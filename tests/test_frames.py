@@ -285,3 +285,9 @@ def test_held_out_rows_and_their_copies_are_not_fitted(tmp_path, monkeypatch):
 )
 def test_coverage_is_judged_against_chance(coverage, n_rows, words):
     assert words in verdicts.of_coverage({"coverage95": coverage, "n_rows": n_rows})
+
+
+@pytest.mark.parametrize(("coverage", "words"), [(0.98, "as close as"), (0.95, "too narrow")])
+def test_coverage_is_judged_against_what_an_atom_adds(coverage, words):
+    scores = {"coverage95": coverage, "expected95": 0.975, "n_rows": 1000}
+    assert words in verdicts.of_coverage(scores)

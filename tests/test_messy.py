@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import ssdl_ppl
 from ssdl_ppl import DataWarning, SparseBNNRegressor
+from ssdl_ppl.estimators.scores import regression_scores
 from ssdl_ppl.likelihoods import Hurdle, Normal, Positive
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")]
@@ -105,6 +106,9 @@ def test_amounts_keep_their_sign_and_add_up(sign, law, tmp_path):
     assert (sign * estimator.predict_interval(new)).min() >= 0
     assert (sign * estimator.sample_predictive(new, 20)).min() >= 0
     assert 0.93 < coverage(estimator, new, new_y) < 0.995
+    scores = regression_scores(estimator, new, new_y)
+    assert ("expected50" in scores) == (law is Hurdle)
+    assert_allclose(scores["coverage50"], scores.get("expected50", 0.5), atol=0.05)
     sizes = np.log(chance / np.abs(mean)) - y / mean
     truth = np.where(y == 0, np.log(1 - chance + 1e-300), sizes)[1500:].mean()
     assert_allclose(estimator.log_predictive_density(new, new_y).mean(), truth, atol=0.04)

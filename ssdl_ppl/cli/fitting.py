@@ -30,7 +30,9 @@ def run(
     estimator.set_params(**parse_settings(settings, estimator.get_params()))
     terminal.note_device()
     with _own_warnings() as doubts:
-        trial = holding_out.trial(clone(estimator), data, seed)
+        # Diagnostics of a fit that is not kept would pass for those of the model.
+        with warnings.catch_warnings(action="ignore", category=errors.ConvergenceWarning):
+            trial = holding_out.trial(clone(estimator), data, seed)
         terminal.note(f"Fitting all {len(data.y)} rows.")
         estimator.fit(data.X, data.y, data.groups)
     for doubt in doubts:

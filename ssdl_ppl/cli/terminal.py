@@ -19,6 +19,7 @@ _SCORES = {
     "log_density": ("Log density per row", "{log_density:.3f}"),
     "coverage95": ("95% intervals cover", "{coverage95:.1%}"),
     "coverage50": ("50% intervals cover", "{coverage50:.1%}"),
+    "expected95": ("The model expects", "{expected95:.1%} and {expected50:.1%}, bounds included"),
     "error": ("Error rate", "{error:.1%} (always the commonest class: {majority_error:.1%})"),
     "log_loss": ("Log loss per row", "{log_loss:.3f}"),
 }

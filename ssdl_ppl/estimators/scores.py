@@ -7,9 +7,15 @@ from sklearn.base import is_classifier
 
 from ssdl_ppl.estimators import labels
 from ssdl_ppl.estimators.regressor import SparseBNNRegressor
+from ssdl_ppl.likelihoods import Hurdle
+
+
+def share_inside(values: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> float:
+    return float(np.mean((lower <= values) & (values <= upper)))
 
 
 def regression_scores(estimator: SparseBNNRegressor, X: Any, y: Any) -> dict[str, float]:
+    """A bound that falls on an atom of the law takes in all of it, so more coverage is expected."""
     y = np.asarray(y, float)
     squared_error = np.mean((estimator.predict(X) - y) ** 2)
     scores = {
@@ -20,9 +26,14 @@ def regression_scores(estimator: SparseBNNRegressor, X: Any, y: Any) -> dict[str
     if not estimator._has_density:
         return scores
     scores["log_density"] = float(estimator.log_predictive_density(X, y).mean())
+    law = estimator.likelihood_
+    has_atoms = isinstance(law, Hurdle) or law.target == "count"
+    draws = estimator.sample_predictive(X, 400) if has_atoms else None
     for percent in (50, 95):
         lower, upper = estimator.predict_interval(X, percent / 100).T
-        scores[f"coverage{percent}"] = float(np.mean((lower <= y) & (y <= upper)))
+        scores[f"coverage{percent}"] = share_inside(y, lower, upper)
+        if draws is not None:
+            scores[f"expected{percent}"] = share_inside(draws, lower, upper)
     return scores
 
 

@@ -10,6 +10,7 @@ from matplotlib.ticker import PercentFormatter
 from scipy import stats
 
 from ssdl_ppl.cli.holding_out import Trial
+from ssdl_ppl.estimators.scores import share_inside
 
 _MOST_POINTS = 400
 
@@ -44,9 +45,14 @@ def coverage(trial: Trial) -> Figure:
     (figure, axes), y, levels = _blank(), trial.y.to_numpy(), np.arange(1, 20) / 20
     draws = trial.estimator.sample_predictive(trial.X, 2000)
     lower, upper = (np.quantile(draws, (1 + sign * levels) / 2, axis=0) for sign in (-1, 1))
-    band = np.divide(stats.binom.interval(0.95, len(y), levels), len(y))
-    axes.fill_between(levels, *band, color="0.88", label="within chance")
-    axes.plot(levels, ((lower <= y) & (y <= upper)).mean(1), "o-", label="this model")
+    # Under a hurdle or for counts, an interval with its bounds holds more than its level.
+    stated, found = (
+        [share_inside(values, *bounds) for bounds in zip(lower, upper, strict=True)]
+        for values in (draws, y)
+    )
+    band = np.divide(stats.binom.interval(0.95, len(y), stated), len(y))
+    axes.fill_between(stated, *band, color="0.88", label="within chance")
+    axes.plot(stated, found, "o-", label="this model")
     axes.set(xlabel="the interval's stated probability", ylabel="share of the rows inside it")
     return _in_percent(figure, axes)
 
@@ -73,12 +79,14 @@ def _in_percent(figure: Figure, axes: Axes) -> Figure:
 
 
 def elbo_trace(estimator: Any) -> Figure | None:
-    """None if the members were sampled, and so have no ELBO."""
+    """None if the members have no guides, or reached their budget too late to show a trend."""
     if not all(hasattr(member, "history") for member in estimator.posteriors_):
         return None
+    histories = [member.history.dropna(subset="elbo") for member in estimator.posteriors_]
+    if max(map(len, histories)) < 2:
+        return None
     figure, axes = _blank()
-    for number, member in enumerate(estimator.posteriors_):
-        history = member.history.dropna(subset="elbo")
+    for number, history in enumerate(histories):
         axes.plot(history["step"], history["elbo"], marker=".", label=str(number))
     axes.set(xlabel="step", ylabel="ELBO (nats)")
     figure.legend(title="Member", loc="outside right upper", frameon=False)

@@ -45,10 +45,12 @@ def of_classification(scores: Mapping[str, float]) -> str:
 def of_coverage(scores: Mapping[str, float]) -> str:
     coverage, n_rows = scores["coverage95"], int(scores["n_rows"])
     opening = f"The 95% intervals hold the true value for {coverage:.1%} of the rows"
+    if "expected95" in scores:
+        opening += f" (with their bounds, they should for {scores['expected95']:.1%})"
     return opening + _judged(
         round(coverage * n_rows),
         n_rows,
-        0.95,
+        scores.get("expected95", 0.95),
         "so they are too narrow: trust them less than they claim",
         "so they are on the wide side",
     )
