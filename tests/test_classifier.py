@@ -10,7 +10,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from support import noisy_halfspace
 
 import ssdl_ppl
-from ssdl_ppl import SparseBNNClassifier, SparseBNNRegressor, likelihoods
+from ssdl_ppl import SparseBNNClassifier, SparseBNNRegressor, UniformSlab, likelihoods
 
 NAMES = np.array(["high", "low", "middle"], dtype=object)
 
@@ -109,7 +109,14 @@ def test_in_a_pipeline_and_a_grid_search(kind):
     assert GridSearchCV(pipeline, {name: [1, 3]}, cv=2).fit(X, y).best_params_ == {name: 3}
 
 
-@pytest.mark.slow
+@pytest.mark.parametrize(
+    "settings",
+    [
+        # Under a uniform slab no chain runs, whose compiling for every shape is most of the time.
+        pytest.param({"slab": UniformSlab(5)}, marks=pytest.mark.slow),
+        pytest.param({}, marks=pytest.mark.exhaustive),
+    ],
+)
 @pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")
-def test_scikit_learns_checks():
-    check_estimator(SparseBNNClassifier(hidden=(), n_members=1, n_steps=600))
+def test_scikit_learns_checks(settings):
+    check_estimator(SparseBNNClassifier(hidden=(), n_members=1, n_steps=600, **settings))

@@ -15,7 +15,6 @@ from support import ssdl, tiny_case, two_hinges
 from ssdl_ppl import SparseBNNRegressor, fit_mcmc
 
 distributed = pytest.importorskip("distributed")
-pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +48,7 @@ def count_tasks(client):
     return client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
 
 
+@pytest.mark.exhaustive
 def test_members_and_chains_equal_the_local_ones(cluster):
     client, (X, y) = cluster[0], two_hinges(600, 0)
 
@@ -64,6 +64,7 @@ def test_members_and_chains_equal_the_local_ones(cluster):
         assert_array_equal(there, here)
 
 
+@pytest.mark.slow
 def test_a_search_survives_a_killed_worker_and_equals_the_serial_one(cluster, tmp_path):
     (client, workers), (X, y) = cluster, two_hinges(1000, 0)
     pd.DataFrame(X).add_prefix("x").assign(y=y).to_csv(tmp_path / "t.csv", index=False)
