@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from ssdl_ppl.storage import replacing
+from ssdl_ppl.io.storage import replacing
 
 
 def resumed(path: Path, jobs: list[dict], measure: Callable[..., dict]) -> pd.DataFrame:

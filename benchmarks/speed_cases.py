@@ -18,7 +18,7 @@ from problems import load_split
 from sklearn.neural_network import MLPRegressor
 
 from ssdl_ppl import SparseBNN, SparseBNNRegressor, fit_svi
-from ssdl_ppl.inference import compaction
+from ssdl_ppl.svi import compaction
 
 FOLDER = Path(sys.argv[1])
 

@@ -86,7 +86,7 @@ def grouped_data(slope=1.5):
     return X, y, {"group": group, "n_groups": 3}
 
 
-def assert_stock_elbo_agrees(posterior, *args, **kwargs):
+def assert_numpyro_elbo_agrees(posterior, *args, **kwargs):
     def elbo(key):
         loss = TraceGraph_ELBO().loss
         return -loss(key, posterior.params, posterior.model, posterior.guide, *args, **kwargs)

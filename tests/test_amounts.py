@@ -8,9 +8,10 @@ from scipy import special, stats
 
 from ssdl_ppl.distributions.skewed import Skewed
 from ssdl_ppl.distributions.zero_or import ZeroOr
-from ssdl_ppl.estimators import summaries, target
-from ssdl_ppl.estimators.mixture import RowLaws
+from ssdl_ppl.estimators import likelihood_choice
 from ssdl_ppl.likelihoods import Bernoulli, HeteroscedasticMixture, Hurdle, Normal, Positive
+from ssdl_ppl.posterior import summaries
+from ssdl_ppl.posterior.predictive import RowLaws
 
 pytestmark = pytest.mark.usefixtures("float64")
 MEAN, LOG_SD, SHARES = 2.0, 0.7, np.array([0.9 * 0.7, 0.9 * 0.3, 0.1])
@@ -83,10 +84,10 @@ def targets():
 @pytest.mark.parametrize("name", targets())
 def test_the_law_follows_the_target(name):
     y, law = targets()[name]
-    chosen = target.chosen(y)
+    chosen = likelihood_choice.chosen(y)
     assert type(chosen.likelihood) is law
     chosen.likelihood.check_targets(chosen.values)
-    is_wild = target.is_wild(y)
+    is_wild = likelihood_choice.is_wild(y)
     assert np.flatnonzero(is_wild).tolist() == [1000] * ("typing" in name)
     assert_allclose(chosen.scaling.undo(chosen.values)[~is_wild], y[~is_wild], atol=1e-9)
 
@@ -95,12 +96,12 @@ def test_the_law_follows_the_target(name):
 def test_a_wild_amount_is_found_and_does_not_set_the_units(sign):
     y = sign * np.random.default_rng(0).lognormal(size=500)
     spoiled = np.append(y, sign * 1e5)
-    assert np.flatnonzero(target.is_wild(spoiled)).tolist() == [500]
-    assert_allclose(target.chosen(spoiled).scaling.scale, y.mean(), rtol=0.1)
+    assert np.flatnonzero(likelihood_choice.is_wild(spoiled)).tolist() == [500]
+    assert_allclose(likelihood_choice.chosen(spoiled).scaling.scale, y.mean(), rtol=0.1)
 
 
 def test_what_is_refused():
     with pytest.raises(ValueError, match="positive numbers, but row 1 has -3"):
-        target.under(Positive(), np.array([2.0, -3, 4]), is_log=False)
+        likelihood_choice.under(Positive(), np.array([2.0, -3, 4]), is_log=False)
     with pytest.raises(ValueError, match="continuous law"):
         Hurdle(Bernoulli())

@@ -8,7 +8,7 @@ from support import noisy_halfspace, two_hinges
 
 import ssdl_ppl
 from ssdl_ppl import GibbsClassifier, SparseBNNClassifier, SparseBNNRegressor, certify, theory
-from ssdl_ppl.certificates.network import _Guide
+from ssdl_ppl.pac_bayes.network_certificate import _Guide
 
 NETWORK = {"hidden": (8,), "n_active": 10, "n_members": 1}
 

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import assert_stock_elbo_agrees, tiny_case, two_hinges
+from support import assert_numpyro_elbo_agrees, tiny_case, two_hinges
 
 import ssdl_ppl
 from ssdl_ppl import SparseBNN, SpikeSlabGuide, fit_svi, likelihoods
@@ -41,7 +41,7 @@ def test_each_family_is_an_exact_guide_close_to_the_evidence(
 ):
     (model, X, y, truth), posterior = tiny_case(letter), tiny_fit(letter, mask, covariance)
     assert -3 * posterior.elbo_se <= truth["log_Z_alpha"] - posterior.elbo <= most_gap
-    assert_stock_elbo_agrees(posterior, X, y)
+    assert_numpyro_elbo_agrees(posterior, X, y)
 
     draws = posterior.laws[0].draw(np.random.default_rng(0), 40_000)
     assert abs(draws.log_ratio.mean() - posterior.kl) < 4 * draws.log_ratio.std() / 200

@@ -8,7 +8,7 @@ import optax
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
-from support import assert_stock_elbo_agrees, grouped_data, grouped_model, tiny_case, two_hinges
+from support import assert_numpyro_elbo_agrees, grouped_data, grouped_model, tiny_case, two_hinges
 
 import ssdl_ppl
 from ssdl_ppl import (
@@ -20,10 +20,10 @@ from ssdl_ppl import (
     fit_svi,
     likelihoods,
 )
-from ssdl_ppl.inference.batches import Feed
-from ssdl_ppl.inference.checkpoint import Checkpoint
-from ssdl_ppl.inference.training import Trainer
 from ssdl_ppl.models.problem import Problem
+from ssdl_ppl.svi.batches import Feed
+from ssdl_ppl.svi.checkpoint import Checkpoint
+from ssdl_ppl.svi.trainer import Trainer
 
 pytestmark = pytest.mark.filterwarnings("error::ssdl_ppl.ConvergenceWarning")
 
@@ -70,11 +70,11 @@ def test_a_linear_fit_is_a_posterior_and_not_a_pruned_network():
 
 @pytest.mark.parametrize("letter", "bc")
 def test_stock_trace_graph_elbo_agrees(letter):
-    assert_stock_elbo_agrees(tiny_fit(letter), *tiny_case(letter)[1:3])
+    assert_numpyro_elbo_agrees(tiny_fit(letter), *tiny_case(letter)[1:3])
 
 
 def test_stock_trace_graph_elbo_agrees_with_learned_noise():
-    assert_stock_elbo_agrees(hinges_fit(), *two_hinges(1000, 0))
+    assert_numpyro_elbo_agrees(hinges_fit(), *two_hinges(1000, 0))
 
 
 def test_finds_the_inputs_and_the_noise():
@@ -177,7 +177,7 @@ def test_a_users_own_model(tmp_path):
     fitted = np.column_stack([draws["net_slab"][:, 1], draws["effect"]])
     assert_allclose(fitted.mean(0), np.linalg.solve(precision, 2 * design.T @ y), atol=0.03)
     assert_allclose(fitted.std(0), np.diag(precision) ** -0.5, rtol=0.1)
-    assert_stock_elbo_agrees(posterior, X, y, **kwargs)
+    assert_numpyro_elbo_agrees(posterior, X, y, **kwargs)
 
     posterior.save(tmp_path / "own.ssdl")
     with pytest.raises(ValueError, match="Pass it again"):

@@ -6,10 +6,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from ssdl_ppl.cli import holding_out
-from ssdl_ppl.estimators.inputs import Inputs
-from ssdl_ppl.estimators.pilot import with_better_tails
 from ssdl_ppl.tables.encoding import table_of
 from ssdl_ppl.tables.imputation import Imputation
+from ssdl_ppl.tables.inputs import Inputs
+from ssdl_ppl.tables.pilot_regression import with_better_tails
 from ssdl_ppl.tables.repeats import originals
 from ssdl_ppl.tables.training import TrainingData
 

@@ -17,7 +17,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import mixed_frame, ssdl
 
 import ssdl_ppl
-from ssdl_ppl import DataWarning, GibbsClassifier, SparseBNNRegressor, certify, limits
+from ssdl_ppl import DataWarning, GibbsClassifier, SparseBNNRegressor, certify
+from ssdl_ppl._runtime import limits
 from ssdl_ppl.cli.report import verdicts
 from ssdl_ppl.tables.encoding import Encoding, table_of
 

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from numpyro.infer import MCMC, SVI, Predictive
 from scipy import stats
 from scipy.special import logsumexp, softmax
-from support import assert_stock_elbo_agrees
+from support import assert_numpyro_elbo_agrees
 
 import ssdl_ppl
 from ssdl_ppl import (
@@ -31,9 +31,9 @@ from ssdl_ppl import (
     likelihoods,
     sparse_network,
 )
-from ssdl_ppl.inference.components import Components
-from ssdl_ppl.inference.shortlist import narrowed, widened_draw
 from ssdl_ppl.mcmc.gated import working_set
+from ssdl_ppl.mcmc.starts.principal_components import Components
+from ssdl_ppl.mcmc.starts.screening import narrowed, widened_draw
 
 pytestmark = pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")
 
@@ -110,7 +110,7 @@ def test_the_guides_elbo_is_a_true_and_close_bound():
     (X, y), (log_evidence, inclusion) = data(3), enumerated(3)
     posterior = fit_svi(linear(3), X, y, progress=False)
     assert log_evidence - 4 < posterior.elbo < log_evidence
-    assert_stock_elbo_agrees(posterior, X, y)
+    assert_numpyro_elbo_agrees(posterior, X, y)
     assert posterior.feature_inclusion[inclusion.argmax()] > 0.5
 
 

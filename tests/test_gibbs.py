@@ -18,8 +18,8 @@ from support import noisy_halfspace, standardised
 
 import ssdl_ppl
 from ssdl_ppl import GibbsClassifier, LinearGibbs, likelihoods
-from ssdl_ppl.gibbs import solvers
-from ssdl_ppl.gibbs.gaussians import COVARIANCES, LOSSES, Criterion, Gaussian, Rows
+from ssdl_ppl.pac_bayes import solvers
+from ssdl_ppl.pac_bayes.gaussian_guide import COVARIANCES, LOSSES, Criterion, Gaussian, Rows
 
 FIXED = {"inverse_temperature": 40.0, "prior_variance": 0.7, "random_state": 0}
 

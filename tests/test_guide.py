@@ -24,8 +24,8 @@ from ssdl_ppl import (
     as_posterior,
     likelihoods,
 )
-from ssdl_ppl.guides.moments import LOGIT_GAIN
-from ssdl_ppl.guides.noise import Noise
+from ssdl_ppl.distributions.hashed_noise import Noise
+from ssdl_ppl.guides.families.moments import LOGIT_GAIN
 from ssdl_ppl.guides.slabs import SPREAD_GAIN, slab_factors
 
 
@@ -162,7 +162,7 @@ def test_mismatched_parts_are_refused():
 def test_training_noise_has_the_stated_laws():
     noise = Noise(jax.random.key(0))
     assert stats.kstest(noise.normal((20_000,)), "norm").pvalue > 1e-3
-    first, second = np.asarray(noise.bell((2, 100_000)))
+    first, second = np.asarray(noise.nearly_normal((2, 100_000)))
     assert_allclose([first.mean(), first.var(), first @ second / 1e5], [0, 1, 0], atol=0.015)
     assert abs(np.corrcoef(first[1:], first[:-1])[0, 1]) < 0.015
 

@@ -12,19 +12,19 @@ from scipy import stats
 from support import tiny_case
 
 from ssdl_ppl import SparseBNN, SparseNUTS, likelihoods
-from ssdl_ppl.inference.sampling import masks
-from ssdl_ppl.inference.sampling.curvature import slope_and_curvature
-from ssdl_ppl.inference.sampling.kernel import transition
-from ssdl_ppl.inference.sampling.nuts import first_tuning
-from ssdl_ppl.inference.sampling.target import Target
+from ssdl_ppl.mcmc.tempered import moves
+from ssdl_ppl.mcmc.tempered.curvature import slope_and_curvature
+from ssdl_ppl.mcmc.tempered.density import JointDensity
+from ssdl_ppl.mcmc.tempered.kernel import transition
+from ssdl_ppl.mcmc.tempered.nuts import first_tuning
 from ssdl_ppl.models.problem import Problem
 
 X = np.random.default_rng(0).normal(size=(8, 2))
 
 
-def target_of(model):
+def density_of(model):
     problem = Problem.of(model, X, np.zeros(len(X)))
-    return Target.of(problem, problem.structure())
+    return JointDensity.of(problem, problem.structure())
 
 
 def joint_test_z_scores():
@@ -33,11 +33,11 @@ def joint_test_z_scores():
     model = SparseBNN(
         2, (2,), 5, likelihood_power=1, likelihood=likelihoods.Normal(0.3), activation="tanh"
     )
-    blank, layer = target_of(model), jnp.asarray(model.architecture.positions()[0])
+    blank, layer = density_of(model), jnp.asarray(model.architecture.positions()[0])
 
     def statistics(point):
         index, values = point.active[0]
-        live = masks.is_live(model.architecture, point.active[0])[index]
+        live = moves.is_live(model.architecture, point.active[0])[index]
         totals = [
             (values**2).sum(),
             live.sum(),
@@ -52,11 +52,11 @@ def joint_test_z_scores():
         point = blank.prior_draw(prior_key)
         f = model.forward(point.active[0].dense(model.n_coefficients), X)
         y = f + 0.3 * jax.random.normal(data_key, f.shape)
-        target = replace(blank, problem=replace(blank.problem, y=y))
-        start, tuning = target.scored(point), first_tuning(target, point)
+        density = replace(blank, problem=replace(blank.problem, y=y))
+        start, tuning = density.scored(point), first_tuning(density, point)
 
         def step(point, key):
-            return transition(target, point, 1.0, tuning, key, 2)[0], None
+            return transition(density, point, 1.0, tuning, key, 2)[0], None
 
         end = jax.lax.scan(step, start, jax.random.split(move_key, 4))[0]
         return statistics(end) - statistics(start)
@@ -73,9 +73,9 @@ def test_the_joint_distribution_is_preserved():
 
 @pytest.mark.exhaustive
 def test_the_joint_test_catches_a_spoiled_acceptance_ratio(monkeypatch):
-    sound = masks.is_accepted
+    sound = moves.is_accepted
     monkeypatch.setattr(
-        masks, "is_accepted", lambda uniform, log_ratio: sound(uniform, 0.7 * log_ratio)
+        moves, "is_accepted", lambda uniform, log_ratio: sound(uniform, 0.7 * log_ratio)
     )
     assert np.abs(joint_test_z_scores()).max() > 5
 
@@ -84,11 +84,11 @@ def test_slope_and_curvature_match_automatic_differentiation():
     model = SparseBNN(
         2, (3, 2), 14, likelihood_power=0.5, likelihood=likelihoods.Normal(0.5), activation="tanh"
     )
-    target = target_of(model)
-    point = jax.jit(target.prior_draw)(jax.random.key(1))
+    density = density_of(model)
+    point = jax.jit(density.prior_draw)(jax.random.key(1))
     theta = point.active[0].dense(model.n_coefficients)
     jacobian = jax.jit(jax.jacobian(model.forward))(theta, X)
-    slope, curvature = jax.jit(lambda point: slope_and_curvature(target, point, 0))(point)
+    slope, curvature = jax.jit(lambda point: slope_and_curvature(density, point, 0))(point)
     assert np.count_nonzero(curvature) > 10
     assert_allclose(slope, -2 * model.forward(theta, X) @ jacobian, rtol=1e-4, atol=1e-5)
     assert_allclose(curvature, 2 * (jacobian**2).sum(0), rtol=1e-4, atol=1e-6)

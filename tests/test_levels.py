@@ -22,9 +22,9 @@ from ssdl_ppl import (
     fit_svi,
     likelihoods,
 )
-from ssdl_ppl.estimators.inputs import Inputs
-from ssdl_ppl.estimators.pilot import with_value_effects
 from ssdl_ppl.models.levels import forward_filled
+from ssdl_ppl.tables.inputs import Inputs
+from ssdl_ppl.tables.pilot_regression import with_value_effects
 
 pytestmark = pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")
 

@@ -8,7 +8,7 @@ from scipy.special import rel_entr
 from support import golden
 
 from ssdl_ppl import theory
-from ssdl_ppl.gibbs.gaussians import Gaussian, Rows
+from ssdl_ppl.pac_bayes.gaussian_guide import Gaussian, Rows
 
 
 @golden("vc_bound")

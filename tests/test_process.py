@@ -13,8 +13,8 @@ import pytest
 from support import two_hinges
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from ssdl_ppl.jobs import one_blas_thread, run_all
-from ssdl_ppl.progress import progress_bar
+from ssdl_ppl._runtime.jobs import one_blas_thread, run_all
+from ssdl_ppl._runtime.progress import progress_bar
 
 
 @pytest.mark.parametrize("command", ["fit", pytest.param("select", marks=pytest.mark.exhaustive)])

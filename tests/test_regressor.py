@@ -10,7 +10,7 @@ from scipy import integrate, stats
 from sklearn.base import clone
 from sklearn.exceptions import DataConversionWarning, NotFittedError
 from sklearn.utils.estimator_checks import check_estimator
-from support import assert_stock_elbo_agrees, standardised, two_hinges
+from support import assert_numpyro_elbo_agrees, standardised, two_hinges
 
 import ssdl_ppl
 from ssdl_ppl import SparseBNNRegressor, UniformSlab, likelihoods
@@ -149,7 +149,7 @@ def test_every_member_is_a_chain_on_one_sparse_model_and_has_its_guides_elbo(fit
         assert np.abs(masks[0] - masks[-1]).sum() > 10
         assert member.elbo == member.variational.elbo
     assert 2 * model.n_active <= model.n_coefficients
-    assert_stock_elbo_agrees(fitted.posteriors_[0].variational, X, y)
+    assert_numpyro_elbo_agrees(fitted.posteriors_[0].variational, X, y)
 
 
 def test_inclusion_is_the_share_of_the_draws_in_which_a_column_acts(fitted):

@@ -8,9 +8,9 @@ from support import two_hinges
 
 from ssdl_ppl import GaussianSlab, SparseBNN, SpikeSlabGuide, UniformSlab, fit_svi, likelihoods
 from ssdl_ppl.guides.slabs import params_for, slab_factors
-from ssdl_ppl.inference.search.linearised import LeastSquares
-from ssdl_ppl.inference.search.pruning import pruned
 from ssdl_ppl.models.architecture import Architecture
+from ssdl_ppl.svi.rewiring.linearised import LeastSquares
+from ssdl_ppl.svi.rewiring.pruning import pruned
 
 
 @pytest.mark.usefixtures("float64")

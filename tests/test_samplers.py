@@ -10,7 +10,7 @@ from support import grouped_data, grouped_model, tiny_case, two_hinges
 
 import ssdl_ppl
 from ssdl_ppl import ConvergenceWarning, SparseBNN, SparseBNNRegressor, fit_mcmc, fit_smc
-from ssdl_ppl.inference.diagnostics import worst_case
+from ssdl_ppl.posterior.diagnostics import worst_case
 
 pytestmark = pytest.mark.filterwarnings("error::ssdl_ppl.ConvergenceWarning")
 slow, exhaustive = pytest.mark.slow, pytest.mark.exhaustive

@@ -11,12 +11,13 @@ import pytest
 from numpy.testing import assert_allclose
 from support import two_hinges
 
-from ssdl_ppl import GaussianSlab, SparseBNN, devices, fit_svi, likelihoods
-from ssdl_ppl.inference import compaction
-from ssdl_ppl.inference.shortlist import shortlist
+from ssdl_ppl import GaussianSlab, SparseBNN, fit_svi, likelihoods
+from ssdl_ppl._runtime import devices
+from ssdl_ppl.mcmc.starts.screening import shortlist
 from ssdl_ppl.models.architecture import ladder_width
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.structure import inspect_model, structure_of
+from ssdl_ppl.svi import compaction
 
 HINGES = SparseBNN(10, (8,), 10, likelihood_power=0.9)
 
@@ -117,8 +118,9 @@ def test_full_precision_keeps_the_digits_of_float32():
 SEVERAL_DEVICES = """
 import jax, numpy as np
 from support import two_hinges
-from ssdl_ppl import SparseBNN, devices, fit_svi, jobs
-from ssdl_ppl.inference.training import Trainer
+from ssdl_ppl import SparseBNN, fit_svi
+from ssdl_ppl._runtime import devices, jobs
+from ssdl_ppl.svi.trainer import Trainer
 
 assert jax.device_count() == 4
 (X, y), model = two_hinges(1000, 0), SparseBNN(10, (8,), 10, likelihood_power=0.9)

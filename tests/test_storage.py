@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import ssdl_ppl
-from ssdl_ppl import storage
 from ssdl_ppl.errors import InputError
+from ssdl_ppl.io import storage
 
 
 def test_nested_arrays_and_text_survive(tmp_path):

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ssdl_ppl import limits
+from ssdl_ppl._runtime import limits
 from ssdl_ppl.tables.conventions import Conventions
 from ssdl_ppl.tables.reading import read_table
 from ssdl_ppl.tables.training import training_data

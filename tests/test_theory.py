@@ -10,7 +10,7 @@ from support import golden
 
 from ssdl_ppl import GaussianSlab, TheoryWarning, theory
 from ssdl_ppl.distributions.fitted_mask import FittedMask
-from ssdl_ppl.guides.fitted import IndependentLaw
+from ssdl_ppl.guides.exact_law import IndependentLaw
 from ssdl_ppl.guides.slabs import SPREAD_GAIN, UniformFactors, slab_factors
 from ssdl_ppl.models.architecture import Architecture
 

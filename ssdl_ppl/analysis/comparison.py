@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ssdl_ppl import checks
+from ssdl_ppl._runtime import checks
 from ssdl_ppl.errors import ConvergenceWarning, InputError
-from ssdl_ppl.inference.posterior import Posterior
-from ssdl_ppl.inference.readings import outputs_of, pooled
-from ssdl_ppl.inference.sampled import SampledPosterior
+from ssdl_ppl.posterior.posterior import Posterior
+from ssdl_ppl.posterior.quantities import outputs_of, pooled
+from ssdl_ppl.posterior.stored_draws import SampledPosterior
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -107,7 +107,7 @@ def compare(
     for name, value in (("posterior", posterior), ("reference", reference)):
         if not isinstance(value, Posterior):
             raise InputError(f"{name} must be a result of a fitter or as_posterior, not {value!r}.")
-    if doubt := reference.doubt():
+    if doubt := reference.convergence_problem():
         warnings.warn(f"The reference is in doubt. {doubt}", ConvergenceWarning, stacklevel=2)
     n_draws = checks.whole_number("n_draws", n_draws, minimum=4)
     ours, theirs = (_outputs(p, X, n_draws, seed, model_kwargs) for p in (posterior, reference))

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ssdl_ppl.errors import ApproximationWarning, InputError
-from ssdl_ppl.inference.export import to_datatree
-from ssdl_ppl.inference.posterior import Posterior
-from ssdl_ppl.inference.readings import powers_of
+from ssdl_ppl.posterior.arviz_export import to_datatree
+from ssdl_ppl.posterior.posterior import Posterior
+from ssdl_ppl.posterior.quantities import powers_of
 
 
 def loo(

@@ -11,17 +11,18 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from ssdl_ppl import checks, limits, storage
+from ssdl_ppl._runtime import checks, limits
+from ssdl_ppl._runtime.jobs import as_finished
+from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl.analysis.candidates import checked_candidates, default_candidates, paths_of
-from ssdl_ppl.analysis.pinning import pinned
+from ssdl_ppl.analysis.single_mask import on_single_mask
 from ssdl_ppl.errors import ConvergenceWarning, DivergenceError, InputError
-from ssdl_ppl.inference.search.starts import can_rewire
-from ssdl_ppl.inference.svi import fit_svi
-from ssdl_ppl.inference.variational import VariationalPosterior
-from ssdl_ppl.jobs import as_finished
+from ssdl_ppl.io import storage
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.problem import Problem
-from ssdl_ppl.progress import progress_bar
+from ssdl_ppl.posterior.guide_draws import VariationalPosterior
+from ssdl_ppl.svi.fit import fit_svi
+from ssdl_ppl.svi.rewiring.warm_start import can_rewire
 from ssdl_ppl.theory.architectures import PRIORS, architecture_log_prior
 
 if TYPE_CHECKING:
@@ -152,13 +153,17 @@ def select_architecture(
     # The table says which fits have not settled.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         outcomes = search.run(allowed, n_jobs, progress)
-    score = partial(pinned, search.problem, search.seed) if masks == "single" else lambda fit: fit
+    score = (
+        partial(on_single_mask, search.problem, search.seed)
+        if masks == "single"
+        else lambda fit: fit
+    )
     selection = _ranked(
         {model: outcomes.get(model, "The prior gives it zero weight.") for model in models},
         log_priors,
         score,
     )
-    if doubt := selection.spread.doubt():
+    if doubt := selection.spread.convergence_problem():
         warnings.warn(f"The winner is in doubt. {doubt}", ConvergenceWarning, stacklevel=2)
     return selection
 
@@ -265,7 +270,7 @@ def _ranked(
             "elbo": fit.elbo if fit else math.nan,
             "elbo_se": fit.elbo_se if fit else math.nan,
             "log_prior": log_priors[model],
-            "settled": unpinned is not None and unpinned.doubt() is None,
+            "settled": unpinned is not None and unpinned.convergence_problem() is None,
             "spread_elbo": unpinned.elbo if unpinned else math.nan,
             "failure": "" if fit else outcome,
         }

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ssdl_ppl import checks
-from ssdl_ppl.certificates.certificate import certify
+from ssdl_ppl._runtime import checks
 from ssdl_ppl.cli import terminal
 from ssdl_ppl.cli.settings import parse_settings
 from ssdl_ppl.errors import InputError
+from ssdl_ppl.estimators.certification import certify
 from ssdl_ppl.estimators.classifier import SparseBNNClassifier
 from ssdl_ppl.estimators.gibbs import GibbsClassifier
 from ssdl_ppl.estimators.regressor import SparseBNNRegressor
-from ssdl_ppl.gibbs.gaussians import LOSSES
+from ssdl_ppl.pac_bayes.gaussian_guide import LOSSES
 from ssdl_ppl.tables.training import TrainingData
 
 

@@ -11,21 +11,22 @@ import numpy as np
 import pandas as pd
 from sklearn.ensemble import ExtraTreesRegressor
 
-from ssdl_ppl import checks, storage
+from ssdl_ppl._runtime import checks
 from ssdl_ppl.analysis.comparison import Comparison, compare
 from ssdl_ppl.analysis.figures import plot_comparisons
 from ssdl_ppl.cli import terminal
 from ssdl_ppl.cli.settings import MODEL_SETTINGS, parse_settings
 from ssdl_ppl.errors import TemperingWarning
-from ssdl_ppl.estimators.inputs import standardised_design
-from ssdl_ppl.estimators.scaling import Scaling, TargetScaling
 from ssdl_ppl.guides.spike_slab import SpikeSlabGuide
-from ssdl_ppl.inference.posterior import Posterior
-from ssdl_ppl.inference.smc import fit_smc
-from ssdl_ppl.inference.svi import fit_svi
+from ssdl_ppl.io import storage
 from ssdl_ppl.mcmc.fit import fit_mcmc
+from ssdl_ppl.mcmc.smc import fit_smc
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.slabs import GaussianSlab
+from ssdl_ppl.posterior.posterior import Posterior
+from ssdl_ppl.svi.fit import fit_svi
+from ssdl_ppl.tables.inputs import standardised_design
+from ssdl_ppl.tables.scaling import Scaling, TargetScaling
 from ssdl_ppl.tables.training import TrainingData
 
 _RUN_SETTINGS = ("max_rows", "max_inputs", "n_draws", "n_particles", "max_work")

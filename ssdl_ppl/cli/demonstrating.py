@@ -4,9 +4,9 @@ from pathlib import Path
 
 from sklearn.datasets import load_diabetes
 
-from ssdl_ppl import storage
 from ssdl_ppl.cli import holding_out, terminal
 from ssdl_ppl.estimators.regressor import SparseBNNRegressor
+from ssdl_ppl.io import storage
 from ssdl_ppl.tables.cells import Table
 from ssdl_ppl.tables.training import training_data
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ssdl_ppl import storage
 from ssdl_ppl.cli import terminal
 from ssdl_ppl.cli.options import Columns, Reading
 from ssdl_ppl.errors import InputError
+from ssdl_ppl.io import storage
 from ssdl_ppl.tables import training
 from ssdl_ppl.tables.conventions import Conventions
 from ssdl_ppl.tables.reading import read_table

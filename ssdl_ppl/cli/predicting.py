@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
-from ssdl_ppl import checks
+from ssdl_ppl._runtime import checks
 from ssdl_ppl.cli import terminal, writing
 from ssdl_ppl.errors import DataWarning, InputError
 from ssdl_ppl.estimators.table import TableEstimator
-from ssdl_ppl.loading import load
+from ssdl_ppl.io.loading import load
 from ssdl_ppl.tables.cells import Table, level_places
 from ssdl_ppl.tables.conventions import Conventions
 from ssdl_ppl.tables.encoding import UNSEEN, Column

@@ -9,15 +9,16 @@ from typing import Any
 
 import joblib
 
-from ssdl_ppl import checks, storage
+from ssdl_ppl._runtime import checks
 from ssdl_ppl.analysis.candidates import default_candidates
 from ssdl_ppl.analysis.selection import Selection, select_architecture
 from ssdl_ppl.cli import terminal
 from ssdl_ppl.cli.settings import MODEL_SETTINGS, parse_settings
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.estimators.inputs import standardised_design
 from ssdl_ppl.estimators.regressor import SparseBNNRegressor
-from ssdl_ppl.estimators.scaling import TargetScaling
+from ssdl_ppl.io import storage
+from ssdl_ppl.tables.inputs import standardised_design
+from ssdl_ppl.tables.scaling import TargetScaling
 from ssdl_ppl.tables.training import TrainingData
 from ssdl_ppl.theory.architectures import PRIORS
 

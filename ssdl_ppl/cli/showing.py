@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ssdl_ppl import storage
 from ssdl_ppl.cli import terminal
+from ssdl_ppl.io import storage
 from ssdl_ppl.tables.training import TrainingData
 
 
@@ -21,7 +21,7 @@ def saved(path: Path, as_json: bool) -> None:
     about = {name: header[name] for name in ("kind", "format_version", "versions")}
     estimator, content = None, header["content"]
     if "settings" in content:
-        from ssdl_ppl.loading import load
+        from ssdl_ppl.io.loading import load
 
         estimator = load(path)
         roles = {column.name: column.kind for column in estimator._inputs.encoding.columns}

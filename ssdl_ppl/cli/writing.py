@@ -6,8 +6,8 @@ from pathlib import Path
 import pandas as pd
 from openpyxl.utils.exceptions import IllegalCharacterError
 
-from ssdl_ppl import storage
 from ssdl_ppl.errors import InputError
+from ssdl_ppl.io import storage
 from ssdl_ppl.tables.numbers import looks_numeric
 from ssdl_ppl.tables.reading import OTHER_SHEETS, PARQUET
 

@@ -25,11 +25,11 @@ class FittedMask:
 
     def __init__(self, logits: Any, k: int) -> None:
         self.k = int(k)
-        self.coins = _tilted(np.asarray(logits, np.float64), self.k)
-        self._likelier = self.coins > 0
+        self.tilted_logits = _tilted(np.asarray(logits, np.float64), self.k)
+        self._likelier = self.tilted_logits > 0
         self._shortfall = self.k - self._likelier.sum()
-        self._undecided = np.flatnonzero(expit(-np.abs(self.coins)) > _CERTAIN)
-        self._margin = np.abs(self.coins[self._undecided])
+        self._undecided = np.flatnonzero(expit(-np.abs(self.tilted_logits)) > _CERTAIN)
+        self._margin = np.abs(self.tilted_logits[self._undecided])
         self._sign = np.where(self._likelier[self._undecided], -1, 1)
         self._ends = np.cumsum(-log_expit(self._margin))
         self._length = self._ends[-1] if len(self._ends) else 0.0
@@ -38,7 +38,7 @@ class FittedMask:
         self.mean = self._likelier.astype(float)
         self.mean[self._undecided] += self._sign * upset
         log_q_of_likeliest = log_expit(self._margin).sum() - log_chance
-        self._top_log_ratio = log_q_of_likeliest + log_binomial(len(self.coins), self.k)
+        self._top_log_ratio = log_q_of_likeliest + log_binomial(len(self.tilted_logits), self.k)
         self.kl = float(self._top_log_ratio - upset @ self._margin)
 
     def _condition(self) -> tuple[float, np.ndarray]:
@@ -88,7 +88,7 @@ class FittedMask:
         return np.flatnonzero(added == self._shortfall), tries, hits
 
     def _positions(self, kept: np.ndarray, tries: np.ndarray, upsets: np.ndarray) -> np.ndarray:
-        size = len(self.coins)
+        size = len(self.tilted_logits)
         likeliest = kept[:, None] * size + np.flatnonzero(self._likelier)
         flips = (tries * size + upsets)[np.isin(tries, kept, kind="table")]
         active = np.setxor1d(likeliest.ravel(), flips, assume_unique=True)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.scipy.special import betaln
 from numpyro.distributions.constraints import Constraint
 
-from ssdl_ppl import checks
+from ssdl_ppl._runtime import checks
 from ssdl_ppl.errors import InputError
 
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from numpyro.distributions import Distribution, constraints, kl_divergence
 
-from ssdl_ppl import checks
+from ssdl_ppl._runtime import checks
 from ssdl_ppl.distributions.subsets import Subsets, checked_size, log_binomial
 from ssdl_ppl.errors import InputError
 

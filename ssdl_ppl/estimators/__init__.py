@@ -1,1 +1,1 @@
-"""The scikit-learn faces of the package: scaling, members and prediction."""
+"""The scikit-learn faces of the package. They hold no mathematics."""

@@ -9,9 +9,9 @@ import numpy as np
 from scipy import sparse
 from scipy.special import logsumexp
 
-from ssdl_ppl.estimators.mixture import MemberDraws
-from ssdl_ppl.inference.diagnostics import Diagnostics, GuideDiagnostics
-from ssdl_ppl.inference.sampled import thinned
+from ssdl_ppl.posterior.diagnostics import Diagnostics, GuideDiagnostics
+from ssdl_ppl.posterior.predictive import MemberDraws
+from ssdl_ppl.posterior.stored_draws import thinned
 
 _SCORED_ROWS = 512
 
@@ -32,7 +32,7 @@ def diagnose(posteriors: Sequence[Any], chain_inclusion: np.ndarray) -> Diagnost
     if hasattr(posteriors[0], "diagnostics"):
         worst = max((own.diagnostics for own in posteriors), key=lambda own: own.max_rhat)
         return replace(worst, chain_inclusion=chain_inclusion)
-    doubts = [doubt for own in posteriors if (doubt := own.doubt())]
+    doubts = [doubt for own in posteriors if (doubt := own.convergence_problem())]
     return GuideDiagnostics.of(
         chain_inclusion, doubts[0] if 2 * len(doubts) > len(posteriors) else None
     )

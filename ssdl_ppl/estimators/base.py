@@ -8,19 +8,21 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from ssdl_ppl import checks, limits, storage
+from ssdl_ppl._runtime import checks, limits
 from ssdl_ppl.errors import ConvergenceWarning, InputError
-from ssdl_ppl.estimators import agreement, cautions
+from ssdl_ppl.estimators import agreement
 from ssdl_ppl.estimators.defaults import is_papers, model_for, n_members_of
 from ssdl_ppl.estimators.exporting import Exporting
 from ssdl_ppl.estimators.members import MemberFitter
-from ssdl_ppl.estimators.mixture import Mixture
 from ssdl_ppl.estimators.table import Training
 from ssdl_ppl.explain.inclusion import standard_errors
-from ssdl_ppl.inference.diagnostics import Diagnostics
+from ssdl_ppl.io import storage
 from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.models.levels import LevelEffects
+from ssdl_ppl.posterior.diagnostics import Diagnostics
 from ssdl_ppl.posterior.kinds import posterior_from_record
+from ssdl_ppl.posterior.predictive import Mixture
+from ssdl_ppl.tables import data_warnings
 from ssdl_ppl.tables.imputation import Imputation
 from ssdl_ppl.tables.repeats import originals
 
@@ -67,12 +69,14 @@ class SparseEstimator(Exporting):
             kept = np.unique(originals([*training.codes.T, training.y]))
             if 1 < len(kept) < len(training.y):
                 advice = "Each counts once; repeats='keep' makes them separate evidence."
-                cautions.of_copies(len(training.y) - len(kept), advice)
+                data_warnings.of_copies(len(training.y) - len(kept), advice)
                 training = training.of_rows(kept)
         if (ranges := training.inputs.ranges) is not None:
             plain = training.inputs.encoding.plain
             values, names = training.codes[:, plain], np.array(training.inputs.names, object)[plain]
-            cautions.of_wild_inputs(ranges.is_wild(values), values, list(names), training.labels)
+            data_warnings.of_wild_inputs(
+                ranges.is_wild(values), values, list(names), training.labels
+            )
         return training
 
     def _fit_members(self, training: Training, y: np.ndarray, likelihood: Likelihood) -> None:

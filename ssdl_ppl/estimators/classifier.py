@@ -5,14 +5,15 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from ssdl_ppl import checks
+from ssdl_ppl._runtime import checks
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.estimators import labels, pilot, summaries
 from ssdl_ppl.estimators.base import SparseEstimator
-from ssdl_ppl.estimators.mixture import Design, Mixture
+from ssdl_ppl.io.storage import Record, labels_from_record, labels_to_record
 from ssdl_ppl.likelihoods import Bernoulli, Categorical, Likelihood
 from ssdl_ppl.likelihoods.base import check_likelihood
-from ssdl_ppl.storage import Record, labels_from_record, labels_to_record
+from ssdl_ppl.posterior import summaries
+from ssdl_ppl.posterior.predictive import Design, Mixture
+from ssdl_ppl.tables import labels, pilot_regression
 
 
 class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
@@ -40,7 +41,9 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
         """Fit the posterior. Rows with one label in `groups` are left out together in `path_`."""
         training = self._screened(X, y, groups)
         classes, numbers = labels.learn_classes(training.y)
-        inputs = pilot.with_value_effects(training.inputs, training.codes, numbers, is_label=True)
+        inputs = pilot_regression.with_value_effects(
+            training.inputs, training.codes, numbers, is_label=True
+        )
         training = training._replace(inputs=inputs)
         self._fit_members(training, numbers, self._likelihood_for(len(classes)))
         self.classes_, self._by_vote = classes, False

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ssdl_ppl import checks, limits
+from ssdl_ppl._runtime import checks, limits
 from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.bnn import SparseBNN

@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from ssdl_ppl import checks
+from ssdl_ppl._runtime import checks
+from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.estimators import cautions, effects
 from ssdl_ppl.estimators.agreement import column_draws
-from ssdl_ppl.estimators.mixture import Design, Mixture
 from ssdl_ppl.estimators.table import TableEstimator
-from ssdl_ppl.explain import inclusion
+from ssdl_ppl.explain import effects, inclusion
 from ssdl_ppl.explain.distillation import anchors_near
-from ssdl_ppl.inference.posterior import Posterior
 from ssdl_ppl.likelihoods import Likelihood
-from ssdl_ppl.progress import progress_bar
+from ssdl_ppl.posterior.posterior import Posterior
+from ssdl_ppl.posterior.predictive import Design, Mixture
+from ssdl_ppl.tables import data_warnings
 from ssdl_ppl.tables.imputation import Imputation
 
 if TYPE_CHECKING:
@@ -62,9 +62,9 @@ class Explaining(TableEstimator):
         if (imputation := self._imputation) is None:
             with np.errstate(over="ignore"):
                 X = inputs.standardised(codes)
-            cautions.of_huge_inputs(np.abs(X) > _LARGEST_INPUT, inputs.design_names)
+            data_warnings.of_huge_inputs(np.abs(X) > _LARGEST_INPUT, inputs.design_names)
             return Design(X.clip(-_LARGEST_INPUT, _LARGEST_INPUT))
-        cautions.of_new_rows(imputation.doubts(codes), self.input_names_)
+        data_warnings.of_new_rows(imputation.flags(codes), self.input_names_)
 
         def completions(rows: np.ndarray) -> Iterator[np.ndarray]:
             at_once = max(_MOST_CELLS_AT_ONCE // (len(rows) * len(inputs.owners)), 1)
@@ -245,14 +245,14 @@ class Explaining(TableEstimator):
 
     def plot_importance(self, X: Any, y: Any, **options: Any) -> "Figure":
         """Draw `importance`."""
-        from ssdl_ppl.analysis.effect_figures import plot_importance
+        from ssdl_ppl.explain.figures import plot_importance
 
         loss = "log loss" if hasattr(self, "classes_") else "mean squared error"
         return plot_importance(self.importance(X, y, **options), loss)
 
     def plot_partial_dependence(self, X: Any, column: str | int, **options: Any) -> "Figure":
         """Draw `partial_dependence`, above marks where the input's deciles lie."""
-        from ssdl_ppl.analysis.effect_figures import plot_effect
+        from ssdl_ppl.explain.figures import plot_effect
 
         table, position = self.partial_dependence(X, column, **options), self._position(column)
         own, codes = self._inputs.encoding.columns[position], self._codes(X)[:, position]

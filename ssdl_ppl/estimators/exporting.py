@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from ssdl_ppl import checks
+from ssdl_ppl._runtime import checks
+from ssdl_ppl._runtime.jobs import run_all
+from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.estimators import summaries
 from ssdl_ppl.estimators.explaining import Explaining
-from ssdl_ppl.estimators.mixture import Design, Mixture
-from ssdl_ppl.estimators.plain import as_plain, distilled, plain_network
-from ssdl_ppl.jobs import run_all
-from ssdl_ppl.models.portable import PlainNetwork, SparseModel
-from ssdl_ppl.progress import progress_bar
+from ssdl_ppl.explain.sparse_export import as_plain, distilled, plain_network
+from ssdl_ppl.models.sparse_model import PlainNetwork, SparseModel
+from ssdl_ppl.posterior import summaries
+from ssdl_ppl.posterior.predictive import Design, Mixture
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -125,7 +125,7 @@ class Exporting(Explaining):
 
     def plot_network(self, member: int | None = None) -> "Figure":
         """The network of at most 60 weights that `to_sparse` makes from a member, or the first."""
-        from ssdl_ppl.analysis.effect_figures import plot_network
+        from ssdl_ppl.explain.figures import plot_network
 
         check_is_fitted(self)
         member = int(self.weights_.argmax()) if member is None else member

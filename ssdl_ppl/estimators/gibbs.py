@@ -1,6 +1,5 @@
 """The linear PAC-Bayes classifier."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -9,17 +8,18 @@ from scipy.special import ndtr
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ssdl_ppl import checks, limits
+from ssdl_ppl._runtime import checks, limits
+from ssdl_ppl._runtime.jobs import one_blas_thread
+from ssdl_ppl._runtime.progress import progress_bar
+from ssdl_ppl._runtime.types import Advance
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.estimators import labels
 from ssdl_ppl.estimators.table import TableEstimator
-from ssdl_ppl.gibbs import samplers, solvers, tuning
-from ssdl_ppl.gibbs.gaussians import COVARIANCES, LOSSES, Criterion, Gaussian, Rows
-from ssdl_ppl.gibbs.model import LinearGibbs
-from ssdl_ppl.jobs import one_blas_thread
+from ssdl_ppl.io.storage import Record, labels_from_record, labels_to_record
 from ssdl_ppl.likelihoods import Gibbs
-from ssdl_ppl.progress import progress_bar
-from ssdl_ppl.storage import Record, labels_from_record, labels_to_record
+from ssdl_ppl.pac_bayes import samplers, solvers, tuning
+from ssdl_ppl.pac_bayes.gaussian_guide import COVARIANCES, LOSSES, Criterion, Gaussian, Rows
+from ssdl_ppl.pac_bayes.linear_model import LinearGibbs
+from ssdl_ppl.tables import labels
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -169,9 +169,7 @@ class GibbsClassifier(ClassifierMixin, TableEstimator):
         self.elbo_, self.inverse_temperature_ = -lam * criterion(guide)[0], float(lam)
         self.prior_variance_ = float(criterion.prior.scale) ** 2
 
-    def _sample(
-        self, criterion: Criterion, rng: np.random.Generator, advance: Callable[[float], None]
-    ) -> None:
+    def _sample(self, criterion: Criterion, rng: np.random.Generator, advance: Advance) -> None:
         model = LinearGibbs(Gibbs(self.loss, self.inverse_temperature_), self.prior_variance_)
         options = (self.n_draws, rng, advance)
         if self.method == "smc":

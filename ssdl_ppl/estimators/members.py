@@ -8,18 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from ssdl_ppl._runtime.jobs import run_all
+from ssdl_ppl._runtime.progress import progress_bar
+from ssdl_ppl._runtime.types import Sites
 from ssdl_ppl.errors import ConvergenceWarning, InputError
-from ssdl_ppl.inference.components import Components
-from ssdl_ppl.inference.posterior import Posterior, Sites
-from ssdl_ppl.inference.schedule import Schedule
-from ssdl_ppl.inference.shortlist import narrowed, shortlist, widened_draw
-from ssdl_ppl.inference.svi import fit_svi
-from ssdl_ppl.jobs import run_all
 from ssdl_ppl.mcmc.fit import fit_mcmc
 from ssdl_ppl.mcmc.gated.sampler import can_sample
 from ssdl_ppl.mcmc.gated.working_set import Seating, first_width
+from ssdl_ppl.mcmc.starts.principal_components import Components
+from ssdl_ppl.mcmc.starts.screening import narrowed, shortlist, widened_draw
 from ssdl_ppl.models.bnn import SparseBNN
-from ssdl_ppl.progress import progress_bar
+from ssdl_ppl.posterior.posterior import Posterior
+from ssdl_ppl.svi.fit import fit_svi
+from ssdl_ppl.svi.schedule import Schedule
 from ssdl_ppl.tables.ranges import Ranges
 
 MOST_CHAIN_ROWS = 50_000

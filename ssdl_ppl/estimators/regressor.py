@@ -6,16 +6,18 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from ssdl_ppl import checks
+from ssdl_ppl._runtime import checks
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.estimators import cautions, pilot, summaries, target
+from ssdl_ppl.estimators import likelihood_choice
 from ssdl_ppl.estimators.base import SparseEstimator
 from ssdl_ppl.estimators.defaults import has_spare_coefficients
-from ssdl_ppl.estimators.mixture import Design, Mixture
-from ssdl_ppl.estimators.scaling import TargetScaling
+from ssdl_ppl.io.storage import Record
 from ssdl_ppl.likelihoods import HeteroscedasticNormal, Hurdle, Likelihood, Normal
 from ssdl_ppl.likelihoods.base import check_likelihood
-from ssdl_ppl.storage import Record
+from ssdl_ppl.posterior import summaries
+from ssdl_ppl.posterior.predictive import Design, Mixture
+from ssdl_ppl.tables import data_warnings, pilot_regression
+from ssdl_ppl.tables.scaling import TargetScaling
 
 
 class SparseBNNRegressor(RegressorMixin, SparseEstimator):
@@ -139,11 +141,17 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         is_log = self.target_transform is not None
         is_open = self.likelihood is None and not is_log
         is_open &= has_spare_coefficients(self.get_params(deep=False))
-        scaled = target.chosen(y) if is_open else target.under(likelihood, y, is_log=is_log)
-        is_wild = target.is_wild(y) if is_open else target.is_wild(scaled.values)
-        cautions.of_wild_targets(is_wild, y, training.labels, is_absorbed=is_open)
-        inputs = pilot.with_value_effects(training.inputs, training.codes, y)
-        inputs = pilot.with_better_tails(inputs, training.codes[~is_wild], y[~is_wild])
+        scaled = (
+            likelihood_choice.chosen(y)
+            if is_open
+            else likelihood_choice.under(likelihood, y, is_log=is_log)
+        )
+        is_wild = (
+            likelihood_choice.is_wild(y) if is_open else likelihood_choice.is_wild(scaled.values)
+        )
+        data_warnings.of_wild_targets(is_wild, y, training.labels, is_absorbed=is_open)
+        inputs = pilot_regression.with_value_effects(training.inputs, training.codes, y)
+        inputs = pilot_regression.with_better_tails(inputs, training.codes[~is_wild], y[~is_wild])
         self._fit_members(training._replace(inputs=inputs), scaled.values, scaled.likelihood)
         self._y_scaling, self._output_range = scaled.scaling, None
         self._learn_explanations(training.codes[~is_wild], y[~is_wild])

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from ssdl_ppl.estimators import labels
 from ssdl_ppl.estimators.regressor import SparseBNNRegressor
 from ssdl_ppl.likelihoods import Hurdle
+from ssdl_ppl.tables import labels
 
 
 def share_inside(values: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> float:

@@ -8,14 +8,15 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state, check_X_y
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ssdl_ppl import checks, storage
+from ssdl_ppl._runtime import checks
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.estimators import cautions
-from ssdl_ppl.estimators.inputs import Inputs, has_names
-from ssdl_ppl.estimators.scaling import Scaling
+from ssdl_ppl.io import storage
 from ssdl_ppl.models import records
+from ssdl_ppl.tables import data_warnings
 from ssdl_ppl.tables.encoding import Encoding, table_of
+from ssdl_ppl.tables.inputs import Inputs, has_names
 from ssdl_ppl.tables.ranges import Ranges
+from ssdl_ppl.tables.scaling import Scaling
 
 
 class Training(NamedTuple):
@@ -48,7 +49,7 @@ class TableEstimator(BaseEstimator):
         codes, y = check_X_y(
             codes, y, ensure_all_finite=False, ensure_min_samples=2, estimator=self
         )
-        cautions.of_columns(inputs.encoding.notes)
+        data_warnings.of_columns(inputs.encoding.notes)
         groups = _group_numbers(groups, len(y))
         target = target if isinstance(target, str) else None
         labels = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(len(y))
@@ -142,5 +143,5 @@ def _group_numbers(groups: Any, n_rows: int) -> np.ndarray | None:
         return None
     if np.shape(groups) != (n_rows,):
         raise InputError(f"X has {n_rows} rows but groups has shape {np.shape(groups)}.")
-    cautions.of_weights_as_groups(groups)
+    data_warnings.of_weights_as_groups(groups)
     return pd.factorize(np.asarray(groups), use_na_sentinel=False)[0]

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from scipy import linalg
 
-from ssdl_ppl.devices import full_precision
+from ssdl_ppl._runtime.devices import full_precision
 from ssdl_ppl.models.architecture import Architecture
 
 N_ANCHORS = 2048

@@ -10,12 +10,12 @@ import numpy as np
 import numpyro
 from numpyro.primitives import mutable
 
+from ssdl_ppl._runtime.pytrees import traced
+from ssdl_ppl.distributions.hashed_noise import Noise
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.guides.family import Family, Normals, Params
-from ssdl_ppl.guides.fitted import FittedLaw
+from ssdl_ppl.guides.exact_law import FittedLaw
+from ssdl_ppl.guides.families.base import Family, Normals, Params
 from ssdl_ppl.guides.latents import LatentFactor
-from ssdl_ppl.guides.noise import Noise
-from ssdl_ppl.pytrees import traced
 
 TRAINING_SITE = "sparse_training_state"
 """The `mutable` site in which `SparseELBO` counts its steps."""

@@ -10,10 +10,10 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.distributions.transforms import biject_to
 
-from ssdl_ppl.guides.family import Params
+from ssdl_ppl._runtime.pytrees import traced
+from ssdl_ppl.guides.families.base import Params
 from ssdl_ppl.guides.slabs import SPREAD_GAIN
 from ssdl_ppl.models.structure import Latent
-from ssdl_ppl.pytrees import traced
 
 _INITIAL_LOG_SD = -3.0
 

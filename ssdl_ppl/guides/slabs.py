@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from ssdl_ppl.guides.noise import Noise
+from ssdl_ppl.distributions.hashed_noise import Noise
 from ssdl_ppl.models.slabs import GaussianSlab, Slab
 
 SPREAD_GAIN = 3.0

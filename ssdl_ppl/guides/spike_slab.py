@@ -5,23 +5,27 @@ from typing import Any
 
 from numpyro.distributions import Distribution
 
+from ssdl_ppl._runtime.types import Model
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.guides.core import CoreFamily, RelaxedCoreFamily
-from ssdl_ppl.guides.enumerated import EnumeratedFamily, EnumeratedFullFamily
 from ssdl_ppl.guides.factorised import FactorisedGuide
-from ssdl_ppl.guides.family import Family
+from ssdl_ppl.guides.families.base import Family
+from ssdl_ppl.guides.families.enumerated import EnumeratedFamily, EnumeratedFullFamily
+from ssdl_ppl.guides.families.full_covariance import (
+    FullCovarianceFamily,
+    RelaxedFullCovarianceFamily,
+)
+from ssdl_ppl.guides.families.moments import MomentsFamily
+from ssdl_ppl.guides.families.relaxed import RelaxedFamily
 from ssdl_ppl.guides.latents import LatentFactor
-from ssdl_ppl.guides.moments import MomentsFamily
-from ssdl_ppl.guides.relaxed import RelaxedFamily
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.network import Network
 from ssdl_ppl.models.structure import Structure, inspect_model
 
 _FAMILIES: dict[tuple[str, str], Callable[[Network], Family]] = {
     ("moments", "diagonal"): MomentsFamily,
-    ("moments", "full"): CoreFamily,
+    ("moments", "full"): FullCovarianceFamily,
     ("relaxed", "diagonal"): RelaxedFamily,
-    ("relaxed", "full"): RelaxedCoreFamily,
+    ("relaxed", "full"): RelaxedFullCovarianceFamily,
     ("enumerated", "diagonal"): EnumeratedFamily,
     ("enumerated", "full"): EnumeratedFullFamily,
 }
@@ -49,7 +53,7 @@ class SpikeSlabGuide:
     """
 
     def __init__(
-        self, model: Callable[..., Any], *, mask: str = "moments", covariance: str = "diagonal"
+        self, model: Model, *, mask: str = "moments", covariance: str = "diagonal"
     ) -> None:
         if (mask, covariance) not in _FAMILIES:
             offered = ", ".join(f"({m!r}, {c!r})" for m, c in _FAMILIES)
@@ -69,7 +73,7 @@ class SpikeSlabGuide:
     def __repr__(self) -> str:
         return f"SpikeSlabGuide(mask={self.mask!r}, covariance={self.covariance!r})"
 
-    def for_model(self, model: Callable[..., Any]) -> "SpikeSlabGuide":
+    def for_model(self, model: Model) -> "SpikeSlabGuide":
         """A new guide of the same family, so that a posterior never shares its guide."""
         if self.model != model:
             raise InputError(f"The guide was built for {self.model!r}, not for {model!r}.")

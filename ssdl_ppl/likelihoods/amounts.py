@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
+from ssdl_ppl._runtime.pytrees import traced
 from ssdl_ppl.distributions.skewed import Skewed
 from ssdl_ppl.distributions.zero_or import ZeroOr
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.likelihoods.base import Likelihood, check_likelihood
 from ssdl_ppl.likelihoods.heteroscedastic import FlooredScale, noise_share
-from ssdl_ppl.pytrees import traced
 
 _KNEE = 3.0
 """The mean is about linear in the output above this level, and exponential below it."""

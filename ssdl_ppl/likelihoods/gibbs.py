@@ -11,9 +11,9 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from ssdl_ppl import checks
+from ssdl_ppl._runtime import checks
+from ssdl_ppl._runtime.pytrees import traced
 from ssdl_ppl.likelihoods.base import Likelihood
-from ssdl_ppl.pytrees import traced
 
 
 def _margin(f: jax.Array, y: jax.Array) -> jax.Array:

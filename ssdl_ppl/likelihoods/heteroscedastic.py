@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 
-from ssdl_ppl import checks
+from ssdl_ppl._runtime import checks
+from ssdl_ppl._runtime.pytrees import traced
 from ssdl_ppl.distributions.normal_or_student import NormalOrStudent
 from ssdl_ppl.likelihoods.base import Likelihood
 from ssdl_ppl.likelihoods.student_t import Student
-from ssdl_ppl.pytrees import traced
 
 _LEAST_SHARE = 0.01
 """Without a floor, repeated targets could earn an unbounded density."""

@@ -7,9 +7,9 @@ from typing import Self
 import jax
 import numpyro.distributions as dist
 
-from ssdl_ppl import checks
+from ssdl_ppl._runtime import checks
+from ssdl_ppl._runtime.pytrees import traced
 from ssdl_ppl.likelihoods.base import Likelihood
-from ssdl_ppl.pytrees import traced
 
 
 @traced("sd")

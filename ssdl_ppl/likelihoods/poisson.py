@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
+from ssdl_ppl._runtime.pytrees import traced
 from ssdl_ppl.likelihoods.base import Likelihood
-from ssdl_ppl.pytrees import traced
 
 _MOST_LOG_RATE = 30.0
 """Beyond it a draw of the prior would overflow the optimiser's float32 moments."""

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax.scipy.special import gammaln
 
-from ssdl_ppl import checks
+from ssdl_ppl._runtime import checks
+from ssdl_ppl._runtime.pytrees import traced
 from ssdl_ppl.distributions.normal_or_student import student_cdf
 from ssdl_ppl.likelihoods.base import Likelihood
-from ssdl_ppl.pytrees import traced
 
 
 class Student(dist.StudentT):

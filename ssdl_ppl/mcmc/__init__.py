@@ -1,1 +1,1 @@
-"""Markov chains on the exact posterior."""
+"""Sampling the exact posterior, by Markov chains or by SMC."""

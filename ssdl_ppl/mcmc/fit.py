@@ -3,7 +3,7 @@
 import math
 import time
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import cycle
 from typing import Any
@@ -11,21 +11,22 @@ from typing import Any
 import jax
 import numpy as np
 
-from ssdl_ppl import checks, limits
+from ssdl_ppl._runtime import checks, limits
+from ssdl_ppl._runtime.jobs import run_all
+from ssdl_ppl._runtime.progress import progress_bar
+from ssdl_ppl._runtime.types import Model, Sites
 from ssdl_ppl.errors import ConvergenceWarning, InputError
-from ssdl_ppl.inference.posterior import Posterior, Sites
-from ssdl_ppl.inference.sampling.draws import MOST_WORK, refuse_if_too_large, work
-from ssdl_ppl.inference.sampling.kernel import Settings
-from ssdl_ppl.inference.sampling.target import Target
-from ssdl_ppl.jobs import run_all
+from ssdl_ppl.mcmc.cost import MOST_WORK, refuse_if_too_large, work
 from ssdl_ppl.mcmc.gated import sampler as gated
-from ssdl_ppl.mcmc.gated.table import Table
-from ssdl_ppl.mcmc.tempered import TemperedSampler
+from ssdl_ppl.mcmc.gated.data import ChainData
+from ssdl_ppl.mcmc.tempered.density import JointDensity
+from ssdl_ppl.mcmc.tempered.kernel import KernelOptions
+from ssdl_ppl.mcmc.tempered.sampler import TemperedSampler
 from ssdl_ppl.models.problem import Problem
-from ssdl_ppl.models.records import Setting
+from ssdl_ppl.models.records import FitContext
 from ssdl_ppl.models.structure import Structure
 from ssdl_ppl.posterior.chains import MCMCPosterior
-from ssdl_ppl.progress import progress_bar
+from ssdl_ppl.posterior.posterior import Posterior
 
 _FIRST_LOOK, _LONGEST = 2000, 64_000
 _KEPT_ENTRIES = 500_000
@@ -40,7 +41,7 @@ _MOST_TEMPERED_ACTIVE = 40
 
 
 def fit_mcmc(
-    model: Callable[..., Any],
+    model: Model,
     X: Any,
     y: Any,
     *,
@@ -98,7 +99,7 @@ def fit_mcmc(
     started = time.perf_counter()
     problem = Problem.observed(model, X, y, model_kwargs)
     structure = problem.structure()
-    settings = Settings(target_accept, n_temperatures, max_tree_depth)
+    settings = KernelOptions(target_accept, n_temperatures, max_tree_depth)
     rng = np.random.default_rng(checks.whole_number("seed", seed, minimum=0))
     seeds = rng.integers(2**31, size=limits.effort("n_chains", n_chains, "runs")).tolist()
     n_warmup = limits.effort("n_warmup", 500 if n_warmup is None else n_warmup, "steps", 0)
@@ -112,11 +113,11 @@ def fit_mcmc(
     if is_gated and (init is not None or cost > MOST_WORK or not _needs_tempering(model)):
         cost = gated.work(problem.n_rows, structure.n_coefficients)
         refuse_if_too_large(cost, max_work if init is None else None)
-        table, cost = Table(problem.X, problem.y, problem.program.levels), cost / _GATED_SHARE
-        sampler = gated.GatedSampler(Setting.of(problem), table, settings, n_warmup, seed)
+        table, cost = ChainData(problem.X, problem.y, problem.program.levels), cost / _GATED_SHARE
+        sampler = gated.GatedSampler(FitContext.of(problem), table, settings, n_warmup, seed)
     else:
         refuse_if_too_large(cost, max_work)
-        chain = settings.chain(Target.of(jax.device_put(problem), structure), n_warmup)
+        chain = settings.chain(JointDensity.of(jax.device_put(problem), structure), n_warmup)
         sampler, cost = (
             TemperedSampler(problem, structure, chain, seed),
             cost * chain.n_temperatures,
@@ -141,7 +142,7 @@ def fit_mcmc(
                 advance(n_chains * (stages[-1][0] - length))
                 break
     posterior.seconds = time.perf_counter() - started
-    if doubt := posterior.doubt():
+    if doubt := posterior.convergence_problem():
         warnings.warn(doubt, ConvergenceWarning, stacklevel=2)
     return posterior
 

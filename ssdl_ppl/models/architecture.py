@@ -8,7 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from ssdl_ppl import checks, limits
+from ssdl_ppl._runtime import checks, limits
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.models import activations
 from ssdl_ppl.models.additive import additive_terms
@@ -79,7 +79,7 @@ class Architecture:
         return self.split(theta)[0]
 
     def positions(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each coefficient's layer, source unit and target unit. A bias has source fan_in.
+        """Each coefficient's layer, source unit and destination unit. A bias has source fan_in.
 
         The additive path counts as one more layer, whose sources are its terms.
         """
@@ -88,8 +88,8 @@ class Architecture:
             np.indices((1, *shape)).reshape(3, -1) + np.array([[layer], [0], [0]])
             for layer, shape in enumerate([*shapes, (self.fan_ins[-1], self.n_outputs)])
         ]
-        layer, source, target = np.concatenate(blocks, axis=1)
-        return layer, source, target
+        layer, source, destination = np.concatenate(blocks, axis=1)
+        return layer, source, destination
 
     def input_of(self) -> np.ndarray:
         """The input that each coefficient reads, or `n_features` if it reads none."""
@@ -159,8 +159,8 @@ class Architecture:
         layers, path = self.split(np.arange(self.n_coefficients))
         parts = [
             part
-            for (weights, bias), (source, target) in zip(layers, pairwise(units), strict=True)
-            for part in (weights[np.ix_(source, target)].ravel(), bias[target])
+            for (weights, bias), (source, destination) in zip(layers, pairwise(units), strict=True)
+            for part in (weights[np.ix_(source, destination)].ravel(), bias[destination])
         ]
         by_term = path.reshape(self.n_terms, self.n_features, self.n_outputs)
         parts.append(by_term[:, units[0]][..., units[-1]].ravel())

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 
-from ssdl_ppl import checks
+from ssdl_ppl._runtime import checks
+from ssdl_ppl._runtime.pytrees import traced
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.likelihoods import Likelihood, Normal
 from ssdl_ppl.likelihoods.base import check_likelihood
@@ -18,7 +19,6 @@ from ssdl_ppl.models.gates import InputGates, check_gates
 from ssdl_ppl.models.levels import SITE, LevelEffects, check_level_effects
 from ssdl_ppl.models.network import Network, sparse_network
 from ssdl_ppl.models.slabs import STANDARD_SLAB, Slab, check_slab
-from ssdl_ppl.pytrees import traced
 
 _LEARNED_NOISE = Normal()
 

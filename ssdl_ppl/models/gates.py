@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import numpyro.distributions as dist
 
-from ssdl_ppl import checks
+from ssdl_ppl._runtime import checks
 from ssdl_ppl.errors import InputError
 
 _EXPECTED_OPEN = 8

@@ -13,7 +13,8 @@ import numpyro.distributions as dist
 from numpyro.distributions import Distribution
 from numpyro.primitives import Messenger, apply_stack
 
-from ssdl_ppl import checks
+from ssdl_ppl._runtime import checks
+from ssdl_ppl._runtime.pytrees import traced
 from ssdl_ppl.distributions import UniformSubset
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.models.activations import Activation
@@ -21,7 +22,6 @@ from ssdl_ppl.models.additive import bands
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.gates import InputGates, check_gates, strengths_of
 from ssdl_ppl.models.slabs import LOG_SCALE_MEAN, LOG_SCALE_SD, STANDARD_SLAB, Slab, check_slab
-from ssdl_ppl.pytrees import traced
 
 _IN_A_PLATE = (
     "Call sparse_network outside every plate, because all rows share its coefficients. "
@@ -85,8 +85,8 @@ class Network:
     def scale_of(self) -> np.ndarray:
         """The number of each coefficient's learned scale, or `n_scales` if it has none."""
         shape, depth = self.architecture, len(self.architecture.hidden)
-        layer, source, target = shape.positions()
-        number, on_path = np.where(layer < depth, layer, depth + target), layer > depth
+        layer, source, destination = shape.positions()
+        number, on_path = np.where(layer < depth, layer, depth + destination), layer > depth
         number[on_path] += shape.n_outputs * (
             1 + np.repeat(bands(shape.n_terms), shape.n_features)[source[on_path]]
         )

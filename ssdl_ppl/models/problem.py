@@ -10,12 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
 
-from ssdl_ppl import checks
+from ssdl_ppl._runtime import checks
+from ssdl_ppl._runtime.pytrees import traced
+from ssdl_ppl._runtime.types import Model
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.network import Network, replace_networks
 from ssdl_ppl.models.structure import Structure, inspect_model, structure_of
-from ssdl_ppl.pytrees import traced
 
 type Trace = dict[str, dict[str, Any]]
 
@@ -80,7 +81,7 @@ class Problem:
         return cls(_OwnModel(lambda *_: model(*args, **kwargs)), None, None, {}, ())
 
     @property
-    def model(self) -> Callable[..., Any]:
+    def model(self) -> Model:
         return self.program.function if isinstance(self.program, _OwnModel) else self.program
 
     @property

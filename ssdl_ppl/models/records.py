@@ -1,20 +1,20 @@
 """Models and their settings as plain records, for saved files."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ssdl_ppl import likelihoods
+from ssdl_ppl._runtime.types import Model
 from ssdl_ppl.errors import InputError
+from ssdl_ppl.io.storage import Record
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.gates import InputGates
 from ssdl_ppl.models.levels import LevelEffects
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.slabs import GaussianSlab, UniformSlab
-from ssdl_ppl.storage import Record
 
 SETTING_CLASSES: dict[str, Any] = {
     name: getattr(likelihoods, name) for name in likelihoods.__all__
@@ -50,10 +50,10 @@ def decode(record: Any) -> Any:
 
 
 @dataclasses.dataclass(frozen=True)
-class Setting:
+class FitContext:
     """What a posterior remembers of its problem: all but the values of X and y."""
 
-    model: Callable[..., Any]
+    model: Model
     model_kwargs: dict[str, Any]
     x_shape: tuple[int, ...]
     y_shape: tuple[int, ...]
@@ -61,7 +61,7 @@ class Setting:
     data_hash: str
 
     @classmethod
-    def of(cls, problem: Problem) -> "Setting":
+    def of(cls, problem: Problem) -> "FitContext":
         X, y = problem.args
         return cls(problem.model, problem.kwargs, X.shape, y.shape, y.dtype.str, problem.digest())
 
@@ -79,7 +79,7 @@ class Setting:
         return vars(self) | {"model": model, "model_kwargs": kwargs}
 
     @classmethod
-    def from_record(cls, record: Record, model: Callable[..., Any] | None) -> "Setting":
+    def from_record(cls, record: Record, model: Model | None) -> "FitContext":
         model = model or decode(record["model"])
         if model is None:
             raise InputError(

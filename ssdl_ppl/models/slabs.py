@@ -7,9 +7,9 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 
-from ssdl_ppl import checks
+from ssdl_ppl._runtime import checks
+from ssdl_ppl._runtime.pytrees import traced
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.pytrees import traced
 
 LOG_SCALE_MEAN, LOG_SCALE_SD = -1.0, 1.0
 """Of a learned scale's log-normal prior, which suits inputs and outputs of about unit size."""

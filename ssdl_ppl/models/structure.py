@@ -1,6 +1,6 @@
 """What one run of a model reveals: its networks and its other sites."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +12,13 @@ from numpyro import handlers
 from numpyro.distributions import Distribution, HalfCauchy, Uniform, Unit
 from numpyro.infer import init_to_median
 
-from ssdl_ppl.compiling import handler_lock
+from ssdl_ppl._runtime.compiling import handler_lock
+from ssdl_ppl._runtime.pytrees import traced
+from ssdl_ppl._runtime.types import Model
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.levels import SITE
 from ssdl_ppl.models.network import Network, replace_networks
-from ssdl_ppl.pytrees import traced
 
 
 @traced("support", "typical")
@@ -81,9 +82,7 @@ def _median(prior: Distribution) -> jax.Array:
     return jnp.median(prior.sample(jax.random.key(0), (101,)), axis=0)
 
 
-def inspect_model(
-    model: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
-) -> Structure:
+def inspect_model(model: Model, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Structure:
     """Run `model` once, hidden from any handlers outside, and list what it samples."""
     networks: list[Network] = []
 

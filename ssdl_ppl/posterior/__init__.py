@@ -1,1 +1,1 @@
-"""Posteriors that Markov chains have drawn, and the kinds that a file may hold."""
+"""The result of every fit, its diagnostics, its predictions, and its export to ArviZ."""

@@ -1,12 +1,12 @@
 """The result of `fit_mcmc`."""
 
-from collections.abc import Callable
 from dataclasses import asdict
-from typing import Any, Self
+from typing import Self
 
-from ssdl_ppl.inference.diagnostics import Diagnostics
-from ssdl_ppl.inference.sampled import SampledPosterior
-from ssdl_ppl.storage import Record
+from ssdl_ppl._runtime.types import Model
+from ssdl_ppl.io.storage import Record
+from ssdl_ppl.posterior.diagnostics import Diagnostics
+from ssdl_ppl.posterior.stored_draws import SampledPosterior
 
 
 class MCMCPosterior(SampledPosterior):
@@ -24,7 +24,7 @@ class MCMCPosterior(SampledPosterior):
     def __repr__(self) -> str:
         return f"MCMCPosterior({self.diagnostics})"
 
-    def doubt(self) -> str | None:
+    def convergence_problem(self) -> str | None:
         if self.diagnostics.converged:
             return None
         return (
@@ -36,7 +36,7 @@ class MCMCPosterior(SampledPosterior):
         return super().to_record() | {"diagnostics": asdict(self.diagnostics)}
 
     @classmethod
-    def from_record(cls, record: Record, model: Callable[..., Any] | None) -> Self:
+    def from_record(cls, record: Record, model: Model | None) -> Self:
         self = super().from_record(record, model)
         self.diagnostics = Diagnostics(**record["diagnostics"])
         return self

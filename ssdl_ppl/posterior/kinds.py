@@ -1,16 +1,16 @@
 """Which class opens each kind of saved posterior."""
 
-from collections.abc import Callable
 from typing import Any
 
-from ssdl_ppl.inference.posterior import Posterior
-from ssdl_ppl.inference.refined import RefinedPosterior
-from ssdl_ppl.inference.sampled import SampledPosterior
-from ssdl_ppl.inference.smc import SMCPosterior
-from ssdl_ppl.inference.variational import VariationalPosterior
+from ssdl_ppl._runtime.types import Model
+from ssdl_ppl.io.storage import Record
+from ssdl_ppl.mcmc.smc import SMCPosterior
 from ssdl_ppl.posterior.chains import MCMCPosterior
-from ssdl_ppl.posterior.gated import GatedPosterior
-from ssdl_ppl.storage import Record
+from ssdl_ppl.posterior.gated_draws import GatedPosterior
+from ssdl_ppl.posterior.guide_draws import VariationalPosterior
+from ssdl_ppl.posterior.posterior import Posterior
+from ssdl_ppl.posterior.refined import RefinedPosterior
+from ssdl_ppl.posterior.stored_draws import SampledPosterior
 
 POSTERIORS: dict[str, Any] = {
     cls.kind: cls
@@ -25,7 +25,5 @@ POSTERIORS: dict[str, Any] = {
 }
 
 
-def posterior_from_record(
-    kind: str, record: Record, model: Callable[..., Any] | None = None
-) -> Posterior:
+def posterior_from_record(kind: str, record: Record, model: Model | None = None) -> Posterior:
     return POSTERIORS[kind].from_record(record, model)

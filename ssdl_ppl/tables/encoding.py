@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 from sklearn.preprocessing import OneHotEncoder
 
-from ssdl_ppl import limits
+from ssdl_ppl._runtime import limits
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.storage import Record
-from ssdl_ppl.tables import dates, judging
+from ssdl_ppl.io.storage import Record
+from ssdl_ppl.tables import column_checks, dates
 from ssdl_ppl.tables.cells import Table, level_places
 
 UNSEEN = -1
@@ -129,9 +129,9 @@ class Encoding:
         for name, given in table.cells.items():
             values, reason = table.read(name), None
             if values.dtype == "category" and given.dtype != "category":
-                reason, dtype = judging.why_not_labels(values), "category"
-            elif given.dtype.kind in "iu" and judging.is_row_id(values):
-                if judging.counts_up(values):
+                reason, dtype = column_checks.why_not_labels(values), "category"
+            elif given.dtype.kind in "iu" and column_checks.is_row_id(values):
+                if column_checks.counts_up(values):
                     reason, dtype = "it numbers the rows", "float"
                 else:
                     notes.append(f"Kept {name!r} as a number, but it may be an id.")

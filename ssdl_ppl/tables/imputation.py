@@ -14,7 +14,7 @@ import pandas as pd
 from scipy.special import ndtri
 from scipy.stats import qmc
 
-from ssdl_ppl.storage import Record
+from ssdl_ppl.io.storage import Record
 from ssdl_ppl.tables.encoding import UNSEEN, Encoding
 from ssdl_ppl.tables.ranges import SCORES, Ranges
 
@@ -49,7 +49,7 @@ class Imputation:
         correlation = covariance / spread / spread[:, None]
         return cls(encoding, ranges, np.isnan(codes).sum(0) >= _FEWEST_GAPS, linked, correlation)
 
-    def doubts(self, codes: np.ndarray) -> dict[str, np.ndarray]:
+    def flags(self, codes: np.ndarray) -> dict[str, np.ndarray]:
         """The cells of each kind that training did not prepare the model for."""
         plain, is_far = self.encoding.plain, np.zeros(codes.shape, bool)
         is_far[:, plain] = self.ranges.is_beyond(codes[:, plain], 1) & (self.ranges.reaches[0] > 0)
@@ -58,7 +58,7 @@ class Imputation:
         return {"missing": np.isnan(codes) & ~self.knows_gaps, "unseen": is_unseen, "far": is_far}
 
     def is_unknown(self, codes: np.ndarray) -> np.ndarray:
-        doubts, plain = self.doubts(codes), self.encoding.plain
+        doubts, plain = self.flags(codes), self.encoding.plain
         doubts["far"][:, plain] &= self.ranges.is_wild(codes[:, plain])
         doubts["unseen"][:, [column.has_effects for column in self.encoding.columns]] = False
         return doubts["missing"] | doubts["unseen"] | doubts["far"]

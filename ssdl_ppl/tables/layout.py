@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ssdl_ppl import limits
+from ssdl_ppl._runtime import limits
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.tables.cells import folded
 from ssdl_ppl.tables.conventions import Conventions

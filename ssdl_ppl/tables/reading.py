@@ -10,9 +10,9 @@ from pathlib import Path
 import pandas as pd
 from bs4 import UnicodeDammit
 
-from ssdl_ppl import limits
+from ssdl_ppl._runtime import limits
+from ssdl_ppl._runtime.progress import progress_bar, tracked
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.progress import progress_bar, tracked
 from ssdl_ppl.tables.cells import SLOW_CELLS, Table
 from ssdl_ppl.tables.conventions import Conventions
 from ssdl_ppl.tables.layout import Row, tabulate

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ssdl_ppl import checks, limits
+from ssdl_ppl._runtime import checks, limits
+from ssdl_ppl._runtime.progress import progress_bar, tracked
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.progress import progress_bar, tracked
-from ssdl_ppl.tables import judging
+from ssdl_ppl.tables import column_checks
 from ssdl_ppl.tables.cells import SLOW_CELLS, Table
 from ssdl_ppl.tables.encoding import Encoding, table_of
 
@@ -82,12 +82,12 @@ def training_data(
                 roles[name] = "groups the rows" if name == group else "left out, as asked"
                 continue
             values = table.read(name, "category" if name in labelled else None).loc[rows]
-            if name not in asked_for and (reason := judging.why_left_out(values)):
+            if name not in asked_for and (reason := column_checks.why_left_out(values)):
                 roles[name] = f"left out: {reason}"
                 notes.append(f"Left out {name!r}: {reason}. --use keeps it.")
                 continue
             inputs[name], roles[name] = values, _described(values)
-            if name not in asked_for and (doubt := judging.doubt_about(values, place == 0)):
+            if name not in asked_for and (doubt := column_checks.warning_about(values, place == 0)):
                 notes.append(doubt)
     if not inputs:
         reasons = "".join(f"; {n!r} is {r}" for n, r in list(roles.items())[1:4])

@@ -14,9 +14,9 @@ import openpyxl
 import pandas as pd
 from openpyxl.utils import range_boundaries
 
-from ssdl_ppl import limits
+from ssdl_ppl._runtime import limits
+from ssdl_ppl._runtime.progress import progress_bar, tracked
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.progress import progress_bar, tracked
 from ssdl_ppl.tables.cells import SLOW_CELLS, StoredNumber, Table, UnsavedFormula, folded, label_of
 from ssdl_ppl.tables.conventions import Conventions
 from ssdl_ppl.tables.layout import tabulate

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from itertools import pairwise
 
-from ssdl_ppl import checks
+from ssdl_ppl._runtime import checks
 
 PRIORS = ("open", "paper")
 

@@ -8,7 +8,7 @@ import math
 
 from scipy.special import rel_entr
 
-from ssdl_ppl import checks
+from ssdl_ppl._runtime import checks
 from ssdl_ppl.errors import InputError
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from ssdl_ppl import checks
+from ssdl_ppl._runtime import checks
 from ssdl_ppl.errors import InputError, TheoryWarning
 
 SLABS = ("uniform", "gaussian")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ssdl_ppl import checks
+from ssdl_ppl._runtime import checks
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.theory.rates import SLABS, NetworkClass
 

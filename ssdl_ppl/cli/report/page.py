@@ -12,12 +12,12 @@ import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ssdl_ppl import storage
 from ssdl_ppl._version import __version__
 from ssdl_ppl.cli import terminal
 from ssdl_ppl.cli.holding_out import Trial
 from ssdl_ppl.cli.report import figures, verdicts
 from ssdl_ppl.errors import DataWarning
+from ssdl_ppl.io import storage
 
 _MOST_EFFECTS, _MOST_INPUTS, _MOST_CONFUSED = 6, 40, 12
 

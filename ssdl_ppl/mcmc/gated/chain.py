@@ -1,7 +1,7 @@
 """One chain: it seats the columns, runs blocks of transitions, and keeps draws."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -9,12 +9,13 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit, softmax
 
+from ssdl_ppl._runtime.types import Advance
 from ssdl_ppl.mcmc.gated import kernel
+from ssdl_ppl.mcmc.gated.data import ChainData, unit_columns
+from ssdl_ppl.mcmc.gated.density import GatedDensity, Point, unconstrained
 from ssdl_ppl.mcmc.gated.hmc import fisher_at
 from ssdl_ppl.mcmc.gated.kernel import BLOCK, Stats, Tuning
 from ssdl_ppl.mcmc.gated.levels import draw_sweeps
-from ssdl_ppl.mcmc.gated.table import Table, unit_columns
-from ssdl_ppl.mcmc.gated.target import Point, Target, unconstrained
 from ssdl_ppl.mcmc.gated.working_set import Seating, first_width
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.levels import SITE, forward_filled
@@ -46,7 +47,7 @@ class GatedChain:
     def __init__(
         self,
         model: SparseBNN,
-        table: Table,
+        table: ChainData,
         sites: Mapping[str, Any],
         rng: np.random.Generator,
         *,
@@ -96,18 +97,18 @@ class GatedChain:
             strengths=np.where(is_opened, _TRIAL_STRENGTH, self.point.strengths),
         )
 
-    def extended(self, advance: Callable[[float], None], length: int, stride: int) -> Self:
+    def extended(self, advance: Advance, length: int, stride: int) -> Self:
         """Go on to `length` transitions after the warm-up, keeping every `stride`-th."""
         while self.n_done < self.n_warmup + length:
             iterations = self.n_done - self.n_warmup + np.arange(BLOCK)
-            target, points, stats = self._block()
+            density, points, stats = self._block()
             if len(kept := np.flatnonzero((iterations >= 0) & (iterations % stride == 0))):
                 draws = jax.tree.map(lambda x, at=kept: x[at], (iterations, points, stats))
-                self.kept.append(self._keep(target, *draws))
+                self.kept.append(self._keep(density, *draws))
             advance(BLOCK)
         return self
 
-    def _block(self) -> tuple[Target, Point, Stats]:
+    def _block(self) -> tuple[GatedDensity, Point, Stats]:
         rng, is_open = self.rng, self.point.strengths > 0
         # Gibbs: the active places behind closed gates are spread evenly.
         is_hidden = np.append(~is_open, False)[self.coefficient_gate]
@@ -118,9 +119,9 @@ class GatedChain:
         if self.seating.n_visitors:
             self.seating = self._reseated() if is_due else self.seating
             self.working = self.seating.invite(is_open, self.table.sample, rng)
-        target, point = self._target(), self.working.narrowed(self.point)
+        density, point = self._density(), self.working.narrowed(self.point)
         if is_due:
-            fisher = jax.device_put(fisher_at(target, point, self.working.is_lasting, rng))
+            fisher = jax.device_put(fisher_at(density, point, self.working.is_lasting, rng))
             self.tuning = Tuning(fisher, self.n_leapfrogs, self.target_accept)
             self.next_tuning = self.n_done + max(self.n_done - self.n_warmup, self.n_done // 8) // 2
         ages = max(self.n_done - self.n_cooling, min(self.n_done, 20)) + np.arange(BLOCK)
@@ -131,23 +132,23 @@ class GatedChain:
             counts = np.bincount(self.table.places.ravel(), minlength=levels.size)
             randoms = randoms._replace(sweeps=draw_sweeps(rng, levels, counts, BLOCK))
         log_step, points, stats = jax.device_get(
-            kernel.advance(target, self.tuning, point, np.float64(self.log_step), randoms)
+            kernel.advance(density, self.tuning, point, np.float64(self.log_step), randoms)
         )
         self.point = self.working.widened(jax.tree.map(lambda x: x[-1], points), self.point)
         self.log_step, self.n_done = float(log_step), self.n_done + BLOCK
-        return target, points, stats
+        return density, points, stats
 
-    def _target(self) -> Target:
+    def _density(self) -> GatedDensity:
         table, power = self.table, self.model.likelihood_power
         if self.n_done < self.n_cooling:
             power *= table.n_rows ** (self.n_done / self.n_cooling - 1)
         rows = table.in_chunks(self.working.padded_columns, power)
-        return Target(self.working.narrow, rows, table.n_rows, self.working.slots)
+        return GatedDensity(self.working.narrow, rows, table.n_rows, self.working.slots)
 
     def _reseated(self) -> Seating:
         """Spare seats go to gates that were open of late, to their twins, and to likely ones."""
         table, is_open = self.table, self.point.strengths > 0
-        theta = self._target().coefficients(self.working.narrowed(self.point), np)
+        theta = self._density().coefficients(self.working.narrowed(self.point), np)
         f = self._outputs(theta, self.point.effects, table.sampled)
         errors = unit_columns(_errors(self.model, f, table.y[table.sampled]))
         bends = unit_columns(table.sample**2)
@@ -166,9 +167,11 @@ class GatedChain:
         values = effects[..., places[rows]]
         return forward_filled(shape, theta, X, working.slots.of_levels, values, np)
 
-    def _keep(self, target: Target, iterations: np.ndarray, points: Point, stats: Stats) -> Kept:
+    def _keep(
+        self, density: GatedDensity, iterations: np.ndarray, points: Point, stats: Stats
+    ) -> Kept:
         working, shape = self.working, self.working.narrow.architecture
-        theta = target.coefficients(points, np)
+        theta = density.coefficients(points, np)
         is_open = points.strengths[:, working.slots.leader] > 0
         connected = shape.reaches_output(points.mask)[0] & is_open
         f = self._outputs(theta, points.effects, self.table.watched)

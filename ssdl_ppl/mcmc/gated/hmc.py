@@ -16,9 +16,9 @@ from jax import lax
 from jax.scipy.linalg import solve_triangular
 from numpyro.infer.hmc_util import euclidean_kinetic_energy, velocity_verlet
 
-from ssdl_ppl.compiling import jit_loop
-from ssdl_ppl.mcmc.gated.table import N_BUCKETS
-from ssdl_ppl.mcmc.gated.target import Point, Rows, Target, constrained
+from ssdl_ppl._runtime.compiling import jit_loop
+from ssdl_ppl.mcmc.gated.data import N_BUCKETS
+from ssdl_ppl.mcmc.gated.density import GatedDensity, Point, Rows, constrained
 from ssdl_ppl.models.architecture import Architecture
 
 _N_SKETCHES, _RANK = 2, 32
@@ -43,36 +43,36 @@ class Fisher(NamedTuple):
 
 
 @jit_loop
-def _bucket_scores(target: Target, point: Point, signs: jax.Array) -> jax.Array:
+def _bucket_scores(density: GatedDensity, point: Point, signs: jax.Array) -> jax.Array:
     """Sums of the rows' gradients with random signs, whose outer products estimate the Fisher."""
-    target = target.given(point.effects)
+    density = density.given(point.effects)
 
     def score(rows: Rows) -> jax.Array:
-        slopes = jax.grad(target.of_rows, (0, 1))(target.coefficients(point), point.free, rows)
+        slopes = jax.grad(density.of_rows, (0, 1))(density.coefficients(point), point.free, rows)
         return jnp.concatenate(slopes)
 
-    rows = target.rows._replace(weights=signs * jnp.sqrt(target.rows.weights))
+    rows = density.rows._replace(weights=signs * jnp.sqrt(density.rows.weights))
     return jax.vmap(score)(jax.tree.map(lambda x: x.reshape(N_BUCKETS, -1, *x.shape[2:]), rows))
 
 
 def fisher_at(
-    target: Target, point: Point, is_lasting: np.ndarray, rng: np.random.Generator
+    density: GatedDensity, point: Point, is_lasting: np.ndarray, rng: np.random.Generator
 ) -> Fisher:
     """Coefficients that are not lasting will read other columns later, so they get no factor."""
-    signs = rng.choice([-1.0, 1.0], (_N_SKETCHES, *target.rows.y.shape))
-    scores = np.vstack([_bucket_scores(target, point, own) for own in signs]).astype(float)
+    signs = rng.choice([-1.0, 1.0], (_N_SKETCHES, *density.rows.y.shape))
+    scores = np.vstack([_bucket_scores(density, point, own) for own in signs]).astype(float)
     scores = np.nan_to_num(scores, posinf=0, neginf=0) / _N_SKETCHES**0.5
     ones = np.ones_like(point.free)
     is_lasting = np.append(is_lasting, ones)
-    sds = np.append(target.sds(point, np) * np.where(point.mask, 1, 0.3), ones)
+    sds = np.append(density.sds(point, np) * np.where(point.mask, 1, 0.3), ones)
     whitened = scores * sds * is_lasting
     stiffest = np.linalg.eigh(whitened @ whitened.T)[1][:, -_RANK:]
     factor, diagonal = stiffest.T @ scores * is_lasting, (scores**2).sum(0)
-    shape, size = target.model.architecture, len(point.slab)
+    shape, size = density.model.architecture, len(point.slab)
     rest, colouring = scores - stiffest @ factor, None
     if shape.n_features <= _MOST_WHITENED:
         readers = shape.readers()
-        colouring = _colouring(target.rows.X, is_lasting[readers[0]] > 0)
+        colouring = _colouring(density.rows.X, is_lasting[readers[0]] > 0)
         for own in (scores, rest):
             own[:, readers] = own[:, readers] @ np.linalg.inv(colouring)
     information = (scores**2).sum(0)
@@ -118,27 +118,32 @@ def _inverse_root(
     return times("bji,...bj->...bi"), times("bij,...bj->...bi")
 
 
-def _gains(target: Target, changes: jax.Array) -> jax.Array:
+def _gains(density: GatedDensity, changes: jax.Array) -> jax.Array:
     """How far the changes in later layers' log scales have multiplied each coefficient's effect."""
-    shape = target.model.architecture
-    if not (depth := len(shape.hidden) * target.model.slab.is_learned):
+    shape = density.model.architecture
+    if not (depth := len(shape.hidden) * density.model.slab.is_learned):
         return jnp.ones(shape.n_coefficients)
     later = jnp.append(changes[1:depth], changes[depth : depth + shape.n_outputs].max())
     return jnp.exp(jnp.append(jnp.cumsum(later[::-1])[::-1], jnp.zeros(2)))[shape.positions()[0]]
 
 
 def hmc_proposal(
-    target: Target, fisher: Fisher, point: Point, normal: jax.Array, step: jax.Array, n_steps: Any
+    density: GatedDensity,
+    fisher: Fisher,
+    point: Point,
+    normal: jax.Array,
+    step: jax.Array,
+    n_steps: Any,
 ) -> tuple[Point, jax.Array, jax.Array, jax.Array]:
     """The end of a trajectory, the energy at its start and end, and the end's log-likelihood."""
     size = len(point.slab)
-    sds = jnp.append(point.mask * target.sds(point), jnp.ones_like(point.free))
+    sds = jnp.append(point.mask * density.sds(point), jnp.ones_like(point.free))
     is_moving, start = sds > 0, jnp.append(point.slab, point.free)
     # With V = `factor`, (I + VᵀV)⁻¹ has the square root I - Vᵀ L⁻ᵀ (L + I)⁻¹ V, for LLᵀ = I + VVᵀ.
     reach = sds * jnp.append(
-        _gains(target, point.log_scales - fisher.log_scales), 1 + 0 * point.free
+        _gains(density, point.log_scales - fisher.log_scales), 1 + 0 * point.free
     )
-    root_times, times_root = _inverse_root(target.model.architecture, fisher, reach)
+    root_times, times_root = _inverse_root(density.model.architecture, fisher, reach)
     factor, identity = times_root(fisher.factor * reach), jnp.eye(len(fisher.factor))
     gram = factor @ factor.T
     lower = jnp.linalg.cholesky(identity + gram + 1e-5 * identity * gram)
@@ -150,14 +155,14 @@ def hmc_proposal(
 
     def log_prior(values: jax.Array) -> jax.Array:
         in_slab = (is_moving * (values - start) * (values + start))[:size].sum() / 2
-        return constrained(target.model.likelihood, values[size:])[1] - in_slab
+        return constrained(density.model.likelihood, values[size:])[1] - in_slab
 
     def potential(whitened: jax.Array) -> jax.Array:
         values = position(whitened)
         given = (sds * values)[:size], values[size:]
         # Slopes that are summed chunk by chunk stay in the cache. This has that gradient.
         fixed = lax.stop_gradient(given)
-        value, slopes = target.log_likelihood_and_slopes(*fixed)
+        value, slopes = density.log_likelihood_and_slopes(*fixed)
         change = sum(slope @ (x - at) for slope, x, at in zip(slopes, given, fixed, strict=True))
         return -log_prior(values) - value - change
 

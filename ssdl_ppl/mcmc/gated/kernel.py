@@ -7,16 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ssdl_ppl.compiling import jit_loop
-from ssdl_ppl.devices import full_precision
-from ssdl_ppl.inference.sampling.masks import is_accepted
-from ssdl_ppl.inference.sampling.target import choose
+from ssdl_ppl._runtime.compiling import jit_loop
+from ssdl_ppl._runtime.devices import full_precision
 from ssdl_ppl.mcmc.gated import moves
+from ssdl_ppl.mcmc.gated.density import GatedDensity, Point
 from ssdl_ppl.mcmc.gated.hmc import Fisher, hmc_proposal
 from ssdl_ppl.mcmc.gated.levels import Sweep, move_effects
 from ssdl_ppl.mcmc.gated.moves import Move
-from ssdl_ppl.mcmc.gated.target import Point, Target
 from ssdl_ppl.mcmc.gated.working_set import WorkingSet
+from ssdl_ppl.mcmc.metropolis import choose, is_accepted
 
 BLOCK = 10
 """Transitions per compiled call."""
@@ -62,30 +61,30 @@ class Stats(NamedTuple):
 @jit_loop
 @full_precision()
 def advance(
-    target: Target, tuning: Tuning, point: Point, log_step: Any, randoms: Randoms
+    density: GatedDensity, tuning: Tuning, point: Point, log_step: Any, randoms: Randoms
 ) -> tuple[Any, Point, Stats]:
     """The adapted log step size, and the point and statistics after each transition."""
-    blank, size = target.with_terms(), len(point.slab)
+    blank, size = density.with_terms(), len(point.slab)
 
     def transition(carry: tuple[Point, Any], random: Randoms) -> Any:
         point, log_step = carry
         if random.sweeps is not None:
             point = move_effects(blank, point, random.sweeps)
-        target = blank.given(point.effects)
+        density = blank.given(point.effects)
         point = lax.scan(
-            lambda point, own: (moves.recentre(target, point, *own), None),
+            lambda point, own: (moves.recentre(density, point, *own), None),
             point,
             random.recentrings,
         )[0]
-        point = moves.redraw_idle(target, point, random.normals[0, :size])
+        point = moves.redraw_idle(density, point, random.normals[0, :size])
 
         step = jnp.exp(log_step - random.uniforms[0])
         proposed, energy, last_energy, new = hmc_proposal(
-            target, tuning.fisher, point, random.normals[1], step, tuning.n_leapfrogs
+            density, tuning.fisher, point, random.normals[1], step, tuning.n_leapfrogs
         )
         error = jnp.nan_to_num(last_energy - energy, nan=jnp.inf)
         accept = is_accepted(random.uniforms[1], -error)
-        old = target.log_likelihood(target.coefficients(point), point.free)
+        old = density.log_likelihood(density.coefficients(point), point.free)
         point, log_likelihood = choose(accept, (proposed, new), (point, old))
 
         def move(number: jax.Array, carry: Any) -> Any:
@@ -93,7 +92,7 @@ def advance(
 
             def attempt() -> Any:
                 information = tuning.fisher.diagonal[:size]
-                moved, new, accept = moves.metropolis(target, information, point, old, own)
+                moved, new, accept = moves.metropolis(density, information, point, old, own)
                 return moved, new, swaps + (accept & (own.kind == moves.SWAP)) / _N_SWAPS
 
             is_idle = (own.kind == moves.STRENGTH) & (point.strengths[own.first] == 0)

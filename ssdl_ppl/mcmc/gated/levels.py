@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ssdl_ppl.inference.sampling.masks import is_accepted
-from ssdl_ppl.mcmc.gated.target import Point, Rows, Target, constrained
+from ssdl_ppl.mcmc.gated.density import GatedDensity, Point, Rows, constrained
+from ssdl_ppl.mcmc.metropolis import is_accepted
 from ssdl_ppl.models.levels import LevelEffects, forward_filled
 
 _N_SWEEPS = 6
@@ -40,22 +40,22 @@ def draw_sweeps(
     return Sweep(numbers, steps * (owners == numbers[..., None]), *noise)
 
 
-def move_effects(target: Target, point: Point, sweeps: Sweep) -> Point:
+def move_effects(density: GatedDensity, point: Point, sweeps: Sweep) -> Point:
     """Crank-Nicolson proposals keep the prior, so that the likelihood alone decides."""
-    theta, slots = target.coefficients(point), target.slots.of_levels
-    shape, likelihood = target.model.architecture, target.model.likelihood
+    theta, slots = density.coefficients(point), density.slots.of_levels
+    shape, likelihood = density.model.architecture, density.model.likelihood
     latents = constrained(likelihood, point.free)[0]
 
     def scores(effects: jax.Array) -> jax.Array:
         def of_rows(rows: Rows) -> jax.Array:
             f = forward_filled(shape, theta, rows.X, slots, effects[rows.places], jnp, rows.terms)
-            return rows.weights * likelihood.row_scores(f, latents, rows.y, target.n_rows)
+            return rows.weights * likelihood.row_scores(f, latents, rows.y, density.n_rows)
 
-        return lax.map(of_rows, target.rows).ravel()
+        return lax.map(of_rows, density.rows).ravel()
 
     def swept(carry: tuple[jax.Array, jax.Array], sweep: Sweep) -> Any:
-        (effects, old), places = carry, target.rows.places[..., sweep.number].ravel()
-        is_closed = point.strengths[target.slots.leader[slots[sweep.number]]] == 0
+        (effects, old), places = carry, density.rows.places[..., sweep.number].ravel()
+        is_closed = point.strengths[density.slots.leader[slots[sweep.number]]] == 0
         steps = jnp.where(is_closed, sweep.steps > 0, sweep.steps)
         proposed = jnp.sqrt(1 - steps**2) * effects + steps * sweep.normals
         new = scores(proposed)

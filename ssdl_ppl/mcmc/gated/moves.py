@@ -13,9 +13,8 @@ import numpy as np
 from jax import lax
 from jax.scipy.stats import norm
 
-from ssdl_ppl.inference.sampling.masks import is_accepted
-from ssdl_ppl.inference.sampling.target import choose
-from ssdl_ppl.mcmc.gated.target import Point, Target, log_scale_prior
+from ssdl_ppl.mcmc.gated.density import GatedDensity, Point, log_scale_prior
+from ssdl_ppl.mcmc.metropolis import choose, is_accepted
 from ssdl_ppl.models.additive import is_odd
 
 FLIP, STRENGTH, EXCHANGE, SWAP, SCALE = range(5)
@@ -40,20 +39,24 @@ class Move(NamedTuple):
 
 
 def metropolis(
-    target: Target, information: jax.Array, point: Point, log_likelihood: jax.Array, move: Move
+    density: GatedDensity,
+    information: jax.Array,
+    point: Point,
+    log_likelihood: jax.Array,
+    move: Move,
 ) -> tuple[Point, jax.Array, jax.Array]:
     """The next point, its log-likelihood, and whether it is new."""
     kinds: list[Any] = [_flip, _restrengthen, _exchange, partial(_swap, information=information)]
-    kinds += [_rescale] * target.model.slab.is_learned
-    branches = [partial(kind, target, point, move) for kind in kinds]
+    kinds += [_rescale] * density.model.slab.is_learned
+    branches = [partial(kind, density, point, move) for kind in kinds]
     proposed, log_ratio = lax.switch(move.kind, branches)
-    new = target.log_likelihood(target.coefficients(proposed), proposed.free)
-    log_ratio += target.log_hyperprior(proposed) - target.log_hyperprior(point)
+    new = density.log_likelihood(density.coefficients(proposed), proposed.free)
+    log_ratio += density.log_hyperprior(proposed) - density.log_hyperprior(point)
     accept = is_accepted(move.uniforms[0], log_ratio + new - log_likelihood)
     return choose(accept, proposed, point), jnp.where(accept, new, log_likelihood), accept
 
 
-def _flip(target: Target, point: Point, move: Move) -> tuple[Point, jax.Array]:
+def _flip(density: GatedDensity, point: Point, move: Move) -> tuple[Point, jax.Array]:
     """Close an open gate, or open a closed one."""
     old = point.strengths[move.first]
     log_strength = jnp.where(old > 0, jnp.log(old), _OPENING[0] + _OPENING[1] * move.normal)
@@ -67,19 +70,19 @@ def _log_factor(move: Move) -> jax.Array:
     return 1.5 * 30 ** -move.uniforms[1] * move.normal
 
 
-def _restrengthen(target: Target, point: Point, move: Move) -> tuple[Point, jax.Array]:
+def _restrengthen(density: GatedDensity, point: Point, move: Move) -> tuple[Point, jax.Array]:
     step = _log_factor(move)
     return point._replace(strengths=point.strengths.at[move.first].mul(jnp.exp(step))), step
 
 
-def _rescale(target: Target, point: Point, move: Move) -> tuple[Point, jax.Array]:
+def _rescale(density: GatedDensity, point: Point, move: Move) -> tuple[Point, jax.Array]:
     log_scales = point.log_scales.at[move.first].add(_log_factor(move))
     return point._replace(log_scales=log_scales), jnp.zeros(())
 
 
-def _exchange(target: Target, point: Point, move: Move) -> tuple[Point, jax.Array]:
+def _exchange(density: GatedDensity, point: Point, move: Move) -> tuple[Point, jax.Array]:
     """Two correlated gates of one size trade their strengths, masks and weights."""
-    shape, leader = target.model.architecture, target.slots.leader
+    shape, leader = density.model.architecture, density.slots.leader
     shift = (move.second - move.first) * (1 * (leader == move.first) - (leader == move.second))
     slots = jnp.arange(shape.n_features)
     signs = jnp.where((slots == move.first) | (slots == move.second), move.sign, 1)
@@ -95,16 +98,16 @@ def _exchange(target: Target, point: Point, move: Move) -> tuple[Point, jax.Arra
 
 
 def _swap(
-    target: Target, point: Point, move: Move, information: jax.Array
+    density: GatedDensity, point: Point, move: Move, information: jax.Array
 ) -> tuple[Point, jax.Array]:
     """Switch off a coefficient that does little, and switch on another at a value that does little.
 
     The new value has the variance that the data would leave it. The old coefficient is chosen in
     proportion to that density over its prior's, which cancels both from the Metropolis ratio.
     """
-    precision = 1 + target.sds(point) ** 2 * information
+    precision = 1 + density.sds(point) ** 2 * information
     # Coefficients that the data know much about matter most, so they are tried most.
-    interest = target.slots.is_real * (0.2 + jnp.log(precision).clip(max=3))
+    interest = density.slots.is_real * (0.2 + jnp.log(precision).clip(max=3))
 
     def chances(point: Point) -> jax.Array:
         """Of each active coefficient to go, and of each other one to come, unnormalised."""
@@ -127,18 +130,18 @@ def _pick(weights: jax.Array, uniform: jax.Array) -> jax.Array:
     return jnp.argmax(ends > uniform * ends[-1])
 
 
-def redraw_idle(target: Target, point: Point, normal: jax.Array) -> Point:
+def redraw_idle(density: GatedDensity, point: Point, normal: jax.Array) -> Point:
     """Gibbs: slab entries that are inactive or behind a closed gate follow their prior."""
-    return point._replace(slab=jnp.where(point.mask * target.sds(point) > 0, point.slab, normal))
+    return point._replace(slab=jnp.where(point.mask * density.sds(point) > 0, point.slab, normal))
 
 
-def recentre(target: Target, point: Point, normals: jax.Array, uniforms: jax.Array) -> Point:
+def recentre(density: GatedDensity, point: Point, normals: jax.Array, uniforms: jax.Array) -> Point:
     """Move every strength, every scale, and then both, with the coefficients fixed.
 
     The likelihood does not change. Each of the random arrays has slots + scales + 1 entries.
     """
-    network, width = target.model.network, len(point.strengths)
-    is_live = point.mask * target.sds(point) > 0
+    network, width = density.model.network, len(point.strengths)
+    is_live = point.mask * density.sds(point) > 0
 
     def stretched(slab: Any, owner: Any, own: slice, log_prior_ratio: Any) -> tuple[Any, Any]:
         """Each owner's accepted log factor, and the slab that makes up for it."""
@@ -151,7 +154,7 @@ def recentre(target: Target, point: Point, normals: jax.Array, uniforms: jax.Arr
         step = jnp.where(is_accepted(uniforms[own], log_ratio), step, 0)
         return step, slab * jnp.exp(-jnp.append(step, 0)[owner] * is_live)
 
-    gate_of = jnp.append(target.slots.leader, width)[network.architecture.input_of()]
+    gate_of = jnp.append(density.slots.leader, width)[network.architecture.input_of()]
     step, slab = stretched(
         point.slab, gate_of, slice(width), lambda step: step - point.strengths * jnp.expm1(step)
     )
@@ -173,5 +176,5 @@ def recentre(target: Target, point: Point, normals: jax.Array, uniforms: jax.Arr
     proposed = point._replace(
         strengths=point.strengths * jnp.exp(step), log_scales=point.log_scales - is_gated * step
     )
-    log_ratio = n_open * step + target.log_hyperprior(proposed) - target.log_hyperprior(point)
+    log_ratio = n_open * step + density.log_hyperprior(proposed) - density.log_hyperprior(point)
     return choose(is_accepted(uniforms[-1], log_ratio), proposed, point)

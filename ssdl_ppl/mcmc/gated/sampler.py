@@ -1,7 +1,7 @@
 """Starting the chains of a gated network, and pooling them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,19 +9,19 @@ import jax
 import numpy as np
 from scipy import sparse
 
+from ssdl_ppl._runtime.types import Advance, Sites
 from ssdl_ppl.errors import DivergenceError
-from ssdl_ppl.inference.diagnostics import Diagnostics, worst_case
-from ssdl_ppl.inference.posterior import Sites
-from ssdl_ppl.inference.sampling.draws import NOT_FINITE
-from ssdl_ppl.inference.sampling.kernel import Settings
+from ssdl_ppl.mcmc.cost import NOT_FINITE
 from ssdl_ppl.mcmc.gated.chain import GatedChain, Kept
-from ssdl_ppl.mcmc.gated.table import Table
-from ssdl_ppl.mcmc.gated.target import constrained
+from ssdl_ppl.mcmc.gated.data import ChainData
+from ssdl_ppl.mcmc.gated.density import constrained
+from ssdl_ppl.mcmc.tempered.kernel import KernelOptions
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.levels import SITE
-from ssdl_ppl.models.records import Setting
+from ssdl_ppl.models.records import FitContext
 from ssdl_ppl.models.slabs import LOG_SCALE_MEAN, LOG_SCALE_SD, GaussianSlab
-from ssdl_ppl.posterior.gated import GatedPosterior
+from ssdl_ppl.posterior.diagnostics import Diagnostics, worst_case
+from ssdl_ppl.posterior.gated_draws import GatedPosterior
 
 _TARGET_ACCEPT, _DEPTH = 0.8, 6
 
@@ -38,9 +38,9 @@ def work(n_rows: int, n_coefficients: int) -> float:
 
 @dataclass(frozen=True)
 class GatedSampler:
-    setting: Setting
-    table: Table
-    settings: Settings
+    setting: FitContext
+    table: ChainData
+    settings: KernelOptions
     n_warmup: int
     seed: int
 
@@ -48,7 +48,7 @@ class GatedSampler:
     def model(self) -> Any:
         return self.setting.model
 
-    def warmed_up(self, advance: Callable[[float], None], start: tuple[int, Any]) -> GatedChain:
+    def warmed_up(self, advance: Advance, start: tuple[int, Any]) -> GatedChain:
         """From a seed and one draw of the sites, or of the prior if that is None."""
         seed, sites = start
         rng = np.random.default_rng(seed)
@@ -64,9 +64,7 @@ class GatedSampler:
         )
         return chain.extended(advance, 0, 1)
 
-    def extended(
-        self, advance: Callable[[float], None], length: int, stride: int, chain: GatedChain
-    ) -> GatedChain:
+    def extended(self, advance: Advance, length: int, stride: int, chain: GatedChain) -> GatedChain:
         return chain.extended(advance, length, stride)
 
     def posterior(self, chains: Sequence[GatedChain], length: int, stride: int) -> GatedPosterior:

@@ -1,7 +1,7 @@
 """The columns that a block of transitions works on, so that its cost follows the open gates.
 
 Residents are always there. The other places go to visitors: the open gates that are no residents,
-and closed ones drawn uniformly. The chance of that draw is part of the target, so the posterior
+and closed ones drawn uniformly. The chance of that draw is part of the density, so the posterior
 stays exact whoever the residents are.
 """
 
@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 from scipy.special import betaln, gammaln
 
-from ssdl_ppl.mcmc.gated.target import Point, Slots
+from ssdl_ppl.mcmc.gated.density import Point, Slots
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.gates import InputGates
 

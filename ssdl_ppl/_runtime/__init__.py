@@ -1,0 +1,1 @@
+"""What any numerical program needs: checks, devices, compiling, jobs and progress."""

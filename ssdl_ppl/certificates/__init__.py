@@ -1,1 +1,0 @@
-"""Bounds on future error that need no test set."""

@@ -1,0 +1,192 @@
+"""`certify`, and what it returns."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils import _safe_indexing
+
+from ssdl_ppl._runtime import checks
+from ssdl_ppl.errors import InputError
+from ssdl_ppl.estimators.classifier import SparseBNNClassifier
+from ssdl_ppl.estimators.defaults import papers_settings
+from ssdl_ppl.estimators.gibbs import GibbsClassifier
+from ssdl_ppl.estimators.regressor import SparseBNNRegressor
+from ssdl_ppl.pac_bayes.linear_certificate import certify_linear
+from ssdl_ppl.pac_bayes.network_certificate import certify_network
+from ssdl_ppl.tables import data_warnings, labels
+from ssdl_ppl.tables.inputs import Inputs
+from ssdl_ppl.tables.repeats import originals
+
+_FEWEST_ROWS = 8
+"""Maurer's inequality needs this many."""
+
+
+@dataclass(frozen=True, eq=False)
+class Certificate:
+    """Both bounds hold together with probability 1 - `delta`. `str` says so in a sentence.
+
+    Attributes
+    ----------
+    bound : float
+        On the risk of the randomised predictor, which draws fresh coefficients for every row. The
+        risk is the error rate or, with `y_range`, the mean squared error over the range's square.
+    vote_bound : float
+        On the risk of `estimator.predict`.
+    empirical_risk : float
+        The randomised predictor's mean loss on the `n_rows` rows that the prior did not see.
+    kl : float
+        From the guide to the prior, in closed form.
+    estimator
+        The fitted clone.
+    """
+
+    bound: float
+    vote_bound: float
+    empirical_risk: float
+    kl: float
+    delta: float
+    n_rows: int
+    n_prior_rows: int
+    y_range: tuple[float, float] | None
+    estimator: Any = field(repr=False)
+
+    def __str__(self) -> str:
+        opening = (
+            f"With probability at least {100 * (1 - self.delta):.10g}%, if the rows are "
+            "independent draws from the population that new rows come from, the "
+        )
+        if self.y_range is None:
+            return (
+                f"{opening}classifier that draws its coefficients afresh for each row errs on at "
+                f"most {_rounded_up(100 * self.bound)}% of new rows, and the majority vote that "
+                f"predict gives on at most {_rounded_up(100 * self.vote_bound)}%."
+            )
+        low, high = self.y_range
+        return (
+            f"{opening}root mean squared error on new rows with targets in [{low:g}, {high:g}] is "
+            f"at most {_rounded_up((high - low) * math.sqrt(self.bound))}, both for a network "
+            "drawn afresh for each row and clipped to that range, and for the average that predict "
+            "gives."
+        )
+
+
+def _rounded_up(value: float) -> str:
+    unit = 10 ** (math.floor(math.log10(value)) - 2)
+    return f"{math.ceil(value / unit - 1e-9) * unit:g}"
+
+
+def certify(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    delta: float = 0.05,
+    seed: int = 0,
+    y_range: tuple[float, float] | None = None,
+    prior_share: float = 0.5,
+) -> Certificate:
+    """Fit a clone of `estimator`, and bound its error on new rows by the PAC-Bayes-kl theorem.
+
+    A random part of the rows sets all that must not depend on the others: the scaling, the
+    classes, the architecture and the prior. The guide then learns from the other rows, which the
+    bound is computed on. The rows must be independent. Fix every argument before you see the
+    result: the best of k certificates holds only with probability 1 - k × `delta`.
+
+    Parameters
+    ----------
+    estimator : GibbsClassifier, SparseBNNClassifier or SparseBNNRegressor
+        With a variational `method`.
+    X, y : arrays
+    delta : float
+        The probability that anything certified is false.
+    seed : int
+        Of the split and the draws, and of the fit if the estimator has no `random_state`.
+    y_range : (low, high)
+        For a regressor: limits that no target can pass, known without looking at these rows.
+    prior_share : float
+        The share of the rows that set the prior.
+    """
+    delta, share = checks.fraction("delta", delta), checks.fraction("prior_share", prior_share)
+    seed = checks.whole_number("seed", seed, minimum=0)
+    _check_estimator(estimator)
+    X = checks.as_pandas(X)
+    X = X if hasattr(X, "iloc") else checks.inputs(X)
+    n_rows, target, y = len(X), getattr(y, "name", None), labels.as_vector(y, len(X))
+    y_range = _checked_range(estimator, y, y_range)
+    n_prior = round(share * n_rows)
+    if min(n_prior, n_rows - n_prior) < _FEWEST_ROWS:
+        raise InputError(
+            f"A certificate needs {_FEWEST_ROWS} rows for the prior and {_FEWEST_ROWS} for the "
+            f"bound, but {n_rows} rows give {n_prior} and {n_rows - n_prior}."
+        )
+
+    # Not stratified, because then the labels would decide which rows the bound sees.
+    rng = np.random.default_rng(seed)
+    first, second = np.split(rng.permutation(n_rows), [n_prior])
+    if y_range is None:
+        is_linear = isinstance(estimator, GibbsClassifier)
+        numbers = (labels.learn_two_classes if is_linear else labels.learn_classes)(y)[1]
+        if np.ptp(numbers[first]) == 0:
+            raise InputError(f"The {n_prior} rows that set the prior hold only one class of y.")
+    fitted = clone(estimator)
+    if fitted.random_state is None:
+        fitted.set_params(random_state=seed)
+    settings, rows = fitted.get_params(deep=False), _safe_indexing(X, first)
+    if not isinstance(fitted, GibbsClassifier):
+        n_inputs = len(Inputs.learn(rows)[0].encoding.owners)
+        fitted.set_params(**papers_settings(settings, n_prior, n_inputs))
+    fitted.fit(rows, y[first]).set_params(**settings)
+    rest = _safe_indexing(X, second), y[second]
+    codes = fitted._codes(X)
+    n_copies = n_rows - len(np.unique(originals([*codes.T, y])))
+    data_warnings.of_copies(n_copies, "The certificate holds only if they are independent rows.")
+    if isinstance(fitted, GibbsClassifier):
+        bound, risk, kl = certify_linear(fitted, *rest, delta, rng)
+    else:
+        bound, risk, kl = certify_network(fitted, *rest, delta, rng, y_range)
+        fitted._learn_explanations(codes[first], fitted._targets(y[first], n_prior))
+    fitted._learn_range(codes)
+    fitted.provenance_ |= {"n_rows": n_rows, "target": target if isinstance(target, str) else None}
+    # A vote is wrong only if half the draws are; and the squared loss is convex.
+    vote_bound = min(2 * bound, 1.0) if y_range is None else bound
+    return Certificate(bound, vote_bound, risk, kl, delta, len(second), n_prior, y_range, fitted)
+
+
+def _check_estimator(estimator: Any) -> None:
+    if not isinstance(estimator, GibbsClassifier | SparseBNNClassifier | SparseBNNRegressor):
+        raise InputError(
+            "certify takes a GibbsClassifier, SparseBNNClassifier or SparseBNNRegressor, "
+            f"not {estimator!r}."
+        )
+    if getattr(estimator, "target_transform", None):
+        raise InputError("To certify a logarithm, pass it as y, without target_transform.")
+    if getattr(getattr(estimator, "slab", None), "is_learned", False):
+        raise InputError("A certificate needs a slab whose scale is fixed, not learned.")
+    if estimator.method in ("mcmc", "smc", "langevin"):
+        raise InputError(
+            f"method={estimator.method!r} gives draws, whose KL to the prior is unknown. "
+            "A certificate needs the default, variational method."
+        )
+
+
+def _checked_range(estimator: Any, y: np.ndarray, y_range: Any) -> tuple[float, float] | None:
+    if not isinstance(estimator, SparseBNNRegressor):
+        if y_range is not None:
+            raise InputError("y_range is for a regressor. A classifier's loss is bounded already.")
+        return None
+    if y_range is None:
+        raise InputError(
+            "A regressor needs y_range=(low, high): limits on the target that are known without "
+            "looking at these rows. An unbounded loss has no certificate."
+        )
+    limits, values = checks.finite_array("y_range", y_range), checks.finite_array("y", y)
+    if limits.shape != (2,) or limits[0] >= limits[1]:
+        raise InputError(f"y_range must be (low, high) with low < high, not {y_range!r}.")
+    if values.min() < limits[0] or values.max() > limits[1]:
+        raise InputError(
+            f"y runs from {values.min():g} to {values.max():g}, outside y_range={y_range!r}."
+        )
+    return float(limits[0]), float(limits[1])

@@ -1,0 +1,98 @@
+"""The law of a regressor's target, and the units in which the model sees it."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import skew
+
+from ssdl_ppl.likelihoods import HeteroscedasticMixture, Hurdle, Likelihood, Positive
+from ssdl_ppl.tables.ranges import Ranges
+from ssdl_ppl.tables.scaling import TargetScaling
+
+_LEAST_SKEW, _NEAR_ZERO = 1.0, 4.0
+"""A target is an amount if it is this skewed, and its mean is within so many sds of zero."""
+_LEAST_ZEROS = 0.1
+_FEWEST_SIZES = 6
+"""With fewer different values a target is a rating or a flag, and has no shape to speak of."""
+_FARTHEST = 100.0
+"""In standardised units. So far out in Student's tail, a row's exact value has no influence."""
+
+
+class ScaledTarget(NamedTuple):
+    scaling: TargetScaling
+    values: np.ndarray
+    likelihood: Likelihood
+    """Of those scaled values."""
+
+
+def under(likelihood: Likelihood, y: np.ndarray, *, is_log: bool) -> ScaledTarget:
+    """For a law that the settings name."""
+    if likelihood.target == "real":
+        scaling = TargetScaling.of(y, is_log)
+    elif likelihood.target == "amount":
+        scaling = _by_size(y)
+        likelihood.check_targets(np.sign(scaling.scale) * y)
+    else:
+        scaling = TargetScaling(0, 1)
+    return ScaledTarget(scaling, scaling.apply(y), likelihood.rescaled(abs(scaling.scale)))
+
+
+def chosen(y: np.ndarray) -> ScaledTarget:
+    """The default: a hurdle for many zeros, `Positive` for skew, and else symmetric noise."""
+    usual = y[~_is_outlying(y)]
+    is_amount, has_zeros = _is_amount(y, usual), _has_many_zeros(y)
+    if not (is_amount or has_zeros):
+        scaling = TargetScaling.of(usual)
+        values = scaling.apply(y).clip(-_FARTHEST, _FARTHEST)
+        return ScaledTarget(scaling, values, HeteroscedasticMixture(_resolution(values) / 2))
+    scaling = _by_size(y)
+    values = scaling.apply(y)
+    least_scale = _resolution(values[values != 0]) / 2
+    if values.min() < 0:
+        values = values.clip(-_FARTHEST, _FARTHEST)
+        return ScaledTarget(scaling, values, Hurdle(HeteroscedasticMixture(least_scale)))
+    law = Positive(least_scale)
+    return ScaledTarget(scaling, values, law if values.all() else Hurdle(law))
+
+
+def is_wild(y: np.ndarray) -> np.ndarray:
+    """Which targets are far from all the others. A long tail that ends in them does not count."""
+    wild = _is_outlying(y)
+    if wild.any() and _is_amount(y, y[~wild]):
+        logs = np.log(np.abs(y[y != 0]))[:, None]
+        ranges = Ranges.of(logs)
+        wild[y != 0] &= (logs > ranges.medians + 2 * ranges.reaches[1])[:, 0]
+    return wild
+
+
+def _is_outlying(y: np.ndarray) -> np.ndarray:
+    return Ranges.of(y[:, None]).is_beyond(y[:, None], 0)[:, 0]
+
+
+def _is_amount(y: np.ndarray, usual: np.ndarray) -> bool:
+    if y.min() < 0 < y.max() or len(np.unique(usual)) < _FEWEST_SIZES:
+        return False
+    sizes = np.abs(usual)
+    return bool(sizes.mean() < _NEAR_ZERO * sizes.std() and skew(sizes) > _LEAST_SKEW)
+
+
+def _has_many_zeros(y: np.ndarray) -> bool:
+    """Far more than rounding would give any one value."""
+    counts = np.unique(y[y != 0], return_counts=True)[1]
+    if len(counts) < _FEWEST_SIZES:
+        return False
+    return bool((y == 0).sum() >= max(_LEAST_ZEROS * len(y), 3 * counts.max()))
+
+
+def _by_size(y: np.ndarray) -> TargetScaling:
+    """Zero stays zero. Losses, which are never positive, are mirrored."""
+    sizes = np.abs(y[y != 0]) if y.any() else np.ones(1)
+    unit = float(sizes[~_is_outlying(sizes)].mean())
+    return TargetScaling(0.0, -unit if y.min() < 0 >= y.max() else unit)
+
+
+def _resolution(y: np.ndarray) -> float:
+    """How far a typical row's target is from the nearest other value."""
+    values, places = np.unique(y, return_inverse=True)
+    gaps = np.diff(values, prepend=-np.inf, append=np.inf)
+    return float(np.median(np.minimum(gaps[:-1], gaps[1:])[places].clip(max=1)))

@@ -1,0 +1,110 @@
+"""Figures of what a fit has learned. Users' names are drawn as they are, never as mathematics."""
+
+from collections.abc import Sequence
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from matplotlib.collections import LineCollection
+from matplotlib.dates import ConciseDateFormatter
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from ssdl_ppl.models.sparse_model import PlainNetwork
+
+_MOST_BARS = 20
+
+
+def plot_importance(table: pd.DataFrame, loss: str) -> Figure:
+    shown = table.head(_MOST_BARS)
+    figure, axes = plt.subplots(figsize=(6.5, 1.2 + 0.3 * len(shown)), layout="constrained")
+    axes.barh(range(len(shown)), shown["importance"], xerr=shown["upper"] - shown["importance"])
+    axes.set_yticks(range(len(shown)), map(_short, shown.index), parse_math=False)
+    axes.set(xlabel=f"rise in {loss} when shuffled", ylim=(len(shown) - 0.4, -0.6))
+    if len(shown) < len(table):
+        axes.set_title(f"The {len(shown)} most important of {len(table)} inputs")
+    return figure
+
+
+def plot_effect(table: pd.DataFrame, name: str, deciles: np.ndarray | None) -> Figure:
+    """Without `deciles` the input is a category, and each level gets a point with a bar."""
+    figure, axes = plt.subplots(figsize=(6, 4), layout="constrained")
+    curves = list(table.groupby("label", sort=False)) if "label" in table else [("", table)]
+    # Of two classes, one curve says it all.
+    curves, lines = curves[1:] if len(curves) == 2 else curves, []
+    measure = "mean probability" if "label" in table else "mean prediction"
+    for number, (_, curve) in enumerate(curves):
+        if deciles is None:
+            places = np.arange(len(curve)) + 0.5 * ((number + 0.5) / len(curves) - 0.5)
+            lines += axes.plot(curve["mean"], places, "o")
+            axes.hlines(places, curve["lower"], curve["upper"], color=lines[-1].get_color())
+        else:
+            lines += axes.plot(curve["value"], curve["mean"], marker="o" if len(curve) < 10 else "")
+            axes.fill_between(curve["value"], curve["lower"], curve["upper"], alpha=0.25, lw=0)
+    if "label" in table:
+        legend = axes.legend(lines, [_short(label) for label, _ in curves], frameon=False)
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+    if deciles is None:
+        levels = [_short(level) for level in curves[0][1]["value"]]
+        axes.set_yticks(range(len(levels)), levels, parse_math=False)
+        axes.set(xlabel=measure, ylim=(len(levels) - 0.5, -0.5))
+        axes.set_ylabel(_short(name), parse_math=False)
+        return figure
+    axes.vlines(deciles, 0, 0.03, transform=axes.get_xaxis_transform(), color="0.3")
+    if deciles.dtype.kind == "M":
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
+    axes.set_xlabel(name, parse_math=False)
+    axes.set_ylabel(measure)
+    return figure
+
+
+def _short(text: object) -> str:
+    """A long name would squeeze the plot out of its figure."""
+    text = str(text)
+    return text if len(text) <= 32 else text[:31] + "…"
+
+
+def plot_network(
+    network: PlainNetwork, input_names: Sequence[str], output_names: Sequence[str], title: str
+) -> Figure:
+    """A line's width shows the weight's size within its layer, and its colour the sign."""
+    sizes = [len(network.columns), *(len(bias) for _, bias in network.layers)]
+    height = np.clip(0.32 * max(sizes) + 1.5, 3, 20)
+    figure, axes = plt.subplots(figsize=(3.5 + 1.5 * len(sizes), height), layout="constrained")
+    heights = [1 - (np.arange(size) + 0.5) / size for size in sizes]
+    for depth, (weights, _) in enumerate(network.layers):
+        sources, destinations = np.nonzero(weights)
+        values = weights[sources, destinations]
+        if depth < len(network.layers) - 1:
+            # Each unit goes near its sources, so that fewer lines cross.
+            pull = heights[depth] @ np.abs(weights) / (np.abs(weights).sum(0) + 1e-12)
+            heights[depth + 1] = heights[depth + 1][np.argsort(np.argsort(-pull))]
+        ends = zip(heights[depth][sources], heights[depth + 1][destinations], strict=True)
+        lines = LineCollection(
+            [[(depth, a), (depth + 1, b)] for a, b in ends],
+            linewidths=0.3 + 3 * np.abs(values) / np.abs(values).max(initial=1e-12),
+            colors=np.where(values > 0, "C0", "C3").tolist(),
+            alpha=0.7,
+        )
+        axes.add_collection(lines)
+    is_used = network.layers[0][0].any(1)
+    keys = {"positive": Line2D([], [], color="C0"), "negative": Line2D([], [], color="C3")}
+    if network.additive is not None:
+        has_curve = network.additive.reshape(-1, sizes[0], sizes[-1]).any(0)
+        for source, destination in np.argwhere(has_curve):
+            levels = heights[0][source], heights[-1][destination]
+            (keys["own curve"],) = axes.plot([0, len(sizes) - 1], levels, "--", color="0.6", lw=1)
+        is_used |= has_curve.any(1)
+    for depth, places in enumerate(heights):
+        places = places if depth else places[is_used]
+        axes.scatter([depth] * len(places), places, 90, "white", edgecolors="0.2", zorder=3)
+    style: dict = {"va": "center", "parse_math": False, "textcoords": "offset points"}
+    for column, place in zip(network.columns[is_used], heights[0][is_used], strict=True):
+        axes.annotate(_short(input_names[column]), (0, place), (-10, 0), ha="right", **style)
+    for name, place in zip(output_names[-sizes[-1] :], heights[-1], strict=True):
+        axes.annotate(_short(name), (len(sizes) - 1, place), (10, 0), **style)
+    figure.legend(keys.values(), keys, loc="outside lower center", ncols=3, frameon=False)
+    axes.set(title=title, xlim=(-0.1, len(sizes) - 0.9), ylim=(0, 1))
+    axes.axis("off")
+    return figure

@@ -1,0 +1,90 @@
+"""One network that stands for a member."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ssdl_ppl.explain.distillation import Distillation
+from ssdl_ppl.models.architecture import Architecture
+from ssdl_ppl.models.sparse_model import PlainNetwork
+from ssdl_ppl.svi.rewiring.warm_start import likeliest_coefficients
+
+_N_STARTS, _SHAKE = 16, 0.5
+_LEAST_SIGNAL = 0.5
+"""A coefficient whose mean is within this many sds of 0 is one that the guide does not use."""
+
+
+def plain_network(posterior: Any, shift: float = 0.0, scale: float = 1.0) -> PlainNetwork:
+    """For an estimator from a file before format 3: the guide's means on its likeliest mask.
+
+    The draws of `fit_mcmc` swap units about, so they have no useful mean: one of them is taken.
+    """
+    model = posterior.model
+    if hasattr(posterior, "factorised"):
+        theta = likeliest_coefficients(posterior.factorised, posterior.params).astype(float)
+        theta *= np.abs(theta) > _LEAST_SIGNAL * posterior.laws[0].slab.sd
+    else:
+        best = np.argmin(posterior.sample_stats["energy"])
+        theta = (posterior.pooled["mask"][best] * posterior.pooled["slab"][best]).astype(float)
+    architecture, kept = _predicting_part(model, np.arange(model.n_features))
+    return as_plain(architecture, theta[kept], shift, scale)
+
+
+def distilled(
+    posterior: Any, inputs: np.ndarray, rows: np.ndarray, said: np.ndarray, n_weights: int | None
+) -> tuple[float, Architecture, np.ndarray]:
+    """A network on `inputs` that gives `said` at `rows`: its loss, its shape and its coefficients.
+
+    `said` holds standardised outputs, or the probabilities of the classes.
+    """
+    architecture, kept = _predicting_part(posterior.model, inputs)
+    targets, weights = said, np.ones_like(said)
+    if posterior.model.likelihood.target == "label":
+        # An error in a logit matters as far as it moves a probability.
+        logs, weights = np.log(said.clip(1e-4)), np.sqrt(said * (1 - said) + 0.01)
+        targets = logs - logs.mean(1, keepdims=True)
+        if architecture.n_outputs == 1:
+            targets, weights = np.diff(logs), weights[:, 1:]
+    task, sites = Distillation(architecture, rows, targets, weights), posterior.sample(_N_STARTS)
+    thetas = posterior.structure.networks[0].coefficients(sites)[:, kept]
+    best = np.argmin([task.loss(theta) for theta in thetas])
+    starts = [(thetas[best].astype(float), sites["mask"][best, kept] != 0)]
+    if (levels := posterior.model.levels) is not None:
+        # The rows hold each level's score, which the draw's weights were not made for.
+        reads = np.append(np.isin(inputs, levels.inputs), False)[architecture.input_of()]
+        is_reader = np.isin(range(len(reads)), architecture.readers())
+        theta, mask = starts[0]
+        starts = [(theta * ~reads, np.where(reads, is_reader, mask))]
+    if posterior.model.likelihood.target == "amount":
+        # Its mean is a curved function of the outputs, which may need units that no draw uses.
+        starts.append(_with_every_unit(architecture, *starts[0]))
+    theta = min((task.network(*start, n_weights) for start in starts), key=task.loss)
+    return task.loss(theta), architecture, theta
+
+
+def _with_every_unit(
+    architecture: Architecture, theta: np.ndarray, mask: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The layers made dense, and shaken so that no unit is idle. The additive path stays."""
+    layer = architecture.positions()[0]
+    in_layers = layer <= len(architecture.hidden)
+    shake = np.random.default_rng(0).normal(size=len(theta)) / architecture.fan_ins[layer] ** 0.5
+    return theta + _SHAKE * in_layers * shake, mask | in_layers
+
+
+def _predicting_part(model: Any, inputs: np.ndarray) -> tuple[Architecture, np.ndarray]:
+    """Without the other inputs, and without a second output that is for the noise."""
+    n_outputs = model.likelihood.n_outputs if model.likelihood.target == "label" else 1
+    units = [inputs, *map(np.arange, (*model.hidden, n_outputs))]
+    architecture, kept, _ = model.architecture.restricted(units)
+    return replace(architecture, n_outputs=n_outputs), kept
+
+
+def as_plain(shape: Architecture, theta: np.ndarray, shift: float, scale: float) -> PlainNetwork:
+    """Without dead units, and giving shift + scale × the output."""
+    theta = theta * shape.feeds(shape.reaches_output(theta))
+    shape, kept, columns = shape.pruned(theta != 0)
+    (*layers, (weights, bias)), path = shape.split(theta[kept])
+    layers.append((scale * weights, shift + scale * bias))
+    return PlainNetwork(columns, layers, shape.activation, scale * path if path.any() else None)

@@ -1,0 +1,80 @@
+"""What a variational family for one network provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+from numpyro.distributions import Distribution
+
+from ssdl_ppl.distributions.hashed_noise import Noise
+from ssdl_ppl.guides.exact_law import FittedLaw
+from ssdl_ppl.models.network import Network
+
+type Params = dict[str, Any]
+
+type Normals = Callable[[tuple[int, ...]], Any]
+
+type Fit = Callable[[jax.Array, jax.Array | None], jax.Array]
+"""Maps the coefficients' means and variances (None: exact values) to a tempered log-likelihood."""
+
+
+class Phase(NamedTuple):
+    """Where a training step stands in the dense-to-sparse schedule."""
+
+    budget: jax.Array
+    """How many coefficients are active on average. It falls to S."""
+    tilt: jax.Array
+    """The shift of the mask logits that spends the budget."""
+    kl_weight: jax.Array
+    hard: jax.Array
+    """Whether the mask law is frozen and the slab trains under exact draws from it."""
+
+
+class Family(ABC):
+    """Subclasses are frozen pytree dataclasses. Parameters are unconstrained and named by role."""
+
+    network: Network
+    roles: ClassVar[tuple[str, ...]] = ("mask_score", "slab_loc", "slab_spread")
+    is_scheduled: ClassVar[bool] = True
+    """Whether training starts dense. If not, the budget is S throughout."""
+    harden_at: ClassVar[float] = 0.8
+    """The share of a run after which, by default, the mask law is frozen."""
+    step_multiple: ClassVar[int] = 1
+
+    def own_params(self, params: Mapping[str, Any]) -> Params:
+        return {role: params[self.network.site(role)] for role in self.roles}
+
+    @abstractmethod
+    def initial_params(self, normal: Normals) -> Params:
+        """A random start. `normal(shape)` gives standard normals, from NumPy or from JAX."""
+
+    @abstractmethod
+    def mask_law(self, params: Params) -> Distribution:
+        """The exact law of the mask, which always has S ones."""
+
+    @abstractmethod
+    def slab_law(self, params: Params, mask: jax.Array) -> Distribution:
+        """The exact law of all T slab entries. The inactive ones follow the prior."""
+
+    @abstractmethod
+    def fitted(self, params: Params) -> FittedLaw:
+        """The same exact law on the host, from NumPy parameters."""
+
+    @abstractmethod
+    def objective(self, params: Params, phase: Phase, noise: Noise, fit: Fit) -> jax.Array:
+        """A noisy value to climb. It need not be a bound."""
+
+    def tilt(self, params: Params, budget: jax.Array, previous: jax.Array) -> jax.Array:
+        return previous
+
+    def recentred(self, params: Params) -> Params:
+        """The same guide, in parameters that are easier to train further."""
+        return params
+
+    @abstractmethod
+    def can_start_from(self, earlier: "Family") -> bool: ...
+
+    @abstractmethod
+    def warm_start(self, params: Params, earlier: "Family", fitted: Params) -> Params:
+        """Fresh `params`, with what carries over from an earlier fit of the same architecture."""

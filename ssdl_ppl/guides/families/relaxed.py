@@ -1,0 +1,40 @@
+"""A conditional Bernoulli mask, trained by passing gradients straight through exact draws."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from ssdl_ppl._runtime.pytrees import traced
+from ssdl_ppl.distributions.hashed_noise import Noise
+from ssdl_ppl.guides.families.base import Phase
+from ssdl_ppl.guides.families.moments import MomentsFamily
+
+_DECIDED = 0.1
+"""A coin is decided if its less likely side has a smaller chance than this."""
+
+
+@traced("network")
+@dataclass(frozen=True)
+class RelaxedFamily(MomentsFamily):
+    """Every step draws one exact mask, and treats it as a smooth function of the logits.
+
+    It departs from the textbook estimator twice, since that leaves essential weights at p ≈ 0.95,
+    hundreds of nats short. A logit's slope is |γ - p| / 2, not p(1-p), which in expectation is the
+    trapezoid rule between γ = 0 and γ = 1. And decided coins enter through their moments, because
+    they flip too rarely for Adam to learn what a flip costs.
+    """
+
+    def gate(self, coins: jax.Array, phase: Phase, noise: Noise) -> jax.Array:
+        mask = self.draw_mask(coins, jnp.round(phase.budget), noise)
+        fixed, chance = lax.stop_gradient(coins), jax.nn.sigmoid(coins)
+        drawn = mask + lax.stop_gradient(jnp.abs(mask - chance)) / 2 * (coins - fixed)
+        return jnp.where(phase.hard | (jax.nn.sigmoid(-jnp.abs(fixed)) > _DECIDED), drawn, chance)
+
+    def gated_moments(
+        self, gate: jax.Array, mean: jax.Array, sd: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        # A drawn gate has no variance, and must not get a gradient through one.
+        gate_variance = jnp.where((gate == 0) | (gate == 1), 0, gate * (1 - gate))
+        return gate * mean, gate * sd**2 + gate_variance * mean**2

@@ -1,1 +1,0 @@
-"""Fitting a model, and the posteriors that result."""

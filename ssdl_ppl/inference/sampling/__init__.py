@@ -1,1 +1,0 @@
-"""The Markov kernel that `fit_mcmc`, `fit_smc` and `SparseNUTS` share."""

@@ -1,0 +1,42 @@
+"""The data that all the chains of one run share."""
+
+import jax
+import numpy as np
+
+from ssdl_ppl._runtime import devices
+from ssdl_ppl.mcmc.gated.density import Rows
+from ssdl_ppl.models.levels import LevelEffects
+
+N_BUCKETS = 64
+"""A chunk is padded to a multiple of this many rows, so that similar tables share a compilation."""
+_CHUNK_ROWS = 512
+"""Few enough that the hidden units stay in a CPU's cache, which halves a gradient's time."""
+_WATCHED_ROWS, _SAMPLE_ROWS = 100, 2000
+
+
+class ChainData:
+    """`watched` rows are diagnosed. `sampled` ones, centred in `sample`, give correlations."""
+
+    def __init__(self, X: np.ndarray, y: np.ndarray, levels: LevelEffects | None = None) -> None:
+        self.places = None if levels is None else levels.places(X)
+        X = X if levels is None else levels.blanked(X)
+        self.X, self.y = X.astype(jax.dtypes.canonicalize_dtype(float)), np.ravel(y)
+        self.n_rows = len(X)
+        self.watched, self.sampled = (
+            np.arange(0, self.n_rows, -(-self.n_rows // most))
+            for most in (_WATCHED_ROWS, _SAMPLE_ROWS)
+        )
+        self.sample = unit_columns(self.X[self.sampled])
+
+    def in_chunks(self, columns: np.ndarray, power: float) -> Rows:
+        n_chunks = 1 if devices.accelerators() else -(-self.n_rows // _CHUNK_ROWS)
+        size = -(-self.n_rows // (n_chunks * N_BUCKETS)) * N_BUCKETS
+        numbers = np.arange(n_chunks * size).reshape(n_chunks, size)
+        rows, weights = numbers % self.n_rows, power * (numbers < self.n_rows)
+        places = None if self.places is None else self.places[rows]
+        return Rows(self.X[:, columns][rows], self.y[rows], weights, places=places)
+
+
+def unit_columns(X: np.ndarray) -> np.ndarray:
+    centred = X - X.mean(0)
+    return centred / (np.linalg.norm(centred, axis=0) + 1e-6)

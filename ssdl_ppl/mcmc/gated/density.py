@@ -1,0 +1,136 @@
+"""The posterior on a working set of columns, given that every other gate is closed."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from numpyro.distributions.transforms import biject_to
+
+from ssdl_ppl._runtime.pytrees import traced
+from ssdl_ppl.likelihoods import Likelihood
+from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.levels import filled
+from ssdl_ppl.models.slabs import LOG_SCALE_MEAN, LOG_SCALE_SD
+
+
+class Point(NamedTuple):
+    mask: Any
+    slab: Any
+    """In units of the slab's sd."""
+    log_scales: Any
+    strengths: Any
+    """Of the gates. In a working set each stands in its gate's first slot, and the others are 0."""
+    free: Any
+    """The likelihood's latents, unconstrained, in the order of its `priors`."""
+    effects: Any = None
+    """Of the levels, if the model has any."""
+
+
+class Slots(NamedTuple):
+    """Which column of the working set is what. A gate's columns lie side by side."""
+
+    leader: Any
+    """For each slot, the first slot of its gate."""
+    is_real: Any
+    """For each coefficient, whether it belongs to the model and not to the padding."""
+    is_visitor: Any
+    log_prior: Any
+    """Of a set of open gates, by its size. A learned share is integrated out."""
+    log_invitation: Any
+    """The chance of drawing these visitors, by the number of them that are open."""
+    of_levels: Any = None
+    """The slots of the inputs with level effects."""
+
+
+class Rows(NamedTuple):
+    X: Any
+    y: Any
+    weights: Any
+    """The power of each row's likelihood, which is 0 for the rows that pad the table."""
+    terms: Any = None
+    places: Any = None
+    """Of each row's level effects. X has zeros for them."""
+
+
+@traced("model", "rows", "n_rows", "slots")
+@dataclass(frozen=True)
+class GatedDensity:
+    model: SparseBNN
+    """With an input for each slot. Only its shape, slab and likelihood count."""
+    rows: Rows
+    """In chunks, along a first axis."""
+    n_rows: Any
+    slots: Slots
+
+    def with_terms(self) -> "GatedDensity":
+        terms = self.model.architecture.terms(self.rows.X)
+        return replace(self, rows=self.rows._replace(terms=terms))
+
+    def given(self, effects: Any) -> "GatedDensity":
+        """With the level effects, if there are any, as inputs like the others."""
+        if effects is None:
+            return self
+        X = filled(self.rows.X, self.slots.of_levels, effects[self.rows.places], jnp)
+        return replace(self, rows=Rows(X, self.rows.y, self.rows.weights)).with_terms()
+
+    def sds(self, point: Point, xp: Any = jnp) -> Any:
+        """What multiplies each entry of `slab`, if it is active."""
+        scales = xp.exp(point.log_scales) if self.model.slab.is_learned else None
+        spread = self.model.network.spread(scales, point.strengths[..., self.slots.leader], xp)
+        return self.model.slab.sd * spread
+
+    def coefficients(self, point: Point, xp: Any = jnp) -> Any:
+        return point.mask * point.slab * self.sds(point, xp)
+
+    def log_likelihood(self, theta: jax.Array, free: jax.Array) -> jax.Array:
+        return self._summed(lambda rows: self.of_rows(theta, free, rows))
+
+    def log_likelihood_and_slopes(self, theta: jax.Array, free: jax.Array) -> Any:
+        return self._summed(
+            lambda rows: jax.value_and_grad(self.of_rows, (0, 1))(theta, free, rows)
+        )
+
+    def of_rows(self, theta: jax.Array, free: jax.Array, rows: Rows) -> jax.Array:
+        likelihood = self.model.likelihood
+        f = self.model.architecture.forward(theta, rows.X, terms=rows.terms)
+        scores = likelihood.row_scores(f, constrained(likelihood, free)[0], rows.y, self.n_rows)
+        return rows.weights @ scores
+
+    def _summed(self, function: Callable[[Rows], Any]) -> Any:
+        return jax.tree.map(lambda parts: parts.sum(0), lax.map(function, self.rows))
+
+    def log_hyperprior(self, point: Point) -> jax.Array:
+        """Of the log scales and the gates, whose open ones have Exponential(1) strengths."""
+        is_open, slots = point.strengths > 0, self.slots
+        log_set = slots.log_prior[is_open.sum()]
+        log_set += slots.log_invitation[(is_open & slots.is_visitor).sum()]
+        return log_set - point.strengths.sum() + log_scale_prior(point.log_scales).sum()
+
+
+def log_scale_prior(log_scales: jax.Array) -> jax.Array:
+    return -(((log_scales - LOG_SCALE_MEAN) / LOG_SCALE_SD) ** 2) / 2
+
+
+def constrained(likelihood: Likelihood, free: Any) -> tuple[dict[str, jax.Array], Any]:
+    """The likelihood's latents, and the log prior density of `free`, which may have more axes."""
+    latents, log_prior, start = {}, 0.0, 0
+    for name, prior in likelihood.priors().items():
+        transform = biject_to(prior.support)
+        shape = transform.inverse_shape(prior.shape())
+        stop = start + math.prod(shape)
+        own = free[..., start:stop].reshape((*free.shape[:-1], *shape))
+        latents[name], start = transform(own), stop
+        log_prior += prior.log_prob(latents[name]).sum()
+        log_prior += transform.log_abs_det_jacobian(own, latents[name]).sum()
+    return latents, log_prior
+
+
+@jax.jit
+def unconstrained(likelihood: Likelihood, latents: dict[str, Any]) -> jax.Array:
+    priors = likelihood.priors()
+    parts = [biject_to(prior.support).inv(latents[name]).ravel() for name, prior in priors.items()]
+    return jnp.concatenate([jnp.zeros(0), *parts])

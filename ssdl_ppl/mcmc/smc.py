@@ -1,0 +1,204 @@
+"""`fit_smc`: the tempered posterior together with its log evidence."""
+
+import math
+import time
+import warnings
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from scipy.special import logsumexp
+
+from ssdl_ppl._runtime import checks, limits
+from ssdl_ppl._runtime.compiling import jit_loop
+from ssdl_ppl._runtime.devices import full_precision
+from ssdl_ppl._runtime.jobs import run_all
+from ssdl_ppl._runtime.progress import progress_bar
+from ssdl_ppl._runtime.types import Advance, Model
+from ssdl_ppl.errors import ConvergenceWarning
+from ssdl_ppl.io.storage import Record
+from ssdl_ppl.mcmc.adaptive_tempering import Tempered, temper
+from ssdl_ppl.mcmc.cost import MOST_WORK, as_sites, refuse_if_too_large, work
+from ssdl_ppl.mcmc.tempered.density import JointDensity, Point
+from ssdl_ppl.mcmc.tempered.kernel import USUAL_ACCEPT, KernelOptions, transition
+from ssdl_ppl.mcmc.tempered.nuts import Tuning, adapted, first_tuning
+from ssdl_ppl.models.problem import Problem
+from ssdl_ppl.models.records import FitContext
+from ssdl_ppl.posterior.stored_draws import SampledPosterior
+
+_CHAIN_LENGTH = 32
+_WORK_PER_STAGE = 6e7
+_MOST_SE = 0.5
+
+
+class SMCPosterior(SampledPosterior):
+    """The particles of independent SMC runs, which take the place of chains in `draws`.
+
+    Attributes
+    ----------
+    log_evidence, log_evidence_se : float
+        log Z_α, and its standard error from the spread of the runs. Less a guide's ELBO, it is
+        KL(guide ‖ posterior).
+    run_log_evidence : array of shape (runs,)
+    """
+
+    kind = "smc"
+    run_log_evidence: np.ndarray
+
+    def __repr__(self) -> str:
+        return f"SMCPosterior(log_evidence={self.log_evidence:.2f} ± {self.log_evidence_se:.2f})"
+
+    @property
+    def log_evidence(self) -> float:
+        return float(logsumexp(self.run_log_evidence) - math.log(len(self.run_log_evidence)))
+
+    @property
+    def log_evidence_se(self) -> float:
+        # The jackknife, since the delta method's error could never exceed 1.
+        runs = self.run_log_evidence
+        left_out = [logsumexp(np.delete(runs, i)) for i in range(len(runs))]
+        return float(np.std(left_out) * math.sqrt(len(runs) - 1))
+
+    def convergence_problem(self) -> str | None:
+        if self.log_evidence_se <= _MOST_SE:
+            return None
+        return (
+            f"The SMC runs disagree: the log evidence has a standard error of "
+            f"{self.log_evidence_se:.2f} (limit {_MOST_SE}), and may be too low. Raise n_particles."
+        )
+
+    def to_record(self) -> Record:
+        return super().to_record() | {"run_log_evidence": self.run_log_evidence}
+
+    @classmethod
+    def from_record(cls, record: Record, model: Model | None) -> Self:
+        self = super().from_record(record, model)
+        self.run_log_evidence = record["run_log_evidence"]
+        return self
+
+
+def fit_smc(
+    model: Model,
+    X: Any,
+    y: Any,
+    *,
+    n_particles: int | None = None,
+    n_runs: int = 8,
+    n_jobs: int | None = None,
+    seed: int = 0,
+    progress: bool = True,
+    model_kwargs: Mapping[str, Any] | None = None,
+    max_work: float | None = MOST_WORK,
+) -> SMCPosterior:
+    """Temper particles from the prior to the posterior with the moves of `SparseNUTS`.
+
+    Parameters
+    ----------
+    model, X, y, n_jobs, seed, progress, model_kwargs, max_work
+        As for `fit_mcmc`.
+    n_particles : int, optional
+        In each run, rounded up to a multiple of 32. By default 4,096 on a tiny problem, falling
+        to 256 on a large one.
+    n_runs : int
+        Independent runs, at least 2, whose spread gives the standard error.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the standard error of the log evidence is above 0.5.
+    """
+    started = time.perf_counter()
+    problem = Problem.observed(model, X, y, model_kwargs)
+    structure = problem.structure()
+    refuse_if_too_large(work(problem.n_rows, structure.networks), max_work)
+    affordable = _WORK_PER_STAGE / work(problem.n_rows, structure.networks)
+    n_last_rounds = int(np.clip(affordable / 1000, 1, 12)) if n_particles is None else 1
+    n_particles = int(np.clip(affordable, 256, 4096)) if n_particles is None else n_particles
+    n_parents = -(-limits.effort("n_particles", n_particles, "steps") // _CHAIN_LENGTH)
+    rng = np.random.default_rng(checks.whole_number("seed", seed, minimum=0))
+    streams = rng.spawn(limits.effort("n_runs", n_runs, "runs", 2))
+    density = JointDensity.of(jax.device_put(problem), structure)
+    with progress_bar("Tempering", n_runs, show=progress) as advance:
+        runs = run_all(partial(_run, density, n_parents, n_last_rounds, advance), streams, n_jobs)
+
+    points, latents = jax.tree.map(lambda *parts: np.stack(parts), *(run.particles for run in runs))
+    draws = as_sites(structure, points.active, latents, rng)
+    seconds = time.perf_counter() - started
+    posterior = SMCPosterior(FitContext.of(problem), structure, draws, seed=seed, seconds=seconds)
+    posterior.run_log_evidence = np.array([run.log_evidence for run in runs])
+    if doubt := posterior.convergence_problem():
+        warnings.warn(doubt, ConvergenceWarning, stacklevel=2)
+    return posterior
+
+
+type _Particles = tuple[Point, dict[str, Any]]
+"""Points, and their other latents on the model's scale."""
+
+
+def _run(
+    density: JointDensity,
+    n_parents: int,
+    n_last_rounds: int,
+    advance: Advance,
+    rng: np.random.Generator,
+) -> Tempered[_Particles]:
+    def joined(parts: list[Any]) -> _Particles:
+        return jax.tree.map(lambda *x: np.concatenate(x), *jax.device_get(parts))
+
+    def seeds() -> list[int]:
+        return rng.integers(2**31, size=n_parents).tolist()
+
+    starts = [_from_prior(density, seed) for seed in seeds()]
+    tuning = starts[0][1]
+
+    def grow(parents: _Particles, beta: float) -> _Particles:
+        nonlocal tuning
+        chains = []
+        for i, seed in enumerate(seeds()):
+            parent = jax.tree.map(lambda x, at=i: x[at], parents[0])
+            chain, tuning = _descendants(density, parent, beta, tuning, seed)
+            chains.append(chain)
+        return joined(chains)
+
+    first = joined([particles for particles, _ in starts])
+    tempered = temper(
+        first, lambda particles: particles[0].log_likelihood, grow, n_parents, rng, advance
+    )
+    # The chains run on at the posterior, so that the draws forget the last resampling.
+    rounds = [tempered.particles]
+    for _ in range(n_last_rounds):
+        ends = jax.tree.map(lambda x: x[_CHAIN_LENGTH - 1 :: _CHAIN_LENGTH], rounds[-1])
+        rounds.append(grow(ends, 1.0))
+    return tempered._replace(particles=joined(rounds[1:]))
+
+
+@jit_loop
+@full_precision()
+def _from_prior(density: JointDensity, seed: int) -> tuple[_Particles, Tuning]:
+    points = jax.vmap(density.prior_draw)(jax.random.split(jax.random.key(seed), _CHAIN_LENGTH))
+    tuning = first_tuning(density, jax.tree.map(lambda x: x[0], points))
+    return (points, jax.vmap(density.latents)(points)), tuning
+
+
+@jit_loop
+@full_precision()
+def _descendants(
+    density: JointDensity, parent: Point, beta: Any, tuning: Tuning, seed: int
+) -> tuple[_Particles, Tuning]:
+    """A chain under fixed tuning, and the tuning for the next chain."""
+    settings = KernelOptions()
+
+    def step(point: Point, key: jax.Array) -> tuple[Point, Any]:
+        point, report, _ = transition(
+            density, point, beta, tuning, key, settings.depth(density) - 1
+        )
+        return point, ((point, density.latents(point)), report)
+
+    keys = jax.random.split(jax.random.key(seed), _CHAIN_LENGTH)
+    particles, reports = lax.scan(step, parent, keys)[1]
+    mean_report = jax.tree.map(lambda x: jnp.mean(x, axis=0), reports)
+    return particles, adapted(tuning, mean_report, USUAL_ACCEPT, 0.4)

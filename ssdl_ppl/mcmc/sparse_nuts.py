@@ -1,0 +1,133 @@
+"""The kernel, for NumPyro's own `MCMC`."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from numpyro import handlers
+from numpyro.infer.mcmc import MCMCKernel
+from numpyro.util import is_prng_key
+
+from ssdl_ppl._runtime.types import Model
+from ssdl_ppl.errors import InputError
+from ssdl_ppl.mcmc.tempered.density import JointDensity
+from ssdl_ppl.mcmc.tempered.kernel import Chain, ChainState, KernelOptions, Stats
+from ssdl_ppl.models.problem import Problem
+from ssdl_ppl.models.structure import Structure, inspect_model
+
+
+class SparseNUTSState(NamedTuple):
+    z: dict[str, jax.Array]
+    chain: ChainState
+    diverging: jax.Array
+    energy: jax.Array
+    num_steps: jax.Array
+    accept_prob: jax.Array
+    step_size: jax.Array
+    swap_acceptance: jax.Array
+    exchange_acceptance: jax.Array
+
+
+class SparseNUTS(MCMCKernel):
+    """An exact kernel for any model that calls `sparse_network`, for use with stock `MCMC`.
+
+    It alternates NUTS on the active values and the other latents with moves on the mask that keep
+    S ones, at each rung of a ladder of temperatures. Chains start from the prior. `fit_mcmc` runs
+    the same kernel, and adds diagnostics and a run length that adapts.
+
+    Parameters
+    ----------
+    model : callable
+    target_accept : float, optional
+        By default 0.96 with smooth hidden units, and otherwise 0.85.
+    n_temperatures : int, optional
+        The rungs of the ladder. 1 turns tempering off.
+    max_tree_depth : int, optional
+
+    Notes
+    -----
+    `extra_fields` may name `energy`, `num_steps`, `accept_prob`, `step_size`, `swap_acceptance`
+    and `exchange_acceptance`.
+    """
+
+    sample_field = "z"
+    default_fields = ("z", "diverging")
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        target_accept: float | None = None,
+        n_temperatures: int | None = None,
+        max_tree_depth: int | None = None,
+    ) -> None:
+        self.model = model
+        self._settings = KernelOptions(target_accept, n_temperatures, max_tree_depth)
+        self._structure: Structure
+        self._n_warmup, self._is_vectorised = 0, False
+
+    def init(
+        self,
+        rng_key: jax.Array,
+        num_warmup: int,
+        init_params: Any,
+        model_args: tuple[Any, ...],
+        model_kwargs: dict[str, Any],
+    ) -> SparseNUTSState:
+        if init_params is not None:
+            raise InputError(
+                "SparseNUTS starts every chain from the prior, so it takes no init_params."
+            )
+        self._structure = inspect_model(self.model, model_args, model_kwargs)
+        self._n_warmup, self._is_vectorised = num_warmup, not is_prng_key(rng_key)
+        chain = self._chain(model_args, model_kwargs)
+
+        def start(key: jax.Array) -> SparseNUTSState:
+            state = chain.start(key)
+            stats = jax.eval_shape(chain.step, state)[1]
+            return _public(chain, state, jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), stats))
+
+        return jax.jit(jax.vmap(start) if self._is_vectorised else start)(rng_key)
+
+    def sample(
+        self, state: SparseNUTSState, model_args: tuple[Any, ...], model_kwargs: dict[str, Any]
+    ) -> SparseNUTSState:
+        chain = self._chain(model_args, model_kwargs)
+
+        def step(state: ChainState) -> SparseNUTSState:
+            return _public(chain, *chain.step(state))
+
+        return (jax.vmap(step) if self._is_vectorised else step)(state.chain)
+
+    def postprocess_fn(
+        self, model_args: tuple[Any, ...], model_kwargs: dict[str, Any]
+    ) -> Callable[[Any], Any]:
+        def with_deterministic(z: dict[str, jax.Array]) -> dict[str, jax.Array]:
+            trace = handlers.trace(handlers.substitute(self.model, z)).get_trace(
+                *model_args, **model_kwargs
+            )
+            return z | {
+                n: site["value"] for n, site in trace.items() if site["type"] == "deterministic"
+            }
+
+        return with_deterministic
+
+    def get_diagnostics_str(self, state: SparseNUTSState) -> str:
+        return f"{state.num_steps} steps of size {state.step_size:.2e}"
+
+    def _chain(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Chain:
+        density = JointDensity.of(Problem.closed(self.model, args, kwargs), self._structure)
+        return self._settings.chain(density, self._n_warmup)
+
+
+def _public(chain: Chain, state: ChainState, stats: Stats) -> SparseNUTSState:
+    point = state.posterior_point()
+    z = chain.density.latents(point)
+    for number, (network, active) in enumerate(
+        zip(chain.density.networks, point.active, strict=True)
+    ):
+        inactive = network.slab_prior().sample(jax.random.fold_in(state.key, 100 + number))
+        z[network.site("mask")] = active.mask(network.n_coefficients).astype(int)
+        z[network.site("slab")] = inactive.at[active.positions].set(active.values)
+    return SparseNUTSState(z, state, *stats)

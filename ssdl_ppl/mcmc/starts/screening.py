@@ -1,0 +1,139 @@
+"""Where chains start on a very wide table, on which a dense guide would only memorise the rows."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ssdl_ppl._runtime.types import Sites
+from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.gates import draw_gate_site
+from ssdl_ppl.posterior.posterior import Posterior
+
+MOST_SEARCHED = 128
+"""Up to this many inputs go to the guides uncut."""
+SHORTLIST_SIZE = 64
+_N_LEADERS, _PAIRS_PER_ROUND = 6, 3
+_MOST_CELLS, _MOST_PAIR_ROWS, _BLOCK = 4e7, 2000, 1024
+
+
+def shortlist(X: np.ndarray, y: np.ndarray, *, is_label: bool) -> np.ndarray:
+    """Standardised inputs that explain y, found greedily, in order of position.
+
+    An input enters by a quadratic effect of its own, by modifying that of a leading input, or by
+    its product with any other. So one that acts only in threes or more can be missed.
+    """
+    if X.shape[1] <= MOST_SEARCHED:
+        return np.arange(X.shape[1])
+    rows = np.arange(0, len(X), int(np.ceil(X.size / _MOST_CELLS)))
+    targets = y[rows, None] == np.unique(y[rows]) if is_label else y[rows, None]
+    # Clipped, so that a few far rows cannot decide.
+    lines = _unit(X[rows].astype(np.float32).clip(-4, 4))
+    bends = _unit(lines**2)
+    bends = _unit(bends - lines * (lines * bends).sum(0))
+    pursuit = _Pursuit(targets)
+    ranked: list[int] = []
+
+    def add_inputs(count: int, modifiers: list[np.ndarray]) -> None:
+        """Each input is tried by both of its terms, times the best of the `modifiers`."""
+        for _ in range(count):
+            weighted = np.column_stack(modifiers) * pursuit.strongest[:, None]
+            gains = sum((terms.T @ weighted) ** 2 for terms in (lines, bends))
+            best, modifier = np.unravel_index(np.argmax(gains), np.shape(gains))
+            ranked.append(int(best))
+            pursuit.remove(*(terms[:, best] * modifiers[modifier] for terms in (lines, bends)))
+
+    alone, some = [np.ones_like(lines[:, 0])], slice(None, None, -(-len(rows) // _MOST_PAIR_ROWS))
+    add_inputs(16, alone)
+    leaders = ranked[:_N_LEADERS]
+    for _ in range(2):
+        add_inputs(6, [terms[:, j] * len(rows) ** 0.5 for j in leaders for terms in (lines, bends)])
+        pairs = _best_pairs(lines[some], pursuit.strongest[some])
+        for first, second in pairs:
+            ranked += [first, second]
+            pursuit.remove(lines[:, first] * lines[:, second])
+        leaders += pairs[0]
+        add_inputs(12, alone)
+    # An input may have entered twice. Its spare place goes to the best of the rest.
+    gains = sum(((terms.T @ pursuit.residual) ** 2).sum(1) for terms in (lines, bends))
+    ranked += np.argsort(np.negative(gains)).tolist()
+    return np.sort(list(dict.fromkeys(ranked))[:SHORTLIST_SIZE])
+
+
+def narrowed(model: Any, columns: np.ndarray) -> SparseBNN:
+    """A gated model on some of its inputs, with the same share of its coefficients active.
+
+    They must include those with level effects.
+    """
+    if len(columns) == model.n_features:
+        return model
+    gates = replace(model.gates, groups=model.gates.gate_of(model.n_features)[columns])
+    if (levels := model.levels) is not None:
+        levels = replace(levels, inputs=np.searchsorted(columns, levels.inputs))
+    narrow = replace(model, n_features=len(columns), gates=gates, n_active=1, levels=levels)
+    size, left_out = narrow.n_coefficients, model.n_coefficients - narrow.n_coefficients
+    return replace(narrow, n_active=max(min(model.n_active, size // 2), model.n_active - left_out))
+
+
+def widened_draw(guide: Posterior, model: Any, columns: np.ndarray) -> Sites:
+    """One draw of a guide on `columns`, as sites of the whole `model` with the same function."""
+    sites = {name: values[0] for name, values in guide.sample(1, guide.seed or 0).items()}
+    if len(columns) == model.n_features:
+        return sites
+    rng, shape, (narrow,) = (
+        np.random.default_rng(guide.seed),
+        model.architecture,
+        guide.structure.networks,
+    )
+    assert narrow.gates is not None
+    positions = shape.restricted([columns, *map(np.arange, shape.widths[1:])])[1]
+    mask = np.bincount(positions, sites["mask"], model.n_coefficients)
+    others = np.setdiff1d(np.arange(len(mask)), positions)
+    mask[rng.choice(others, model.n_active - narrow.n_active, replace=False)] = 1
+    gate_of = model.gates.gate_of(model.n_features)
+    strengths = np.zeros(gate_of.max() + 1)
+    strengths[gate_of[columns]] = narrow.strengths(sites)[narrow.gates.gate_of(len(columns))]
+    return sites | {
+        "mask": mask,
+        "slab": np.bincount(positions, sites["slab"], len(mask)),
+        "gate": draw_gate_site(strengths, model.gates.share or sites["gate_share"], rng),
+    }
+
+
+def _unit(columns: np.ndarray) -> np.ndarray:
+    """Centred and of length 1, or 0 where nothing but rounding is left."""
+    centred = columns - columns.mean(0)
+    length = np.linalg.norm(centred, axis=0)
+    return centred / np.where(length > 1e-5, length, np.float32(np.inf))
+
+
+class _Pursuit:
+    """What least squares on the terms so far leaves of the targets."""
+
+    def __init__(self, targets: np.ndarray) -> None:
+        self.residual = (targets - targets.mean(0)).astype(np.float32)
+        self._basis = np.zeros((len(targets), 0), np.float32)
+
+    @property
+    def strongest(self) -> np.ndarray:
+        """Of several classes' residuals, the combination that is least explained."""
+        return self.residual @ np.linalg.eigh(self.residual.T @ self.residual)[1][:, -1]
+
+    def remove(self, *terms: np.ndarray) -> None:
+        for term in terms:
+            column = _unit(term[:, None])
+            new = _unit(column - self._basis @ (self._basis.T @ column))
+            self._basis = np.hstack([self._basis, new])
+            self.residual -= new @ (new.T @ self.residual)
+
+
+def _best_pairs(lines: np.ndarray, residual: np.ndarray) -> list[tuple[int, int]]:
+    """The products that correlate most with `residual`, each input with its best later partner."""
+    gains, partners = [], []
+    for start in range(0, lines.shape[1], _BLOCK):
+        weighted = lines[:, start : start + _BLOCK] * residual[:, None]
+        sizes = np.triu(np.abs(weighted.T @ lines[:, start:]), 1)
+        gains.append(sizes.max(1))
+        partners.append(start + sizes.argmax(1))
+    best = np.argsort(-np.concatenate(gains))[:_PAIRS_PER_ROUND]
+    return list(zip(best, np.concatenate(partners)[best], strict=True))

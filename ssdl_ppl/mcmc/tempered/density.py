@@ -1,0 +1,122 @@
+"""The tempered posterior as a density on the S active coefficients and the other latents."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from numpyro import handlers
+from numpyro.distributions.transforms import biject_to
+
+from ssdl_ppl._runtime.pytrees import traced
+from ssdl_ppl.models.network import Network, replace_networks
+from ssdl_ppl.models.problem import Problem, Trace, log_terms
+from ssdl_ppl.models.structure import Structure
+
+
+class Active(NamedTuple):
+    """A network's S slots, each holding the position of an active coefficient and its value."""
+
+    positions: jax.Array
+    values: jax.Array
+
+    def dense(self, size: int) -> jax.Array:
+        return (
+            jnp.zeros(size, self.values.dtype)
+            .at[self.positions]
+            .set(self.values, unique_indices=True)
+        )
+
+    def mask(self, size: int) -> jax.Array:
+        return jnp.zeros(size, bool).at[self.positions].set(True, unique_indices=True)
+
+    def moved(self, slot: jax.Array, position: jax.Array, value: jax.Array) -> "Active":
+        is_slot = jnp.arange(len(self.positions)) == slot
+        return Active(
+            jnp.where(is_slot, position, self.positions), jnp.where(is_slot, value, self.values)
+        )
+
+
+class Point(NamedTuple):
+    active: tuple[Active, ...]
+    free: dict[str, jax.Array]
+    """The other latents, unconstrained."""
+    log_likelihood: jax.Array
+    """Times α, but not times the inverse temperature."""
+
+    def with_active(self, number: int, active: Active) -> "Point":
+        return self._replace(active=(*self.active[:number], active, *self.active[number + 1 :]))
+
+
+@traced("problem")
+@dataclass(frozen=True)
+class JointDensity:
+    """The prior times the tempered likelihood, both read from the model."""
+
+    problem: Problem
+    networks: tuple[Network, ...]
+    latent_names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, problem: Problem, structure: Structure) -> "JointDensity":
+        return cls(problem, structure.networks, tuple(latent.name for latent in structure.latents))
+
+    @property
+    def has_hidden_units(self) -> bool:
+        return any(network.architecture.hidden for network in self.networks)
+
+    def terms(self, point: Point) -> tuple[jax.Array, jax.Array]:
+        """The log prior of the unconstrained latents, and the log-likelihood times α."""
+        return self.terms_given(point.free, self.outputs(point))
+
+    def scored(self, point: Point) -> Point:
+        log_likelihood = self.terms(point)[1]
+        return point._replace(
+            log_likelihood=jnp.where(jnp.isnan(log_likelihood), -jnp.inf, log_likelihood)
+        )
+
+    def outputs(self, point: Point) -> Callable[..., jax.Array]:
+        by_name = {net.name: own for net, own in zip(self.networks, point.active, strict=True)}
+        return lambda network, X, multipliers: network.architecture.forward(
+            by_name[network.name].dense(network.n_coefficients) * multipliers, X
+        )
+
+    def terms_given(self, free: dict[str, Any], outputs: Callable[..., Any]) -> tuple[Any, Any]:
+        trace, log_stretch = self._trace(free, outputs)
+        log_prior, log_likelihood = log_terms(trace)
+        return log_prior + log_stretch, log_likelihood
+
+    def latents(self, point: Point) -> dict[str, jax.Array]:
+        """The other latents, on their own scale."""
+        trace, _ = self._trace(point.free, self.outputs(point))
+        return {name: trace[name]["value"] for name in self.latent_names}
+
+    def _trace(self, free: dict[str, Any], outputs: Callable[..., Any]) -> tuple[Trace, Any]:
+        stretches = []
+
+        def constrained(site: dict[str, Any]) -> jax.Array | None:
+            if site["type"] != "sample" or site["name"] not in free:
+                return None
+            transform = biject_to(site["fn"].support)
+            value = transform(free[site["name"]])
+            stretches.append(transform.log_abs_det_jacobian(free[site["name"]], value).sum())
+            return value
+
+        with (
+            handlers.trace() as trace,
+            handlers.substitute(substitute_fn=constrained),
+            replace_networks(outputs),
+        ):
+            self.problem.run()
+        return trace, sum(stretches)
+
+    def prior_draw(self, key: jax.Array) -> Point:
+        trace = handlers.trace(handlers.seed(self.problem.run, key)).get_trace()
+        active = []
+        for network in self.networks:
+            (index,) = jnp.nonzero(trace[network.site("mask")]["value"], size=network.n_active)
+            active.append(Active(index, trace[network.site("slab")]["value"][index]))
+        sites = [trace[name] for name in self.latent_names]
+        free = {site["name"]: biject_to(site["fn"].support).inv(site["value"]) for site in sites}
+        return self.scored(Point(tuple(active), free, jnp.zeros(())))

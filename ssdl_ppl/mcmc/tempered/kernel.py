@@ -1,0 +1,171 @@
+"""One transition at one temperature, and a chain that runs a ladder of them."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from ssdl_ppl._runtime import checks
+from ssdl_ppl._runtime.pytrees import traced
+from ssdl_ppl.mcmc.metropolis import is_accepted
+from ssdl_ppl.mcmc.tempered import moves
+from ssdl_ppl.mcmc.tempered.density import JointDensity, Point
+from ssdl_ppl.mcmc.tempered.nuts import Report, Tuning, adapted, first_tuning, nuts_step
+from ssdl_ppl.models.activations import KINKED
+
+USUAL_ACCEPT = 0.85
+
+_MOST_REDRAWN = 6
+"""With more active coefficients, a draw of the prior hardly ever fits."""
+
+
+def transition(
+    density: JointDensity,
+    point: Point,
+    beta: jax.Array,
+    tuning: Tuning,
+    key: jax.Array,
+    max_depth: Any,
+) -> tuple[Point, Report, jax.Array]:
+    """Leave prior × likelihood^beta invariant. Also returns the share of swaps that mattered."""
+    nuts_key, *keys = jax.random.split(key, 1 + 5 * len(density.networks))
+    swap_rates = []
+    for number, network in enumerate(density.networks):
+        if network.gates is not None:
+            gate_key = jax.random.fold_in(key, 1000 + number)
+            point = moves.redraw_gates(density, point, number, beta, gate_key)
+        if network.architecture.hidden and network.n_active <= _MOST_REDRAWN:
+            point = moves.redraw_network(density, point, number, beta, keys.pop())
+        if network.n_active == network.n_coefficients:
+            continue
+        n_moves = max(network.n_active // 2, 2)
+        active = moves.relabel_units(network, point.active[number], keys.pop())
+        point = point.with_active(number, moves.redraw_dangling(network, active, keys.pop()))
+        point, swap_rate = moves.informed_swaps(density, point, number, beta, keys.pop(), n_moves)
+        point = moves.endpoint_moves(density, point, number, beta, keys.pop(), n_moves // 2 + 1)
+        swap_rates.append(swap_rate)
+    point, report = nuts_step(density, point, beta, tuning, nuts_key, max_depth)
+    return point, report, jnp.array(swap_rates or [jnp.nan]).mean()
+
+
+class ChainState(NamedTuple):
+    """`points` and `tunings` have a leading axis of rungs; rung 0 is the posterior."""
+
+    iteration: jax.Array
+    key: jax.Array
+    points: Point
+    tunings: Tuning
+
+    def posterior_point(self) -> Point:
+        return jax.tree.map(lambda x: x[0], self.points)
+
+
+class Stats(NamedTuple):
+    """Of rung 0, under ArviZ's names where it has them."""
+
+    diverging: jax.Array
+    energy: jax.Array
+    n_steps: jax.Array
+    acceptance_rate: jax.Array
+    step_size: jax.Array
+    swap_acceptance: jax.Array
+    exchange_acceptance: jax.Array
+
+
+@traced("density", "n_warmup", "target_accept")
+@dataclass(frozen=True)
+class Chain:
+    """Parallel tempering. Hotter rungs lose and regrow parts of the network, and hand them down."""
+
+    density: JointDensity
+    n_warmup: int
+    target_accept: float
+    n_temperatures: int
+    max_tree_depth: int
+
+    def start(self, key: jax.Array) -> ChainState:
+        key, *rung_keys = jax.random.split(key, self.n_temperatures + 1)
+        points = jax.vmap(self.density.prior_draw)(jnp.stack(rung_keys))
+        tunings = jax.vmap(lambda point: first_tuning(self.density, point))(points)
+        return ChainState(jnp.zeros((), int), key, points, tunings)
+
+    def step(self, state: ChainState) -> tuple[ChainState, Stats]:
+        key, exchange_key, move_key = jax.random.split(state.key, 3)
+        progress = state.iteration / jnp.maximum(self.n_warmup, 1)
+        is_warming = state.iteration < self.n_warmup
+        # Cooling over the first half of the warm-up keeps a chain out of the nearest poor mode.
+        cooling = jnp.where(is_warming, 0.01 ** jnp.maximum(1 - 2 * progress, 0), 1)
+        betas = cooling * self._ratio() ** jnp.arange(self.n_temperatures)
+        rate = jnp.where(is_warming, 0.1 * 0.03 ** jnp.maximum(2 * progress - 1, 0), 0)
+
+        def move(rung: tuple[Any, ...]) -> tuple[Point, Tuning, Report, jax.Array]:
+            point, beta, tuning, key, depth = rung
+            point, report, swaps = transition(
+                self.density, point, beta, tuning, key, (depth, self.max_tree_depth)
+            )
+            return point, adapted(tuning, report, self.target_accept, rate), report, swaps
+
+        # Hotter rungs take longer steps, so half as many carry them as far.
+        depths = jnp.maximum(self.max_tree_depth - (jnp.arange(self.n_temperatures) > 0), 1)
+        keys = jax.random.split(move_key, self.n_temperatures)
+        points, tunings, reports, swaps = lax.map(
+            move, (state.points, betas, state.tunings, keys, depths)
+        )
+        order = _exchanged(points.log_likelihood, betas, state.iteration, exchange_key)
+        report = jax.tree.map(lambda x: x[0], reports)
+        stats = Stats(
+            report.diverging,
+            report.energy,
+            report.n_steps,
+            report.accept_prob,
+            report.step_size,
+            swaps[0],
+            2.0 * (order[0] != 0),  # Rung 0 is offered an exchange at every other step.
+        )
+        points = jax.tree.map(lambda x: x[order], points)
+        return ChainState(state.iteration + 1, key, points, tunings), stats
+
+    def _ratio(self) -> float:
+        """Between neighbouring inverse temperatures. Exchanges need it nearer 1 as S grows."""
+        size = sum(network.n_active for network in self.density.networks)
+        return 1 / (1 + 1.6 / size**0.5)
+
+
+@dataclass(frozen=True)
+class KernelOptions:
+    """A user's choices for the kernel. None picks a value that suits the model."""
+
+    target_accept: float | None = None
+    n_temperatures: int | None = None
+    max_tree_depth: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.target_accept is not None:
+            checks.fraction("target_accept", self.target_accept)
+        for name in ("n_temperatures", "max_tree_depth"):
+            if getattr(self, name) is not None:
+                checks.whole_number(name, getattr(self, name))
+
+    def depth(self, density: JointDensity) -> int:
+        """A network's ridges are so long that NUTS would seldom turn; mask moves pay better."""
+        return self.max_tree_depth or (6 if density.has_hidden_units else 9)
+
+    def chain(self, density: JointDensity, n_warmup: int) -> Chain:
+        n_temperatures = self.n_temperatures or (5 if density.has_hidden_units else 2)
+        # Through smooth units a step is accepted until it diverges, so all shortfall is divergence.
+        is_smooth = density.has_hidden_units and not any(
+            network.architecture.activation in KINKED for network in density.networks
+        )
+        accept = self.target_accept or (0.96 if is_smooth else USUAL_ACCEPT)
+        return Chain(density, n_warmup, accept, n_temperatures, self.depth(density))
+
+
+def _exchanged(log_likelihood: jax.Array, betas: jax.Array, iteration: Any, key: Any) -> jax.Array:
+    """Which rung's point each rung takes. Even and odd pairs are offered an exchange in turn."""
+    rungs = jnp.arange(len(betas))
+    partner = jnp.clip(rungs + jnp.where((rungs + iteration) % 2 == 0, 1, -1), 0, len(betas) - 1)
+    log_ratio = (betas - betas[partner]) * (log_likelihood[partner] - log_likelihood)
+    uniform = jax.random.uniform(key, betas.shape)[jnp.minimum(rungs, partner)]
+    return jnp.where(is_accepted(uniform, log_ratio), partner, rungs)

@@ -1,0 +1,137 @@
+"""NumPyro's NUTS on the live coefficients and the other latents, with the mask held fixed."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from numpyro.distributions.transforms import biject_to
+from numpyro.infer.hmc_util import build_tree, euclidean_kinetic_energy, velocity_verlet
+
+from ssdl_ppl.mcmc.tempered.density import JointDensity, Point
+from ssdl_ppl.mcmc.tempered.moves import is_live
+from ssdl_ppl.models.architecture import Architecture
+
+
+class Tuning(NamedTuple):
+    log_step: jax.Array
+    stiffness: jax.Array
+    """The mean squared gradient of each group of coordinates, which is its mean curvature."""
+
+
+class Report(NamedTuple):
+    accept_prob: jax.Array
+    diverging: jax.Array
+    energy: jax.Array
+    n_steps: jax.Array
+    step_size: jax.Array
+    squares: jax.Array
+    """Each group's sum of squared gradients at the new point."""
+    counts: jax.Array
+
+
+def _groups(architecture: Architecture) -> np.ndarray:
+    """Coefficients share a mass if relabelling the hidden units can exchange them."""
+    layer, source, _ = architecture.positions()
+    is_bias = source == architecture.fan_ins[layer]
+    return np.where(layer == 0, source, architecture.n_features + 2 * layer - 1 + is_bias)
+
+
+def first_tuning(density: JointDensity, point: Point) -> Tuning:
+    per_network = [
+        jnp.full(_groups(network.architecture).max() + 1, network.slab.sd**-2)
+        for network in density.networks
+    ]
+    stiffness = jnp.concatenate([*per_network, jnp.ones(ravel_pytree(point.free)[0].size)])
+    return Tuning(jnp.log(jnp.array(0.3)), stiffness)
+
+
+def nuts_step(
+    density: JointDensity,
+    point: Point,
+    beta: jax.Array,
+    tuning: Tuning,
+    key: jax.Array,
+    max_depth: Any,
+) -> tuple[Point, Report]:
+    """`max_depth` is a number, or a traced one paired with its fixed upper limit."""
+    priors = [network.slab.distribution() for network in density.networks]
+    transforms = [biject_to(prior.support) for prior in priors]
+    # Rounding can put a value on a uniform slab's edge, where the inverse is infinite.
+    free_values = [
+        jnp.nan_to_num(transform.inv(active.values), posinf=15.0, neginf=-15.0)
+        for transform, active in zip(transforms, point.active, strict=True)
+    ]
+    start, unravel = ravel_pytree((free_values, point.free))
+    group, is_moving = _coordinates(density, point)
+
+    def at(position: jax.Array) -> tuple[Point, jax.Array]:
+        free_values, free = unravel(position)
+        active, log_prior = [], jnp.zeros(())
+        for old, u, transform, prior in zip(
+            point.active, free_values, transforms, priors, strict=True
+        ):
+            values = transform(u)
+            active.append(old._replace(values=values))
+            log_prior += (prior.log_prob(values) + transform.log_abs_det_jacobian(u, values)).sum()
+        return Point(tuple(active), free, point.log_likelihood), log_prior
+
+    def potential(position: jax.Array) -> jax.Array:
+        moved, slab_prior = at(position)
+        log_prior, log_likelihood = density.terms(moved)
+        return -(slab_prior + log_prior + beta * log_likelihood)
+
+    # Dangling coefficients have their own exact move. Held still, they cannot delay the U-turn.
+    inverse_mass = jnp.where(is_moving, 1 / tuning.stiffness[group], 0)
+    momentum_key, jitter_key, tree_key = jax.random.split(key, 3)
+    momentum = jax.random.normal(momentum_key, start.shape) * jnp.sqrt(tuning.stiffness[group])
+    # Curvature differs between masks, so no one step size suits them all.
+    step_size = jnp.exp(tuning.log_step - jax.random.uniform(jitter_key))
+    begin, leapfrog = velocity_verlet(potential, euclidean_kinetic_energy)
+    tree = build_tree(
+        leapfrog,
+        euclidean_kinetic_energy,
+        begin(start, momentum),
+        inverse_mass,
+        step_size,
+        tree_key,
+        max_tree_depth=max_depth,
+    )
+
+    def by_group(values: Any) -> jax.Array:
+        return jnp.zeros_like(tuning.stiffness).at[group].add(jnp.where(is_moving, values, 0))
+
+    report = Report(
+        tree.sum_accept_probs / tree.num_proposals,
+        tree.diverging,
+        tree.z_proposal_energy,
+        tree.num_proposals,
+        step_size,
+        by_group(tree.z_proposal_grad**2),
+        by_group(1.0),
+    )
+    return density.scored(at(tree.z_proposal)[0]), report
+
+
+def _coordinates(density: JointDensity, point: Point) -> tuple[jax.Array, jax.Array]:
+    """Each coordinate's group, and whether it can affect the likelihood. Only masks decide."""
+    groups, moving, n_groups = [], [], 0
+    for network, active in zip(density.networks, point.active, strict=True):
+        own = _groups(network.architecture)
+        groups.append(n_groups + jnp.asarray(own)[active.positions])
+        moving.append(is_live(network.architecture, active)[active.positions])
+        n_groups += own.max() + 1
+    n_free = ravel_pytree(point.free)[0].size
+    groups.append(n_groups + jnp.arange(n_free))
+    return jnp.concatenate(groups), jnp.concatenate([*moving, jnp.ones(n_free, bool)])
+
+
+def adapted(tuning: Tuning, report: Report, target_accept: Any, rate: Any) -> Tuning:
+    """Move the step size toward `target_accept`, and the masses toward the curvature."""
+    log_step = tuning.log_step + 3 * rate * (jnp.nan_to_num(report.accept_prob) - target_accept)
+    observed = report.squares / jnp.maximum(report.counts, 1e-6)
+    # One wild gradient must not freeze a group for the rest of the warm-up.
+    observed = jnp.clip(jnp.nan_to_num(observed), max=30 * tuning.stiffness)
+    change = rate * jnp.minimum(report.counts, 1) * (observed - tuning.stiffness)
+    return Tuning(jnp.minimum(log_step, 1.0), tuning.stiffness + change)

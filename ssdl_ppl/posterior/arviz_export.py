@@ -1,0 +1,124 @@
+"""A posterior as an ArviZ tree."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ssdl_ppl._runtime import checks
+from ssdl_ppl._version import __version__
+from ssdl_ppl.models.network import Network
+from ssdl_ppl.models.problem import Problem
+from ssdl_ppl.posterior.quantities import (
+    SEED_ENTRY,
+    log_likelihood_of,
+    outputs_of,
+    pooled,
+    replicate_of,
+)
+
+if TYPE_CHECKING:
+    from xarray import DataTree
+
+_DRAWN = ("chain", "draw")
+
+
+def to_datatree(
+    posterior: Any, problem: Problem, columns: Any, n_draws: int | None, seed: int
+) -> "DataTree":
+    import xarray as xr
+
+    checks.targets(problem.y, problem.n_rows)
+    draws, stats = posterior.chains(n_draws, seed)
+    shape = next(iter(draws.values())).shape[:2]
+    sites = pooled(draws)
+    sites[SEED_ENTRY] = np.random.default_rng(seed).integers(2**31, size=shape).ravel()
+    features = (
+        [f"x{j}" for j in range(problem.X.shape[1])] if columns is None else list(map(str, columns))
+    )
+
+    def per_row(reading: Any) -> tuple[tuple[str, ...], np.ndarray]:
+        values = posterior.evaluate(reading, problem, sites)
+        return (*_DRAWN, "row", "output")[: values.ndim + 1], values.reshape(
+            *shape, *values.shape[1:]
+        )
+
+    variables, coords = {"f": per_row(outputs_of)}, {"feature": features}
+    networks = posterior.structure.networks
+    for network, included in zip(networks, posterior.connections(draws), strict=True):
+        own_variables, own_coords = _network_variables(network, draws, included, features)
+        variables, coords = variables | own_variables, coords | own_coords
+    for latent in posterior.structure.latents:
+        plates = {dim + latent.batch_ndim: name for name, dim, _ in latent.plates}
+        axes = range(draws[latent.name].ndim - 2)
+        dims = tuple(plates.get(axis, f"{latent.name}_dim_{axis}") for axis in axes)
+        variables[latent.name] = (_DRAWN + dims, draws[latent.name])
+
+    groups = {
+        "posterior": xr.Dataset(variables, coords),
+        "observed_data": xr.Dataset({"y": (("row", "output")[: problem.y.ndim], problem.y)}),
+        "constant_data": xr.Dataset({"X": (("row", "feature"), problem.X)}, {"feature": features}),
+    }
+    if posterior.structure.has_density:
+        groups["log_likelihood"] = xr.Dataset({"y": per_row(log_likelihood_of)})
+        groups["posterior_predictive"] = xr.Dataset({"y": per_row(replicate_of)})
+    if stats:
+        groups["sample_stats"] = xr.Dataset({name: (_DRAWN, x) for name, x in stats.items()})
+    attrs = {
+        "inference_library": "ssdl_ppl",
+        "inference_library_version": __version__,
+        "method": posterior.kind,
+        "likelihood_power": posterior.likelihood_power(problem),
+    }
+    numbered = {
+        name: group.assign_coords(
+            {d: np.arange(n) for d, n in group.sizes.items() if d not in group.coords}
+        ).assign_attrs(attrs)
+        for name, group in groups.items()
+    }
+    return xr.DataTree.from_dict(numbered)
+
+
+def _network_variables(
+    network: Network, draws: dict[str, np.ndarray], included: np.ndarray, features: list[str]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The sites along `coefficient`, and the same values as `weight` and `bias` by layer.
+
+    Layers differ in shape, so those two are padded with zeros, which is what a missing weight is.
+    """
+    architecture, along = network.architecture, network.site("coefficient")
+    takes_the_table = architecture.n_features == len(features)
+    inputs = features if takes_the_table else [f"x{j}" for j in range(architecture.n_features)]
+    units = [inputs] + [
+        [f"h{i}_{j}" for j in range(width)] for i, width in enumerate(architecture.hidden, 1)
+    ]
+    units.append(
+        ["f"] if architecture.n_outputs == 1 else [f"f{k}" for k in range(architecture.n_outputs)]
+    )
+    layer, source, destination = architecture.positions()
+    terms = [f"{name} (term {m})" for m in range(architecture.n_terms) for name in inputs]
+    named_sources = [*([*names, "bias"] for names in units[:-1]), terms]
+    sources = [named_sources[i][j] for i, j in zip(layer, source, strict=True)]
+    destinations = [[*units, units[-1]][i + 1][j] for i, j in zip(layer, destination, strict=True)]
+    feature = "feature" if takes_the_table else network.site("input")
+    coords = {
+        along: [f"{a} -> {b}" for a, b in zip(sources, destinations, strict=True)],
+        network.site("layer"): np.arange(1, len(units)),
+        feature: inputs,
+    }
+    values = {role: draws[network.site(role)] for role in ("mask", "slab")}
+    values["theta"] = network.coefficients(draws)
+    variables: dict[str, Any] = {
+        network.site(role): ((*_DRAWN, along), x) for role, x in values.items()
+    }
+    variables[network.site("included")] = ((*_DRAWN, feature), included.astype(np.int32))
+    layers = architecture.layers(values["theta"])
+    most_in, most_out = max(architecture.widths[:-1]), max(architecture.widths[1:])
+    weight = np.zeros((*included.shape[:2], len(layers), most_in, most_out), np.float32)
+    bias = np.zeros_like(weight[..., 0, :])
+    for i, (weights, biases) in enumerate(layers):
+        fan_in, fan_out = weights.shape[-2:]
+        weight[:, :, i, :fan_in, :fan_out], bias[:, :, i, :fan_out] = weights, biases
+    layer_dim, from_dim, to_dim = map(network.site, ("layer", "from", "to"))
+    variables[network.site("weight")] = ((*_DRAWN, layer_dim, from_dim, to_dim), weight)
+    variables[network.site("bias")] = ((*_DRAWN, layer_dim, to_dim), bias)
+    return variables, coords

@@ -1,0 +1,243 @@
+"""The predictive law of an estimator: fixed draws from its members, evaluated in float64.
+
+Fixing the draws makes a row's prediction the same whatever rows come with it.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ssdl_ppl._runtime.jobs import run_all
+from ssdl_ppl._runtime.progress import progress_bar
+from ssdl_ppl._runtime.pytrees import traced
+from ssdl_ppl._runtime.types import Sites
+from ssdl_ppl.io.storage import Record
+from ssdl_ppl.likelihoods import Likelihood
+from ssdl_ppl.models import records
+from ssdl_ppl.models.architecture import Architecture, ladder_width
+from ssdl_ppl.models.levels import SITE, LevelEffects, forward_filled
+from ssdl_ppl.posterior.posterior import Posterior
+from ssdl_ppl.posterior.quantities import pooled
+from ssdl_ppl.posterior.stored_draws import thinned
+from ssdl_ppl.tables.imputation import N_COMPLETIONS
+
+N_DRAWS = 400
+_CHUNK_ROWS, _BLOCK_ROWS = 128, 2048
+_LONG_TABLE = 20_000
+"""From here on, compiling the networks pays."""
+_SETTINGS = ("architecture", "likelihood", "levels")
+
+
+@dataclass(frozen=True)
+class Design:
+    """Standardised inputs. A row with unknown cells is completed differently for each draw."""
+
+    X: np.ndarray
+    is_incomplete: np.ndarray | None = None
+    completions: Callable[[np.ndarray], Iterable[np.ndarray]] = lambda rows: ()
+    """Gives `N_COMPLETIONS` versions of these rows of X."""
+
+    def __len__(self) -> int:
+        return len(self.X)
+
+    def laws(
+        self, members: Sequence["MemberDraws"], rows: np.ndarray, *, compiled: bool
+    ) -> list["RowLaws"]:
+        laws = [member.laws(self.X[rows], compiled=compiled) for member in members]
+        if self.is_incomplete is None or not (places := self.is_incomplete[rows]).any():
+            return laws
+        laws = [replace(law, f=np.array(law.f)) for law in laws]
+        distinct, inverse = np.unique(rows[places], return_inverse=True)
+        for number, X in enumerate(self.completions(distinct)):
+            draws = slice(number, None, N_COMPLETIONS)
+            for member, law in zip(members, laws, strict=True):
+                law.f[draws, places] = member.some(draws).outputs(X)[:, inverse]
+        return laws
+
+
+@dataclass(frozen=True)
+class MemberDraws:
+    """Draws from one member, without the units and inputs that none of them uses."""
+
+    architecture: Architecture
+    columns: np.ndarray
+    coefficients: np.ndarray
+    likelihood: Likelihood
+    latents: dict[str, np.ndarray]
+    weight: float
+    levels: LevelEffects | None = None
+    effects: Any = None
+    """Of the levels, a draw to a row."""
+
+    @classmethod
+    def of(cls, posterior: Posterior, sites: Sites, weight: float) -> "MemberDraws":
+        (network,) = posterior.structure.networks
+        theta = network.coefficients(sites)
+        used = sites["mask"] if network.gates is None else theta != 0
+        architecture, kept, columns = network.architecture.pruned(used.any(0))
+        coefficients = theta[:, kept].astype(np.float64)
+        model: Any = posterior.model
+        likelihood = model.likelihood
+        latents = {name: sites[name].astype(np.float64)[:, None] for name in likelihood.priors()}
+        self = cls(architecture, columns, coefficients, likelihood, latents, float(weight))
+        if model.levels is None or not np.isin(model.levels.inputs, columns).any():
+            return self
+        return replace(self, levels=model.levels, effects=sites[SITE].astype(np.float32))
+
+    def some(self, draws: Any) -> "MemberDraws":
+        latents = {name: values[draws] for name, values in self.latents.items()}
+        effects = None if self.levels is None else self.effects[draws]
+        return replace(
+            self, coefficients=self.coefficients[draws], latents=latents, effects=effects
+        )
+
+    def used_inputs(self) -> np.ndarray:
+        return self.columns[self.architecture.reaches_output(self.coefficients)[0].any(0)]
+
+    def on_ladder(self) -> "MemberDraws":
+        """The same functions, padded with zeros to widths that other fits will share."""
+        *own, outputs = self.architecture.widths
+        n_features, *hidden = map(ladder_width, own)
+        larger = replace(self.architecture, n_features=n_features, hidden=tuple(hidden))
+        positions = larger.restricted([np.arange(width) for width in (*own, outputs)])[1]
+        coefficients = np.zeros((len(self.coefficients), larger.n_coefficients))
+        coefficients[:, positions] = self.coefficients
+        columns = np.resize(self.columns, n_features)
+        return replace(self, architecture=larger, columns=columns, coefficients=coefficients)
+
+    def outputs(self, X: np.ndarray, *, compiled: bool = False) -> Any:
+        if self.levels is None:
+            forward = _forward if compiled else partial(Architecture.forward, xp=np)
+            return forward(self.architecture, self.coefficients, X[:, self.columns])
+        used, inputs = np.nonzero(np.array(self.levels.inputs)[:, None] == self.columns)
+        values = self.effects[:, self.levels.places(X)[:, used]].astype(np.float64)
+        arguments = self.architecture, self.coefficients, self.levels.blanked(X)[:, self.columns]
+        if compiled:
+            return _forward_filled(*arguments, inputs, values, jnp)
+        return forward_filled(*arguments, inputs, values, np)
+
+    def laws(self, X: np.ndarray, *, compiled: bool = False) -> "RowLaws":
+        f = self.outputs(X, compiled=compiled)
+        return RowLaws(self.likelihood, f, self.latents, self.weight / len(f))
+
+
+@traced("likelihood", "f", "latents", "weight")
+@dataclass(frozen=True)
+class RowLaws:
+    """One member's law of y for each (draw, row), and the mixture weight of each draw."""
+
+    likelihood: Likelihood
+    f: Any
+    latents: dict[str, Any]
+    weight: Any
+
+    @property
+    def distribution(self) -> Any:
+        return self.likelihood.distribution(self.f, self.latents)
+
+
+@dataclass(frozen=True)
+class Mixture:
+    members: tuple[MemberDraws, ...]
+
+    @classmethod
+    def of(cls, posteriors: Sequence[Posterior], weights: np.ndarray, seed: int) -> "Mixture":
+        # Equal counts give every fit the same shapes, so prediction compiles once.
+        n_draws = max(N_DRAWS // len(posteriors), 50)
+        pairs = enumerate(zip(posteriors, weights, strict=True))
+        return cls(tuple(MemberDraws.of(p, p.sample(n_draws, seed + i), w) for i, (p, w) in pairs))
+
+    @classmethod
+    def of_chains(
+        cls, posteriors: Sequence[Posterior], n_draws: int, seed: int
+    ) -> tuple["Mixture", np.ndarray, np.ndarray]:
+        """The chains' own draws, each draw's member, and the draws' numbers by (chain, draw)."""
+        members, chains, start = [], [], 0
+        for number, posterior in enumerate(posteriors):
+            draws = posterior.chains(n_draws, seed + number)[0]
+            members.append(MemberDraws.of(posterior, pooled(draws), 1 / len(posteriors)))
+            size = len(members[-1].coefficients)
+            chains += list(np.arange(start, start := start + size).reshape(len(draws["mask"]), -1))
+        owners = np.repeat(range(len(members)), [len(own.coefficients) for own in members])
+        shortest = min(map(len, chains))
+        order = np.array([chain[thinned(len(chain), shortest)] for chain in chains])
+        return cls(tuple(members)), owners, order
+
+    @property
+    def draw_weights(self) -> np.ndarray:
+        counts = [len(member.coefficients) for member in self.members]
+        return np.repeat(np.divide([member.weight for member in self.members], counts), counts)
+
+    def thinned(self, n_draws: int) -> "Mixture":
+        """The same members with about `n_draws` in all. Each member's are in a random order."""
+        each = slice(-(-n_draws // len(self.members)))
+        return Mixture(tuple(member.some(each) for member in self.members))
+
+    def resampled(self, n_draws: int, rng: np.random.Generator) -> tuple["Mixture", np.ndarray]:
+        """Draws of equal weight, and the number of each one's member."""
+        counts = rng.multinomial(n_draws, [member.weight for member in self.members])
+        members = tuple(
+            replace(member.some(np.arange(n) % len(member.coefficients)), weight=n / n_draws)
+            for member, n in zip(self.members, counts, strict=True)
+            if n
+        )
+        return Mixture(members), np.repeat(np.arange(len(counts)), counts)
+
+    def map_rows(
+        self,
+        summary: Callable[..., jax.Array],
+        X: Design,
+        per_row: np.ndarray | None = None,
+        *,
+        show: bool | None = False,
+        n_jobs: int | None = None,
+        **options: Any,
+    ) -> np.ndarray:
+        """`summary(laws, per_row, **options)` on chunks of one size; its first axis is the rows."""
+        is_long = len(X) > _LONG_TABLE
+        members = [member.on_ladder() for member in self.members] if is_long else self.members
+
+        def of_block(start: int) -> np.ndarray:
+            parts, stop = [], min(start + _BLOCK_ROWS, len(X))
+            for rows in _chunks(start, stop):
+                laws = X.laws(members, rows, compiled=is_long)
+                extra = () if per_row is None else (per_row[rows],)
+                parts.append(np.asarray(summary(laws, *extra, **options)))
+            advance(stop - start)
+            return np.concatenate(parts)[: stop - start]
+
+        starts = range(0, len(X), _BLOCK_ROWS)
+        with (
+            jax.enable_x64(True),
+            progress_bar("Predicting", len(X), show=show if is_long else False) as advance,
+        ):
+            return np.concatenate(run_all(of_block, starts, n_jobs, local=True))
+
+    def to_record(self) -> list[Record]:
+        return [
+            vars(member) | {name: records.encode(getattr(member, name)) for name in _SETTINGS}
+            for member in self.members
+        ]
+
+    @classmethod
+    def from_record(cls, record: list[Record]) -> "Mixture":
+        def member(item: Record) -> MemberDraws:
+            decoded = {name: records.decode(item.get(name)) for name in _SETTINGS}
+            return MemberDraws(**item | decoded)
+
+        return cls(tuple(map(member, record)))
+
+
+def _chunks(start: int, stop: int) -> Iterator[np.ndarray]:
+    """Row numbers in chunks, the last one filled up with its last row."""
+    for first in range(start, stop, _CHUNK_ROWS):
+        yield np.minimum(np.arange(first, first + _CHUNK_ROWS), stop - 1)
+
+
+_forward = jax.jit(Architecture.forward, static_argnums=0)
+_forward_filled = jax.jit(forward_filled, static_argnums=(0, 5))

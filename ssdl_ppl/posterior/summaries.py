@@ -1,0 +1,185 @@
+"""Summaries of a predictive mixture, one row of the result per row of the table."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.scipy.special import logsumexp, ndtri
+
+from ssdl_ppl.posterior.predictive import RowLaws
+
+
+def _average(laws: list[RowLaws], statistic: Callable[[Any], jax.Array]) -> Any:
+    return sum(law.weight * statistic(law.distribution).sum(0) for law in laws)
+
+
+def _weights(laws: list[RowLaws]) -> jax.Array:
+    return jnp.concatenate([jnp.full(len(law.f), law.weight) for law in laws])
+
+
+def _moments(law: Any, log_units: Any) -> tuple[Any, Any]:
+    """Of y, or of exp(centre + scale × y) for Gaussian y, given `log_units` = (centre, scale)."""
+    if log_units is None:
+        return law.mean, law.variance
+    variance = log_units[1] ** 2 * law.variance
+    mean = jnp.exp(log_units[0] + log_units[1] * law.mean + variance / 2)
+    return mean, mean**2 * jnp.expm1(variance)
+
+
+def _predictions(laws: list[RowLaws], log_units: Any = None) -> tuple[Any, Any]:
+    """What each draw predicts, (draws, rows), and the draws' weights."""
+    if log_units is None:
+        predicted = [law.likelihood.point_prediction(law.f, jnp) for law in laws]
+    else:
+        predicted = [_moments(law.distribution, log_units)[0] for law in laws]
+    return jnp.concatenate(predicted), _weights(laws)
+
+
+@jax.jit
+def means(laws: list[RowLaws], log_units: Any = None) -> jax.Array:
+    """(rows, draws)."""
+    return _predictions(laws, log_units)[0].T
+
+
+@partial(jax.jit, static_argnames="n_classes")
+def chances(laws: list[RowLaws], n_classes: int) -> jax.Array:
+    """(rows, draws, classes). Under a Gibbs likelihood they are 0 and 1."""
+
+    def of_class(label: jax.Array) -> jax.Array:
+        return jnp.exp(jnp.concatenate([law.distribution.log_prob(label) for law in laws])).T
+
+    return jax.vmap(of_class, out_axes=2)(jnp.arange(n_classes))
+
+
+@jax.jit
+def per_draw(laws: list[RowLaws], rows_and_y: jax.Array, seed: int) -> jax.Array:
+    """(rows, 2, draws): the log density of y, and a replicate of it."""
+    first_row, y = rows_and_y[0, 0].astype(int), rows_and_y[:, 1]
+    keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), first_row), len(laws))
+    parts = [
+        jnp.stack([law.distribution.log_prob(y), law.distribution.sample(key)])
+        for law, key in zip(laws, keys, strict=True)
+    ]
+    return jnp.moveaxis(jnp.concatenate(parts, axis=1), 2, 0)
+
+
+@jax.jit
+def clipped_mean(laws: list[RowLaws], limits: jax.Array) -> jax.Array:
+    predicted, weights = _predictions(laws)
+    return weights @ predicted.clip(*limits)
+
+
+@partial(jax.jit, static_argnames="n_classes")
+def vote_shares(laws: list[RowLaws], n_classes: int) -> jax.Array:
+    predicted, weights = _predictions(laws)
+    return jnp.einsum("j,jik->ik", weights, jax.nn.one_hot(predicted, n_classes))
+
+
+@partial(jax.jit, static_argnames="n_classes")
+def probabilities(laws: list[RowLaws], n_classes: int) -> jax.Array:
+    # Rounding can take a sum of weights past 1, which scikit-learn's scores refuse.
+    return jnp.einsum("ijk,j->ik", chances(laws, n_classes), _weights(laws)).clip(max=1)
+
+
+@jax.jit
+def mean_and_sd(laws: list[RowLaws], log_units: Any = None) -> jax.Array:
+    mean = _average(laws, lambda law: _moments(law, log_units)[0])
+
+    def spread(law: Any) -> jax.Array:
+        own_mean, variance = _moments(law, log_units)
+        return variance + (own_mean - mean) ** 2
+
+    return jnp.stack([mean, jnp.sqrt(_average(laws, spread))], axis=1)
+
+
+@jax.jit
+def log_density(laws: list[RowLaws], y: jax.Array) -> jax.Array:
+    values = jnp.concatenate([law.distribution.log_prob(y) for law in laws])
+    return logsumexp(values, axis=0, b=_weights(laws)[:, None])
+
+
+@jax.jit
+def quantiles(laws: list[RowLaws], levels: jax.Array) -> jax.Array:
+    """Quantiles of y, by Newton steps on the cdf inside a bracket; for counts, by bisection.
+
+    Each row stops by itself, so that no other can move it.
+    """
+    mean, sd = mean_and_sd(laws).T
+    is_count = laws[0].likelihood.target == "count"
+
+    def cdf(y: Any) -> jax.Array:
+        return _average(laws, lambda law: law.cdf(y))
+
+    def halve(level: jax.Array, low: jax.Array, high: jax.Array) -> tuple[jax.Array, jax.Array]:
+        middle = jnp.ceil((low + high) / 2)
+        is_enough = cdf(middle) >= level
+        return jnp.where(is_enough, low, middle), jnp.where(is_enough, middle, high)
+
+    def has_gap(ends: tuple[jax.Array, jax.Array]) -> jax.Array:
+        # Between huge or infinite counts a float has no middle.
+        middle = jnp.ceil((ends[0] + ends[1]) / 2)
+        return ((ends[0] < middle) & (middle < ends[1])).any()
+
+    def quantile(level: jax.Array) -> jax.Array:
+        def improve(state: tuple[Any, ...]) -> tuple[Any, ...]:
+            step, low, high, y, is_moving = state
+            excess = cdf(y) - level
+            low, high = jnp.where(excess <= 0, y, low), jnp.where(excess > 0, y, high)
+            newton = y - excess / _average(laws, lambda law: jnp.exp(law.log_prob(y)))
+            moved = jnp.where((low <= newton) & (newton <= high), newton, (low + high) / 2)
+            moved = jnp.where(is_moving, moved, y)
+            return step + 1, low, high, moved, jnp.abs(moved - y) > 1e-7 * sd
+
+        # By Cantelli's inequality the quantile lies in this bracket.
+        low, high = mean - sd / jnp.sqrt(level), mean + sd / jnp.sqrt(1 - level)
+        if is_count:
+            ends = jnp.maximum(jnp.floor(low) - 1, -1), jnp.ceil(high)
+            return lax.while_loop(has_gap, lambda x: halve(level, *x), ends)[1]
+        if laws[0].likelihood.target == "amount":
+            # The cdf may jump at 0, where Newton's steps would never settle.
+            below, at = cdf(-1e-30), cdf(0.0)
+            low = jnp.where(below < level, jnp.maximum(low, 0), low)
+            high = jnp.where(at >= level, jnp.minimum(high, 0), high)
+        start = (0, low, high, (mean + sd * ndtri(level)).clip(low, high), jnp.ones(len(sd), bool))
+        return lax.while_loop(lambda state: state[4].any() & (state[0] < 100), improve, start)[3]
+
+    return lax.map(quantile, levels).T
+
+
+@jax.jit
+def mean_quantiles(laws: list[RowLaws], levels: jax.Array, log_units: Any = None) -> jax.Array:
+    """Quantiles of E[y | x, θ] over the draws of θ."""
+    predicted, weights = _predictions(laws, log_units)
+
+    def of_row(values: jax.Array) -> jax.Array:
+        order = jnp.argsort(values)
+        return jnp.interp(levels, jnp.cumsum(weights[order]) - weights[order] / 2, values[order])
+
+    return jax.vmap(of_row, in_axes=1)(predicted)
+
+
+@partial(jax.jit, static_argnames=("n_draws", "noise"))
+def draws(
+    laws: list[RowLaws],
+    rows: jax.Array,
+    seed: int,
+    n_draws: int,
+    noise: bool,
+    log_units: Any = None,
+) -> jax.Array:
+    """(rows, n_draws). Every chunk picks the same θs, so a draw is one function over all rows."""
+    pick_key, noise_key = jax.random.split(jax.random.key(seed))
+    predicted, weights = _predictions(laws, log_units)
+    picks = jax.random.choice(pick_key, len(weights), (n_draws,), p=weights)
+    if not noise:
+        return predicted[picks].T
+    result, start = jnp.zeros_like(predicted[picks]), 0
+    for law in laws:
+        picked = jax.tree.map(lambda x, at=picks - start: x[at] if jnp.ndim(x) else x, law)
+        drawn = picked.distribution.sample(jax.random.fold_in(noise_key, rows[0]))
+        result = jnp.where((picks >= start)[:, None], drawn, result)
+        start += len(law.f)
+    return result.T

@@ -1,0 +1,1 @@
+"""Fitting a guide by stochastic variational inference."""

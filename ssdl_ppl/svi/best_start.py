@@ -1,0 +1,63 @@
+"""Making one guide out of several starts."""
+
+import jax
+import numpy as np
+
+from ssdl_ppl.guides.factorised import FactorisedGuide
+from ssdl_ppl.guides.families.base import Params
+from ssdl_ppl.guides.families.enumerated import LOGIT_GAIN, EnumeratedFamily
+from ssdl_ppl.models.problem import Problem
+from ssdl_ppl.svi.elbo import block_size, exact_elbo, score_draws
+from ssdl_ppl.svi.starts import Run
+
+_DRAWS_OVER_ALL_MASKS = 20_000
+
+
+def best_of(
+    runs: list[Run], problem: Problem, guide: FactorisedGuide, rng: np.random.Generator
+) -> Run:
+    """The run with the highest ELBO. An enumerated guide takes each mask's best slab instead."""
+    best = runs[0]
+    if len(runs) > 1:
+        elbos = [exact_elbo(problem, guide, run.params, rng, n_blocks=2).value for run in runs]
+        best = runs[int(np.argmax(np.nan_to_num(elbos, nan=-np.inf)))]
+    family, *others = guide.families
+    if others or not isinstance(family, EnumeratedFamily):
+        return best
+
+    problem = jax.device_put(problem)
+    slabs = [family.own_params(run.params) for run in runs]
+    scores = [
+        _mask_elbos(problem, guide, family, best.params | guide.named(family, own), rng)
+        for own in slabs
+    ]
+    winners = np.argmax(scores, axis=0)
+    merged = jax.tree.map(
+        lambda *values: np.stack(values)[winners, np.arange(len(winners))], *slabs
+    )
+    params = best.params | guide.named(family, merged)
+    # Given the slabs, the best probabilities are proportional to exp(each mask's ELBO).
+    elbo = np.mean([_mask_elbos(problem, guide, family, params, rng) for _ in range(4)], axis=0)
+    score = ((elbo - elbo.max()).clip(min=-1e4) / LOGIT_GAIN).astype(merged["mask_score"].dtype)
+    return best._replace(params=params | guide.named(family, {"mask_score": score}))
+
+
+def _mask_elbos(
+    problem: Problem,
+    guide: FactorisedGuide,
+    family: EnumeratedFamily,
+    params: Params,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """The ELBO given each mask, up to a shared constant."""
+    law = family.fitted(family.own_params(params) | {"mask_score": np.zeros(len(family.masks))})
+    n_masks, size = len(family.masks), family.network.n_coefficients
+    block = block_size(problem.n_rows, size)
+    n_blocks = -(-max(_DRAWS_OVER_ALL_MASKS, 32 * n_masks) // block)
+    all_rows, weights = np.arange(n_blocks * block) % n_masks, []
+    for rows in all_rows.reshape(n_blocks, block):
+        draws, normals = law.draw_given(rng, rows), guide.latent_normals(params, rng, block)
+        scores = score_draws(problem, guide, params, [draws.over(np.zeros((block, size)))], normals)
+        weights.append(np.asarray(scores) - draws.log_ratio)
+    means = np.bincount(all_rows, np.concatenate(weights)) / np.bincount(all_rows)
+    return np.nan_to_num(means, nan=-1e30, neginf=-1e30)

@@ -1,0 +1,66 @@
+"""The file from which an interrupted `fit_svi` resumes."""
+
+import hashlib
+import threading
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from numpyro.infer.svi import SVIState
+
+from ssdl_ppl.errors import InputError
+from ssdl_ppl.io import storage
+
+KIND = "checkpoint"
+
+
+class Checkpoint:
+    """Each start's latest state and history. With no path it stores nothing.
+
+    `identity` is whatever decides the result, as a pytree of arrays and of values with a stable
+    `repr`. A file with another identity is refused, and left as it is.
+    """
+
+    def __init__(self, path: storage.PathLike | None, identity: Any) -> None:
+        self._path, self._lock = path, threading.Lock()
+        self._starts: dict[str, Any] = {}
+        if path is None:
+            return
+        storage.check_writable(path)
+        digest = hashlib.sha256()
+        for leaf in jax.tree.leaves(identity):
+            digest.update(leaf.tobytes() if hasattr(leaf, "tobytes") else repr(leaf).encode())
+        self._identity = digest.hexdigest()
+        if Path(path).exists():
+            kind, record = storage.read(path)
+            if kind != KIND or record["identity"] != self._identity:
+                raise InputError(
+                    f"{path} is not a checkpoint of this fit: the data, model, settings or seed "
+                    "differ. Delete it, or choose another path."
+                )
+            self._starts = record["starts"]
+
+    def restore(self, number: int, fresh: SVIState) -> tuple[SVIState, list[list[Any]]]:
+        saved = self._starts.get(str(number))
+        if saved is None:
+            return fresh, []
+        leaves, shape = jax.tree.flatten(fresh._replace(rng_key=None))
+        if [leaf.shape for leaf in leaves] != [leaf.shape for leaf in saved["leaves"]]:
+            raise InputError(f"{self._path} is the checkpoint of a fit with another optimizer.")
+        state = jax.tree.unflatten(shape, jax.device_put(saved["leaves"]))
+        return state._replace(rng_key=jax.random.wrap_key_data(saved["key"])), list(
+            saved["history"]
+        )
+
+    def store(self, number: int, state: SVIState, history: list[list[Any]]) -> None:
+        if self._path is None:
+            return
+        entry = {
+            "leaves": jax.device_get(jax.tree.leaves(state._replace(rng_key=None))),
+            "key": np.asarray(jax.random.key_data(state.rng_key)),
+            "history": list(history),
+        }
+        with self._lock:
+            self._starts[str(number)] = entry
+            storage.write(self._path, KIND, {"identity": self._identity, "starts": self._starts})

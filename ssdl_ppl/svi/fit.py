@@ -1,0 +1,225 @@
+"""`fit_svi`: the tuned loop around NumPyro's SVI."""
+
+import math
+import time
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ssdl_ppl._runtime import checks, limits
+from ssdl_ppl._runtime.devices import accelerators, over_rows
+from ssdl_ppl._runtime.jobs import run_all
+from ssdl_ppl._runtime.progress import progress_bar
+from ssdl_ppl._runtime.types import Model
+from ssdl_ppl.errors import ConvergenceWarning, DivergenceError, InputError
+from ssdl_ppl.guides.factorised import FactorisedGuide
+from ssdl_ppl.guides.spike_slab import SpikeSlabGuide
+from ssdl_ppl.io.storage import PathLike
+from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.problem import Problem
+from ssdl_ppl.models.records import FitContext
+from ssdl_ppl.models.structure import Structure
+from ssdl_ppl.posterior.guide_draws import VariationalPosterior
+from ssdl_ppl.svi.batches import Feed, choose_batch_size
+from ssdl_ppl.svi.best_start import best_of
+from ssdl_ppl.svi.checkpoint import Checkpoint
+from ssdl_ppl.svi.elbo import exact_elbo
+from ssdl_ppl.svi.rewiring.warm_start import can_rewire
+from ssdl_ppl.svi.schedule import Schedule
+from ssdl_ppl.svi.starts import REWIRED_SHARE, Runner, Start
+from ssdl_ppl.svi.trainer import Trainer
+
+_FIRM_KL_WEIGHT = 0.3
+
+
+def fit_svi(
+    model: Model,
+    X: Any,
+    y: Any,
+    *,
+    guide: SpikeSlabGuide | None = None,
+    optimizer: Any = None,
+    schedule: Schedule | None = None,
+    n_steps: int | None = None,
+    batch_size: int | None = None,
+    n_starts: int | None = None,
+    init: VariationalPosterior | None = None,
+    checkpoint: PathLike | None = None,
+    seed: int = 0,
+    progress: bool = True,
+    model_kwargs: Mapping[str, Any] | None = None,
+    n_jobs: int | None = None,
+    rewire: bool = False,
+    devices: Sequence[Any] | None = None,
+) -> VariationalPosterior:
+    """Fit a `SpikeSlabGuide` on the dense-to-sparse schedule, and keep the best of several starts.
+
+    The data are used as they are. The defaults suit inputs and targets of about unit scale.
+
+    Parameters
+    ----------
+    model : callable
+        A `SparseBNN`, or a NumPyro model `model(X, y, **model_kwargs)` that calls `sparse_network`.
+    X, y : arrays of shapes (rows, features) and (rows,)
+    guide : SpikeSlabGuide, optional
+    optimizer : Optax or NumPyro optimiser, optional
+        By default Adam, with a rate that decays once the budget has reached S.
+    schedule : Schedule, optional
+        By default every second start has a `first_kl_weight` of 0.3, which varies their optima.
+    n_steps : int, optional
+        The steps of each start.
+    batch_size : int, optional
+        Rows per step. Your own model gets minibatches if it has a `batch_size` argument.
+    n_starts : int, optional
+        By default 8 on a small problem, falling to 1 on a large one and with `init`.
+    init : posterior, optional
+        An earlier fit of the same architecture to start from. Its S may differ.
+    checkpoint : path, optional
+        A file that is rewritten during the fit. If it exists, the fit resumes from it, and gives
+        what an uninterrupted one would.
+    seed : int
+    progress : bool
+    model_kwargs : dict, optional
+    n_jobs : int, optional
+        How many starts run at once; by default one per core. It does not change the result.
+    rewire : bool
+        Whether to make one more start, by growing and pruning the best one (or `init`) with
+        Gauss-Newton steps. It finds detail that gradient steps miss, at a cost of rows × S² a step.
+        It needs a `SparseBNN` with `Normal` noise and a named activation, and the default guide.
+    devices : list of JAX devices, optional
+        They split the rows of each batch, which changes the result only by rounding. By default
+        that is all the GPUs or TPUs if there is one start; several starts take one each.
+
+    Raises
+    ------
+    DivergenceError
+        If every start reaches a value that is not finite.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the ELBO was still rising at the end.
+    """
+    started = time.perf_counter()
+    seed = checks.whole_number("seed", seed, minimum=0)
+    problem = Problem.observed(model, X, y, model_kwargs)
+    setting, structure = FitContext.of(problem), problem.structure()
+    guide = _guide_for(model, guide)
+    factorised = guide.build(structure)
+    if rewire and not (can_rewire(model) and _is_default(guide, getattr(init, "guide", guide))):
+        raise InputError(
+            "rewire needs a SparseBNN with Normal noise and a named activation, and the default "
+            "guide. It takes no gates, learned scale or additive path."
+        )
+    start = None if init is None else _start_from(init, structure, factorised)
+
+    if batch_size is None and guide.mask == "enumerated" and problem.n_rows < 128:
+        batch_size = problem.n_rows  # Its noise is per mask, so repeating rows would gain nothing.
+    batch_size = choose_batch_size(problem, batch_size)
+    n_steps = limits.effort(
+        "n_steps", _n_steps(factorised) if n_steps is None else n_steps, "steps"
+    )
+    if n_starts is None:
+        n_starts = 1 if init else int(np.clip(3e5 / (batch_size * structure.n_coefficients), 1, 8))
+    n_starts = limits.effort("n_starts", n_starts, "runs")
+    # A weak KL at first finds more structure, and a firm one the leanest network for it.
+    other_weights = (_FIRM_KL_WEIGHT,) if schedule is None and init is None else ()
+    schedule = schedule or Schedule.default(factorised.harden_at, warm=init is not None)
+    first_kl_weights = (schedule.first_kl_weight, *other_weights)
+    training = {"n_steps": n_steps, "batch_size": batch_size, "n_starts": n_starts}
+    training |= {"rewire": bool(rewire)} | vars(schedule)
+
+    if devices is None and n_starts == 1 and len(accelerators()) > 1:
+        devices = accelerators()
+    feed = Feed(batch_size, None if devices is None else over_rows(devices))
+    # Two runs that wait for the same devices could block each other.
+    n_jobs = n_jobs if devices is None else 1
+    trainer = Trainer(feed(problem), feed, factorised, schedule, n_steps, optimizer)
+    name = model if isinstance(model, SparseBNN) else getattr(model, "__qualname__", None)
+    identity = (setting.data_hash, repr(name), guide, training, seed, optimizer is None, start)
+    saved = Checkpoint(checkpoint, (identity, factorised, first_kl_weights))
+    rng = np.random.default_rng([seed, n_starts])
+    measure = partial(exact_elbo, problem, factorised, n_blocks=1)
+    total = (n_starts + rewire * REWIRED_SHARE) * n_steps
+    with progress_bar("Fitting", total, show=progress) as advance:
+        runner = Runner(trainer, problem, seed, start, saved, advance, first_kl_weights, measure)
+        runs = run_all(runner.run, range(n_starts), n_jobs, local=True)
+        if all(run.diverged for run in runs):
+            raise _diverged(int(runs[0].history[-1, 0]))
+        best = best_of([run for run in runs if not run.diverged], problem, factorised, rng)
+        if rewire:
+            (last,) = run_all(partial(runner.rewire, n_starts + 1), [best], 1, local=True)
+            best = best_of([best, last], problem, factorised, rng)
+
+    # Fresh draws, because those that chose the winner flatter it.
+    elbo = exact_elbo(problem, factorised, best.params, rng)
+    if not math.isfinite(elbo.value):
+        raise _diverged(n_steps)
+    best.history[-1, -2:] = elbo
+    posterior = VariationalPosterior(
+        setting,
+        structure,
+        guide,
+        best.params,
+        elbo,
+        history=best.history,
+        training=training,
+        seed=seed,
+        seconds=time.perf_counter() - started,
+    )
+    if doubt := posterior.convergence_problem():
+        warnings.warn(doubt, ConvergenceWarning, stacklevel=2)
+    return posterior
+
+
+def _guide_for(model: Model, guide: Any) -> SpikeSlabGuide:
+    if guide is None:
+        return SpikeSlabGuide(model)
+    if not isinstance(guide, SpikeSlabGuide):
+        raise InputError(
+            f"fit_svi trains a SpikeSlabGuide, not {guide!r}. Train your own guide with "
+            "numpyro.infer.SVI, and pass the result to as_posterior."
+        )
+    return guide.for_model(model)
+
+
+def _is_default(*guides: SpikeSlabGuide) -> bool:
+    return all((guide.mask, guide.covariance) == ("moments", "diagonal") for guide in guides)
+
+
+def _start_from(init: Any, structure: Structure, guide: FactorisedGuide) -> Start:
+    def shapes(structure: Structure) -> list[Any]:
+        return [
+            (net.name, net.architecture.widths, net.slab, net.gates, net.architecture.n_terms)
+            for net in structure.networks
+        ]
+
+    if not isinstance(init, VariationalPosterior):
+        raise InputError(f"init must be a result of fit_svi or as_posterior, not {init!r}.")
+    if shapes(init.structure) != shapes(structure):
+        raise InputError(
+            f"init has the (name, widths, slab, gates, n_terms) {shapes(init.structure)}, "
+            f"but the model has {shapes(structure)}."
+        )
+    pairs = zip(guide.families, init.factorised.families, strict=True)
+    if not all(family.can_start_from(earlier) for family, earlier in pairs):
+        raise InputError("An enumerated guide pairs only with an enumerated init of the same S.")
+    return Start(init.factorised, init.params)
+
+
+def _n_steps(guide: FactorisedGuide) -> int:
+    return max(
+        family.step_multiple
+        * (6000 if family.is_scheduled and family.network.architecture.hidden else 3000)
+        for family in guide.families
+    )
+
+
+def _diverged(step: int) -> DivergenceError:
+    return DivergenceError(
+        f"The fit diverged: its objective was not finite by step {step}. Standardise X and y, or "
+        "pass an optimizer with a smaller learning rate."
+    )

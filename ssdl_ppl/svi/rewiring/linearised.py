@@ -1,0 +1,153 @@
+"""A network with Gaussian noise, linearised about its coefficients, in float64 on the host."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+
+from ssdl_ppl.models.architecture import Architecture
+
+FIRST_DAMPING = 30.0
+"""A precision added to the hidden layers, whose linearisation holds for small steps only."""
+_NUDGE = 1e-6
+
+
+@dataclass(frozen=True)
+class LeastSquares:
+    """The problem that the search solves."""
+
+    architecture: Architecture
+    columns: np.ndarray
+    """X transposed. Here every array has its rows last, so that picking units copies little."""
+    y: np.ndarray
+    power: float
+    noise_sd: float | None
+    prior_sd: float
+    bound: float
+
+    def at(self, theta: np.ndarray) -> "Linearised":
+        return Linearised(self, theta.clip(-self.bound, self.bound))
+
+
+class Linearised:
+    """The live coefficients: those that are nonzero and feed a unit that reaches the output."""
+
+    def __init__(self, problem: LeastSquares, theta: np.ndarray) -> None:
+        architecture = problem.architecture
+        reach = architecture.reaches_output(theta)
+        self.problem = problem
+        self.units = [np.flatnonzero(reached) for reached in reach]
+        self.theta = theta * architecture.feeds(reach)
+        self.live = np.flatnonzero(self.theta)
+        self.values = self.theta[self.live]
+        self.layer, self.source, self.destination = (x[self.live] for x in architecture.positions())
+
+        self._weights: list[np.ndarray] = []
+        self._before: list[np.ndarray] = []
+        self.inputs = [problem.columns[self.units[0]]]
+        """What enters each layer, from its live sources."""
+        for depth, (weights, bias) in enumerate(architecture.layers(self.theta)):
+            if depth:
+                self.inputs.append(architecture.activate(self._before[-1], np))
+            sources, destinations = self.units[depth : depth + 2]
+            self._weights.append(weights[np.ix_(sources, destinations)])
+            self._before.append(self._weights[-1].T @ self.inputs[-1] + bias[destinations, None])
+        self.residual = problem.y - self._before[-1][0]
+        self.squared_error = float(self.residual @ self.residual)
+        spare_rows = max(len(problem.y) - len(self.live), len(problem.y) / 10)
+        self.noise_sd = problem.noise_sd or math.sqrt(self.squared_error / spare_rows + 1e-10)
+        self.row_precision = problem.power / self.noise_sd**2
+
+    @cached_property
+    def effects(self) -> list[np.ndarray]:
+        """The output's derivative in the pre-activation of each layer's live destinations."""
+        effects = [np.ones((1, len(self.residual)))]
+        for depth in range(len(self._weights) - 1, 0, -1):
+            nudged = self.problem.architecture.activate(self._before[depth - 1] + _NUDGE, np)
+            gain = (nudged - self.inputs[depth]) / _NUDGE
+            effects.insert(0, (self._weights[depth] @ effects[0]) * gain)
+        return effects
+
+    @cached_property
+    def jacobian(self) -> np.ndarray:
+        """Of shape (live coefficients, rows)."""
+        jacobian = np.empty((len(self.live), len(self.residual)))
+        slots = [dict(zip(units, range(len(units)), strict=True)) for units in self.units]
+        for row, depth, source, destination in zip(
+            jacobian, self.layer, self.source, self.destination, strict=True
+        ):
+            entering = self.inputs[depth][slots[depth][source]] if source in slots[depth] else 1.0
+            np.multiply(entering, self.effects[depth][slots[depth + 1][destination]], out=row)
+        return jacobian
+
+    @cached_property
+    def precision(self) -> np.ndarray:
+        """The Gauss-Newton curvature of minus the log posterior."""
+        prior = np.eye(len(self.live)) / self.problem.prior_sd**2
+        return self.row_precision * (self.jacobian @ self.jacobian.T) + prior
+
+    @cached_property
+    def slope(self) -> np.ndarray:
+        pull = self.row_precision * (self.jacobian @ self.residual)
+        return pull - self.values / self.problem.prior_sd**2
+
+    @cached_property
+    def costs(self) -> np.ndarray:
+        """What each live coefficient takes from the ELBO of independent Gaussian factors."""
+        variance = self.problem.prior_sd**2
+        return (self.values**2 / variance + np.log(variance * self.precision.diagonal())) / 2
+
+    @cached_property
+    def score(self) -> float:
+        """That ELBO under the linearisation, up to a constant. It only steers the search."""
+        normaliser = self.problem.power * len(self.residual) * math.log(self.noise_sd)
+        return -self.row_precision * self.squared_error / 2 - normaliser - self.costs.sum()
+
+    def with_values(self, values: np.ndarray) -> "Linearised":
+        theta = np.zeros_like(self.theta)
+        theta[self.live] = values
+        return self.problem.at(theta)
+
+    def descended(self, n_steps: int) -> "Linearised":
+        """Levenberg steps towards the posterior's mode on these live coefficients."""
+        point, damping = self._with_best_output(), FIRST_DAMPING
+        for _ in range(n_steps):
+            while (gain := point._gain_of(trial := point._stepped(damping))) <= 0:
+                if (damping := damping * 10) > point.precision.diagonal().max(initial=0):
+                    return point
+            point, damping = trial, damping / 4
+            if gain < 0.05:
+                break
+        return point
+
+    def _stepped(self, damping: float) -> "Linearised":
+        free = (np.abs(self.values) < self.problem.bound) | (self.slope * self.values < 0)
+        curvature = (self.precision + np.diag(damping * ~self.is_output))[np.ix_(free, free)]
+        step = np.zeros(len(free))
+        step[free] = linalg.cho_solve(linalg.cho_factor(curvature), self.slope[free])
+        return self.with_values(self.values + step)._with_best_output()
+
+    @property
+    def is_output(self) -> np.ndarray:
+        return self.layer == len(self.problem.architecture.hidden)
+
+    def _with_best_output(self) -> "Linearised":
+        """The network is linear in its last layer, which can thus be solved for exactly."""
+        entering = np.vstack([self.inputs[-1], np.ones(len(self.residual))])[: self.is_output.sum()]
+        ridge = np.eye(len(entering)) / (self.row_precision * self.problem.prior_sd**2)
+        values = self.values.copy()
+        values[self.is_output] = np.linalg.solve(
+            entering @ entering.T + ridge, entering @ self.problem.y
+        )
+        return (
+            self.with_values(values)
+            if np.abs(values).max(initial=0) <= self.problem.bound
+            else self
+        )
+
+    def _gain_of(self, other: "Linearised") -> float:
+        fit = self.row_precision * (self.squared_error - other.squared_error)
+        size = self.values @ self.values - other.values @ other.values
+        return (fit + size / self.problem.prior_sd**2) / 2

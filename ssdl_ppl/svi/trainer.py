@@ -1,0 +1,88 @@
+"""The compiled pieces of `fit_svi`: a start, and a chunk of NumPyro's SVI updates."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import lax
+from numpyro.infer import SVI
+from numpyro.infer.svi import SVIState
+
+from ssdl_ppl._runtime.compiling import jit_loop
+from ssdl_ppl._runtime.pytrees import traced
+from ssdl_ppl.guides.factorised import TRAINING_SITE, FactorisedGuide
+from ssdl_ppl.guides.families.base import Params
+from ssdl_ppl.models.problem import Problem
+from ssdl_ppl.svi.batches import Feed
+from ssdl_ppl.svi.loss import SparseELBO
+from ssdl_ppl.svi.schedule import Schedule
+
+LEARNING_RATE = 0.015
+_LAST_RATE_SHARE = 0.01
+_SECOND_MOMENT_DECAY = 0.99
+"""Gradients shrink by orders of magnitude as a coefficient fades; Adam's usual 0.999 lags."""
+
+
+@traced("problem", "guide", "schedule", "n_steps", "peak_rate")
+@dataclass(frozen=True)
+class Trainer:
+    """Everything a step needs. Only shapes, the families and the optimiser are compiled in."""
+
+    problem: Problem
+    """As `feed` gave it."""
+    feed: Feed
+    guide: FactorisedGuide
+    schedule: Schedule
+    n_steps: int
+    optimizer: Any
+    """None for Adam with a rate that decays once the budget is S."""
+    peak_rate: float = LEARNING_RATE
+
+    def _learning_rate(self, step: jax.Array) -> jax.Array:
+        start = self.schedule.shrink_until
+        decayed = jnp.clip((step / self.n_steps - start) / (1 - start + 1e-6), 0, 1)
+        cosine = (1 + jnp.cos(jnp.pi * decayed)) / 2
+        return self.peak_rate * (_LAST_RATE_SHARE + (1 - _LAST_RATE_SHARE) * cosine)
+
+    def _initialised(self, key: jax.Array, params: Any = None) -> tuple[SVI, SVIState]:
+        optimizer = self.optimizer or optax.adam(self._learning_rate, b2=_SECOND_MOMENT_DECAY)
+        loss = SparseELBO(self.n_steps, self.schedule)
+        svi = SVI(self.problem.program, self.guide, optimizer, loss)
+        return svi, svi.init(key, *self.problem.args, init_params=params, **self.problem.kwargs)
+
+    @jit_loop
+    def start(self, seed: int, params: Params, first_budgets: np.ndarray) -> SVIState:
+        state = self._initialised(jax.random.key(seed), params)[1]
+        state.mutable_state[TRAINING_SITE]["first_budgets"] = first_budgets
+        return state
+
+    def _is_large(self) -> bool:
+        size = sum(family.network.n_coefficients for family in self.guide.families)
+        return size * self.feed.batch_size > 2e6
+
+    @partial(jit_loop, is_large=_is_large)
+    def advance(self, state: SVIState, n_updates: Any) -> tuple[SVIState, Params, jax.Array]:
+        """The state, parameters and mean objective after `n_updates` steps on the device."""
+        # Only `init` teaches an SVI object the constraints; its work is compiled away.
+        svi, _ = self._initialised(state.rng_key)
+
+        def update(_: jax.Array, carry: tuple[SVIState, jax.Array]) -> tuple[SVIState, jax.Array]:
+            state, loss = svi.update(carry[0], *self.problem.args, **self.problem.kwargs)
+            return state, carry[1] - loss
+
+        # A traced count, unlike a scan's fixed one, serves runs of every length.
+        state, total = lax.fori_loop(0, n_updates, update, (self._recentred(state), jnp.zeros(())))
+        return state, svi.get_params(state), total / n_updates
+
+    def _recentred(self, state: SVIState) -> SVIState:
+        """Only Optax keeps the parameters where they can be reached."""
+        if self.optimizer is not None and not isinstance(
+            self.optimizer, optax.GradientTransformation
+        ):
+            return state
+        count, (params, moments) = state.optim_state
+        return state._replace(optim_state=(count, (self.guide.recentred(params), moments)))

@@ -1,0 +1,97 @@
+"""Whether a column can teach anything, and what a user should know about it."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from ssdl_ppl._runtime.limits import LIMITS
+from ssdl_ppl.tables.cells import folded
+
+_FEW_LEVELS = 20
+_SURE_ID = re.compile(
+    r"(.*[\W_])?(id|uuid)|(row[\W_])?(index|idx)|id[\W_].*|#|no\.?|nr\.?|row|unnamed: 0"
+)
+_MAYBE_ID = re.compile(r"(.*[\W_])?(no\.?|nr\.?|num|number|code|key|serial|zip|#)")
+_DATE = re.compile(r"(.*[\W_])?(date|datetime|timestamp)([\W_].*)?")
+_SERIAL_DAYS = (10_000, 60_000)
+"""The years 1927 to 2064, as a spreadsheet counts them."""
+_SENTINELS = (-9999, -999, -99, 999, 9999, 99999)
+
+
+def _is_named(name: str, pattern: re.Pattern[str]) -> bool:
+    words = re.sub("(?<=[a-z])(?=[A-Z])", " ", name)
+    return pattern.fullmatch(folded(words)) is not None
+
+
+def why_not_labels(values: pd.Series) -> str | None:
+    """Why a column of text is no set of categories."""
+    counts = values.value_counts()
+    counts, n_filled = counts[counts > 0], values.count()
+    figures = f"{len(counts)} different values in {n_filled} rows"
+    is_wordy = len(counts) > 4 and np.mean([len(text.split()) for text in counts.index]) >= 4
+    if is_wordy and (counts == 1).mean() >= 0.3:
+        return f"it is free text, with {figures}"
+    if len(counts) == n_filled > 2 or len(counts) > max(_FEW_LEVELS, n_filled / 2):
+        return f"it looks like an id, with {figures}"
+    if len(counts) > LIMITS["categories"]:
+        return f"it has {figures}, and the limit is {LIMITS['categories']:,} categories"
+    return None
+
+
+def why_left_out(values: pd.Series) -> str | None:
+    """For a result of `Table.read`."""
+    if not values.count():
+        return "it is empty"
+    if values.nunique(dropna=False) == 1:
+        return "it is constant"
+    if values.dtype == "category":
+        return why_not_labels(values)
+    return "it is a row id" if is_row_id(values) else None
+
+
+def is_row_id(values: pd.Series) -> bool:
+    """Whole numbers that never repeat, under a name that says so or counting up under none."""
+    if not (len(values) > 2 and _is_whole(values) and values.is_unique):
+        return False
+    name = str(values.name)
+    is_numbering = name == "1" and values.iloc[0] in (0, 1) and counts_up(values)
+    is_likely = len(values) > _FEW_LEVELS and (is_numbering or _is_named(name, _MAYBE_ID))
+    return bool(is_likely or _is_named(name, _SURE_ID))
+
+
+def counts_up(values: pd.Series) -> bool:
+    return bool(values.diff().iloc[1:].eq(1).all())
+
+
+def warning_about(values: pd.Series, is_first: bool) -> str | None:
+    """What may be wrong with a column that is kept, and the option that would settle it."""
+    name, n_distinct = str(values.name), values.nunique()
+    if values.dtype == "category":
+        labels = pd.Series(values.dropna().unique().tolist())
+        if len(twins := labels[labels.map(folded).duplicated(keep=False)].tolist()):
+            return f"{name!r} has labels that differ only in case or spacing: {twins[:4]}."
+        return None
+    if values.dtype.kind != "f":
+        return None
+    for mark in np.intersect1d(_SENTINELS, values).astype(int):
+        others = values[values != mark].dropna()
+        if len(others) and others.abs().max() < abs(mark) / 3:
+            return f"{name!r} holds {mark}; if that means a missing value, give --missing={mark}."
+    if values.dropna().between(*_SERIAL_DAYS).all() and _is_named(name, _DATE):
+        return (
+            f"{name!r} is used as a number, but may hold a spreadsheet's count of days; format it "
+            "as dates there, so that seasons and weekdays can act."
+        )
+    if _is_whole(values) and n_distinct > 2:
+        is_serial = is_first and n_distinct > max(_FEW_LEVELS, 0.8 * len(values))
+        if is_serial or _is_named(name, _SURE_ID) or _is_named(name, _MAYBE_ID):
+            return (
+                f"{name!r} is used as a number, but may be an id or a code ({n_distinct} values in "
+                f"{values.count()} rows); see --drop, --categorical and --group."
+            )
+    return None
+
+
+def _is_whole(values: pd.Series) -> bool:
+    return values.dtype.kind == "f" and bool((values.dropna() % 1 == 0).all())

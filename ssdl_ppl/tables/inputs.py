@@ -1,0 +1,104 @@
+"""From a user's X to the standardised design that the networks see."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import check_array
+
+from ssdl_ppl._runtime import limits
+from ssdl_ppl.errors import InputError
+from ssdl_ppl.tables.encoding import Encoding, table_of
+from ssdl_ppl.tables.ranges import Ranges
+from ssdl_ppl.tables.scaling import Scaling
+
+_LEAST_INDICATOR_SCALE = 0.25
+"""Divided by its own sd, a rare category would be an outlier."""
+_LARGEST_VALUE = 1e150
+"""A variance must not overflow."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    encoding: Encoding
+    scaling: Scaling
+    is_named: bool
+    """Whether the columns' names are the user's."""
+    ranges: Ranges | None = None
+    """Of the numbers and dates, if they are tamed before they are standardised."""
+
+    @classmethod
+    def learn(
+        cls, X: Any, estimator: Any = None, *, is_robust: bool = False
+    ) -> tuple[Self, np.ndarray]:
+        """Also returns the codes of X. Only a DataFrame may hold anything but finite numbers."""
+        if len(shape := getattr(X, "shape", ())) == 2:
+            limits.check_shape("X", *shape)
+        is_named = has_names(X)
+        if isinstance(X, pd.DataFrame) and X.size:
+            table = table_of(X, None if is_named else _numbered(X.shape[1]))
+            encoding = Encoding.of(table, with_effects=is_robust)
+            codes = encoding.codes(table)
+        else:
+            codes = check_array(X, dtype=np.float64, estimator=estimator, input_name="X")
+            encoding = Encoding.of_numbers(_numbered(codes.shape[1]), codes.mean(0))
+        return cls.of(encoding, codes, is_named, is_robust=is_robust), codes
+
+    @classmethod
+    def of(cls, encoding: Encoding, codes: np.ndarray, is_named: bool, *, is_robust: bool) -> Self:
+        design, ranges = encoding.design(codes), None
+        if is_robust:
+            ranges = Ranges.of(codes if encoding.is_numeric else codes[:, encoding.plain])
+            design = ranges.tamed(design)
+        if (is_huge := np.maximum(design.max(0), -design.min(0)) > _LARGEST_VALUE).any():
+            name = encoding.names[is_huge.argmax()]
+            raise InputError(
+                f"{name!r} has a value beyond {_LARGEST_VALUE:g}; correct or rescale it."
+            )
+        scaling = Scaling.of_inputs(design)
+        indicators = scaling.scale[len(encoding.plain) : len(encoding.owners)]
+        indicators.clip(_LEAST_INDICATOR_SCALE, None, out=indicators)
+        numbered = list(encoding.n_effects)
+        scaling.centre[numbered], scaling.scale[numbered] = 0, 1
+        return cls(encoding, scaling, is_named, ranges)
+
+    @classmethod
+    def of_numbers(cls, scaling: Scaling, names: list[str] | None) -> Self:
+        encoding = Encoding.of_numbers(names or _numbered(len(scaling.centre)), scaling.centre)
+        return cls(encoding, scaling, names is not None)
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.encoding.columns]
+
+    @property
+    def _ranked(self) -> np.ndarray:
+        """The columns whose ranks end the design."""
+        return self.encoding.plain[[] if self.ranges is None else self.ranges.is_skewed]
+
+    @property
+    def owners(self) -> np.ndarray:
+        """For each column of the design, the place of the one that it comes from."""
+        return np.append(self.encoding.owners, self._ranked)
+
+    @property
+    def design_names(self) -> list[str]:
+        return self.encoding.names + [f"{self.names[j]} (rank)" for j in self._ranked]
+
+    def standardised(self, codes: np.ndarray) -> np.ndarray:
+        design = self.encoding.design(codes)
+        return self.scaling.apply(design if self.ranges is None else self.ranges.tamed(design))
+
+
+def has_names(X: Any) -> bool:
+    return isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns)
+
+
+def standardised_design(X: pd.DataFrame) -> pd.DataFrame:
+    inputs, codes = Inputs.learn(X)
+    return pd.DataFrame(inputs.standardised(codes), columns=inputs.encoding.names)
+
+
+def _numbered(n_columns: int) -> list[str]:
+    return [f"x{j}" for j in range(n_columns)]
