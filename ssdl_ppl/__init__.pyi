@@ -28,7 +28,8 @@ from .models.slabs import GaussianSlab as GaussianSlab
 from .models.slabs import UniformSlab as UniformSlab
 from .models.sparse_model import SparseModel as SparseModel
 from .pac_bayes.linear_model import LinearGibbs as LinearGibbs
-from .posterior.guide_draws import as_posterior as as_posterior
+from .posterior.posterior import Posterior as Posterior
+from .svi.as_posterior import as_posterior as as_posterior
 from .svi.fit import fit_svi as fit_svi
 from .svi.loss import SparseELBO as SparseELBO
 from .svi.schedule import Schedule as Schedule

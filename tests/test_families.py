@@ -43,7 +43,7 @@ def test_each_family_is_an_exact_guide_close_to_the_evidence(
     assert -3 * posterior.elbo_se <= truth["log_Z_alpha"] - posterior.elbo <= most_gap
     assert_numpyro_elbo_agrees(posterior, X, y)
 
-    draws = posterior.laws[0].draw(np.random.default_rng(0), 40_000)
+    draws = posterior.source.laws[0].draw(np.random.default_rng(0), 40_000)
     assert abs(draws.log_ratio.mean() - posterior.kl) < 4 * draws.log_ratio.std() / 200
     active = posterior.sample_coefficients(10_000) != 0
     assert (active.sum(1) == model.n_active).all()

@@ -12,8 +12,8 @@ import pandas as pd
 from ssdl_ppl._runtime import checks
 from ssdl_ppl.errors import ConvergenceWarning, InputError
 from ssdl_ppl.posterior.posterior import Posterior
-from ssdl_ppl.posterior.quantities import outputs_of, pooled
-from ssdl_ppl.posterior.stored_draws import SampledPosterior
+from ssdl_ppl.posterior.quantities import outputs_of
+from ssdl_ppl.posterior.thinning import pooled
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -140,7 +140,7 @@ def compare(
     }
     return Comparison(
         guide=posterior.label,
-        likelihood_power=round(posterior.likelihood_power(posterior.setting.blank_problem()), 6),
+        likelihood_power=round(posterior.likelihood_power(posterior.context.blank_problem()), 6),
         n_active=sum(network.n_active for network in posterior.structure.networks),
         seed=posterior.seed,
         mean_error=mean_error(ours.mean(0) - theirs.mean(0)),
@@ -162,9 +162,7 @@ def _outputs(
     posterior: Posterior, X: Any, n_draws: int, seed: int, model_kwargs: Any
 ) -> np.ndarray:
     """f, of shape (chains, draws, rows × outputs)."""
-    n_chains = (
-        len(next(iter(posterior.draws.values()))) if isinstance(posterior, SampledPosterior) else 1
-    )
+    n_chains = posterior.source.n_chains
     draws, _ = posterior.chains(-(-n_draws // n_chains), seed)
     f = posterior.evaluate(outputs_of, posterior.problem(X, None, model_kwargs), pooled(draws))
     return f.reshape(n_chains, len(f) // n_chains, -1)
@@ -173,7 +171,7 @@ def _outputs(
 def _elbo_gap(posterior: Any, evidence: Any) -> tuple[float, float]:
     same_target = (
         posterior.model == evidence.model
-        and posterior.setting.data_hash == evidence.setting.data_hash
+        and posterior.context.data_hash == evidence.context.data_hash
     )
     if not (same_target and hasattr(posterior, "elbo") and hasattr(evidence, "log_evidence")):
         return math.nan, math.nan

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ssdl_ppl.errors import ApproximationWarning, InputError
-from ssdl_ppl.posterior.arviz_export import to_datatree
+from ssdl_ppl.posterior.arviz_export import of_posterior
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.quantities import powers_of
 
@@ -38,7 +38,7 @@ def loo(
     import arviz as az
 
     problem = posterior.problem(X, y, model_kwargs)
-    if problem.digest() != posterior.setting.data_hash:
+    if problem.digest() != posterior.context.data_hash:
         raise InputError(
             "loo needs the very rows that the posterior was fitted to, in their order. "
             "For other rows, use log_predictive_density."
@@ -51,7 +51,7 @@ def loo(
             stacklevel=2,
         )
     powers = posterior.evaluate(powers_of, problem, posterior.sample(1))[0]
-    tree = to_datatree(posterior, problem, None, n_draws, seed)
+    tree = of_posterior(posterior, problem, None, n_draws, seed)
     log_likelihood = tree["log_likelihood"]["y"]
     tempered = log_likelihood * powers
     efficiency = float(

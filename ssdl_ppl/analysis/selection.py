@@ -20,7 +20,8 @@ from ssdl_ppl.errors import ConvergenceWarning, DivergenceError, InputError
 from ssdl_ppl.io import storage
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.problem import Problem
-from ssdl_ppl.posterior.guide_draws import VariationalPosterior
+from ssdl_ppl.posterior.posterior import Posterior
+from ssdl_ppl.posterior.records import posterior_from_record
 from ssdl_ppl.svi.fit import fit_svi
 from ssdl_ppl.svi.rewiring.warm_start import can_rewire
 from ssdl_ppl.theory.architectures import PRIORS, architecture_log_prior
@@ -33,7 +34,7 @@ _CLEAR_LEAD = 3.0
 _MOST_REWIRING_WORK = 2e9
 """Rows × S × (S + 100), at which rewiring takes about half a minute."""
 
-type _Outcome = VariationalPosterior | str
+type _Outcome = Posterior | str
 """A fit, or why there is none."""
 
 
@@ -56,11 +57,11 @@ class Selection:
     """
 
     table: pd.DataFrame
-    posteriors: list[VariationalPosterior | None] = field(repr=False)
-    spread: VariationalPosterior
+    posteriors: list[Posterior | None] = field(repr=False)
+    spread: Posterior
 
     @property
-    def best(self) -> VariationalPosterior:
+    def best(self) -> Posterior:
         return next(filter(None, self.posteriors))
 
     @property
@@ -213,9 +214,7 @@ class _Search:
         outcomes: dict[int, _Outcome] = {}
         for number, file in enumerate(files):
             if file is not None and file.exists():
-                outcomes[number] = VariationalPosterior.from_record(
-                    storage.read(file)[1], jobs[number][0]
-                )
+                outcomes[number] = posterior_from_record(*storage.read(file), jobs[number][0])
                 done()
         missing = [number for number in range(len(jobs)) if number not in outcomes]
         for position, outcome in as_finished(

@@ -11,14 +11,14 @@ from scipy.special import logsumexp
 
 from ssdl_ppl.posterior.diagnostics import Diagnostics, GuideDiagnostics
 from ssdl_ppl.posterior.predictive import MemberDraws
-from ssdl_ppl.posterior.stored_draws import thinned
+from ssdl_ppl.posterior.thinning import thinned
 
 _SCORED_ROWS = 512
 
 
 def column_draws(posteriors: Sequence[Any], owners: np.ndarray, n_columns: int) -> np.ndarray:
     """Whether each of the table's columns acts, as (chains, draws, columns). No owner is -1."""
-    draws = [posterior.connection_draws() for posterior in posteriors]
+    draws = [posterior.source.connection_draws() for posterior in posteriors]
     shortest = min(own.shape[1] for own in draws)
     chains = [chain[thinned(len(chain), shortest)] for own in draws for chain in own]
     (inputs,) = np.nonzero(owners >= 0)

@@ -20,8 +20,8 @@ from ssdl_ppl.io import storage
 from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.models.levels import LevelEffects
 from ssdl_ppl.posterior.diagnostics import Diagnostics
-from ssdl_ppl.posterior.kinds import posterior_from_record
 from ssdl_ppl.posterior.predictive import Mixture
+from ssdl_ppl.posterior.records import posterior_from_record
 from ssdl_ppl.tables import data_warnings
 from ssdl_ppl.tables.imputation import Imputation
 from ssdl_ppl.tables.repeats import originals

@@ -19,6 +19,7 @@ from ssdl_ppl.mcmc.starts.principal_components import Components
 from ssdl_ppl.mcmc.starts.screening import narrowed, shortlist, widened_draw
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.posterior.posterior import Posterior
+from ssdl_ppl.posterior.stored_draws import GatedDraws
 from ssdl_ppl.svi.fit import fit_svi
 from ssdl_ppl.svi.schedule import Schedule
 from ssdl_ppl.tables.ranges import Ranges
@@ -84,10 +85,15 @@ class MemberFitter:
         guides, starts = self._starts(seeds)
         options = {"init": starts, "n_chains": len(seeds), "seed": seeds[0]}
         # Only chains from the prior are tempered.
-        chains: Any = self._chains(options | self._chain_length(starts[0]), n_temperatures=None)
-        chains.diagnostics = replace(chains.diagnostics, method="svi+mcmc")
-        n_chains = len(chains.diagnostics.chain_inclusion)
-        return [chains.of_chain(i, guides[i % len(guides)]) for i in range(n_chains)]
+        chains = self._chains(options | self._chain_length(starts[0]), n_temperatures=None)
+        source = chains.source
+        assert isinstance(source, GatedDraws)
+        # Each member is one chain, with the diagnostics of them all.
+        report = replace(chains.diagnostics, method="svi+mcmc")
+        return [
+            replace(chains, source=source.of_chain(i), report=report, start=guides[i % len(guides)])
+            for i in range(source.n_chains)
+        ]
 
     def _training(self) -> dict[str, Any]:
         """How to train a guide that starts a chain."""

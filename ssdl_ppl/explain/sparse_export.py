@@ -8,6 +8,7 @@ import numpy as np
 from ssdl_ppl.explain.distillation import Distillation
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.sparse_model import PlainNetwork
+from ssdl_ppl.posterior.guide_draws import GuideDraws
 from ssdl_ppl.svi.rewiring.warm_start import likeliest_coefficients
 
 _N_STARTS, _SHAKE = 16, 0.5
@@ -21,9 +22,9 @@ def plain_network(posterior: Any, shift: float = 0.0, scale: float = 1.0) -> Pla
     The draws of `fit_mcmc` swap units about, so they have no useful mean: one of them is taken.
     """
     model = posterior.model
-    if hasattr(posterior, "factorised"):
-        theta = likeliest_coefficients(posterior.factorised, posterior.params).astype(float)
-        theta *= np.abs(theta) > _LEAST_SIGNAL * posterior.laws[0].slab.sd
+    if isinstance(source := posterior.source, GuideDraws):
+        theta = likeliest_coefficients(source.factorised, posterior.params).astype(float)
+        theta *= np.abs(theta) > _LEAST_SIGNAL * source.slab_factors().sd
     else:
         best = np.argmin(posterior.sample_stats["energy"])
         theta = (posterior.pooled["mask"][best] * posterior.pooled["slab"][best]).astype(float)

@@ -9,7 +9,7 @@ from ssdl_ppl.estimators.gibbs import GibbsClassifier
 from ssdl_ppl.estimators.regressor import SparseBNNRegressor
 from ssdl_ppl.io import storage
 from ssdl_ppl.models.sparse_model import SparseModel
-from ssdl_ppl.posterior.kinds import POSTERIORS, posterior_from_record
+from ssdl_ppl.posterior.records import KINDS, posterior_from_record
 
 
 def load(path: storage.PathLike, model: Model | None = None) -> Any:
@@ -22,7 +22,7 @@ def load(path: storage.PathLike, model: Model | None = None) -> Any:
         Needed for a posterior of your own model, because a model is code.
     """
     kind, record = storage.read(path)
-    if kind in POSTERIORS:
+    if kind in KINDS:
         return posterior_from_record(kind, record, model)
     for estimator in (SparseBNNRegressor, SparseBNNClassifier, GibbsClassifier, SparseModel):
         if kind == estimator.kind:

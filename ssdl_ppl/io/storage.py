@@ -17,6 +17,7 @@ import numpy as np
 
 from ssdl_ppl._version import __version__
 from ssdl_ppl.errors import InputError
+from ssdl_ppl.io.migrations import upgraded
 
 FORMAT_VERSION = 3
 
@@ -104,9 +105,9 @@ def write(path: PathLike, kind: str, record: Record) -> None:
 
 
 def read(path: PathLike) -> tuple[str, Record]:
-    """The kind and the record that `write` was given."""
+    """The kind and the record that `write` was given, in the present format."""
     header = read_whole(path)
-    return header["kind"], header["content"]
+    return header["kind"], upgraded(header["kind"], header["content"], header["format_version"])
 
 
 def read_whole(path: PathLike) -> Record:

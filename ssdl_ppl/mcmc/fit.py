@@ -25,7 +25,6 @@ from ssdl_ppl.mcmc.tempered.sampler import TemperedSampler
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.records import FitContext
 from ssdl_ppl.models.structure import Structure
-from ssdl_ppl.posterior.chains import MCMCPosterior
 from ssdl_ppl.posterior.posterior import Posterior
 
 _FIRST_LOOK, _LONGEST = 2000, 64_000
@@ -58,7 +57,7 @@ def fit_mcmc(
     max_tree_depth: int | None = None,
     max_work: float | None = MOST_WORK,
     init: Any = None,
-) -> MCMCPosterior:
+) -> Posterior:
     """Sample the tempered posterior by Markov chains, from independent draws of the prior.
 
     The kernel is `SparseNUTS`. A `SparseBNN` with gates and a Gaussian slab has one of its own,

@@ -1,17 +1,15 @@
 """`fit_smc`: the tempered posterior together with its log evidence."""
 
-import math
 import time
 import warnings
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from scipy.special import logsumexp
 
 from ssdl_ppl._runtime import checks, limits
 from ssdl_ppl._runtime.compiling import jit_loop
@@ -20,7 +18,6 @@ from ssdl_ppl._runtime.jobs import run_all
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.types import Advance, Model
 from ssdl_ppl.errors import ConvergenceWarning
-from ssdl_ppl.io.storage import Record
 from ssdl_ppl.mcmc.adaptive_tempering import Tempered, temper
 from ssdl_ppl.mcmc.cost import MOST_WORK, as_sites, refuse_if_too_large, work
 from ssdl_ppl.mcmc.tempered.density import JointDensity, Point
@@ -28,57 +25,12 @@ from ssdl_ppl.mcmc.tempered.kernel import USUAL_ACCEPT, KernelOptions, transitio
 from ssdl_ppl.mcmc.tempered.nuts import Tuning, adapted, first_tuning
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.records import FitContext
-from ssdl_ppl.posterior.stored_draws import SampledPosterior
+from ssdl_ppl.posterior.posterior import Posterior
+from ssdl_ppl.posterior.reports import EvidenceReport
+from ssdl_ppl.posterior.stored_draws import StoredDraws
 
 _CHAIN_LENGTH = 32
 _WORK_PER_STAGE = 6e7
-_MOST_SE = 0.5
-
-
-class SMCPosterior(SampledPosterior):
-    """The particles of independent SMC runs, which take the place of chains in `draws`.
-
-    Attributes
-    ----------
-    log_evidence, log_evidence_se : float
-        log Z_α, and its standard error from the spread of the runs. Less a guide's ELBO, it is
-        KL(guide ‖ posterior).
-    run_log_evidence : array of shape (runs,)
-    """
-
-    kind = "smc"
-    run_log_evidence: np.ndarray
-
-    def __repr__(self) -> str:
-        return f"SMCPosterior(log_evidence={self.log_evidence:.2f} ± {self.log_evidence_se:.2f})"
-
-    @property
-    def log_evidence(self) -> float:
-        return float(logsumexp(self.run_log_evidence) - math.log(len(self.run_log_evidence)))
-
-    @property
-    def log_evidence_se(self) -> float:
-        # The jackknife, since the delta method's error could never exceed 1.
-        runs = self.run_log_evidence
-        left_out = [logsumexp(np.delete(runs, i)) for i in range(len(runs))]
-        return float(np.std(left_out) * math.sqrt(len(runs) - 1))
-
-    def convergence_problem(self) -> str | None:
-        if self.log_evidence_se <= _MOST_SE:
-            return None
-        return (
-            f"The SMC runs disagree: the log evidence has a standard error of "
-            f"{self.log_evidence_se:.2f} (limit {_MOST_SE}), and may be too low. Raise n_particles."
-        )
-
-    def to_record(self) -> Record:
-        return super().to_record() | {"run_log_evidence": self.run_log_evidence}
-
-    @classmethod
-    def from_record(cls, record: Record, model: Model | None) -> Self:
-        self = super().from_record(record, model)
-        self.run_log_evidence = record["run_log_evidence"]
-        return self
 
 
 def fit_smc(
@@ -93,7 +45,7 @@ def fit_smc(
     progress: bool = True,
     model_kwargs: Mapping[str, Any] | None = None,
     max_work: float | None = MOST_WORK,
-) -> SMCPosterior:
+) -> Posterior:
     """Temper particles from the prior to the posterior with the moves of `SparseNUTS`.
 
     Parameters
@@ -128,8 +80,9 @@ def fit_smc(
     points, latents = jax.tree.map(lambda *parts: np.stack(parts), *(run.particles for run in runs))
     draws = as_sites(structure, points.active, latents, rng)
     seconds = time.perf_counter() - started
-    posterior = SMCPosterior(FitContext.of(problem), structure, draws, seed=seed, seconds=seconds)
-    posterior.run_log_evidence = np.array([run.log_evidence for run in runs])
+    report = EvidenceReport(np.array([run.log_evidence for run in runs]))
+    source = StoredDraws(structure, draws)
+    posterior = Posterior("smc", FitContext.of(problem), source, report, seed, seconds)
     if doubt := posterior.convergence_problem():
         warnings.warn(doubt, ConvergenceWarning, stacklevel=2)
     return posterior

@@ -19,8 +19,8 @@ from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.slabs import GaussianSlab
 from ssdl_ppl.pac_bayes.certificate import LOG_PRIOR, WIDTHS
-from ssdl_ppl.posterior.guide_draws import as_posterior
 from ssdl_ppl.posterior.predictive import MemberDraws
+from ssdl_ppl.svi.as_posterior import as_posterior
 from ssdl_ppl.tables import labels
 
 _SHARES_OF_DELTA = {"guide": 0.45, "stored_draws": 0.45, "sampled_risk": 0.1}
@@ -122,7 +122,7 @@ def certify_network(
     empirical risk and the KL.
     """
     (first,) = estimator.posteriors_
-    (family,), model, X = first.factorised.families, first.model, estimator._standardised(X)
+    (family,), model, X = first.source.factorised.families, first.model, estimator._standardised(X)
     params = family.on_likeliest_mask(first.params)
     mask = params["mask_score"] > 0
     architecture, kept, columns = model.architecture.pruned(mask)
@@ -131,7 +131,7 @@ def certify_network(
     else:
         y, limits = (estimator._y_scaling.apply(np.array(x, float)) for x in (y, y_range))
     task = _Task(architecture, model.likelihood, X[:, columns], y, limits)
-    mean, sd = first.laws[0].slab.mean.copy(), first.laws[0].slab.sd.copy()
+    mean, sd = first.source.slab_factors().mean.copy(), first.source.slab_factors().sd.copy()
     deltas = {name: share * delta for name, share in _SHARES_OF_DELTA.items()}
 
     def bound_of(risk: float, kl: float, delta: float) -> float:

@@ -1,32 +1,37 @@
-"""A posterior as an ArviZ tree."""
+"""Draws as an ArviZ tree."""
 
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ssdl_ppl._runtime import checks
+from ssdl_ppl._runtime.types import Array, Sites
 from ssdl_ppl._version import __version__
 from ssdl_ppl.models.network import Network
 from ssdl_ppl.models.problem import Problem
-from ssdl_ppl.posterior.quantities import (
-    SEED_ENTRY,
-    log_likelihood_of,
-    outputs_of,
-    pooled,
-    replicate_of,
-)
+from ssdl_ppl.posterior.quantities import SEED_ENTRY, log_likelihood_of, outputs_of, replicate_of
+from ssdl_ppl.posterior.thinning import pooled
 
 if TYPE_CHECKING:
     from xarray import DataTree
 
+    from ssdl_ppl.posterior.posterior import Posterior
+
 _DRAWN = ("chain", "draw")
 
+type Variable = tuple[tuple[str, ...], Array]
+"""The names of an array's dimensions, and the array."""
 
-def to_datatree(
-    posterior: Any, problem: Problem, columns: Any, n_draws: int | None, seed: int
+
+def of_posterior(
+    posterior: "Posterior",
+    problem: Problem,
+    columns: Iterable[object] | None,
+    n_draws: int | None,
+    seed: int,
 ) -> "DataTree":
-    import xarray as xr
-
     checks.targets(problem.y, problem.n_rows)
     draws, stats = posterior.chains(n_draws, seed)
     shape = next(iter(draws.values())).shape[:2]
@@ -36,15 +41,15 @@ def to_datatree(
         [f"x{j}" for j in range(problem.X.shape[1])] if columns is None else list(map(str, columns))
     )
 
-    def per_row(reading: Any) -> tuple[tuple[str, ...], np.ndarray]:
+    def per_row(reading: Any) -> Variable:
         values = posterior.evaluate(reading, problem, sites)
         return (*_DRAWN, "row", "output")[: values.ndim + 1], values.reshape(
             *shape, *values.shape[1:]
         )
 
     variables, coords = {"f": per_row(outputs_of)}, {"feature": features}
-    networks = posterior.structure.networks
-    for network, included in zip(networks, posterior.connections(draws), strict=True):
+    for network in posterior.structure.networks:
+        included = network.connections(draws)
         own_variables, own_coords = _network_variables(network, draws, included, features)
         variables, coords = variables | own_variables, coords | own_coords
     for latent in posterior.structure.latents:
@@ -53,29 +58,62 @@ def to_datatree(
         dims = tuple(plates.get(axis, f"{latent.name}_dim_{axis}") for axis in axes)
         variables[latent.name] = (_DRAWN + dims, draws[latent.name])
 
-    groups = {
-        "posterior": xr.Dataset(variables, coords),
-        "observed_data": xr.Dataset({"y": (("row", "output")[: problem.y.ndim], problem.y)}),
-        "constant_data": xr.Dataset({"X": (("row", "feature"), problem.X)}, {"feature": features}),
-    }
+    pointwise = None
     if posterior.structure.has_density:
-        groups["log_likelihood"] = xr.Dataset({"y": per_row(log_likelihood_of)})
-        groups["posterior_predictive"] = xr.Dataset({"y": per_row(replicate_of)})
-    if stats:
-        groups["sample_stats"] = xr.Dataset({name: (_DRAWN, x) for name, x in stats.items()})
+        pointwise = per_row(log_likelihood_of), per_row(replicate_of)
+    return datatree(
+        variables,
+        coords,
+        problem.X,
+        problem.y,
+        pointwise,
+        method=posterior.kind,
+        likelihood_power=posterior.likelihood_power(problem),
+        sample_stats=stats,
+    )
+
+
+def datatree(
+    variables: Mapping[str, Variable],
+    coords: Mapping[str, ArrayLike],
+    X: Array,
+    y: Array,
+    pointwise: tuple[Variable, Variable] | None,
+    *,
+    method: str,
+    likelihood_power: float,
+    sample_stats: Sites | None = None,
+) -> "DataTree":
+    """The groups that ArviZ reads. `pointwise` is the log-likelihood and the replicates of y.
+
+    `coords` names X's columns under "feature". A dimension without an entry is numbered.
+    """
+    import xarray as xr
+
+    groups = {
+        "posterior": variables,
+        "observed_data": {"y": (("row", "output")[: y.ndim], y)},
+        "constant_data": {"X": (("row", "feature"), X)},
+    }
+    if pointwise is not None:
+        groups["log_likelihood"], groups["posterior_predictive"] = ({"y": x} for x in pointwise)
+    if sample_stats:
+        groups["sample_stats"] = {name: (_DRAWN, x) for name, x in sample_stats.items()}
     attrs = {
         "inference_library": "ssdl_ppl",
         "inference_library_version": __version__,
-        "method": posterior.kind,
-        "likelihood_power": posterior.likelihood_power(problem),
+        "method": method,
+        "likelihood_power": likelihood_power,
     }
-    numbered = {
-        name: group.assign_coords(
-            {d: np.arange(n) for d, n in group.sizes.items() if d not in group.coords}
-        ).assign_attrs(attrs)
-        for name, group in groups.items()
-    }
-    return xr.DataTree.from_dict(numbered)
+
+    def labelled(group: xr.Dataset) -> xr.Dataset:
+        return group.assign_coords(
+            {dim: coords.get(str(dim), np.arange(size)) for dim, size in group.sizes.items()}
+        )
+
+    return xr.DataTree.from_dict(
+        {name: labelled(xr.Dataset(group, attrs=attrs)) for name, group in groups.items()}
+    )
 
 
 def _network_variables(

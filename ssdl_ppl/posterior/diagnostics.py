@@ -1,11 +1,10 @@
 """Whether a sampler's chains agree. Single weights are not identified, so predictions are used."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
-from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
-from scipy.special import ndtri
-from scipy.stats import rankdata
+
+from ssdl_ppl.io.storage import Record
 
 MOST_RHAT = 1.05
 LEAST_ESS = 100
@@ -71,6 +70,17 @@ class Diagnostics:
     def converged(self) -> bool:
         return not self.problems
 
+    def convergence_problem(self) -> str | None:
+        if self.converged:
+            return None
+        return (
+            f"The chains have not converged: {'; '.join(self.problems)}. Raise n_draws or, for "
+            "divergences, target_accept; or use a smaller network."
+        )
+
+    def to_record(self) -> Record:
+        return {"diagnostics": asdict(self)}
+
     def __str__(self) -> str:
         return (
             f"{'Converged' if self.converged else 'Not converged'}: R-hat {self.max_rhat:.3f}, "
@@ -84,17 +94,17 @@ class Diagnostics:
 class GuideDiagnostics(Diagnostics):
     """Of an estimator whose guides no chain has checked. R-hat and the ESS are NaN."""
 
-    doubt: str | None = None
+    unsettled: str | None = None
     """Why most of the guides may not have settled."""
 
     @classmethod
-    def of(cls, inclusion: np.ndarray, doubt: str | None) -> "GuideDiagnostics":
+    def of(cls, inclusion: np.ndarray, unsettled: str | None) -> "GuideDiagnostics":
         nan = float("nan")
-        return cls(nan, nan, nan, 0, 0, nan, nan, inclusion, "svi", doubt)
+        return cls(nan, nan, nan, 0, 0, nan, nan, inclusion, "svi", unsettled)
 
     @property
     def problems(self) -> list[str]:
-        found = [self.doubt.partition(". Raise")[0]] if self.doubt else []
+        found = [self.unsettled.partition(". Raise")[0]] if self.unsettled else []
         if (spread := self.inclusion_spread) > MOST_INCLUSION_SPREAD:
             found += [f"guides differ by {spread:.2f} in inclusion (limit {MOST_INCLUSION_SPREAD})"]
         return found
@@ -108,27 +118,16 @@ class GuideDiagnostics(Diagnostics):
 
 def worst_case(values: np.ndarray) -> tuple[float, float, float]:
     """R-hat, ESS and sd error over those of `values`, (chains, draws, quantities), that vary."""
+    from arviz_stats.base import array_stats
+
     varying = np.flatnonzero(np.ptp(values, axis=(0, 1)) > 0)
     if not len(varying):
         return 1.0, float(values.shape[0] * values.shape[1]), 0.0
-    rhat, ess, sd_error = np.array([_of_one(values[..., i]) for i in varying]).T
+    values = np.moveaxis(values[..., varying], -1, 0).astype(float)
+    # ArviZ has no R-hat for a single chain, so its halves stand for two.
+    halves = values[..., : values.shape[2] // 2 * 2].reshape(len(values), 2 * values.shape[1], -1)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        rhat = array_stats.rhat(values if values.shape[1] > 1 else halves)
+        ess = array_stats.ess(values, method="bulk")
+        sd_error = array_stats.mcse(values, method="sd") / values.std((1, 2))
     return float(rhat.max()), float(ess.min()), float(sd_error.max())
-
-
-@np.errstate(divide="ignore", invalid="ignore")
-def _of_one(values: np.ndarray) -> tuple[float, float, float]:
-    bulk, tails = _normal_scores(values), _normal_scores(np.abs(values - np.median(values)))
-    squares = (values - values.mean()) ** 2
-    sd_error = squares.std() / (2 * squares.mean() * np.sqrt(_ess(squares)))
-    return np.fmax(split_gelman_rubin(bulk), split_gelman_rubin(tails)), _ess(bulk), sd_error
-
-
-def _ess(values: np.ndarray) -> float:
-    halves = np.concatenate(np.split(values[:, : values.shape[1] // 2 * 2], 2, axis=1))
-    ess = float(effective_sample_size(halves))
-    # A negative estimate means that the draws are anticorrelated, and better than independent.
-    return ess if ess > 0 else values.size
-
-
-def _normal_scores(values: np.ndarray) -> np.ndarray:
-    return ndtri((rankdata(values) - 3 / 8) / (values.size + 1 / 4)).reshape(values.shape)

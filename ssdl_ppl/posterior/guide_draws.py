@@ -1,119 +1,56 @@
-"""The posterior that a fitted guide stands for."""
+"""Fresh draws from a fitted guide: a `SpikeSlabGuide`, or one that the user wrote."""
 
-import math
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from numpyro import handlers
 
-from ssdl_ppl._runtime.types import Model, Sites
-from ssdl_ppl.errors import DivergenceError
-from ssdl_ppl.guides.exact_law import FittedLaw
+from ssdl_ppl._runtime.compiling import handler_lock
+from ssdl_ppl._runtime.devices import full_precision
+from ssdl_ppl._runtime.types import Array, Model, Sites
+from ssdl_ppl.errors import InputError
+from ssdl_ppl.guides.exact_law import FittedLaw, IndependentLaw
+from ssdl_ppl.guides.slabs import SlabFactors
 from ssdl_ppl.guides.spike_slab import SpikeSlabGuide
 from ssdl_ppl.io.storage import Record
-from ssdl_ppl.models.problem import Problem
-from ssdl_ppl.models.records import FitContext
+from ssdl_ppl.models.problem import Problem, log_terms
 from ssdl_ppl.models.structure import Structure
-from ssdl_ppl.posterior.posterior import Posterior
-from ssdl_ppl.svi.as_posterior import OwnGuidePosterior
-from ssdl_ppl.svi.elbo import Estimate, exact_elbo
+from ssdl_ppl.posterior.source import DrawSource
+from ssdl_ppl.posterior.stored_draws import StoredDraws
+from ssdl_ppl.posterior.thinning import evenly_spread
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-HISTORY_COLUMNS = ("step", "budget", "objective", "elbo", "elbo_se")
+_SAVED_DRAWS = 4000
+"""Of a user's guide. They give a probability a standard error below 0.01."""
 
 
-class VariationalPosterior(Posterior):
-    """A fitted `SpikeSlabGuide`.
-
-    Attributes
-    ----------
-    elbo, elbo_se : float
-        The ELBO of the exact guide, on hard masks and all rows, and its Monte Carlo error.
-    kl : float
-        KL(q ‖ prior) of the networks' masks and slabs, in closed form.
-    guide, params
-        Ready for `numpyro.infer.Predictive(model, guide=guide, params=params)`.
-    history : DataFrame
-        At each checkpoint of the run that was kept: `step`, `budget`, the mean `objective` since
-        the last one, and the exact guide's `elbo` and `elbo_se` (NaN while the budget exceeds S).
-    """
-
-    kind = "variational"
+class GuideDraws(DrawSource):
+    """From the exact law of a `SpikeSlabGuide`, which also gives its inclusion and KL."""
 
     def __init__(
-        self,
-        setting: FitContext,
-        structure: Structure,
-        guide: SpikeSlabGuide,
-        params: Mapping[str, Any],
-        elbo: Estimate,
-        *,
-        history: np.ndarray | None = None,
-        training: Record | None = None,
-        seed: int | None = None,
-        seconds: float = math.nan,
+        self, structure: Structure, guide: SpikeSlabGuide, params: Mapping[str, Array]
     ) -> None:
-        super().__init__(setting, structure, seed, seconds)
+        super().__init__(structure, jax.tree.map(np.asarray, dict(params)))
         self.guide, self.factorised = guide, guide.build(structure)
-        self.params = jax.tree.map(np.asarray, dict(params))
-        self.elbo, self.elbo_se = elbo
-        self.training = training or {}
-        self._history = np.empty((0, len(HISTORY_COLUMNS))) if history is None else history
-
-    def __repr__(self) -> str:
-        return f"VariationalPosterior({self.guide}, elbo={self.elbo:.2f} ± {self.elbo_se:.2f})"
-
-    @property
-    def label(self) -> str:
-        return f"{self.guide.mask}/{self.guide.covariance}"
 
     @cached_property
     def laws(self) -> list[FittedLaw]:
         return self.factorised.fitted_laws(self.params)
 
-    @property
-    def kl(self) -> float:
-        return sum(law.kl for law in self.laws)
-
     @cached_property
     def inclusion_probability(self) -> np.ndarray:
-        """Each coefficient's exact probability of being active, of shape (T,)."""
         return np.concatenate([law.inclusion for law in self.laws])
 
-    @property
-    def history(self) -> "pd.DataFrame":
-        import pandas as pd
+    def slab_factors(self) -> SlabFactors:
+        """Of a guide with one network and a conditional Bernoulli mask."""
+        (law,) = self.laws
+        assert isinstance(law, IndependentLaw)
+        return law.slab
 
-        return pd.DataFrame(self._history, columns=HISTORY_COLUMNS).astype({"step": int})
-
-    def convergence_problem(self) -> str | None:
-        """Compare the final ELBO with the best of those measured in the first four fifths."""
-        if not len(self._history):
-            return None
-        step, budget, _, elbo, se = self._history.T
-        early = np.flatnonzero((step <= 0.8 * step[-1]) & np.isfinite(elbo))
-        # A very short run can look level because it has not yet left its starting plateau.
-        if not len(early) or step[-1] < 300:
-            return f"The ELBO cannot have settled in {step[-1]:.0f} steps. Raise n_steps."
-        best = early[np.argmax(elbo[early])]
-        # The falling learning rate alone gains a little, by stilling the parameters. A short run
-        # has little time to move, so there a smaller rise already shows a steep slope.
-        brevity = min(math.sqrt(step[-1] / 6000), 1)
-        noise = 3 * math.hypot(se[best], se[-1])
-        allowed = brevity * (1 + 0.04 * self.setting.x_shape[0] + 0.1 * budget[-1]) + noise
-        if elbo[-1] - elbo[best] <= allowed:
-            return None
-        return (
-            f"The ELBO has not settled: it rose by {elbo[-1] - elbo[best]:.1f} nats in the last "
-            f"fifth of {step[-1]:.0f} steps, and {allowed:.1f} would pass. Raise n_steps, or "
-            "standardise X and y."
-        )
-
-    def _draw(self, rng: np.random.Generator, n_draws: int, *, whole_slab: bool = True) -> Sites:
+    def draw(self, rng: np.random.Generator, n_draws: int, *, whole_slab: bool = True) -> Sites:
         sites = {}
         for network, law in zip(self.structure.networks, self.laws, strict=True):
             active, shape = law.draw(rng, n_draws), (n_draws, network.n_coefficients)
@@ -140,66 +77,79 @@ class VariationalPosterior(Posterior):
         has_gates = any(network.gates for network in self.structure.networks)
         return masks | self._draw_latents(rng, n_draws) if has_gates else masks
 
-    def _point_estimates(self) -> dict[str, Any]:
-        return self.params
+    def to_record(self) -> Record:
+        family = {"mask": self.guide.mask, "covariance": self.guide.covariance}
+        return {"guide": family, "params": self.params}
+
+
+class RefinedGuideDraws(GuideDraws):
+    """Only in files of format 2: a guide's single mask, with values that a chain drew given it.
+
+    `draws` has the active `values`, of shape (draws, S), and the likelihood's latents.
+    """
+
+    def __init__(self, start: GuideDraws, draws: Sites) -> None:
+        super().__init__(start.structure, start.guide, start.params)
+        self.draws = draws
+
+    def convergence_problem(self) -> str | None:
+        """The guide only started the chain, so what matters is that the chain has moved."""
+        if (n_moves := np.diff(self.draws["values"], axis=0).any(1).sum()) >= 8:
+            return None
+        return f"The chain that refines the guide moved only {n_moves} time(s). Raise n_steps."
+
+    def draw(self, rng: np.random.Generator, n_draws: int, *, whole_slab: bool = True) -> Sites:
+        sites = super().draw(rng, n_draws, whole_slab=whole_slab)
+        chosen = evenly_spread(rng, len(self.draws["values"]), n_draws)
+        drawn = {name: values[chosen].astype(float) for name, values in self.draws.items()}
+        sites["slab"][:, self.inclusion_probability > 0.5] = drawn.pop("values")
+        return sites | drawn
 
     def to_record(self) -> Record:
-        return self._shared_record() | {
-            "guide": {"mask": self.guide.mask, "covariance": self.guide.covariance},
-            "params": self.params,
-            "elbo": [self.elbo, self.elbo_se],
-            "history": self._history,
-            "training": self.training,
-        }
-
-    @classmethod
-    def from_record(cls, record: Record, model: Model | None) -> "VariationalPosterior":
-        setting = FitContext.from_record(record["setting"], model)
-        guide = SpikeSlabGuide(setting.model, **record["guide"])
-        structure = setting.blank_problem().structure()
-        guide.build(structure).check_params(record["params"])
-        extras = {name: record[name] for name in ("history", "training", "seed", "seconds")}
-        return cls(setting, structure, guide, record["params"], Estimate(*record["elbo"]), **extras)
+        return super().to_record() | {"draws": self.draws}
 
 
-def as_posterior(
-    model: Model,
-    guide: Callable[..., Any],
-    params: Mapping[str, Any],
-    X: Any,
-    y: Any,
-    *,
-    seed: int = 0,
-    model_kwargs: Mapping[str, Any] | None = None,
-) -> VariationalPosterior | OwnGuidePosterior:
-    """Turn the result of stock `SVI` into a posterior, and measure its ELBO on (X, y).
+class CustomGuideDraws(DrawSource):
+    """From running a user's guide. A guide is code, so a file holds draws in its place."""
 
-    Parameters
-    ----------
-    model : callable
-        A `SparseBNN`, or a NumPyro model that calls `sparse_network`.
-    guide : callable
-        A `SpikeSlabGuide` or your own. Yours must draw exactly S active coefficients. It may leave
-        out the mask when S = T, as `AutoNormal` on `handlers.block(..., hide=["mask"])` does.
-    params : dict
-        `SVIRunResult.params`.
-    X, y : arrays
-        The training data.
-    """
-    problem = Problem.observed(model, X, y, model_kwargs)
-    structure, rng = problem.structure(), np.random.default_rng(seed)
-    posterior: VariationalPosterior | OwnGuidePosterior
-    if isinstance(guide, SpikeSlabGuide):
-        guide = guide.for_model(model)
-        factorised = guide.build(structure)
-        factorised.check_params(params)
-        elbo = exact_elbo(problem, factorised, params, rng)
-        posterior = VariationalPosterior(FitContext.of(problem), structure, guide, params, elbo)
-    else:
-        posterior = OwnGuidePosterior(problem, structure, guide, params, rng)
-    if not math.isfinite(posterior.elbo):
-        raise DivergenceError(
-            "The guide's ELBO is not finite: its fit diverged, or it draws outside the prior's "
-            "support. Try a smaller learning rate, and standardise the data."
-        )
-    return posterior
+    def __init__(
+        self, structure: Structure, problem: Problem, guide: Model, params: Mapping[str, Array]
+    ) -> None:
+        super().__init__(structure, params)
+        self.guide, self._problem = guide, problem
+
+    def log_weights(self, rng: np.random.Generator, n_draws: int) -> np.ndarray:
+        """log p - log q of fresh draws, whose mean is the ELBO."""
+        return self._map(self._log_weight, rng, n_draws)
+
+    def _run_guide(self, key: jax.Array) -> tuple[dict[str, jax.Array], jax.Array]:
+        guide = handlers.substitute(handlers.seed(self.guide, key), self.params)
+        trace = handlers.trace(guide).get_trace(*self._problem.args, **self._problem.kwargs)
+        sites = {name: trace[name]["value"] for name in self.structure.site_names if name in trace}
+        for network in self.structure.networks:
+            if network.n_active == network.n_coefficients:
+                sites.setdefault(network.site("mask"), jnp.ones(network.n_coefficients, int))
+        if missing := [name for name in self.structure.site_names if name not in sites]:
+            raise InputError(f"The guide does not sample the model's site(s) {missing}.")
+        return sites, jnp.add(*log_terms(trace))
+
+    def _log_weight(self, key: jax.Array) -> jax.Array:
+        sites, log_q = self._run_guide(key)
+        log_p = jnp.add(*log_terms(self._problem.trace(self.params | sites)[0]))
+        for network in self.structure.networks:
+            log_p += network.mask_prior().log_prob(sites[network.site("mask")])
+            log_p += network.slab_prior().log_prob(sites[network.site("slab")])
+        return log_p - log_q
+
+    def _map(
+        self, function: Callable[[jax.Array], object], rng: np.random.Generator, n: int
+    ) -> Any:
+        keys = jax.random.split(jax.random.key(rng.integers(2**31)), n)
+        with handler_lock, full_precision():
+            return jax.device_get(jax.lax.map(function, keys))
+
+    def draw(self, rng: np.random.Generator, n_draws: int, *, whole_slab: bool = True) -> Sites:
+        return self._map(lambda key: self._run_guide(key)[0], rng, n_draws)
+
+    def to_record(self) -> Record:
+        return StoredDraws(self.structure, *self.chains(_SAVED_DRAWS, 0), self.params).to_record()

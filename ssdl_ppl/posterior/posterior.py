@@ -1,70 +1,108 @@
-"""What every posterior offers, given a way to draw from it."""
+"""The result of every fitter."""
 
 import math
 import warnings
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
 from ssdl_ppl._runtime import checks
-from ssdl_ppl._runtime.compiling import handler_lock
-from ssdl_ppl._runtime.devices import full_precision
-from ssdl_ppl._runtime.types import Model, Sites
+from ssdl_ppl._runtime.types import Array, Model, Sites, TableLike
 from ssdl_ppl.errors import InputError, TemperingWarning
 from ssdl_ppl.io import storage
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.records import FitContext
 from ssdl_ppl.models.structure import Structure
 from ssdl_ppl.posterior import arviz_export
-from ssdl_ppl.posterior.quantities import log_likelihood_of, outputs_of, powers_of
+from ssdl_ppl.posterior.diagnostics import Diagnostics
+from ssdl_ppl.posterior.guide_draws import CustomGuideDraws, GuideDraws, RefinedGuideDraws
+from ssdl_ppl.posterior.quantities import at_each_draw, log_likelihood_of, outputs_of, powers_of
+from ssdl_ppl.posterior.reports import HISTORY_COLUMNS, ELBOReport, EvidenceReport
+from ssdl_ppl.posterior.source import DrawSource
+from ssdl_ppl.posterior.stored_draws import StoredDraws
+from ssdl_ppl.posterior.thinning import pooled
 
 if TYPE_CHECKING:
+    import pandas as pd
     from xarray import DataTree
 
 
-_BLOCK_ENTRIES = 2**22
-"""Draws are made in blocks of about this many numbers, which bounds the memory."""
+@dataclass(eq=False, repr=False)
+class Posterior:
+    """A fitted posterior, whose draws come from a guide or from a sampler's store.
 
+    With several networks, coefficients are joined in the order of the calls. An attribute that
+    the fitter does not give, such as the `elbo` of `fit_mcmc`, raises `AttributeError`.
 
-class Posterior(ABC):
-    """A fitted posterior. With several networks, coefficients are joined in the order of calls."""
+    Attributes
+    ----------
+    elbo, elbo_se : float
+        After SVI: the ELBO of the exact guide, on hard masks and all rows, and its Monte Carlo
+        error. An estimator's member has those of `variational`, the guide that began its chain.
+    kl : float
+        KL(q ‖ prior) of the networks' masks and slabs, in closed form.
+    guide, params
+        Ready for `numpyro.infer.Predictive(model, guide=guide, params=params)`.
+    history : DataFrame
+        At each checkpoint of the run that was kept: `step`, `budget`, the mean `objective` since
+        the last one, and the exact guide's `elbo` and `elbo_se` (NaN while the budget exceeds S).
+    draws, sample_stats : dict of arrays with leading axes (chain, draw)
+        After MCMC, or after SMC, whose independent runs take the place of chains.
+    diagnostics : Diagnostics
+        After MCMC.
+    log_evidence, log_evidence_se : float
+        After SMC: log Z_α, and its standard error from the spread of `run_log_evidence`. Less a
+        guide's ELBO, it is KL(guide ‖ posterior).
+    """
 
-    kind: ClassVar[str]
+    kind: str
+    """As a saved file names it."""
+    context: FitContext
+    source: DrawSource
+    report: ELBOReport | Diagnostics | EvidenceReport | None
+    seed: int | None = None
+    seconds: float = math.nan
+    start: "Posterior | None" = None
+    """The guide that a chain started from."""
 
-    def __init__(
-        self, setting: FitContext, structure: Structure, seed: int | None, seconds: float
-    ) -> None:
-        self.setting, self.structure = setting, structure
-        self.seed, self.seconds = seed, seconds
+    def __repr__(self) -> str:
+        return f"Posterior({self.label}, {self.report})"
 
     @property
     def model(self) -> Model:
-        return self.setting.model
+        return self.context.model
+
+    @property
+    def structure(self) -> Structure:
+        return self.source.structure
 
     @property
     def label(self) -> str:
         """The method, for tables and legends."""
-        return self.kind
-
-    @abstractmethod
-    def _draw(self, rng: np.random.Generator, n_draws: int, *, whole_slab: bool = True) -> Sites:
-        """Joint draws. Without `whole_slab`, the inactive slab entries may hold anything."""
-
-    @abstractmethod
-    def to_record(self) -> storage.Record: ...
+        if isinstance(source := self.source, CustomGuideDraws):
+            return getattr(source.guide, "__name__", type(source.guide).__name__)
+        if self.kind == "variational" and isinstance(source, GuideDraws):
+            return f"{source.guide.mask}/{source.guide.covariance}"
+        return "mcmc" if self.kind == "gated" else self.kind
 
     def convergence_problem(self) -> str | None:
         """Why the fit may not have converged, or None if nothing suggests it."""
-        return None
+        if isinstance(self.source, RefinedGuideDraws):
+            return self.source.convergence_problem()
+        return self.report.convergence_problem() if self.report else None
+
+    doubt = convergence_problem  # Its name in the first release.
 
     def sample(self, n_draws: int, seed: int = 0) -> Sites:
         """Joint draws of every latent site, by name, with the draws on the first axis."""
-        return self._draw(np.random.default_rng(seed), checks.whole_number("n_draws", n_draws))
+        return self.source.draw(
+            np.random.default_rng(seed), checks.whole_number("n_draws", n_draws)
+        )
 
     def sample_coefficients(self, n_draws: int, seed: int = 0) -> np.ndarray:
         """Draws of shape (n_draws, T), with exactly S active coefficients in each.
@@ -75,7 +113,12 @@ class Posterior(ABC):
         return np.hstack([network.coefficients(sites) for network in self.structure.networks])
 
     def sample_outputs(
-        self, X: Any, n_draws: int, seed: int = 0, *, model_kwargs: Mapping[str, Any] | None = None
+        self,
+        X: TableLike,
+        n_draws: int,
+        seed: int = 0,
+        *,
+        model_kwargs: Mapping[str, Any] | None = None,
     ) -> np.ndarray:
         """Draws of f, of shape (n_draws, rows): the model's site `f`, or its network's output.
 
@@ -86,8 +129,8 @@ class Posterior(ABC):
 
     def log_predictive_density(
         self,
-        X: Any,
-        y: Any,
+        X: TableLike,
+        y: ArrayLike,
         *,
         n_draws: int = 1000,
         seed: int = 0,
@@ -96,53 +139,34 @@ class Posterior(ABC):
         """log E p(y | x, θ) for each row, with the untempered likelihood."""
         problem = self.problem(X, y, model_kwargs)
         checks.targets(problem.y, problem.n_rows)
-        sizes = self._blocks(checks.whole_number("n_draws", n_draws), problem.n_rows)
+        sizes = self.source.block_sizes(checks.whole_number("n_draws", n_draws), problem.n_rows)
         rng, problem = np.random.default_rng(seed), jax.device_put(problem)
-        blocks = (self._draw(rng, size, whole_slab=False) for size in sizes)
+        blocks = (self.source.draw(rng, size, whole_slab=False) for size in sizes)
         sums = [logsumexp(self.evaluate(log_likelihood_of, problem, sites), 0) for sites in blocks]
         return logsumexp(sums, 0) - math.log(n_draws)
 
-    @cached_property
+    @property
     def inclusion_probability(self) -> np.ndarray:
-        """Each coefficient's probability of being active, of shape (T,)."""
-        names = [network.site("mask") for network in self.structure.networks]
-        return self._mask_average(lambda sites: np.hstack([sites[name] for name in names]))
+        """Each coefficient's probability of being active, of shape (T,). A guide's is exact."""
+        return self.source.inclusion_probability
 
-    @cached_property
+    @property
     def feature_inclusion(self) -> np.ndarray:
         """Each input's probability of being joined to an output by active weights and an open gate.
 
         It says whether an input is used, not how much it matters.
         """
-        networks = self.structure.networks
-        if len({network.architecture.n_features for network in networks}) > 1:
-            raise InputError("feature_inclusion needs all the networks to take the same inputs.")
-        shape = networks[0].architecture
-        if len(networks) == 1 and not (shape.hidden or shape.n_terms or networks[0].gates):
-            ((weights, _),) = shape.layers(self.inclusion_probability)
-            if weights.shape[1] == 1:
-                return weights[:, 0]
-        return self._mask_average(lambda sites: np.any(self.connections(sites), axis=0))
-
-    def connections(self, sites: Sites) -> list[np.ndarray]:
-        """For each network, draw and input: whether active weights join the input to an output."""
-        return [network.connections(sites) for network in self.structure.networks]
-
-    def connection_draws(self) -> np.ndarray:
-        """Whether each input is used, as (chains, draws, inputs). A guide has one chain."""
-        rng = np.random.default_rng(0)
-        blocks = (self._draw_masks(rng, size) for size in self._blocks(self._n_mask_draws))
-        return np.concatenate([np.any(self.connections(sites), axis=0) for sites in blocks])[None]
+        return self.source.feature_inclusion
 
     def chains(self, n_draws: int | None = None, seed: int = 0) -> tuple[Sites, Sites]:
         """Draws and sampler statistics with leading axes (chain, draw). A guide has one chain."""
-        sites = self.sample(1000 if n_draws is None else n_draws, seed)
-        return {name: values[None] for name, values in sites.items()}, {}
+        n_draws = None if n_draws is None else checks.whole_number("n_draws", n_draws)
+        return self.source.chains(n_draws, seed)
 
     def to_arviz(
         self,
-        X: Any,
-        y: Any,
+        X: TableLike,
+        y: ArrayLike,
         *,
         n_draws: int | None = None,
         seed: int = 0,
@@ -156,7 +180,7 @@ class Posterior(ABC):
         """
         problem = self.problem(X, y, model_kwargs)
         names = getattr(checks.as_pandas(X), "columns", None)
-        tree = arviz_export.to_datatree(self, problem, names, n_draws, seed)
+        tree = arviz_export.of_posterior(self, problem, names, n_draws, seed)
         if self.structure.has_density and (power := self.likelihood_power(problem)) < 1:
             warnings.warn(
                 f"The likelihood is tempered (α = {power:g}), so arviz.loo and plot_loo_pit are "
@@ -176,46 +200,108 @@ class Posterior(ABC):
         """Write one file, which `ssdl_ppl.load` opens."""
         storage.write(path, self.kind, self.to_record())
 
-    def problem(self, X: Any, y: Any, model_kwargs: Mapping[str, Any] | None) -> Problem:
+    def problem(
+        self, X: TableLike, y: ArrayLike | None, model_kwargs: Mapping[str, Any] | None
+    ) -> Problem:
         """The fit's model on other data."""
-        problem = Problem.of(self.model, X, y, self.setting.model_kwargs | dict(model_kwargs or {}))
-        if problem.X.shape[1] != self.setting.x_shape[1]:
+        problem = Problem.of(self.model, X, y, self.context.model_kwargs | dict(model_kwargs or {}))
+        if problem.X.shape[1] != self.context.x_shape[1]:
             raise InputError(
-                f"X must have shape (rows, {self.setting.x_shape[1]}), not {problem.X.shape}."
+                f"X must have shape (rows, {self.context.x_shape[1]}), not {problem.X.shape}."
             )
         return problem
 
-    def evaluate(self, function: Callable[..., Any], problem: Problem, sites: Sites) -> np.ndarray:
-        """`function(problem, draw)` for each draw in `sites`."""
-        values = np.asarray(_map_draws(function, problem, self._point_estimates(), sites))
+    def evaluate(
+        self,
+        quantity: Callable[[Problem, Mapping[str, Array]], jax.Array],
+        problem: Problem,
+        sites: Sites,
+    ) -> np.ndarray:
+        """`quantity(problem, draw)` for each draw in `sites`."""
+        values = np.asarray(at_each_draw(quantity, problem, self.source.params, sites))
         return values.astype(float) if values.dtype.kind == "f" else values
 
-    def _point_estimates(self) -> dict[str, Any]:
-        """Values for any `numpyro.param` sites of the model itself."""
-        return {}
+    def to_record(self) -> storage.Record:
+        record = {"setting": self.context.to_record(), "seed": self.seed, "seconds": self.seconds}
+        record |= self.source.to_record() | (self.report.to_record() if self.report else {})
+        return record | {"variational": self.start and self.start.to_record()}
+
+    # What only some fitters give.
+
+    def _part[T](self, kind: type[T], name: str) -> T:
+        """The source or report of this kind: the fit's own, or that of the guide it began from."""
+        for fit in filter(None, (self, self.start)):
+            for part in (fit.source, fit.report):
+                if isinstance(part, kind):
+                    return part
+        raise AttributeError(f"A posterior from {self.label} has no {name}.")
 
     @property
-    def _n_mask_draws(self) -> int:
-        return int(np.clip(1e5 / sum(net.n_active for net in self.structure.networks), 400, 8000))
+    def variational(self) -> "Posterior":
+        if self.start is None:
+            raise AttributeError("Only a member of an estimator has the guide that it began from.")
+        return self.start
 
-    def _mask_average(self, statistic: Callable[[Sites], np.ndarray]) -> np.ndarray:
-        n_draws, rng = self._n_mask_draws, np.random.default_rng(0)
-        counts = (statistic(self._draw_masks(rng, size)).sum(0) for size in self._blocks(n_draws))
-        return np.asarray(sum(counts)) / n_draws
+    @property
+    def guide(self) -> Model:
+        if isinstance(self.source, CustomGuideDraws):
+            return self.source.guide
+        return self._part(GuideDraws, "guide").guide
 
-    def _draw_masks(self, rng: np.random.Generator, n_draws: int) -> Sites:
-        return self._draw(rng, n_draws, whole_slab=False)
+    @property
+    def params(self) -> dict[str, Array]:
+        return (self.start or self).source.params
 
-    def _blocks(self, n_draws: int, n_rows: int = 0) -> list[int]:
-        size = max(_BLOCK_ENTRIES // (self.structure.n_coefficients + n_rows), 1)
-        return [min(size, n_draws - start) for start in range(0, n_draws, size)]
+    @property
+    def kl(self) -> float:
+        return sum(law.kl for law in self._part(GuideDraws, "kl").laws)
 
-    def _shared_record(self) -> storage.Record:
-        return {"setting": self.setting.to_record(), "seed": self.seed, "seconds": self.seconds}
+    @property
+    def history(self) -> "pd.DataFrame":
+        import pandas as pd
 
+        history = self._part(ELBOReport, "history").history
+        return pd.DataFrame(history, columns=HISTORY_COLUMNS).astype({"step": int})
 
-@jax.jit(static_argnums=0)
-@full_precision()
-def _map_draws(function: Callable[..., Any], problem: Problem, params: Any, sites: Any) -> Any:
-    with handler_lock:
-        return jax.lax.map(lambda draw: function(problem, params | draw), sites)
+    @property
+    def draws(self) -> Sites:
+        if isinstance(self.source, RefinedGuideDraws):
+            return self.source.draws
+        return self._part(StoredDraws, "draws").draws
+
+    @property
+    def pooled(self) -> Sites:
+        """The draws of all chains on one axis."""
+        return pooled(self._part(StoredDraws, "pooled").draws)
+
+    @property
+    def diagnostics(self) -> Diagnostics:
+        return self._part(Diagnostics, "diagnostics")
+
+    @property
+    def sample_stats(self) -> Sites:
+        return self._part(StoredDraws, "sample_stats").sample_stats
+
+    @property
+    def elbo(self) -> float:
+        return self._part(ELBOReport, "elbo").elbo
+
+    @property
+    def elbo_se(self) -> float:
+        return self._part(ELBOReport, "elbo_se").elbo_se
+
+    @property
+    def training(self) -> storage.Record:
+        return self._part(ELBOReport, "training").training
+
+    @property
+    def log_evidence(self) -> float:
+        return self._part(EvidenceReport, "log_evidence").log_evidence
+
+    @property
+    def log_evidence_se(self) -> float:
+        return self._part(EvidenceReport, "log_evidence_se").log_evidence_se
+
+    @property
+    def run_log_evidence(self) -> np.ndarray:
+        return self._part(EvidenceReport, "run_log_evidence").run_log_evidence

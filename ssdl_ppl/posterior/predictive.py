@@ -22,8 +22,7 @@ from ssdl_ppl.models import records
 from ssdl_ppl.models.architecture import Architecture, ladder_width
 from ssdl_ppl.models.levels import SITE, LevelEffects, forward_filled
 from ssdl_ppl.posterior.posterior import Posterior
-from ssdl_ppl.posterior.quantities import pooled
-from ssdl_ppl.posterior.stored_draws import thinned
+from ssdl_ppl.posterior.thinning import pooled, thinned
 from ssdl_ppl.tables.imputation import N_COMPLETIONS
 
 N_DRAWS = 400

@@ -1,12 +1,15 @@
 """What is read off one run of a model, at one draw of its sites."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from numpyro.distributions import Unit
 
+from ssdl_ppl._runtime.compiling import handler_lock
+from ssdl_ppl._runtime.devices import full_precision
+from ssdl_ppl._runtime.types import Array, Sites
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.models.problem import Problem
 
@@ -61,6 +64,13 @@ def _target_site(problem: Problem, sites: Mapping[str, Any]) -> dict[str, Any]:
     return (named_y or observed)[0]
 
 
-def pooled(chains: dict[str, Any]) -> dict[str, Any]:
-    """Draws with leading axes (chain, draw), on one axis."""
-    return {name: values.reshape(-1, *values.shape[2:]) for name, values in chains.items()}
+@jax.jit(static_argnums=0)
+@full_precision()
+def at_each_draw(
+    quantity: Callable[[Problem, Mapping[str, Array]], jax.Array],
+    problem: Problem,
+    params: dict[str, Array],
+    sites: Sites,
+) -> jax.Array:
+    with handler_lock:
+        return jax.lax.map(lambda draw: quantity(problem, params | draw), sites)

@@ -1,104 +1,159 @@
-"""A posterior that is a fixed set of draws."""
+"""Draws that a sampler has left: whole, or without what lies behind closed gates."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from scipy import sparse
 
-from ssdl_ppl._runtime import checks
-from ssdl_ppl._runtime.types import Model, Sites
+from ssdl_ppl._runtime.types import Array, Sites
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.io.storage import Record
-from ssdl_ppl.models.records import FitContext
+from ssdl_ppl.models.gates import draw_gate_site
 from ssdl_ppl.models.structure import Structure
-from ssdl_ppl.posterior.posterior import Posterior
-from ssdl_ppl.posterior.quantities import pooled
+from ssdl_ppl.posterior.source import DrawSource
+from ssdl_ppl.posterior.thinning import evenly_spread, pooled, thinned
 
 
-def evenly_spread(rng: np.random.Generator, n_held: int, n_draws: int) -> np.ndarray:
-    """Positions at even steps through the held draws, from a random start, shuffled."""
-    steps = (rng.random() + np.arange(n_draws)) * n_held / n_draws
-    return rng.permutation(steps.astype(int))
-
-
-def thinned(n_held: int, n_draws: int | None) -> np.ndarray:
-    """At most `n_draws` positions, at even steps through a chain."""
-    n_kept = n_held if n_draws is None else min(checks.whole_number("n_draws", n_draws), n_held)
-    return np.arange(n_kept) * n_held // n_kept
-
-
-class SampledPosterior(Posterior):
-    """Holds `draws`: every latent site, with leading axes (chain, draw)."""
-
-    kind = "sampled"
+class StoredDraws(DrawSource):
+    """Every latent site and the sampler's statistics, with leading axes (chain, draw)."""
 
     def __init__(
         self,
-        setting: FitContext,
         structure: Structure,
         draws: Sites,
-        *,
-        seed: int | None,
-        seconds: float,
-        params: dict[str, Any] | None = None,
-        elbo: tuple[float, float] | None = None,
         sample_stats: Sites | None = None,
+        params: Mapping[str, Array] | None = None,
     ) -> None:
-        super().__init__(setting, structure, seed, seconds)
-        self.draws, self.params, self.sample_stats = draws, params or {}, sample_stats or {}
-        if elbo is not None:
-            self.elbo, self.elbo_se = elbo
+        super().__init__(structure, params)
+        self._held, self.sample_stats = draws, sample_stats or {}
+        self.n_chains, self._length = next(iter((sample_stats or draws).values())).shape[:2]
 
-    @cached_property
-    def pooled(self) -> Sites:
-        """The draws of all chains on one axis."""
-        return pooled(self.draws)
+    @property
+    def draws(self) -> Sites:
+        return self._held
 
     @cached_property
     def _by_mask(self) -> np.ndarray:
-        masks = np.hstack([self.pooled[net.site("mask")] for net in self.structure.networks])
+        sites = pooled(self.draws)
+        masks = np.hstack([sites[network.site("mask")] for network in self.structure.networks])
         return np.lexsort(np.packbits(masks != 0, axis=1).T)
 
-    def _draw(self, rng: np.random.Generator, n_draws: int, *, whole_slab: bool = True) -> Sites:
+    def draw(self, rng: np.random.Generator, n_draws: int, *, whole_slab: bool = True) -> Sites:
         # Even steps through the draws, sorted by mask, give each mask very nearly its true share.
         chosen = self._by_mask[evenly_spread(rng, len(self._by_mask), n_draws)]
-        return {name: values[chosen] for name, values in self.pooled.items()}
+        return self._sites(chosen, rng)
 
-    def chains(self, n_draws: int | None = None, seed: int = 0) -> tuple[Sites, Sites]:
-        kept = thinned(next(iter(self.draws.values())).shape[1], n_draws)
-        draws, stats = (
-            {name: x[:, kept] for name, x in group.items()}
-            for group in (self.draws, self.sample_stats)
-        )
-        return draws, stats
+    def chains(self, n_draws: int | None, seed: int) -> tuple[Sites, Sites]:
+        kept = thinned(self._length, n_draws)
+        numbers = self._numbers[:, kept]
+        sites = self._sites(numbers.ravel(), np.random.default_rng(seed))
+        draws = {name: x.reshape(*numbers.shape, *x.shape[1:]) for name, x in sites.items()}
+        return draws, {name: x[:, kept] for name, x in self.sample_stats.items()}
 
     def connection_draws(self) -> np.ndarray:
-        return np.any(self.connections(self.draws), axis=0)
+        return self._is_connected(self.draws)
+
+    @property
+    def _numbers(self) -> np.ndarray:
+        """Each draw's place among the pooled draws, by (chain, draw)."""
+        return np.arange(self.n_chains * self._length).reshape(self.n_chains, self._length)
+
+    def _sites(self, numbers: np.ndarray, rng: np.random.Generator) -> Sites:
+        return {name: values[numbers] for name, values in pooled(self._held).items()}
 
     def _mask_average(self, statistic: Callable[[Sites], np.ndarray]) -> np.ndarray:
-        return statistic(self.pooled).mean(0)
-
-    def _point_estimates(self) -> dict[str, Any]:
-        return self.params
+        return statistic(pooled(self.draws)).mean(0)
 
     def to_record(self) -> Record:
-        elbo = [self.elbo, self.elbo_se] if hasattr(self, "elbo") else None
-        return self._shared_record() | {
-            "draws": self.draws,
-            "params": self.params,
-            "elbo": elbo,
-            "sample_stats": self.sample_stats,
-        }
+        return {"draws": self.draws, "params": self.params, "sample_stats": self.sample_stats}
 
     @classmethod
-    def from_record(cls, record: Record, model: Model | None) -> Self:
-        setting = FitContext.from_record(record["setting"], model)
-        structure = setting.blank_problem().structure()
+    def from_record(cls, structure: Structure, record: Record) -> Self:
         if set(structure.site_names) != set(record["draws"]):
             raise InputError(
                 f"The file holds the sites {sorted(record['draws'])}, "
                 f"but the model has {sorted(structure.site_names)}."
             )
-        names = ("draws", "seed", "seconds", "params", "elbo", "sample_stats")
-        return cls(setting, structure, **{name: record.get(name) for name in names})  # type: ignore[arg-type]
+        return cls(structure, record["draws"], record["sample_stats"], record["params"])
+
+
+class GatedDraws(StoredDraws):
+    """What lies behind a closed gate follows its prior, and is drawn when it is asked for.
+
+    On a wide table that is nearly every coefficient, and storing them would take gigabytes.
+    """
+
+    def __init__(
+        self,
+        structure: Structure,
+        live: dict[str, sparse.csr_array],
+        latents: Sites,
+        sample_stats: Sites,
+    ) -> None:
+        """`live` has the `slab`, the gates' `strengths` and the `connections`, a draw to a row."""
+        super().__init__(structure, latents, sample_stats)
+        self._live = live
+
+    def of_chain(self, number: int) -> Self:
+        live = {name: rows[self._numbers[number]] for name, rows in self._live.items()}
+        latents, stats = (
+            {name: values[[number]] for name, values in group.items()}
+            for group in (self._held, self.sample_stats)
+        )
+        return type(self)(self.structure, live, latents, stats)
+
+    @cached_property
+    def draws(self) -> Sites:
+        return self.chains(None, 0)[0]
+
+    def draw(self, rng: np.random.Generator, n_draws: int, *, whole_slab: bool = True) -> Sites:
+        return self._sites(evenly_spread(rng, self._numbers.size, n_draws), rng)
+
+    def _sites(self, numbers: np.ndarray, rng: np.random.Generator) -> Sites:
+        (network,) = self.structure.networks
+        assert network.gates is not None
+        sites = super()._sites(numbers, rng)
+        slab, strengths = (self._live[name][numbers].toarray() for name in ("slab", "strengths"))
+        gate_of = network.gates.gate_of(network.architecture.n_features)
+        gate_of = np.append(gate_of, -1)[network.architecture.input_of()]
+        mask = (slab != 0).astype(np.int32)
+        for own, is_closed in zip(mask, strengths == 0, strict=True):
+            places = np.flatnonzero(np.append(is_closed, False)[gate_of])
+            count = min(network.n_active - own.sum(), len(places))
+            own[rng.choice(places, count, replace=False, shuffle=False)] = 1
+        share = network.gates.share or sites["gate_share"][:, None]
+        return sites | {
+            "mask": mask,
+            "slab": np.where(slab != 0, slab, network.slab.draw(rng, slab.shape)),
+            "gate": draw_gate_site(strengths, share, rng),
+        }
+
+    def _mask_average(self, statistic: Callable[[Sites], np.ndarray]) -> np.ndarray:
+        rng, numbers = np.random.default_rng(0), self._numbers.ravel()
+        blocks = np.array_split(numbers, len(self.block_sizes(len(numbers))))
+        counts = [statistic(self._sites(block, rng)).sum(0) for block in blocks]
+        return np.sum(counts, axis=0) / len(numbers)
+
+    def connection_draws(self) -> np.ndarray:
+        return self._live["connections"].toarray().reshape(*self._numbers.shape, -1)
+
+    @cached_property
+    def feature_inclusion(self) -> np.ndarray:
+        return self.connection_draws().mean((0, 1))
+
+    def to_record(self) -> Record:
+        live = {
+            name: [rows.data, rows.indices, rows.indptr, rows.shape[1]]
+            for name, rows in self._live.items()
+        }
+        return {"held": live, "latents": self._held, "sample_stats": self.sample_stats}
+
+    @classmethod
+    def from_record(cls, structure: Structure, record: Record) -> Self:
+        live = {
+            name: sparse.csr_array((data, indices, ends), (len(ends) - 1, width))
+            for name, (data, indices, ends, width) in record["held"].items()
+        }
+        return cls(structure, live, record["latents"], record["sample_stats"])

@@ -22,7 +22,9 @@ from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.records import FitContext
 from ssdl_ppl.models.structure import Structure
-from ssdl_ppl.posterior.guide_draws import VariationalPosterior
+from ssdl_ppl.posterior.guide_draws import GuideDraws
+from ssdl_ppl.posterior.posterior import Posterior
+from ssdl_ppl.posterior.reports import ELBOReport
 from ssdl_ppl.svi.batches import Feed, choose_batch_size
 from ssdl_ppl.svi.best_start import best_of
 from ssdl_ppl.svi.checkpoint import Checkpoint
@@ -46,7 +48,7 @@ def fit_svi(
     n_steps: int | None = None,
     batch_size: int | None = None,
     n_starts: int | None = None,
-    init: VariationalPosterior | None = None,
+    init: Posterior | None = None,
     checkpoint: PathLike | None = None,
     seed: int = 0,
     progress: bool = True,
@@ -54,7 +56,7 @@ def fit_svi(
     n_jobs: int | None = None,
     rewire: bool = False,
     devices: Sequence[Any] | None = None,
-) -> VariationalPosterior:
+) -> Posterior:
     """Fit a `SpikeSlabGuide` on the dense-to-sparse schedule, and keep the best of several starts.
 
     The data are used as they are. The defaults suit inputs and targets of about unit scale.
@@ -106,7 +108,7 @@ def fit_svi(
     started = time.perf_counter()
     seed = checks.whole_number("seed", seed, minimum=0)
     problem = Problem.observed(model, X, y, model_kwargs)
-    setting, structure = FitContext.of(problem), problem.structure()
+    context, structure = FitContext.of(problem), problem.structure()
     guide = _guide_for(model, guide)
     factorised = guide.build(structure)
     if rewire and not (can_rewire(model) and _is_default(guide, getattr(init, "guide", guide))):
@@ -139,7 +141,7 @@ def fit_svi(
     n_jobs = n_jobs if devices is None else 1
     trainer = Trainer(feed(problem), feed, factorised, schedule, n_steps, optimizer)
     name = model if isinstance(model, SparseBNN) else getattr(model, "__qualname__", None)
-    identity = (setting.data_hash, repr(name), guide, training, seed, optimizer is None, start)
+    identity = (context.data_hash, repr(name), guide, training, seed, optimizer is None, start)
     saved = Checkpoint(checkpoint, (identity, factorised, first_kl_weights))
     rng = np.random.default_rng([seed, n_starts])
     measure = partial(exact_elbo, problem, factorised, n_blocks=1)
@@ -159,17 +161,10 @@ def fit_svi(
     if not math.isfinite(elbo.value):
         raise _diverged(n_steps)
     best.history[-1, -2:] = elbo
-    posterior = VariationalPosterior(
-        setting,
-        structure,
-        guide,
-        best.params,
-        elbo,
-        history=best.history,
-        training=training,
-        seed=seed,
-        seconds=time.perf_counter() - started,
-    )
+    source = GuideDraws(structure, guide, best.params)
+    report = ELBOReport(*elbo, problem.n_rows, best.history, training)
+    seconds = time.perf_counter() - started
+    posterior = Posterior("variational", context, source, report, seed, seconds)
     if doubt := posterior.convergence_problem():
         warnings.warn(doubt, ConvergenceWarning, stacklevel=2)
     return posterior
@@ -197,17 +192,17 @@ def _start_from(init: Any, structure: Structure, guide: FactorisedGuide) -> Star
             for net in structure.networks
         ]
 
-    if not isinstance(init, VariationalPosterior):
+    if not (isinstance(init, Posterior) and isinstance(init.source, GuideDraws)):
         raise InputError(f"init must be a result of fit_svi or as_posterior, not {init!r}.")
     if shapes(init.structure) != shapes(structure):
         raise InputError(
             f"init has the (name, widths, slab, gates, n_terms) {shapes(init.structure)}, "
             f"but the model has {shapes(structure)}."
         )
-    pairs = zip(guide.families, init.factorised.families, strict=True)
+    pairs = zip(guide.families, init.source.factorised.families, strict=True)
     if not all(family.can_start_from(earlier) for family, earlier in pairs):
         raise InputError("An enumerated guide pairs only with an enumerated init of the same S.")
-    return Start(init.factorised, init.params)
+    return Start(init.source.factorised, init.params)
 
 
 def _n_steps(guide: FactorisedGuide) -> int:

@@ -20,8 +20,10 @@ from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.levels import SITE
 from ssdl_ppl.models.records import FitContext
 from ssdl_ppl.models.slabs import LOG_SCALE_MEAN, LOG_SCALE_SD, GaussianSlab
+from ssdl_ppl.models.structure import structure_of
 from ssdl_ppl.posterior.diagnostics import Diagnostics, worst_case
-from ssdl_ppl.posterior.gated_draws import GatedPosterior
+from ssdl_ppl.posterior.posterior import Posterior
+from ssdl_ppl.posterior.stored_draws import GatedDraws
 
 _TARGET_ACCEPT, _DEPTH = 0.8, 6
 
@@ -38,7 +40,7 @@ def work(n_rows: int, n_coefficients: int) -> float:
 
 @dataclass(frozen=True)
 class GatedSampler:
-    setting: FitContext
+    context: FitContext
     table: ChainData
     settings: KernelOptions
     n_warmup: int
@@ -46,7 +48,7 @@ class GatedSampler:
 
     @property
     def model(self) -> Any:
-        return self.setting.model
+        return self.context.model
 
     def warmed_up(self, advance: Advance, start: tuple[int, Any]) -> GatedChain:
         """From a seed and one draw of the sites, or of the prior if that is None."""
@@ -67,7 +69,7 @@ class GatedSampler:
     def extended(self, advance: Advance, length: int, stride: int, chain: GatedChain) -> GatedChain:
         return chain.extended(advance, length, stride)
 
-    def posterior(self, chains: Sequence[GatedChain], length: int, stride: int) -> GatedPosterior:
+    def posterior(self, chains: Sequence[GatedChain], length: int, stride: int) -> Posterior:
         blocks = [block for chain in chains for block in chain.kept]
         iterations = np.concatenate([block.iteration for block in blocks])
         rows = np.flatnonzero((iterations % stride == 0) & (iterations < length))
@@ -92,16 +94,9 @@ class GatedSampler:
             exchange_acceptance=math.nan,
             chain_inclusion=connections.mean(1),
         )
-        held = {"slab": kept.slab, "strengths": kept.strengths, "connections": kept.connections}
-        return GatedPosterior(
-            self.setting,
-            held,
-            self._latents(kept),
-            stats._asdict(),
-            diagnostics,
-            self.seed,
-            math.nan,
-        )
+        live = {"slab": kept.slab, "strengths": kept.strengths, "connections": kept.connections}
+        source = GatedDraws(structure_of(self.model), live, self._latents(kept), stats._asdict())
+        return Posterior("gated", self.context, source, diagnostics, self.seed)
 
     def _latents(self, kept: Kept) -> Sites:
         model = self.model

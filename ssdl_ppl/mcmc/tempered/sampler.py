@@ -1,8 +1,7 @@
 """Chains of `SparseNUTS` with parallel tempering, which serve any model."""
 
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -19,9 +18,10 @@ from ssdl_ppl.mcmc.tempered.kernel import Chain, ChainState, Stats
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.records import FitContext
 from ssdl_ppl.models.structure import Structure
-from ssdl_ppl.posterior.chains import MCMCPosterior
 from ssdl_ppl.posterior.diagnostics import Diagnostics, worst_case
+from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.quantities import outputs_of
+from ssdl_ppl.posterior.stored_draws import StoredDraws
 
 _BLOCK = 50
 """Transitions per compiled call."""
@@ -86,33 +86,28 @@ class TemperedSampler:
         joined = jax.tree.map(lambda *parts: np.concatenate(parts)[kept], *draws)
         return _Run(state, run.n_done + len(starts) * _BLOCK, made[kept], [joined])
 
-    def posterior(self, runs: list[_Run], length: int, stride: int) -> MCMCPosterior:
+    def posterior(self, runs: list[_Run], length: int, stride: int) -> Posterior:
         active, latents, stats = jax.tree.map(
             lambda *chains: np.stack(chains), *(run.draws[0] for run in runs)
         )
         if not np.isfinite(stats.energy).all():
             raise DivergenceError(NOT_FINITE)
         draws = as_sites(self.structure, active, latents, np.random.default_rng([self.seed, 1]))
-        posterior = MCMCPosterior(
-            FitContext.of(self.problem),
-            self.structure,
-            draws,
-            seed=self.seed,
-            seconds=math.nan,
-            sample_stats=stats._asdict(),
-        )
+        source = StoredDraws(self.structure, draws, stats._asdict())
+        posterior = Posterior("mcmc", FitContext.of(self.problem), source, None, self.seed)
         shape = stats.energy.shape
         outputs = posterior.evaluate(_some_outputs, self.problem, posterior.pooled)
         watched = [values.reshape(*shape, -1) for values in (outputs, *latents.values())]
-        posterior.diagnostics = Diagnostics(
+        connected = [network.connections(draws) for network in self.structure.networks]
+        diagnostics = Diagnostics(
             *worst_case(np.concatenate(watched, axis=-1)),
             n_divergent=int(stats.diverging.sum()),
             n_draws=stats.diverging.size,
             swap_acceptance=float(stats.swap_acceptance.mean()),
             exchange_acceptance=float(stats.exchange_acceptance.mean()),
-            chain_inclusion=np.concatenate(posterior.connections(draws), axis=-1).mean(1),
+            chain_inclusion=np.concatenate(connected, axis=-1).mean(1),
         )
-        return posterior
+        return replace(posterior, report=diagnostics)
 
 
 def _some_outputs(problem: Problem, sites: Mapping[str, Any]) -> jax.Array:

@@ -1,0 +1,41 @@
+"""A posterior from what `Posterior.to_record` saved."""
+
+from ssdl_ppl._runtime.types import Model
+from ssdl_ppl.guides.spike_slab import SpikeSlabGuide
+from ssdl_ppl.io.storage import Record
+from ssdl_ppl.models.records import FitContext
+from ssdl_ppl.posterior.diagnostics import Diagnostics
+from ssdl_ppl.posterior.guide_draws import GuideDraws, RefinedGuideDraws
+from ssdl_ppl.posterior.posterior import Posterior
+from ssdl_ppl.posterior.reports import ELBOReport, EvidenceReport
+from ssdl_ppl.posterior.source import DrawSource
+from ssdl_ppl.posterior.stored_draws import GatedDraws, StoredDraws
+
+KINDS = ("variational", "refined", "sampled", "mcmc", "gated", "smc")
+
+
+def posterior_from_record(kind: str, record: Record, model: Model | None = None) -> Posterior:
+    context = FitContext.from_record(record["setting"], model)
+    if start := record.get("variational"):
+        start = posterior_from_record("variational", start, model)
+    source, report = _source(kind, context, record), _report(context, record)
+    return Posterior(kind, context, source, report, record["seed"], record["seconds"], start)
+
+
+def _source(kind: str, context: FitContext, record: Record) -> DrawSource:
+    structure = context.blank_problem().structure()
+    if "guide" not in record:
+        return (GatedDraws if kind == "gated" else StoredDraws).from_record(structure, record)
+    guide = SpikeSlabGuide(context.model, **record["guide"])
+    guide.build(structure).check_params(record["params"])
+    source = GuideDraws(structure, guide, record["params"])
+    return RefinedGuideDraws(source, record["draws"]) if kind == "refined" else source
+
+
+def _report(context: FitContext, record: Record) -> ELBOReport | Diagnostics | EvidenceReport:
+    if "diagnostics" in record:
+        return Diagnostics(**record["diagnostics"])
+    if "run_log_evidence" in record:
+        return EvidenceReport(record["run_log_evidence"])
+    elbo, error = record["elbo"]
+    return ELBOReport(elbo, error, context.x_shape[0], record["history"], record["training"])

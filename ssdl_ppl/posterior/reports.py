@@ -1,0 +1,83 @@
+"""What SVI and SMC measure of their own fit. For MCMC, see `diagnostics`."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.special import logsumexp
+
+from ssdl_ppl.io.storage import Record
+
+HISTORY_COLUMNS = ("step", "budget", "objective", "elbo", "elbo_se")
+_MOST_EVIDENCE_SE = 0.5
+"""Above this the runs' estimates are so skewed that their mean is probably too low."""
+
+
+@dataclass(frozen=True, eq=False)
+class ELBOReport:
+    elbo: float
+    elbo_se: float
+    n_rows: int
+    history: np.ndarray = field(default_factory=lambda: np.empty((0, len(HISTORY_COLUMNS))))
+    training: Record = field(default_factory=dict)
+    """The settings that `fit_svi` ran with."""
+
+    def __str__(self) -> str:
+        return f"elbo={self.elbo:.2f} ± {self.elbo_se:.2f}"
+
+    def convergence_problem(self) -> str | None:
+        """Compare the final ELBO with the best of those measured in the first four fifths."""
+        if not len(self.history):
+            return None
+        step, budget, _, elbo, se = self.history.T
+        early = np.flatnonzero((step <= 0.8 * step[-1]) & np.isfinite(elbo))
+        # A very short run can look level because it has not yet left its starting plateau.
+        if not len(early) or step[-1] < 300:
+            return f"The ELBO cannot have settled in {step[-1]:.0f} steps. Raise n_steps."
+        best = early[np.argmax(elbo[early])]
+        # The falling learning rate alone gains a little, by stilling the parameters. A short run
+        # has little time to move, so there a smaller rise already shows a steep slope.
+        brevity = min(math.sqrt(step[-1] / 6000), 1)
+        noise = 3 * math.hypot(se[best], se[-1])
+        allowed = brevity * (1 + 0.04 * self.n_rows + 0.1 * budget[-1]) + noise
+        if elbo[-1] - elbo[best] <= allowed:
+            return None
+        return (
+            f"The ELBO has not settled: it rose by {elbo[-1] - elbo[best]:.1f} nats in the last "
+            f"fifth of {step[-1]:.0f} steps, and {allowed:.1f} would pass. Raise n_steps, or "
+            "standardise X and y."
+        )
+
+    def to_record(self) -> Record:
+        elbo = [self.elbo, self.elbo_se]
+        return {"elbo": elbo, "history": self.history, "training": self.training}
+
+
+@dataclass(frozen=True, eq=False)
+class EvidenceReport:
+    run_log_evidence: np.ndarray
+
+    def __str__(self) -> str:
+        return f"log_evidence={self.log_evidence:.2f} ± {self.log_evidence_se:.2f}"
+
+    @property
+    def log_evidence(self) -> float:
+        return float(logsumexp(self.run_log_evidence) - math.log(len(self.run_log_evidence)))
+
+    @property
+    def log_evidence_se(self) -> float:
+        # The jackknife, since the delta method's error could never exceed 1.
+        runs = self.run_log_evidence
+        left_out = [logsumexp(np.delete(runs, i)) for i in range(len(runs))]
+        return float(np.std(left_out) * math.sqrt(len(runs) - 1))
+
+    def convergence_problem(self) -> str | None:
+        if (error := self.log_evidence_se) <= _MOST_EVIDENCE_SE:
+            return None
+        return (
+            f"The SMC runs disagree: the log evidence has a standard error of {error:.2f} "
+            f"(limit {_MOST_EVIDENCE_SE}), and may be too low. Raise n_particles."
+        )
+
+    def to_record(self) -> Record:
+        return {"run_log_evidence": self.run_log_evidence}
