@@ -24,8 +24,8 @@ from .models.bnn import SparseBNN as SparseBNN
 from .models.gates import InputGates as InputGates
 from .models.levels import LevelEffects as LevelEffects
 from .models.network import sparse_network as sparse_network
-from .models.slabs import GaussianSlab as GaussianSlab
-from .models.slabs import UniformSlab as UniformSlab
+from .models.slabs.gaussian import GaussianSlab as GaussianSlab
+from .models.slabs.uniform import UniformSlab as UniformSlab
 from .models.sparse_model import SparseModel as SparseModel
 from .pac_bayes.linear_model import LinearGibbs as LinearGibbs
 from .posterior.posterior import Posterior as Posterior

@@ -26,7 +26,7 @@ from ssdl_ppl import (
 )
 from ssdl_ppl.distributions.hashed_noise import Noise
 from ssdl_ppl.guides.families.moments import LOGIT_GAIN
-from ssdl_ppl.guides.slabs import SPREAD_GAIN, slab_factors
+from ssdl_ppl.models.slabs.base import SPREAD_GAIN, slab_factors
 
 
 def gaussian_params(given, tau=1.0):

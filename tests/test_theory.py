@@ -6,13 +6,14 @@ import pytest
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import integrate
+from ssdl_ppl.guides.slabs import UniformFactors
 from support import golden
 
 from ssdl_ppl import GaussianSlab, TheoryWarning, theory
 from ssdl_ppl.distributions.fitted_mask import FittedMask
 from ssdl_ppl.guides.exact_law import IndependentLaw
-from ssdl_ppl.guides.slabs import SPREAD_GAIN, UniformFactors, slab_factors
 from ssdl_ppl.models.architecture import Architecture
+from ssdl_ppl.models.slabs.base import SPREAD_GAIN, slab_factors
 
 
 def networks_of(given):

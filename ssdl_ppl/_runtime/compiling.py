@@ -7,28 +7,10 @@ from typing import Any
 
 import jax
 
+from ssdl_ppl._runtime import private_apis
+
 handler_lock = threading.RLock()
 """NumPyro's stack of handlers is global, so one thread at a time may run or trace a model."""
-
-
-@functools.cache
-def loop_options(is_large: bool) -> dict[str, Any]:
-    """Compiler options for a long loop of operations that are small unless `is_large`.
-
-    By default XLA spreads one step over the CPU's cores, and the hand-overs take longer than the
-    work: this order, on one thread, halves the time of a step. Level 1 compiles sooner and runs as
-    fast. The options are not public, so they are tried first.
-    """
-    options = {
-        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-        "xla_cpu_multi_thread_eigen": is_large,
-        "xla_backend_optimization_level": 1,
-    }
-    try:
-        jax.jit(lambda: None).lower().compile(options)
-    except jax.errors.JaxRuntimeError:
-        return {}
-    return options
 
 
 def jit_loop(
@@ -47,7 +29,7 @@ def jit_loop(
     # Deferred, because importing the package must not start JAX's backend.
     @functools.cache
     def compiled(large: bool) -> Callable[..., Any]:
-        return jax.jit(traced, compiler_options=loop_options(large))
+        return jax.jit(traced, compiler_options=private_apis.loop_options(large))
 
     setup_lock = threading.Lock()
 

@@ -13,7 +13,7 @@ import jax
 import joblib
 from threadpoolctl import ThreadpoolController
 
-from ssdl_ppl._runtime import devices
+from ssdl_ppl._runtime import devices, private_apis
 from ssdl_ppl._runtime.cancellation import JobGroup
 from ssdl_ppl.errors import InputError
 
@@ -99,7 +99,7 @@ def as_finished[T](
         joblib.delayed(_WithSettings(job, wide_floats, device, group))(number, item)
         for (number, item), device in zip(enumerate(items), cycle(_places(len(items))))
     ]
-    n_jobs = n_jobs or joblib.parallel.get_active_backend()[1] or -1
+    n_jobs = n_jobs or private_apis.configured_n_jobs() or -1
     n_jobs = 1 if local and len(calls) < 2 else n_jobs
     where: dict[str, Any] = {"backend": "threading"} if local else {"prefer": "threads"}
     parallel = joblib.Parallel(n_jobs, batch_size=1, return_as="generator_unordered", **where)

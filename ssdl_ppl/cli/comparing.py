@@ -22,7 +22,7 @@ from ssdl_ppl.io import storage
 from ssdl_ppl.mcmc.fit import fit_mcmc
 from ssdl_ppl.mcmc.smc import fit_smc
 from ssdl_ppl.models.bnn import SparseBNN
-from ssdl_ppl.models.slabs import GaussianSlab
+from ssdl_ppl.models.slabs.gaussian import GaussianSlab
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.svi.fit import fit_svi
 from ssdl_ppl.tables.inputs import standardised_design

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.models.records import SETTING_CLASSES
+from ssdl_ppl.models.records import setting_class
 
 MODEL_SETTINGS = ("hidden", "n_active", "likelihood_power", "activation", "slab", "likelihood")
 
@@ -27,13 +27,13 @@ def _value(text: str) -> Any:
     """A Python literal, a slab or likelihood such as `Normal(sd=0.5)`, or else plain text."""
     try:
         node = ast.parse(text, mode="eval").body
-        if not (isinstance(node, ast.Call) and ast.unparse(node.func) in SETTING_CLASSES):
+        if not (isinstance(node, ast.Call) and (cls := setting_class(ast.unparse(node.func)))):
             return ast.literal_eval(node)
         args = [ast.literal_eval(arg) for arg in node.args]
         kwargs = {str(item.arg): ast.literal_eval(item.value) for item in node.keywords}
     except (SyntaxError, ValueError):
         return text
     try:
-        return SETTING_CLASSES[ast.unparse(node.func)](*args, **kwargs)
+        return cls(*args, **kwargs)
     except TypeError as error:
         raise InputError(f"Cannot build {text}: {error}.") from None

@@ -1,26 +1,12 @@
 """Gaussian slabs in which some entries share a Cholesky factor."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jax.scipy.stats import norm
 from numpyro.distributions import Distribution, constraints
-
-from ssdl_ppl.errors import InputError
-from ssdl_ppl.guides.slabs import GaussianFactors
-from ssdl_ppl.models.network import Network
-from ssdl_ppl.models.slabs import GaussianSlab
-
-
-def require_gaussian_slab(network: Network) -> None:
-    if not isinstance(network.slab, GaussianSlab):
-        raise InputError(
-            "covariance='full' is offered with a GaussianSlab only, because a Gaussian guide "
-            "leaves a UniformSlab's support. With a UniformSlab, use covariance='diagonal'."
-        )
 
 
 class CorrelatedSlab(Distribution):
@@ -54,11 +40,3 @@ class CorrelatedSlab(Distribution):
         normal = noise.at[..., self.index].set(unmix(noise[..., self.index]))
         log_volume = jnp.log(self.scale).sum() + jnp.log(jnp.diag(self.mixing)).sum()
         return norm.logpdf(normal).sum(-1) - log_volume
-
-
-def mixing_kl(factors: GaussianFactors, sd: Any, mixing: Any) -> Any:
-    """What mixing the noise of entries with this `sd` adds to the KL of independent ones."""
-    xp = np if isinstance(mixing, np.ndarray) and isinstance(sd, np.ndarray) else jnp
-    added_variance = (sd**2 * ((mixing**2).sum(-1) - 1)).sum(-1)
-    log_volume = xp.log(xp.diagonal(mixing, axis1=-2, axis2=-1)).sum(-1)
-    return added_variance / (2 * factors.prior_sd**2) - log_volume

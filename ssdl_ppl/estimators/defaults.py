@@ -12,7 +12,7 @@ from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.gates import InputGates
 from ssdl_ppl.models.levels import LevelEffects
-from ssdl_ppl.models.slabs import GaussianSlab, UniformSlab
+from ssdl_ppl.models.slabs.gaussian import GaussianSlab
 
 _HIDDEN, _WIDER, _LONG_TABLE = (16, 16), (32, 16), 4000
 _SMALL, _MOST_SMALL_ACTIVE = (6,), 24
@@ -53,7 +53,7 @@ def has_spare_coefficients(settings: Mapping[str, Any]) -> bool:
 
 def _is_small(settings: Mapping[str, Any]) -> bool:
     # The gated kernel needs a Gaussian slab, and the general one a small network.
-    return settings["method"] == "mcmc" and isinstance(settings["slab"], UniformSlab)
+    return settings["method"] == "mcmc" and not isinstance(settings["slab"], GaussianSlab | None)
 
 
 def papers_settings(settings: Mapping[str, Any], n_rows: int, n_inputs: int) -> dict[str, Any]:

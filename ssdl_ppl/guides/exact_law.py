@@ -4,14 +4,15 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from ssdl_ppl._runtime.types import Array
 from ssdl_ppl.distributions.fitted_mask import FittedMask
-from ssdl_ppl.guides.slabs import SlabFactors
+from ssdl_ppl.models.slabs.base import SlabFactors
 
 
 class ActiveDraws(NamedTuple):
     positions: np.ndarray
     """The active positions, (draws, S)."""
-    values: np.ndarray
+    values: Array
     log_ratio: np.ndarray
     """log q - log prior of each draw. Its mean is the KL."""
 

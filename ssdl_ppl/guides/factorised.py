@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
-from numpyro.primitives import mutable
 
+from ssdl_ppl._runtime import private_apis
 from ssdl_ppl._runtime.pytrees import traced
 from ssdl_ppl.distributions.hashed_noise import Noise
 from ssdl_ppl.errors import InputError
@@ -33,7 +33,7 @@ class FactorisedGuide:
     latents: tuple[LatentFactor, ...]
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
-        mutable(TRAINING_SITE, self.training_state())
+        private_apis.mutable_site(TRAINING_SITE, self.training_state())
         # Without a `seed` handler there is no key, but then every site is substituted.
         key = numpyro.prng_key()
         initial = self.initial_params(Noise(jax.random.key(0) if key is None else key).normal)

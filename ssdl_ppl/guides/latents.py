@@ -12,7 +12,7 @@ from numpyro.distributions.transforms import biject_to
 
 from ssdl_ppl._runtime.pytrees import traced
 from ssdl_ppl.guides.families.base import Params
-from ssdl_ppl.guides.slabs import SPREAD_GAIN
+from ssdl_ppl.models.slabs.base import SPREAD_GAIN
 from ssdl_ppl.models.structure import Latent
 
 _INITIAL_LOG_SD = -3.0

@@ -1,33 +1,22 @@
 """The public guide: it learns the model's structure, then picks a family for each network."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from numpyro.distributions import Distribution
 
 from ssdl_ppl._runtime.types import Model
 from ssdl_ppl.errors import InputError
+from ssdl_ppl.guides import families
 from ssdl_ppl.guides.factorised import FactorisedGuide
 from ssdl_ppl.guides.families.base import Family
-from ssdl_ppl.guides.families.enumerated import EnumeratedFamily, EnumeratedFullFamily
-from ssdl_ppl.guides.families.full_covariance import (
-    FullCovarianceFamily,
-    RelaxedFullCovarianceFamily,
-)
-from ssdl_ppl.guides.families.moments import MomentsFamily
-from ssdl_ppl.guides.families.relaxed import RelaxedFamily
 from ssdl_ppl.guides.latents import LatentFactor
 from ssdl_ppl.models.bnn import SparseBNN
-from ssdl_ppl.models.network import Network
 from ssdl_ppl.models.structure import Structure, inspect_model
 
-_FAMILIES: dict[tuple[str, str], Callable[[Network], Family]] = {
-    ("moments", "diagonal"): MomentsFamily,
-    ("moments", "full"): FullCovarianceFamily,
-    ("relaxed", "diagonal"): RelaxedFamily,
-    ("relaxed", "full"): RelaxedFullCovarianceFamily,
-    ("enumerated", "diagonal"): EnumeratedFamily,
-    ("enumerated", "full"): EnumeratedFullFamily,
+_FAMILIES: dict[tuple[str, str], type[Family]] = {
+    (family.mask, family.covariance): family
+    for family in (getattr(families, name) for name in dir(families))
 }
 
 

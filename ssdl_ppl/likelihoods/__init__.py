@@ -1,29 +1,5 @@
-"""Laws of the target given the network's outputs."""
+"""Laws of the target given the network's outputs. `__init__.pyi` lists them."""
 
-from ssdl_ppl.likelihoods.amounts import Hurdle, Positive
-from ssdl_ppl.likelihoods.base import Likelihood
-from ssdl_ppl.likelihoods.gibbs import Gibbs
-from ssdl_ppl.likelihoods.heteroscedastic import (
-    HeteroscedasticMixture,
-    HeteroscedasticNormal,
-    HeteroscedasticStudentT,
-)
-from ssdl_ppl.likelihoods.labels import Bernoulli, Categorical
-from ssdl_ppl.likelihoods.normal import Normal
-from ssdl_ppl.likelihoods.poisson import Poisson
-from ssdl_ppl.likelihoods.student_t import StudentT
+import lazy_loader
 
-__all__ = [
-    "Bernoulli",
-    "Categorical",
-    "Gibbs",
-    "HeteroscedasticMixture",
-    "HeteroscedasticNormal",
-    "HeteroscedasticStudentT",
-    "Hurdle",
-    "Likelihood",
-    "Normal",
-    "Poisson",
-    "Positive",
-    "StudentT",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

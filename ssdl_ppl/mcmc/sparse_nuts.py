@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from numpyro import handlers
 from numpyro.infer.mcmc import MCMCKernel
-from numpyro.util import is_prng_key
 
 from ssdl_ppl._runtime.types import Model
 from ssdl_ppl.errors import InputError
@@ -80,7 +79,7 @@ class SparseNUTS(MCMCKernel):
                 "SparseNUTS starts every chain from the prior, so it takes no init_params."
             )
         self._structure = inspect_model(self.model, model_args, model_kwargs)
-        self._n_warmup, self._is_vectorised = num_warmup, not is_prng_key(rng_key)
+        self._n_warmup, self._is_vectorised = num_warmup, jax.random.key_data(rng_key).ndim > 1
         chain = self._chain(model_args, model_kwargs)
 
         def start(key: jax.Array) -> SparseNUTSState:

@@ -12,6 +12,7 @@ from ssdl_ppl._runtime import checks, limits
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.models import activations
 from ssdl_ppl.models.additive import additive_terms
+from ssdl_ppl.models.layers import propagate, rows_first
 from ssdl_ppl.theory.architectures import count_coefficients
 
 
@@ -111,9 +112,8 @@ class Architecture:
 
         A caller that uses one X many times can pass its `terms`.
         """
-        h, (layers, path) = X, self.split(theta)
-        for depth, (weights, bias) in enumerate(layers):
-            h = (self.activate(h, xp) if depth else h) @ weights + bias[..., None, :]
+        layers, path = self.split(theta)
+        h = propagate(layers, X, rows_first, self.activation, xp)
         if self.n_terms:
             terms = self.terms(X, xp) if terms is None else terms
             # XLA takes twice as long over a product with two columns as over each alone.

@@ -18,7 +18,8 @@ from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.gates import InputGates, check_gates
 from ssdl_ppl.models.levels import SITE, LevelEffects, check_level_effects
 from ssdl_ppl.models.network import Network, sparse_network
-from ssdl_ppl.models.slabs import STANDARD_SLAB, Slab, check_slab
+from ssdl_ppl.models.slabs.base import Slab, check_slab
+from ssdl_ppl.models.slabs.gaussian import STANDARD_SLAB
 
 _LEARNED_NOISE = Normal()
 

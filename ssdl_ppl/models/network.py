@@ -11,9 +11,9 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from numpyro.distributions import Distribution
-from numpyro.primitives import Messenger, apply_stack
+from numpyro.handlers import Messenger
 
-from ssdl_ppl._runtime import checks
+from ssdl_ppl._runtime import checks, private_apis
 from ssdl_ppl._runtime.pytrees import traced
 from ssdl_ppl.distributions import UniformSubset
 from ssdl_ppl.errors import InputError
@@ -21,7 +21,8 @@ from ssdl_ppl.models.activations import Activation
 from ssdl_ppl.models.additive import bands
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.gates import InputGates, check_gates, strengths_of
-from ssdl_ppl.models.slabs import LOG_SCALE_MEAN, LOG_SCALE_SD, STANDARD_SLAB, Slab, check_slab
+from ssdl_ppl.models.slabs.base import Slab, check_slab
+from ssdl_ppl.models.slabs.gaussian import LOG_SCALE_MEAN, LOG_SCALE_SD, STANDARD_SLAB
 
 _IN_A_PLATE = (
     "Call sparse_network outside every plate, because all rows share its coefficients. "
@@ -202,7 +203,7 @@ def sparse_network(
         "kwargs": kwargs,
         "value": None,
     }
-    return apply_stack(message)["value"]
+    return private_apis.send_to_handlers(message)
 
 
 class replace_networks(Messenger):

@@ -5,28 +5,33 @@ from typing import Any
 
 import numpy as np
 
+import ssdl_ppl
 from ssdl_ppl import likelihoods
 from ssdl_ppl._runtime.types import Model
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.io.storage import Record
+from ssdl_ppl.likelihoods.base import Likelihood
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.gates import InputGates
 from ssdl_ppl.models.levels import LevelEffects
 from ssdl_ppl.models.problem import Problem
-from ssdl_ppl.models.slabs import GaussianSlab, UniformSlab
+from ssdl_ppl.models.slabs.base import Slab
 
-SETTING_CLASSES: dict[str, Any] = {
-    name: getattr(likelihoods, name) for name in likelihoods.__all__
-} | {
-    cls.__name__: cls
-    for cls in (Architecture, SparseBNN, GaussianSlab, UniformSlab, InputGates, LevelEffects)
-}
+_MODEL_PARTS = (Likelihood, Slab, SparseBNN, InputGates, LevelEffects)
+
+
+def setting_class(name: str) -> type | None:
+    """The exported part of a model with this name. A file or `--set` can build no other class."""
+    if name == Architecture.__name__:
+        return Architecture
+    found = getattr(likelihoods if name in dir(likelihoods) else ssdl_ppl, name, None)
+    return found if isinstance(found, type) and issubclass(found, _MODEL_PARTS) else None
 
 
 def encode(value: Any) -> Any:
     """A setting as a record. Raises `InputError` if it holds a user's own code."""
-    if type(value) in SETTING_CLASSES.values():
+    if dataclasses.is_dataclass(value) and setting_class(type(value).__name__) is type(value):
         fields = {f.name: encode(getattr(value, f.name)) for f in dataclasses.fields(value)}
         return {"class": type(value).__name__, "fields": fields}
     if isinstance(value, tuple):
@@ -46,7 +51,11 @@ def decode(record: Any) -> Any:
     if "dict" in record:
         return {name: decode(item) for name, item in record["dict"].items()}
     fields = {name: decode(value) for name, value in record["fields"].items()}
-    return SETTING_CLASSES[record["class"]](**fields)
+    if (cls := setting_class(record["class"])) is None:
+        raise InputError(
+            f"The file holds a {record['class']}, which this ssdl_ppl lacks. Upgrade it."
+        )
+    return cls(**fields)
 
 
 @dataclasses.dataclass(frozen=True)

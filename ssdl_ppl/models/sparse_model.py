@@ -9,8 +9,8 @@ from scipy.special import expit, softmax
 from ssdl_ppl._runtime import checks
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.io import storage
-from ssdl_ppl.models.activations import activate
 from ssdl_ppl.models.additive import additive_terms
+from ssdl_ppl.models.layers import propagate, rows_last
 from ssdl_ppl.tables.ranges import Ranges
 
 _CHUNK_ROWS = 1000
@@ -38,14 +38,11 @@ class PlainNetwork:
         return int(in_layers + (0 if self.additive is None else np.count_nonzero(self.additive)))
 
     def outputs(self, inputs: np.ndarray) -> np.ndarray:
-        """Both have the rows last, so that NumPy's loops are long however few the units."""
+        """Both have the rows last."""
         inputs = inputs.copy() if self.effects else inputs
         for place, table in self.effects:
             inputs[place] = table[inputs[place].astype(int)]
-        h = inputs
-        for depth, (weights, bias) in enumerate(self.layers):
-            h = weights.T @ (activate(self.activation, h, np) if depth else h)
-            h += bias[:, None]
+        h = propagate(self.layers, inputs, rows_last, self.activation, np)
         if self.additive is not None:
             h += (additive_terms(inputs.T, len(self.additive) // len(inputs), np) @ self.additive).T
         return h
@@ -160,5 +157,5 @@ class SparseModel:
         fields = dict(record)
         fields["networks"] = [PlainNetwork(**network) for network in record["networks"]]
         fields["classes"] = storage.labels_from_record(record["classes"])
-        fields["ranges"] = record.get("ranges") and Ranges(**record["ranges"])
+        fields["ranges"] = record["ranges"] and Ranges(**record["ranges"])
         return cls(**fields)

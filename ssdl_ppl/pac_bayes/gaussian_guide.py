@@ -8,6 +8,8 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import ndtr
 
+from ssdl_ppl.distributions.normal_divergence import normal_kl
+
 COVARIANCES = ("isotropic", "diagonal", "full")
 LOSSES = ("hinge", "zero_one")
 
@@ -83,9 +85,10 @@ class Gaussian:
 
     def kl(self, prior: "Gaussian") -> float:
         """To an isotropic prior."""
-        ratio, shift = self.scale / prior.scale, (self.mean - prior.mean) / prior.scale
-        spread = (ratio**2).sum() - (1 + 2 * np.log(ratio[self.is_diagonal_entry])).sum()
-        return max(float(self.multiplicity * spread + shift @ shift) / 2, 0.0)
+        is_full, ratio = self.scale.ndim == 2, self.scale / prior.scale
+        variance, diagonal = ((ratio**2).sum(1), ratio.diagonal()) if is_full else (ratio**2, ratio)
+        terms = normal_kl((self.mean - prior.mean) / prior.scale, variance, np.log(diagonal))
+        return max(float(terms.sum()), 0.0)
 
     def kl_gradient(self, prior: "Gaussian") -> "Gaussian":
         on_diagonal = self.is_diagonal_entry

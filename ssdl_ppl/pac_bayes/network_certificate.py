@@ -14,10 +14,9 @@ from ssdl_ppl._runtime.compiling import jit_loop
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.pytrees import traced
 from ssdl_ppl._runtime.types import Advance
-from ssdl_ppl.guides.slabs import params_for
 from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.models.architecture import Architecture
-from ssdl_ppl.models.slabs import GaussianSlab
+from ssdl_ppl.models.slabs.gaussian import GaussianSlab
 from ssdl_ppl.pac_bayes.certificate import LOG_PRIOR, WIDTHS
 from ssdl_ppl.posterior.predictive import MemberDraws
 from ssdl_ppl.svi.as_posterior import as_posterior
@@ -147,7 +146,7 @@ def certify_network(
 
     mean[kept], sd[kept] = guide.mean, np.where(mask[kept], guide.sd, sd[kept])
     model = replace(model, slab=GaussianSlab(model.slab.sd))
-    params["slab_loc"], params["slab_spread"] = params_for(model.slab, mean, sd)
+    params["slab_loc"], params["slab_spread"] = model.slab.params_for(mean, sd)
     known = (y >= 0) | (y_range is not None)
     targets = y[known] if model.likelihood.target == "real" else y[known].round().astype(int)
     posterior = as_posterior(model, type(first.guide)(model), params, X[known], targets)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from numpyro.infer.hmc import hmc
 from sklearn.covariance import ledoit_wolf
 
 from ssdl_ppl._runtime.compiling import jit_loop
@@ -128,23 +129,17 @@ def langevin(
 def _langevin_steps(
     model: LinearGibbs, X: Any, y: Any, mean: Any, factor: Any, white: Any, step: Any, seed: Any
 ) -> tuple[jax.Array, jax.Array]:
-    @jax.vmap
-    @jax.value_and_grad
-    def log_density(point: jax.Array) -> Any:
-        return sum(model.terms(mean + factor @ point, X, y))
+    def potential(point: jax.Array) -> jax.Array:
+        return -jnp.add(*model.terms(mean + factor @ point, X, y))
 
-    def move(state: tuple[Any, ...], key: jax.Array) -> tuple[tuple[Any, ...], jax.Array]:
-        point, value, slope = state
-        step_key, test_key = jax.random.split(key)
-        normal = jax.random.normal(step_key, point.shape)
-        new = point + step * slope + jnp.sqrt(2 * step) * normal
-        new_value, new_slope = log_density(new)
-        back = ((point - new - step * new_slope) ** 2).sum(1) / (4 * step)
-        log_ratio = new_value - value - back + (normal**2).sum(1) / 2
-        accept = is_accepted(jax.random.uniform(test_key, value.shape), log_ratio)
-        proposed = (new, new_value, new_slope)
-        return jax.vmap(choose)(accept, proposed, state), accept
+    def chain(point: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        # A Langevin step of size h is one leapfrog step of size √(2h).
+        begin, sample = hmc(potential, algo="HMC")
+        one_step = {"num_steps": 1, "trajectory_length": None}
+        fixed = {"adapt_step_size": False, "adapt_mass_matrix": False}
+        state = begin(point, 0, jnp.sqrt(2 * step), rng_key=key, **one_step, **fixed)
+        state = lax.fori_loop(0, _THINNING, lambda _, state: sample(state), state)
+        return state.z, state.mean_accept_prob
 
-    keys = jax.random.split(jax.random.key(seed), _THINNING)
-    state, accepted = lax.scan(move, (white, *log_density(white)), keys)
-    return state[0], accepted.mean()
+    white, acceptance = jax.vmap(chain)(white, jax.random.split(jax.random.key(seed), len(white)))
+    return white, acceptance.mean()

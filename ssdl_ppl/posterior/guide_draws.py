@@ -14,10 +14,10 @@ from ssdl_ppl._runtime.devices import full_precision
 from ssdl_ppl._runtime.types import Array, Model, Sites
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.guides.exact_law import FittedLaw, IndependentLaw
-from ssdl_ppl.guides.slabs import SlabFactors
 from ssdl_ppl.guides.spike_slab import SpikeSlabGuide
 from ssdl_ppl.io.storage import Record
 from ssdl_ppl.models.problem import Problem, log_terms
+from ssdl_ppl.models.slabs.base import SlabFactors
 from ssdl_ppl.models.structure import Structure
 from ssdl_ppl.posterior.source import DrawSource
 from ssdl_ppl.posterior.stored_draws import StoredDraws

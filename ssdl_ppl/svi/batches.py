@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import numpyro
 from jax.sharding import NamedSharding
-from numpyro.primitives import Messenger
+from numpyro.handlers import Messenger
 
 from ssdl_ppl._runtime import checks, devices
 from ssdl_ppl._runtime.pytrees import traced

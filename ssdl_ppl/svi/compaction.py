@@ -8,10 +8,10 @@ import numpy as np
 from numpyro.infer.svi import SVIState
 from scipy.special import expit, logit
 
+from ssdl_ppl._runtime.private_apis import optax_params
 from ssdl_ppl.guides.factorised import TRAINING_SITE
 from ssdl_ppl.guides.families.base import Params
 from ssdl_ppl.guides.families.moments import LOGIT_GAIN, MomentsFamily
-from ssdl_ppl.guides.slabs import params_for
 from ssdl_ppl.models.architecture import Architecture, ladder_width
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.problem import Problem
@@ -76,29 +76,25 @@ class Compaction:
             values[self.positions] = new
             return values
 
-        _params(before)["mask_score"] = _params(before)["mask_score"] + np.float32(
+        optax_params(before)["mask_score"] = optax_params(before)["mask_score"] + np.float32(
             (_tilt(before) - _tilt(part)) / LOGIT_GAIN
         )
         state = jax.tree.map(merged, before, part)
         if self.is_spare.any():
             self._settle_spares(state)
-        return state, _params(state), objective
+        return state, optax_params(state), objective
 
     def _settle_spares(self, state: SVIState) -> None:
         """They change no output, so their best law is the prior's slab, with equal chances."""
         level = logit(_chances(state)[self.is_spare].mean().clip(1e-30, 1 - 1e-9))
         slab = self.trainer.guide.families[0].network.slab
-        loc, spread = params_for(slab, np.zeros(1), np.full(1, slab.sd))
+        loc, spread = slab.params_for(np.zeros(1), np.full(1, slab.sd))
         score = (level - _tilt(state)) / LOGIT_GAIN
         for role, value in (("mask_score", score), ("slab_loc", loc), ("slab_spread", spread)):
-            _params(state)[role][self.is_spare] = value
+            optax_params(state)[role][self.is_spare] = value
 
     def _is_whole(self, values: Any) -> bool:
         return values.shape == self.is_spare.shape
-
-
-def _params(state: SVIState) -> Params:
-    return state.optim_state[1][0]
 
 
 def _tilt(state: SVIState) -> float:
@@ -106,7 +102,7 @@ def _tilt(state: SVIState) -> float:
 
 
 def _chances(state: SVIState) -> np.ndarray:
-    return expit(LOGIT_GAIN * np.asarray(_params(state)["mask_score"], float) + _tilt(state))
+    return expit(LOGIT_GAIN * np.asarray(optax_params(state)["mask_score"], float) + _tilt(state))
 
 
 def _uses(architecture: Architecture, chances: np.ndarray) -> list[np.ndarray]:

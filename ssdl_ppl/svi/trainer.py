@@ -12,6 +12,7 @@ from jax import lax
 from numpyro.infer import SVI
 from numpyro.infer.svi import SVIState
 
+from ssdl_ppl._runtime import private_apis
 from ssdl_ppl._runtime.compiling import jit_loop
 from ssdl_ppl._runtime.pytrees import traced
 from ssdl_ppl.guides.factorised import TRAINING_SITE, FactorisedGuide
@@ -44,9 +45,9 @@ class Trainer:
 
     def _learning_rate(self, step: jax.Array) -> jax.Array:
         start = self.schedule.shrink_until
+        # In shares of the decay, because Optax cannot take a traced number of steps.
         decayed = jnp.clip((step / self.n_steps - start) / (1 - start + 1e-6), 0, 1)
-        cosine = (1 + jnp.cos(jnp.pi * decayed)) / 2
-        return self.peak_rate * (_LAST_RATE_SHARE + (1 - _LAST_RATE_SHARE) * cosine)
+        return self.peak_rate * optax.cosine_decay_schedule(1.0, 1, _LAST_RATE_SHARE)(decayed)
 
     def _initialised(self, key: jax.Array, params: Any = None) -> tuple[SVI, SVIState]:
         optimizer = self.optimizer or optax.adam(self._learning_rate, b2=_SECOND_MOMENT_DECAY)
@@ -84,5 +85,6 @@ class Trainer:
             self.optimizer, optax.GradientTransformation
         ):
             return state
-        count, (params, moments) = state.optim_state
-        return state._replace(optim_state=(count, (self.guide.recentred(params), moments)))
+        params = private_apis.optax_params(state)
+        params.update(self.guide.recentred(params))
+        return state

@@ -14,7 +14,7 @@ import openpyxl
 import pandas as pd
 from openpyxl.utils import range_boundaries
 
-from ssdl_ppl._runtime import limits
+from ssdl_ppl._runtime import limits, private_apis
 from ssdl_ppl._runtime.progress import progress_bar, tracked
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.tables.cells import SLOW_CELLS, StoredNumber, Table, UnsavedFormula, folded, label_of
@@ -32,9 +32,7 @@ def read_workbook(path: Path, conventions: Conventions) -> Table:
     with _opened(path, data_only=True) as book:
         sheet = _sheet(book, path, conventions.sheet)
         grid, blanks = _grid(sheet, conventions.as_shown)
-        # A sheet that is streamed has no public way to its merged cells.
-        with sheet._get_source() as source:
-            xml = source.read()
+        xml = private_apis.sheet_xml(sheet)
     if blanks and _FORMULA.search(xml):
         _mark_formulas(grid, blanks, path, sheet.title)
     merged = [range_boundaries(cells.decode()) for cells in _MERGED.findall(xml)]

@@ -1,1 +1,5 @@
-"""Mask families."""
+"""Mask families. `SpikeSlabGuide` offers every one that `__init__.pyi` lists."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

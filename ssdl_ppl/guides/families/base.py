@@ -2,14 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from types import ModuleType
 from typing import Any, ClassVar, NamedTuple
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from numpyro.distributions import Distribution
 
+from ssdl_ppl._runtime.types import Array
 from ssdl_ppl.distributions.hashed_noise import Noise
+from ssdl_ppl.errors import InputError
 from ssdl_ppl.guides.exact_law import FittedLaw
 from ssdl_ppl.models.network import Network
+from ssdl_ppl.models.slabs.base import SlabFactors
+from ssdl_ppl.models.slabs.gaussian import GaussianSlab
 
 type Params = dict[str, Any]
 
@@ -35,6 +42,9 @@ class Family(ABC):
     """Subclasses are frozen pytree dataclasses. Parameters are unconstrained and named by role."""
 
     network: Network
+    mask: ClassVar[str]
+    covariance: ClassVar[str] = "diagonal"
+    """With `mask`, the arguments of `SpikeSlabGuide` that choose this family."""
     roles: ClassVar[tuple[str, ...]] = ("mask_score", "slab_loc", "slab_spread")
     is_scheduled: ClassVar[bool] = True
     """Whether training starts dense. If not, the budget is S throughout."""
@@ -42,8 +52,15 @@ class Family(ABC):
     """The share of a run after which, by default, the mask law is frozen."""
     step_multiple: ClassVar[int] = 1
 
+    def __init__(self, network: Network) -> None:
+        self.network = network
+
     def own_params(self, params: Mapping[str, Any]) -> Params:
         return {role: params[self.network.site(role)] for role in self.roles}
+
+    def factors(self, params: Params) -> SlabFactors:
+        loc, spread = params["slab_loc"], params["slab_spread"]
+        return self.network.slab.factors(loc, spread, array_module(loc))
 
     @abstractmethod
     def initial_params(self, normal: Normals) -> Params:
@@ -78,3 +95,16 @@ class Family(ABC):
     @abstractmethod
     def warm_start(self, params: Params, earlier: "Family", fitted: Params) -> Params:
         """Fresh `params`, with what carries over from an earlier fit of the same architecture."""
+
+
+def array_module(values: Array) -> ModuleType:
+    """A fitted guide's parameters are NumPy's, in float64. A training step's are JAX's."""
+    return np if isinstance(values, np.ndarray) else jnp
+
+
+def require_gaussian_slab(network: Network) -> None:
+    if not isinstance(network.slab, GaussianSlab):
+        raise InputError(
+            "covariance='full' is offered with a GaussianSlab only, because a Gaussian guide "
+            "leaves a UniformSlab's support. With a UniformSlab, use covariance='diagonal'."
+        )

@@ -14,18 +14,23 @@ from numpyro.distributions import Distribution
 from scipy.special import log_softmax
 
 from ssdl_ppl._runtime.pytrees import traced
-from ssdl_ppl.distributions.correlated_normal import (
-    CorrelatedSlab,
-    mixing_kl,
-    require_gaussian_slab,
-)
+from ssdl_ppl._runtime.types import Array
+from ssdl_ppl.distributions.correlated_normal import CorrelatedSlab
 from ssdl_ppl.distributions.hashed_noise import Noise
 from ssdl_ppl.distributions.listed_subsets import ListedSubsets
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.guides.exact_law import ActiveDraws
-from ssdl_ppl.guides.families.base import Family, Fit, Normals, Params, Phase
-from ssdl_ppl.guides.slabs import GaussianFactors, SlabFactors, slab_factors, spread_for
+from ssdl_ppl.guides.families.base import (
+    Family,
+    Fit,
+    Normals,
+    Params,
+    Phase,
+    array_module,
+    require_gaussian_slab,
+)
 from ssdl_ppl.models.network import Network
+from ssdl_ppl.models.slabs.gaussian import GaussianFactors
 
 MOST_MASKS = 2000
 LOGIT_GAIN = 5.0
@@ -45,6 +50,7 @@ class EnumeratedFamily(Family):
     """The sum over masks is exact, so there is nothing to relax and no budget to schedule."""
 
     network: Network
+    mask: ClassVar = "enumerated"
     is_scheduled: ClassVar = False
 
     def __post_init__(self) -> None:
@@ -64,11 +70,8 @@ class EnumeratedFamily(Family):
             "mask_score": np.zeros(len(self.masks)),
             "slab_loc": self.network.slab.sd * normal(self.masks.shape),
             "slab_spread": np.zeros(self.masks.shape)
-            + spread_for(self.network.slab, _INITIAL_LOG_SD),
+            + self.network.slab.spread_for(_INITIAL_LOG_SD),
         }
-
-    def factors(self, params: Params) -> SlabFactors:
-        return slab_factors(self.network.slab, params["slab_loc"], params["slab_spread"])
 
     def mask_law(self, params: Params) -> ListedSubsets:
         logits = LOGIT_GAIN * params["mask_score"]
@@ -93,7 +96,7 @@ class EnumeratedFamily(Family):
         values, log_ratio = self.factors(params).draw(rng, rows)
         return values, log_ratio.sum(-1)
 
-    def _noisy_offsets(self, params: Params, noise: Noise) -> jax.Array:
+    def _noisy_offsets(self, params: Params, noise: Noise) -> Array:
         factors = self.factors(params)
         return factors.noisy(noise) - factors.mean
 
@@ -133,6 +136,7 @@ class EnumeratedFamily(Family):
 class EnumeratedFullFamily(EnumeratedFamily):
     """Each mask's slab also has a lower-triangular factor, with ones on its diagonal."""
 
+    covariance: ClassVar = "full"
     roles: ClassVar = (*EnumeratedFamily.roles, "slab_factor")
 
     def __post_init__(self) -> None:
@@ -156,8 +160,8 @@ class EnumeratedFullFamily(EnumeratedFamily):
         return CorrelatedSlab(super().slab_law(params, mask), index, mixing)
 
     def slab_kls(self, params: Params) -> Any:
-        factors = self.factors(params)
-        return super().slab_kls(params) + mixing_kl(factors, factors.sd, self._mixing(params))
+        mixing = self._mixing(params)
+        return self.factors(params).correlated_kl(mixing, array_module(mixing)).sum(-1)
 
     def draw_slabs(
         self, params: Params, rng: np.random.Generator, rows: np.ndarray
@@ -165,7 +169,7 @@ class EnumeratedFullFamily(EnumeratedFamily):
         factors, normal = self.factors(params), rng.standard_normal(self.masks[rows].shape)
         noise = np.einsum("mij,mj->mi", self._mixing(params)[rows], normal)
         values = factors.mean[rows] + factors.sd[rows] * noise
-        return values, factors.log_ratio(values, normal, factors.log_sd[rows]).sum(-1)
+        return values, factors.log_ratio(values, normal, rows).sum(-1)
 
     def _noisy_offsets(self, params: Params, noise: Noise) -> jax.Array:
         mixed = (self._mixing(params) * noise.normal(self.masks.shape)[:, None, :]).sum(-1)

@@ -11,19 +11,15 @@ from numpyro.distributions import Distribution
 
 from ssdl_ppl._runtime.pytrees import traced
 from ssdl_ppl.distributions import ConditionalBernoulli
-from ssdl_ppl.distributions.correlated_normal import (
-    CorrelatedSlab,
-    mixing_kl,
-    require_gaussian_slab,
-)
+from ssdl_ppl.distributions.correlated_normal import CorrelatedSlab
 from ssdl_ppl.distributions.fitted_mask import FittedMask
 from ssdl_ppl.distributions.hashed_noise import Noise
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.guides.exact_law import ActiveDraws, IndependentLaw
-from ssdl_ppl.guides.families.base import Fit, Normals, Params, Phase
+from ssdl_ppl.guides.families.base import Fit, Normals, Params, Phase, require_gaussian_slab
 from ssdl_ppl.guides.families.moments import MomentsFamily
 from ssdl_ppl.guides.families.relaxed import RelaxedFamily
-from ssdl_ppl.guides.slabs import GaussianFactors
+from ssdl_ppl.models.slabs.gaussian import GaussianFactors
 
 MOST_ACTIVE = 1000
 """The factor has S² entries, and every step updates them all."""
@@ -44,6 +40,7 @@ class FullCovarianceFamily(MomentsFamily):
     that the steps are always taken in the guide's own whitened coordinates.
     """
 
+    covariance: ClassVar = "full"
     roles: ClassVar = (*MomentsFamily.roles, "core_whitener", "core_factor", "core_shift")
     step_multiple: ClassVar = 2
     harden_at: ClassVar = 0.4
@@ -153,7 +150,7 @@ class FullCovarianceFamily(MomentsFamily):
 @traced()
 @dataclass(frozen=True)
 class RelaxedFullCovarianceFamily(FullCovarianceFamily, RelaxedFamily):
-    pass
+    mask: ClassVar = "relaxed"
 
 
 def _spread_out(values: Any, index: Any, params: Params, xp: Any) -> Any:
@@ -173,7 +170,8 @@ class FullCovarianceLaw(IndependentLaw):
     ) -> None:
         super().__init__(mask, slab)
         self.core, self.mixing = core, mixing
-        self.kl += float(mixing_kl(slab, slab.sd[core], mixing))
+        block = slab.at(core)
+        self.kl += float((block.correlated_kl(mixing, np) - block.kl()).sum())
 
     def draw(self, rng: np.random.Generator, n_draws: int) -> ActiveDraws:
         index, mask_ratio = self.mask.draw(rng, n_draws)
@@ -181,7 +179,7 @@ class FullCovarianceLaw(IndependentLaw):
         noise, is_core = normal.copy(), np.isin(index, self.core)
         noise[is_core] = (normal[is_core].reshape(n_draws, -1) @ self.mixing.T).ravel()
         values = self.slab.mean[index] + self.slab.sd[index] * noise
-        slab_ratio = self.slab.log_ratio(values, normal, self.slab.log_sd[index]).sum(-1)
+        slab_ratio = self.slab.log_ratio(values, normal, index).sum(-1)
         return ActiveDraws(
             index, values, mask_ratio + slab_ratio - np.log(np.diag(self.mixing)).sum()
         )

@@ -1,7 +1,7 @@
 """A conditional Bernoulli mask, trained through the moments of the gated coefficients."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -11,12 +11,12 @@ from jax.scipy.special import entr
 from numpyro.distributions import Distribution
 
 from ssdl_ppl._runtime.pytrees import traced
+from ssdl_ppl._runtime.types import Array
 from ssdl_ppl.distributions import ConditionalBernoulli, tilting
 from ssdl_ppl.distributions.fitted_mask import FittedMask
 from ssdl_ppl.distributions.hashed_noise import Noise
 from ssdl_ppl.guides.exact_law import FittedLaw, IndependentLaw
 from ssdl_ppl.guides.families.base import Family, Fit, Normals, Params, Phase
-from ssdl_ppl.guides.slabs import SlabFactors, slab_factors, spread_for
 from ssdl_ppl.models.network import Network
 
 LOGIT_GAIN = 2.0
@@ -41,6 +41,8 @@ class MomentsFamily(Family):
 
     network: Network
 
+    mask: ClassVar = "moments"
+
     def initial_params(self, normal: Normals) -> Params:
         architecture = self.network.architecture
         layer, source, _ = architecture.positions()
@@ -49,14 +51,11 @@ class MomentsFamily(Family):
         return {
             "mask_score": np.zeros(sd.shape),
             "slab_loc": sd * normal(sd.shape),
-            "slab_spread": np.zeros(sd.shape) + spread_for(self.network.slab, _INITIAL_LOG_SD),
+            "slab_spread": np.zeros(sd.shape) + self.network.slab.spread_for(_INITIAL_LOG_SD),
         }
 
     def logits(self, params: Params) -> jax.Array:
         return LOGIT_GAIN * params["mask_score"]
-
-    def factors(self, params: Params) -> SlabFactors:
-        return slab_factors(self.network.slab, params["slab_loc"], params["slab_spread"])
 
     def mask_law(self, params: Params) -> ConditionalBernoulli:
         return ConditionalBernoulli(self.logits(params), self.network.n_active, validate_args=False)
@@ -96,9 +95,7 @@ class MomentsFamily(Family):
         )
         return jnp.where(phase.hard, mask, jax.nn.sigmoid(coins))
 
-    def gated_moments(
-        self, gate: jax.Array, mean: jax.Array, sd: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
+    def gated_moments(self, gate: jax.Array, mean: Array, sd: Array) -> tuple[jax.Array, jax.Array]:
         return gate * mean, gate * (sd**2 + (1 - gate) * mean**2)
 
     @staticmethod

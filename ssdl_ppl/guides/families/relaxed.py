@@ -1,12 +1,14 @@
 """A conditional Bernoulli mask, trained by passing gradients straight through exact draws."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from ssdl_ppl._runtime.pytrees import traced
+from ssdl_ppl._runtime.types import Array
 from ssdl_ppl.distributions.hashed_noise import Noise
 from ssdl_ppl.guides.families.base import Phase
 from ssdl_ppl.guides.families.moments import MomentsFamily
@@ -26,15 +28,15 @@ class RelaxedFamily(MomentsFamily):
     they flip too rarely for Adam to learn what a flip costs.
     """
 
+    mask: ClassVar = "relaxed"
+
     def gate(self, coins: jax.Array, phase: Phase, noise: Noise) -> jax.Array:
         mask = self.draw_mask(coins, jnp.round(phase.budget), noise)
         fixed, chance = lax.stop_gradient(coins), jax.nn.sigmoid(coins)
         drawn = mask + lax.stop_gradient(jnp.abs(mask - chance)) / 2 * (coins - fixed)
         return jnp.where(phase.hard | (jax.nn.sigmoid(-jnp.abs(fixed)) > _DECIDED), drawn, chance)
 
-    def gated_moments(
-        self, gate: jax.Array, mean: jax.Array, sd: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
+    def gated_moments(self, gate: jax.Array, mean: Array, sd: Array) -> tuple[jax.Array, jax.Array]:
         # A drawn gate has no variance, and must not get a gradient through one.
         gate_variance = jnp.where((gate == 0) | (gate == 1), 0, gate * (1 - gate))
         return gate * mean, gate * sd**2 + gate_variance * mean**2

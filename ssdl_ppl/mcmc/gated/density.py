@@ -14,7 +14,7 @@ from ssdl_ppl._runtime.pytrees import traced
 from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.levels import filled
-from ssdl_ppl.models.slabs import LOG_SCALE_MEAN, LOG_SCALE_SD
+from ssdl_ppl.models.slabs.gaussian import LOG_SCALE_MEAN, LOG_SCALE_SD
 
 
 class Point(NamedTuple):

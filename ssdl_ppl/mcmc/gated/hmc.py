@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.scipy.linalg import solve_triangular
-from numpyro.infer.hmc_util import euclidean_kinetic_energy, velocity_verlet
 
+from ssdl_ppl._runtime import private_apis
 from ssdl_ppl._runtime.compiling import jit_loop
 from ssdl_ppl.mcmc.gated.data import N_BUCKETS
 from ssdl_ppl.mcmc.gated.density import GatedDensity, Point, Rows, constrained
@@ -166,11 +166,11 @@ def hmc_proposal(
         change = sum(slope @ (x - at) for slope, x, at in zip(slopes, given, fixed, strict=True))
         return -log_prior(values) - value - change
 
-    begin, leapfrog = velocity_verlet(potential, euclidean_kinetic_energy)
+    begin, leapfrog = private_apis.leapfrog(potential)
     unit, zero = jnp.ones_like(start), jnp.zeros_like(start)
 
     def energy(state: Any) -> jax.Array:
-        return state.potential_energy + euclidean_kinetic_energy(unit, state.r)
+        return state.potential_energy + 0.5 * (state.r @ state.r)
 
     def advance(number: jax.Array, carry: Any) -> Any:
         # A first step of size 0 finds the gradient, which spares compiling it twice.

@@ -19,7 +19,7 @@ from ssdl_ppl.mcmc.tempered.kernel import KernelOptions
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.levels import SITE
 from ssdl_ppl.models.records import FitContext
-from ssdl_ppl.models.slabs import LOG_SCALE_MEAN, LOG_SCALE_SD, GaussianSlab
+from ssdl_ppl.models.slabs.gaussian import LOG_SCALE_MEAN, LOG_SCALE_SD, GaussianSlab
 from ssdl_ppl.models.structure import structure_of
 from ssdl_ppl.posterior.diagnostics import Diagnostics, worst_case
 from ssdl_ppl.posterior.posterior import Posterior

@@ -8,7 +8,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from ssdl_ppl._runtime.types import Array
 from ssdl_ppl.mcmc.tempered.density import JointDensity, Point
+from ssdl_ppl.models.layers import Layer, propagate, rows_first
 from ssdl_ppl.models.network import Network
 
 
@@ -35,30 +37,38 @@ def slope_and_curvature(
     X, multipliers = log_likelihood(0.0)[1]
     layers = architecture.layers(point.active[number].dense(network.n_coefficients) * multipliers)
     still = jnp.zeros((len(X), architecture.n_outputs))
-    row_slope, bend = jax.linearize(jax.grad(lambda nudge: log_likelihood(nudge)[0]), still)
+    row_slope, hessian_times = jax.linearize(
+        jax.grad(lambda nudge: log_likelihood(nudge)[0]), still
+    )
 
-    inputs, gains = [X], []
-    for weights, bias in layers[:-1]:
-        before = inputs[-1] @ weights + bias
-        after, gain = jax.jvp(architecture.activate, (before,), (jnp.ones_like(before),))
-        inputs.append(after)
-        gains.append(gain)
+    def with_shifts(shifts: list[jax.Array]) -> tuple[Array, list[Array]]:
+        """The outputs if `shifts` are added to the pre-activations, and each layer's input."""
+        inputs = []
+
+        def shifted(layer: tuple[Layer, jax.Array], h: Array) -> Array:
+            inputs.append(h)
+            return rows_first(layer[0], h) + layer[1]
+
+        pairs = zip(layers, shifts, strict=True)
+        return propagate(pairs, X, shifted, architecture.activation, jnp), inputs
+
+    no_shifts = [jnp.zeros((len(X), width)) for width in architecture.widths[1:]]
+    _, backward, inputs = jax.vjp(with_shifts, no_shifts, has_aux=True)
 
     slope = curvature = jnp.zeros(network.n_coefficients)
     for k in range(architecture.n_outputs):
-        effect = still.at[:, k].set(1.0)
-        row_curvature = jnp.abs(bend(effect)[:, k, None])
+        # Output k's derivative in every pre-activation, row by row.
+        (effects,) = backward(still.at[:, k].set(1.0))
+        row_curvature = jnp.abs(hessian_times(effects[-1])[:, k, None])
         slopes, curvatures = [], []
+        for entering, effect in zip(inputs, effects, strict=True):
+            first, second = effect * row_slope[:, k, None], effect**2 * row_curvature
+            slopes += [(entering.T @ first).ravel(), first.sum(0)]
+            curvatures += [(entering.T**2 @ second).ravel(), second.sum(0)]
         if architecture.n_terms:
             terms = architecture.terms(X)
-            slopes.append((terms.T @ (effect * row_slope[:, k, None])).ravel())
-            curvatures.append((terms.T**2 @ (effect * row_curvature)).ravel())
-        for depth in reversed(range(len(layers))):
-            pull, weight = effect * row_slope[:, k, None], effect**2 * row_curvature
-            slopes += [pull.sum(0), (inputs[depth].T @ pull).ravel()]
-            curvatures += [weight.sum(0), (inputs[depth].T ** 2 @ weight).ravel()]
-            if depth:
-                effect = (effect @ layers[depth][0].T) * gains[depth - 1]
-        slope += jnp.concatenate(slopes[::-1])
-        curvature += jnp.concatenate(curvatures[::-1])
+            slopes.append((terms.T @ first).ravel())
+            curvatures.append((terms.T**2 @ second).ravel())
+        slope += jnp.concatenate(slopes)
+        curvature += jnp.concatenate(curvatures)
     return jnp.nan_to_num(slope * multipliers), jnp.nan_to_num(curvature * multipliers**2)

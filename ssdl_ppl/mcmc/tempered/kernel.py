@@ -27,7 +27,8 @@ def transition(
     beta: jax.Array,
     tuning: Tuning,
     key: jax.Array,
-    max_depth: Any,
+    max_depth: int,
+    is_hot: bool | jax.Array = False,
 ) -> tuple[Point, Report, jax.Array]:
     """Leave prior × likelihood^beta invariant. Also returns the share of swaps that mattered."""
     nuts_key, *keys = jax.random.split(key, 1 + 5 * len(density.networks))
@@ -46,7 +47,7 @@ def transition(
         point, swap_rate = moves.informed_swaps(density, point, number, beta, keys.pop(), n_moves)
         point = moves.endpoint_moves(density, point, number, beta, keys.pop(), n_moves // 2 + 1)
         swap_rates.append(swap_rate)
-    point, report = nuts_step(density, point, beta, tuning, nuts_key, max_depth)
+    point, report = nuts_step(density, point, beta, tuning, nuts_key, max_depth, is_hot)
     return point, report, jnp.array(swap_rates or [jnp.nan]).mean()
 
 
@@ -101,17 +102,15 @@ class Chain:
         rate = jnp.where(is_warming, 0.1 * 0.03 ** jnp.maximum(2 * progress - 1, 0), 0)
 
         def move(rung: tuple[Any, ...]) -> tuple[Point, Tuning, Report, jax.Array]:
-            point, beta, tuning, key, depth = rung
+            point, beta, tuning, key, is_hot = rung
             point, report, swaps = transition(
-                self.density, point, beta, tuning, key, (depth, self.max_tree_depth)
+                self.density, point, beta, tuning, key, self.max_tree_depth, is_hot
             )
             return point, adapted(tuning, report, self.target_accept, rate), report, swaps
 
-        # Hotter rungs take longer steps, so half as many carry them as far.
-        depths = jnp.maximum(self.max_tree_depth - (jnp.arange(self.n_temperatures) > 0), 1)
         keys = jax.random.split(move_key, self.n_temperatures)
         points, tunings, reports, swaps = lax.map(
-            move, (state.points, betas, state.tunings, keys, depths)
+            move, (state.points, betas, state.tunings, keys, jnp.arange(self.n_temperatures) > 0)
         )
         order = _exchanged(points.log_likelihood, betas, state.iteration, exchange_key)
         report = jax.tree.map(lambda x: x[0], reports)

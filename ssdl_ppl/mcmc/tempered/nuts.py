@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 from numpyro.distributions.transforms import biject_to
-from numpyro.infer.hmc_util import build_tree, euclidean_kinetic_energy, velocity_verlet
+from numpyro.infer.hmc import hmc
 
 from ssdl_ppl.mcmc.tempered.density import JointDensity, Point
 from ssdl_ppl.mcmc.tempered.moves import is_live
@@ -53,9 +53,10 @@ def nuts_step(
     beta: jax.Array,
     tuning: Tuning,
     key: jax.Array,
-    max_depth: Any,
+    max_depth: int,
+    is_hot: bool | jax.Array = False,
 ) -> tuple[Point, Report]:
-    """`max_depth` is a number, or a traced one paired with its fixed upper limit."""
+    """A hot rung takes longer steps, so its tree is one level shallower."""
     priors = [network.slab.distribution() for network in density.networks]
     transforms = [biject_to(prior.support) for prior in priors]
     # Rounding can put a value on a uniform slab's edge, where the inverse is infinite.
@@ -84,34 +85,31 @@ def nuts_step(
 
     # Dangling coefficients have their own exact move. Held still, they cannot delay the U-turn.
     inverse_mass = jnp.where(is_moving, 1 / tuning.stiffness[group], 0)
-    momentum_key, jitter_key, tree_key = jax.random.split(key, 3)
+    # NumPyro takes the third part of this split for the tree.
+    momentum_key, jitter_key, _ = jax.random.split(key, 3)
     momentum = jax.random.normal(momentum_key, start.shape) * jnp.sqrt(tuning.stiffness[group])
     # Curvature differs between masks, so no one step size suits them all.
     step_size = jnp.exp(tuning.log_step - jax.random.uniform(jitter_key))
-    begin, leapfrog = velocity_verlet(potential, euclidean_kinetic_energy)
-    tree = build_tree(
-        leapfrog,
-        euclidean_kinetic_energy,
-        begin(start, momentum),
-        inverse_mass,
-        step_size,
-        tree_key,
-        max_tree_depth=max_depth,
-    )
+    begin, sample = hmc(potential, algo="NUTS")
+    # Nothing adapts here. The "warm-up" only gives hotter rungs their smaller depth.
+    fixed = {"adapt_step_size": False, "adapt_mass_matrix": False}
+    depths = (max(max_depth - 1, 1), max_depth)
+    state = begin(start, 1, step_size, inverse_mass, max_tree_depth=depths, **fixed)
+    state = sample(state._replace(i=jnp.where(is_hot, 0, 1), r=momentum, rng_key=key))
 
     def by_group(values: Any) -> jax.Array:
         return jnp.zeros_like(tuning.stiffness).at[group].add(jnp.where(is_moving, values, 0))
 
     report = Report(
-        tree.sum_accept_probs / tree.num_proposals,
-        tree.diverging,
-        tree.z_proposal_energy,
-        tree.num_proposals,
+        state.accept_prob,
+        state.diverging,
+        state.energy,
+        state.num_steps,
         step_size,
-        by_group(tree.z_proposal_grad**2),
+        by_group(state.z_grad**2),
         by_group(1.0),
     )
-    return density.scored(at(tree.z_proposal)[0]), report
+    return density.scored(at(state.z)[0]), report
 
 
 def _coordinates(density: JointDensity, point: Point) -> tuple[jax.Array, jax.Array]:

@@ -3,11 +3,13 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from scipy import linalg
 
 from ssdl_ppl.models.architecture import Architecture
+from ssdl_ppl.models.layers import propagate, rows_last
 
 FIRST_DAMPING = 30.0
 """A precision added to the hidden layers, whose linearisation holds for small steps only."""
@@ -44,21 +46,29 @@ class Linearised:
         self.values = self.theta[self.live]
         self.layer, self.source, self.destination = (x[self.live] for x in architecture.positions())
 
-        self._weights: list[np.ndarray] = []
+        layers = [
+            (weights[np.ix_(sources, units)], bias[units])
+            for (weights, bias), (sources, units) in zip(
+                architecture.layers(self.theta), pairwise(self.units), strict=True
+            )
+        ]
+        self._weights = [weights for weights, _ in layers]
         self._before: list[np.ndarray] = []
-        self.inputs = [problem.columns[self.units[0]]]
+        self.inputs: list[np.ndarray] = []
         """What enters each layer, from its live sources."""
-        for depth, (weights, bias) in enumerate(architecture.layers(self.theta)):
-            if depth:
-                self.inputs.append(architecture.activate(self._before[-1], np))
-            sources, destinations = self.units[depth : depth + 2]
-            self._weights.append(weights[np.ix_(sources, destinations)])
-            self._before.append(self._weights[-1].T @ self.inputs[-1] + bias[destinations, None])
-        self.residual = problem.y - self._before[-1][0]
+        f = propagate(
+            layers, problem.columns[self.units[0]], self._kept, architecture.activation, np
+        )
+        self.residual = problem.y - f[0]
         self.squared_error = float(self.residual @ self.residual)
         spare_rows = max(len(problem.y) - len(self.live), len(problem.y) / 10)
         self.noise_sd = problem.noise_sd or math.sqrt(self.squared_error / spare_rows + 1e-10)
         self.row_precision = problem.power / self.noise_sd**2
+
+    def _kept(self, layer: tuple[np.ndarray, np.ndarray], h: np.ndarray) -> np.ndarray:
+        self.inputs.append(h)
+        self._before.append(rows_last(layer, h))
+        return self._before[-1]
 
     @cached_property
     def effects(self) -> list[np.ndarray]:

@@ -8,7 +8,6 @@ import numpy as np
 from ssdl_ppl.guides.factorised import FactorisedGuide
 from ssdl_ppl.guides.families.base import Params
 from ssdl_ppl.guides.families.moments import LOGIT_GAIN, MomentsFamily
-from ssdl_ppl.guides.slabs import params_for
 from ssdl_ppl.likelihoods import Normal
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.problem import Problem
@@ -59,7 +58,7 @@ def rewired_params(
     precision[found.live] = found.precision.diagonal()
     logits = np.where(matters, -_SURE_LOGIT, 0.0)
     logits[found.live] = found.precision.diagonal() * found.values**2 / 2 - found.costs
-    loc, spread = params_for(model.slab, found.theta, precision**-0.5)
+    loc, spread = model.slab.params_for(found.theta, precision**-0.5)
     params = {
         "mask_score": logits.clip(max=_SURE_LOGIT) / LOGIT_GAIN,
         "slab_loc": loc,

@@ -1,0 +1,86 @@
+"""Every use of an interface that its library does not document, with why no public one serves.
+
+`tests/runtime/test_private_apis.py` has a test for each, which says what an upgrade broke. Imports
+are inside the functions, so that reading a workbook does not load JAX.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import jax
+    from numpyro.infer.svi import SVIState
+    from openpyxl.worksheet._read_only import ReadOnlyWorksheet
+
+    from ssdl_ppl._runtime.types import Array
+
+
+@functools.cache
+def loop_options(is_large: bool) -> dict[str, str | int]:
+    """Compiler options for a long loop of operations that are small unless `is_large`.
+
+    By default XLA spreads one step over the CPU's cores, and the hand-overs take longer than the
+    work: this order, on one thread, halves the time of a step. Level 1 compiles sooner and runs as
+    fast. The options are not public, so they are tried first.
+    """
+    import jax
+
+    options: dict[str, str | int] = {
+        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+        "xla_cpu_multi_thread_eigen": is_large,
+        "xla_backend_optimization_level": 1,
+    }
+    try:
+        jax.jit(lambda: None).lower().compile(options)
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return options
+
+
+def optax_params(state: "SVIState") -> dict[str, "Array"]:
+    """The very dict that an `SVI` with an Optax optimiser updates, to be changed in place.
+
+    NumPyro has a public way to read the parameters, but none to set them and keep Adam's moments.
+    """
+    _, (params, _) = state.optim_state
+    return params
+
+
+def mutable_site(name: str, initial: dict[str, "jax.Array"]) -> None:
+    """State that `SVI` carries from step to step. A loss has no other way to count the steps."""
+    from numpyro.primitives import mutable
+
+    mutable(name, initial)
+
+
+def send_to_handlers(message: dict[str, Any]) -> "jax.Array":
+    """The value that NumPyro's effect handlers give a message of a type of our own."""
+    from numpyro.primitives import apply_stack
+
+    return apply_stack(message)["value"]
+
+
+def leapfrog(
+    potential: Callable[["jax.Array"], "jax.Array"],
+) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """NumPyro's integrator: `begin(z, r, potential, gradient)`, `step(size, inverse_mass, state)`.
+
+    Its public `hmc` kernel would compile the gradient twice, which is most of a small fit.
+    """
+    from numpyro.infer.hmc_util import euclidean_kinetic_energy, velocity_verlet
+
+    return velocity_verlet(potential, euclidean_kinetic_energy)
+
+
+def configured_n_jobs() -> int | None:
+    """What `joblib.parallel_config` has set. The public `effective_n_jobs` gives 1 for none."""
+    from joblib.parallel import get_active_backend
+
+    return get_active_backend()[1]
+
+
+def sheet_xml(sheet: "ReadOnlyWorksheet") -> bytes:
+    """A sheet that openpyxl streams has no public way to its merged cells."""
+    with sheet._get_source() as source:
+        return source.read()

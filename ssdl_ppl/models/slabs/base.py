@@ -1,0 +1,78 @@
+"""What a slab provides."""
+
+from abc import ABC, abstractmethod
+from types import ModuleType
+from typing import Protocol
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+
+from ssdl_ppl._runtime.types import Array, Scalar
+from ssdl_ppl.distributions.hashed_noise import Noise
+from ssdl_ppl.distributions.normal_divergence import log_scale
+from ssdl_ppl.errors import InputError
+
+SPREAD_GAIN = 3.0
+"""Log scales move this much faster than means, so that one learning rate suits both."""
+
+
+class SlabFactors(Protocol):
+    """A guide's independent law for each coefficient, in NumPy or JAX as its parameters are."""
+
+    @property
+    def mean(self) -> Array: ...
+
+    @property
+    def sd(self) -> Array: ...
+
+    def kl(self) -> Array:
+        """From each factor to the prior."""
+
+    def noisy(self, noise: Noise) -> Array:
+        """A reparametrised draw, for a training step."""
+
+    def draw(self, rng: np.random.Generator, index: np.ndarray) -> tuple[Array, Array]:
+        """Exact draws of the entries at `index`, and log q - log prior of each."""
+
+    def given(self, mask: jax.Array) -> dist.Distribution:
+        """These factors where `mask` is on, and the prior elsewhere so that it cancels."""
+
+
+class Slab(ABC):
+    """A prior that is symmetric about 0, as the sampler's sign flips assume.
+
+    Subclasses are frozen, `@traced` dataclasses, so that models stay hashable.
+    """
+
+    @property
+    def is_learned(self) -> bool:
+        """Whether the site `slab_scale` multiplies it."""
+        return False
+
+    @property
+    @abstractmethod
+    def sd(self) -> float: ...
+
+    @abstractmethod
+    def distribution(self) -> dist.Distribution: ...
+
+    @abstractmethod
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray: ...
+
+    @abstractmethod
+    def factors(self, loc: Array, spread: Array, xp: ModuleType) -> SlabFactors:
+        """The factors that a guide's unconstrained parameters stand for."""
+
+    @abstractmethod
+    def params_for(self, mean: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The inverse of `factors`, as nearly as the support allows."""
+
+    def spread_for(self, log_sd: float) -> Scalar:
+        """The parameter that gives a factor roughly this small sd."""
+        return (log_sd - log_scale(self.sd)) / SPREAD_GAIN
+
+
+def check_slab(slab: object) -> None:
+    if not isinstance(slab, Slab):
+        raise InputError(f"slab must be GaussianSlab(scale) or UniformSlab(bound), not {slab!r}.")

@@ -1,0 +1,80 @@
+"""The uniform slab."""
+
+import math
+from dataclasses import dataclass
+from types import ModuleType
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+
+from ssdl_ppl._runtime import checks
+from ssdl_ppl._runtime.pytrees import traced
+from ssdl_ppl._runtime.types import Array
+from ssdl_ppl.distributions.hashed_noise import Noise
+from ssdl_ppl.models.slabs.base import SPREAD_GAIN, Slab
+
+
+@traced()
+@dataclass(frozen=True)
+class UniformSlab(Slab):
+    """The uniform law on [-bound, bound]. The theory asks for a bound of at least 2."""
+
+    bound: float = 2.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "bound", checks.positive_number("bound", self.bound))
+
+    @property
+    def sd(self) -> float:
+        return self.bound / 3**0.5
+
+    def distribution(self) -> dist.Distribution:
+        # Without validation NumPyro's Uniform gives a finite density outside its bounds.
+        return dist.Uniform(-self.bound, self.bound, validate_args=True)
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return rng.uniform(-self.bound, self.bound, shape)
+
+    def factors(self, loc: Array, spread: Array, xp: ModuleType) -> "UniformFactors":
+        log_share = -xp.logaddexp(0, -SPREAD_GAIN * spread)
+        half_width = self.bound * xp.exp(log_share)
+        mean = (self.bound - half_width) * xp.tanh(loc / self.bound)
+        return UniformFactors(mean, half_width, log_share, self.bound)
+
+    def params_for(self, mean: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        share = np.minimum(sd / self.sd, 0.9 * (1 - np.abs(mean) / self.bound))
+        loc = self.bound * np.arctanh(mean / (self.bound * (1 - share)))
+        return loc, np.log(share / (1 - share)) / SPREAD_GAIN
+
+
+@dataclass(frozen=True)
+class UniformFactors:
+    """Independent uniform laws on intervals inside the prior's [-bound, bound]."""
+
+    mean: Array
+    half_width: Array
+    log_share: Array
+    """The log of each interval's length over the prior's."""
+    bound: float
+
+    @property
+    def sd(self) -> Array:
+        return self.half_width / math.sqrt(3)
+
+    def kl(self) -> Array:
+        return -self.log_share
+
+    def noisy(self, noise: Noise) -> Array:
+        return self.mean + self.half_width * (2 * noise.uniform(self.mean.shape) - 1)
+
+    def draw(self, rng: np.random.Generator, index: np.ndarray) -> tuple[Array, Array]:
+        mean, half = self.mean[index], self.half_width[index]
+        return mean + half * rng.uniform(-1, 1, mean.shape), -self.log_share[index]
+
+    def given(self, mask: jax.Array) -> dist.Distribution:
+        mean, half = jnp.where(mask, self.mean, 0), jnp.where(mask, self.half_width, self.bound)
+        # Rounding must not carry an end past the prior's.
+        low, high = jnp.maximum(mean - half, -self.bound), jnp.minimum(mean + half, self.bound)
+        return dist.Uniform(low, high, validate_args=False).to_event(1)
