@@ -8,6 +8,7 @@ from support import noisy_halfspace, two_hinges
 
 import ssdl_ppl
 from ssdl_ppl import GibbsClassifier, SparseBNNClassifier, SparseBNNRegressor, certify, theory
+from ssdl_ppl.pac_bayes.losses import ZeroOneLoss
 from ssdl_ppl.pac_bayes.network_certificate import _Guide
 
 NETWORK = {"hidden": (8,), "n_active": 10, "n_members": 1}
@@ -98,7 +99,7 @@ def test_the_sparse_classifiers_certificate(tmp_path):
     assert (np.count_nonzero(posterior.sample_coefficients(20), axis=1) == 10).all()
     certificate.estimator.save(tmp_path / "model")
     again = ssdl_ppl.load(tmp_path / "model")
-    assert again._by_vote
+    assert again.certified_loss_ == certificate.estimator.certified_loss_ == ZeroOneLoss()
     assert_array_equal(again.predict(frame), certificate.estimator.predict(frame))
 
 

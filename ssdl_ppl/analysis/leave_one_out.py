@@ -1,15 +1,21 @@
 """PSIS leave-one-out cross-validation under a tempered likelihood."""
 
+import math
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from scipy.special import logsumexp
 
 from ssdl_ppl.errors import ApproximationWarning, InputError
 from ssdl_ppl.posterior.arviz_export import of_posterior
 from ssdl_ppl.posterior.posterior import Posterior
+from ssdl_ppl.posterior.predictive import MemberDraws
 from ssdl_ppl.posterior.quantities import powers_of
+
+_SCORED_ROWS = 512
+"""For `left_out_score`: enough to compare members, at a cost that no table can raise."""
 
 
 def loo(
@@ -60,3 +66,22 @@ def loo(
     # `psislw` negates its input, which makes the ratios p^-α.
     log_weights, pareto_k = tempered.azstats.psislw(dim=["chain", "draw"], r_eff=efficiency)
     return az.loo(tree, pointwise=True, log_weights=log_weights, pareto_k=pareto_k, reff=efficiency)
+
+
+def left_out_score(
+    member: MemberDraws, X: np.ndarray, y: np.ndarray, groups: np.ndarray | None, power: float
+) -> float:
+    """The mean log density of some rows, each with its group left out by importance sampling.
+
+    The ratios are truncated as Ionides (2008) advises, which flatters a very flexible fit. Under a
+    Gibbs likelihood, minus the loss stands in for the log density.
+    """
+    groups = np.arange(len(y)) if groups is None else groups
+    shuffled = np.random.default_rng(0).permutation(groups.max() + 1)[groups]
+    rows = np.resize(np.argsort(shuffled, kind="stable"), _SCORED_ROWS)
+    laws, n_rows = member.laws(X[rows]), min(len(y), _SCORED_ROWS)
+    scores = np.asarray(member.likelihood.row_scores(laws.f, laws.latents, y[rows], len(y)), float)
+    scores, own = scores[:, :n_rows], np.unique(groups[rows[:n_rows]], return_inverse=True)[1]
+    log_ratios = -power * np.array([np.bincount(own, draw) for draw in scores])[:, own]
+    log_ratios = log_ratios.clip(max=logsumexp(log_ratios, 0) - math.log(len(scores)) / 2)
+    return float(np.mean(logsumexp(log_ratios + scores, 0) - logsumexp(log_ratios, 0)))

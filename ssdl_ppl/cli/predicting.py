@@ -15,7 +15,7 @@ from sklearn.base import is_classifier
 from ssdl_ppl._runtime import checks
 from ssdl_ppl.cli import terminal, writing
 from ssdl_ppl.errors import DataWarning, InputError
-from ssdl_ppl.estimators.table import TableEstimator
+from ssdl_ppl.estimators.tabular import TableEstimator
 from ssdl_ppl.io.loading import load
 from ssdl_ppl.tables.cells import Table, level_places
 from ssdl_ppl.tables.conventions import Conventions

@@ -10,24 +10,31 @@ from sklearn.utils.validation import check_is_fitted
 
 from ssdl_ppl._runtime import checks, limits
 from ssdl_ppl.errors import ConvergenceWarning, InputError
-from ssdl_ppl.estimators import agreement
-from ssdl_ppl.estimators.defaults import is_papers, model_for, n_members_of
+from ssdl_ppl.estimators.defaults import is_papers, model_for, n_members_of, papers_settings
 from ssdl_ppl.estimators.exporting import Exporting
-from ssdl_ppl.estimators.members import MemberFitter
-from ssdl_ppl.estimators.table import Training
+from ssdl_ppl.estimators.members import MemberFitter, diagnose
+from ssdl_ppl.estimators.training import Split, Training
 from ssdl_ppl.explain.inclusion import standard_errors
 from ssdl_ppl.io import storage
 from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.models.levels import LevelEffects
+from ssdl_ppl.pac_bayes.certificate import Bound
+from ssdl_ppl.pac_bayes.losses import CertifiedLoss, ClippedSquaredLoss, ZeroOneLoss
+from ssdl_ppl.pac_bayes.network_certificate import certify_network
 from ssdl_ppl.posterior.diagnostics import Diagnostics
+from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.predictive import Mixture
 from ssdl_ppl.posterior.records import posterior_from_record
 from ssdl_ppl.tables import data_warnings
 from ssdl_ppl.tables.imputation import Imputation
+from ssdl_ppl.tables.inputs import Inputs
 from ssdl_ppl.tables.repeats import originals
 
 
 class SparseEstimator(Exporting):
+    certified_loss_: CertifiedLoss | None
+    _path: list[dict[str, float]]
+
     def __init__(
         self,
         hidden: Any = "auto",
@@ -89,23 +96,32 @@ class SparseEstimator(Exporting):
         fitter = MemberFitter(model, X, y, n_steps, options, self.n_jobs, self._show)
         posteriors = fitter.fit(self.method, n_members_of(settings), seed)
         self._learn_inputs(training)
-        self._adopt(posteriors, seed)
+        self._adopt(posteriors, Mixture.of(posteriors, seed))
         if (ranges := self._inputs.ranges) is not None:
             self._imputation = Imputation.of(
                 self._inputs.encoding, ranges, training.codes, self.feature_inclusion_
             )
         if not model.is_as_in_paper:
-            self._path = [
-                {
-                    "member": number,
-                    "n_active": model.n_active,
-                    "elbo": getattr(posteriors[number], "elbo", np.nan),
-                    "held_out_log_density": agreement.left_out_score(
-                        draws, X, y, training.groups, model.likelihood_power
-                    ),
-                }
-                for number, draws in enumerate(self._mixture.members)
-            ]
+            self._path = fitter.path(posteriors, self._mixture, training.groups)
+
+    def _fit_certified(self, split: Split, delta: float, rng: np.random.Generator) -> Bound:
+        """Fit one guide under the paper's prior to some rows, and continue it on the others."""
+        settings, (X, y) = self.get_params(deep=False), split.prior_rows
+        n_inputs = len(Inputs.learn(X)[0].encoding.owners)
+        self.set_params(**papers_settings(settings, len(y), n_inputs)).fit(X, y)
+        self.set_params(**settings)
+        (first,), unseen = self.posteriors_, self._standardised(split.bound_rows[0])
+        task = self._certified_task(split)
+        bound, posterior, mixture = certify_network(first, unseen, *task, delta, rng, self._show)
+        loss = ZeroOneLoss() if split.y_range is None else ClippedSquaredLoss(*split.y_range)
+        self._adopt([posterior], mixture, loss)
+        self._learn_explanations(self._codes(X), self._targets(y, len(y)))
+        self._learn_all_rows(split)
+        return bound
+
+    def _certified_task(self, split: Split) -> tuple[np.ndarray, CertifiedLoss]:
+        """The targets of the bound's rows and the loss to bound, in the model's units."""
+        raise NotImplementedError
 
     def _warn_of_disagreement(self) -> None:
         if not (problems := "; ".join(self.diagnostics_.problems)):
@@ -114,11 +130,13 @@ class SparseEstimator(Exporting):
         message = f"The fit has not converged: {problems}. Raise {setting}."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
-    def _adopt(self, posteriors: list[Any], seed: int) -> None:
+    def _adopt(
+        self, posteriors: list[Posterior], mixture: Mixture, loss: CertifiedLoss | None = None
+    ) -> None:
         """Become the even mixture of members that were fitted to standardised inputs."""
-        self.posteriors_, self._path, self._imputation = posteriors, [], None
+        self.posteriors_, self._mixture, self.certified_loss_ = posteriors, mixture, loss
         self.weights_ = np.full(len(posteriors), 1 / len(posteriors))
-        self._mixture = Mixture.of(posteriors, self.weights_, seed)
+        self._path, self._imputation = [], None
         self.feature_inclusion_ = self._column_draws().mean((0, 1))
         self.__dict__.pop("_agreement", None)
 
@@ -134,11 +152,7 @@ class SparseEstimator(Exporting):
     def _agreement(self) -> tuple[np.ndarray, Diagnostics]:
         check_is_fitted(self)
         acts = self._column_draws()
-        return standard_errors(acts), agreement.diagnose(self.posteriors_, acts.mean(1))
-
-    def _keep_certified(self, posterior: Any, seed: int, y_range: Any) -> None:
-        """Become the one posterior that `certify` bounds, and predict as its bound assumes."""
-        self._adopt([posterior], seed)
+        return standard_errors(acts), diagnose(self.posteriors_, acts.mean(1))
 
     @property
     def _has_density(self) -> bool:
@@ -182,10 +196,8 @@ class SparseEstimator(Exporting):
         self.weights_, self._path = record["weights"], record["path"]
         self._mixture = Mixture.from_record(record["mixture"])
         self.feature_inclusion_ = record["feature_inclusion"]
-        unknown = np.full(self.n_features_in_, np.nan)
-        self.feature_importances_ = record.get("feature_importances", unknown)
-        self._correlated = record.get("correlated", np.zeros((0, 2), int))
-        self._anchors = record.get("anchors")
+        self.feature_importances_ = record["feature_importances"]
+        self._correlated, self._anchors = record["correlated"], record["anchors"]
         self._imputation, ranges = None, self._inputs.ranges
         if ranges is not None:
             self._imputation = Imputation(self._inputs.encoding, ranges, **record["imputation"])

@@ -1,81 +1,21 @@
-"""`certify`, and what it returns."""
+"""`certify`: its checks and its split of the rows. The bounds are in `pac_bayes`."""
 
-import math
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.utils import _safe_indexing
 
 from ssdl_ppl._runtime import checks
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators.classifier import SparseBNNClassifier
-from ssdl_ppl.estimators.defaults import papers_settings
 from ssdl_ppl.estimators.gibbs import GibbsClassifier
 from ssdl_ppl.estimators.regressor import SparseBNNRegressor
-from ssdl_ppl.pac_bayes.linear_certificate import certify_linear
-from ssdl_ppl.pac_bayes.network_certificate import certify_network
-from ssdl_ppl.tables import data_warnings, labels
-from ssdl_ppl.tables.inputs import Inputs
-from ssdl_ppl.tables.repeats import originals
+from ssdl_ppl.estimators.training import Split
+from ssdl_ppl.pac_bayes.certificate import Certificate
+from ssdl_ppl.tables import labels
 
 _FEWEST_ROWS = 8
 """Maurer's inequality needs this many."""
-
-
-@dataclass(frozen=True, eq=False)
-class Certificate:
-    """Both bounds hold together with probability 1 - `delta`. `str` says so in a sentence.
-
-    Attributes
-    ----------
-    bound : float
-        On the risk of the randomised predictor, which draws fresh coefficients for every row. The
-        risk is the error rate or, with `y_range`, the mean squared error over the range's square.
-    vote_bound : float
-        On the risk of `estimator.predict`.
-    empirical_risk : float
-        The randomised predictor's mean loss on the `n_rows` rows that the prior did not see.
-    kl : float
-        From the guide to the prior, in closed form.
-    estimator
-        The fitted clone.
-    """
-
-    bound: float
-    vote_bound: float
-    empirical_risk: float
-    kl: float
-    delta: float
-    n_rows: int
-    n_prior_rows: int
-    y_range: tuple[float, float] | None
-    estimator: Any = field(repr=False)
-
-    def __str__(self) -> str:
-        opening = (
-            f"With probability at least {100 * (1 - self.delta):.10g}%, if the rows are "
-            "independent draws from the population that new rows come from, the "
-        )
-        if self.y_range is None:
-            return (
-                f"{opening}classifier that draws its coefficients afresh for each row errs on at "
-                f"most {_rounded_up(100 * self.bound)}% of new rows, and the majority vote that "
-                f"predict gives on at most {_rounded_up(100 * self.vote_bound)}%."
-            )
-        low, high = self.y_range
-        return (
-            f"{opening}root mean squared error on new rows with targets in [{low:g}, {high:g}] is "
-            f"at most {_rounded_up((high - low) * math.sqrt(self.bound))}, both for a network "
-            "drawn afresh for each row and clipped to that range, and for the average that predict "
-            "gives."
-        )
-
-
-def _rounded_up(value: float) -> str:
-    unit = 10 ** (math.floor(math.log10(value)) - 2)
-    return f"{math.ceil(value / unit - 1e-9) * unit:g}"
 
 
 def certify(
@@ -134,22 +74,8 @@ def certify(
     fitted = clone(estimator)
     if fitted.random_state is None:
         fitted.set_params(random_state=seed)
-    settings, rows = fitted.get_params(deep=False), _safe_indexing(X, first)
-    if not isinstance(fitted, GibbsClassifier):
-        n_inputs = len(Inputs.learn(rows)[0].encoding.owners)
-        fitted.set_params(**papers_settings(settings, n_prior, n_inputs))
-    fitted.fit(rows, y[first]).set_params(**settings)
-    rest = _safe_indexing(X, second), y[second]
-    codes = fitted._codes(X)
-    n_copies = n_rows - len(np.unique(originals([*codes.T, y])))
-    data_warnings.of_copies(n_copies, "The certificate holds only if they are independent rows.")
-    if isinstance(fitted, GibbsClassifier):
-        bound, risk, kl = certify_linear(fitted, *rest, delta, rng)
-    else:
-        bound, risk, kl = certify_network(fitted, *rest, delta, rng, y_range)
-        fitted._learn_explanations(codes[first], fitted._targets(y[first], n_prior))
-    fitted._learn_range(codes)
-    fitted.provenance_ |= {"n_rows": n_rows, "target": target if isinstance(target, str) else None}
+    split = Split(X, y, first, second, target if isinstance(target, str) else None, y_range)
+    bound, risk, kl = fitted._fit_certified(split, delta, rng)
     # A vote is wrong only if half the draws are; and the squared loss is convex.
     vote_bound = min(2 * bound, 1.0) if y_range is None else bound
     return Certificate(bound, vote_bound, risk, kl, delta, len(second), n_prior, y_range, fitted)

@@ -4,16 +4,20 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
 
 from ssdl_ppl._runtime import checks
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators.base import SparseEstimator
+from ssdl_ppl.estimators.training import Split
 from ssdl_ppl.io.storage import Record, labels_from_record, labels_to_record
 from ssdl_ppl.likelihoods import Bernoulli, Categorical, Likelihood
 from ssdl_ppl.likelihoods.base import check_likelihood
+from ssdl_ppl.pac_bayes.losses import CertifiedLoss, ZeroOneLoss
 from ssdl_ppl.posterior import summaries
-from ssdl_ppl.posterior.predictive import Design, Mixture
+from ssdl_ppl.posterior.predictive import Mixture
 from ssdl_ppl.tables import labels, pilot_regression
+from ssdl_ppl.tables.design import Design
 
 
 class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
@@ -34,8 +38,6 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
 
     kind = "classifier"
     _link = "softmax"
-    _by_vote = False
-    """Set by `certify`, whose bound is for the networks' vote and not their mean probability."""
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Fit the posterior. Rows with one label in `groups` are left out together in `path_`."""
@@ -46,7 +48,7 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
         )
         training = training._replace(inputs=inputs)
         self._fit_members(training, numbers, self._likelihood_for(len(classes)))
-        self.classes_, self._by_vote = classes, False
+        self.classes_ = classes
         self._learn_explanations(training.codes, numbers)
         self._warn_of_disagreement()
         return self
@@ -69,9 +71,9 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
     def _expected(self, mixture: Mixture, X: Design) -> np.ndarray:
         return mixture.map_rows(summaries.chances, X, n_classes=len(self.classes_))
 
-    def _keep_certified(self, posterior: Any, seed: int, y_range: None) -> None:
-        super()._keep_certified(posterior, seed, y_range)
-        self._by_vote = True
+    def _certified_task(self, split: Split) -> tuple[np.ndarray, CertifiedLoss]:
+        y = split.bound_rows[1]
+        return labels.class_numbers(self.classes_, y, len(y)), ZeroOneLoss()
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each class's predictive probability, of shape (rows, classes)."""
@@ -80,7 +82,8 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest class. After `certify`, the class that most networks vote for."""
-        if self._by_vote:
+        check_is_fitted(self)
+        if self.certified_loss_ is not None:
             X, n_classes = self._design(X), len(self.classes_)
             shares = self._summarised(summaries.vote_shares, X, n_classes=n_classes)
         else:
@@ -106,12 +109,12 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
         record = super().to_record()
         return record | {
             "classes": labels_to_record(self.classes_),
-            "by_vote": self._by_vote,
+            "by_vote": self.certified_loss_ is not None,
         }
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
         self = super().from_record(record)
         self.classes_ = labels_from_record(record["classes"])
-        self._by_vote = record["by_vote"]
+        self.certified_loss_ = ZeroOneLoss() if record["by_vote"] else None
         return self

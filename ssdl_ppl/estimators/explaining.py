@@ -1,7 +1,5 @@
 """What a sparse estimator can show of itself."""
 
-from collections.abc import Iterator
-from itertools import batched
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -12,14 +10,14 @@ from sklearn.utils.validation import check_is_fitted
 from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.estimators.agreement import column_draws
-from ssdl_ppl.estimators.table import TableEstimator
+from ssdl_ppl.estimators.tabular import TableEstimator
 from ssdl_ppl.explain import effects, inclusion
 from ssdl_ppl.explain.distillation import anchors_near
+from ssdl_ppl.explain.inclusion import column_draws
 from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.posterior.posterior import Posterior
-from ssdl_ppl.posterior.predictive import Design, Mixture
-from ssdl_ppl.tables import data_warnings
+from ssdl_ppl.posterior.predictive import Mixture
+from ssdl_ppl.tables.design import Design
 from ssdl_ppl.tables.imputation import Imputation
 
 if TYPE_CHECKING:
@@ -27,9 +25,6 @@ if TYPE_CHECKING:
 
 _DRAWS_FOR_A_MEAN = 48
 _ROWS_AT_FIT, _MOST_ROWS = 512, 4000
-_MOST_CELLS_AT_ONCE = 4_000_000
-_LARGEST_INPUT = 1e50
-"""In sds, for a model that takes its inputs as they are. A variance must not overflow."""
 _LEAST_ANCHORED = 0.05
 """`to_sparse` leaves out the inputs that are less likely than this."""
 
@@ -57,22 +52,8 @@ class Explaining(TableEstimator):
         raise NotImplementedError
 
     def _design(self, X: Any) -> Design:
-        """The rows to predict. It warns of the cells that training did not prepare for."""
-        codes, inputs = self._codes(X), self._inputs
-        if (imputation := self._imputation) is None:
-            with np.errstate(over="ignore"):
-                X = inputs.standardised(codes)
-            data_warnings.of_huge_inputs(np.abs(X) > _LARGEST_INPUT, inputs.design_names)
-            return Design(X.clip(-_LARGEST_INPUT, _LARGEST_INPUT))
-        data_warnings.of_new_rows(imputation.flags(codes), self.input_names_)
-
-        def completions(rows: np.ndarray) -> Iterator[np.ndarray]:
-            at_once = max(_MOST_CELLS_AT_ONCE // (len(rows) * len(inputs.owners)), 1)
-            for batch in batched(imputation.completions(codes[rows]), at_once):
-                yield from np.split(inputs.standardised(np.vstack(batch)), len(batch))
-
-        is_incomplete = (imputation.is_unknown(codes) & (self.feature_inclusion_ > 0)).any(1)
-        return Design(inputs.standardised(codes), is_incomplete, completions)
+        codes = self._codes(X)
+        return Design.of(codes, self._inputs, self._imputation, self.feature_inclusion_ > 0)
 
     def _summarised(self, *arguments: Any, **options: Any) -> np.ndarray:
         return self._mixture.map_rows(*arguments, show=self._show, n_jobs=self.n_jobs, **options)

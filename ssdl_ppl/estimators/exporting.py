@@ -1,27 +1,27 @@
 """A sparse estimator in other forms: plain networks, and an ArviZ tree."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from ssdl_ppl._runtime import checks
-from ssdl_ppl._runtime.jobs import run_all
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators.explaining import Explaining
-from ssdl_ppl.explain.sparse_export import as_plain, distilled, plain_network
+from ssdl_ppl.explain.sparse_export import SparseExport, plain_network
 from ssdl_ppl.models.sparse_model import PlainNetwork, SparseModel
 from ssdl_ppl.posterior import summaries
-from ssdl_ppl.posterior.predictive import Design, Mixture
+from ssdl_ppl.posterior.arviz_export import Variable, datatree
+from ssdl_ppl.posterior.predictive import Mixture
+from ssdl_ppl.tables.design import Design
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from xarray import DataTree
 
 _MOST_DRAWN_WEIGHTS = 60
-_PROFILE_ROWS = 4
 
 
 class Exporting(Explaining):
@@ -75,53 +75,20 @@ class Exporting(Explaining):
             if n_weights is not None:
                 raise InputError("n_weights needs what files before format 3 lack. Fit it again.")
             return [plain_network(own, *self._output_units(own)) for own in posteriors]
-        inputs, rows = self._anchors["inputs"], self._anchors["rows"].astype(float)
-        X = np.zeros((len(rows), len(self.encoded_names_)))
-        X[:, inputs] = rows
-        by_draw = self._expected(self._mixture, Design(X))
-        said = by_draw.reshape(len(X), len(self.posteriors_), -1, by_draw.shape[-1]).mean(2)
-        # A member's mask suits its own mean best, and all those means average to the prediction.
-        if n_weights is not None or sorted(chosen) != list(range(len(self.posteriors_))):
-            said[:] = np.einsum("ijk,j->ik", said, self.weights_)[:, None]
-        shift, scale = self._output_units()
-        if self._link != "softmax":
-            said = ((np.log(said) if self._link == "exp" else said) - shift) / scale
-
-        effects = {
-            j: self._level_scores(X, j) for j in self._inputs.encoding.n_effects if j in inputs
-        }
-        for j, table in effects.items():
-            X[:, j] = table[X[:, j].astype(int)]
-
-        def fitted(number: int) -> tuple[float, PlainNetwork]:
-            posterior, own = self.posteriors_[number], said[:, number]
-            loss, architecture, theta = distilled(posterior, inputs, X[:, inputs], own, n_weights)
-            advance(1)
-            network = as_plain(architecture, theta, shift, scale)
-            columns = inputs[network.columns]
-            tables = [(place, effects[j]) for place, j in enumerate(columns) if j in effects]
-            return loss, replace(network, columns=columns, effects=tables)
-
-        with progress_bar("Simplifying", len(posteriors), show=self._show) as advance:
-            found = run_all(fitted, chosen, self.n_jobs, local=True)
-        found = found if n_weights is None else [min(found, key=lambda own: own[0])]
-        return [network for _, network in found]
-
-    def _level_scores(self, X: np.ndarray, column: int) -> np.ndarray:
-        """One standardised number for each level, from its predictions in a few rows of X.
-
-        The mean of its effect would not serve, since different effects can predict the same.
-        """
-        n_levels = self._inputs.encoding.n_effects[column]
-
-        def predicted(row: np.ndarray) -> np.ndarray:
-            rows = np.tile(row, (n_levels, 1))
-            rows[:, column] = range(n_levels)
-            return self._expected(self._mixture, Design(rows)).mean(1)
-
-        profiles = np.hstack([predicted(row) for row in X[:_PROFILE_ROWS]])
-        scores = np.linalg.svd(profiles - profiles.mean(0), full_matrices=False)[0][:, 0]
-        return scores * n_levels**0.5
+        export = SparseExport(
+            self.posteriors_,
+            self.weights_,
+            lambda X: self._expected(self._mixture, Design(X)),
+            self._link,
+            *self._output_units(),
+            self._inputs.encoding.n_effects,
+        )
+        X = np.zeros((len(self._anchors["rows"]), len(self.encoded_names_)))
+        X[:, self._anchors["inputs"]] = self._anchors["rows"]
+        with progress_bar("Simplifying", len(chosen), show=self._show) as advance:
+            return export.networks(
+                X, self._anchors["inputs"], chosen, n_weights, self.n_jobs, advance
+            )
 
     def plot_network(self, member: int | None = None) -> "Figure":
         """The network of at most 60 weights that `to_sparse` makes from a member, or the first."""
@@ -142,8 +109,6 @@ class Exporting(Explaining):
         `member`. Each chain is thinned to at most `n_draws`; a guide gives that many independent
         draws. The likelihood is tempered, so `arviz.loo` is right only if α = 1.
         """
-        import xarray as xr
-
         check_is_fitted(self)
         raw = self._inputs.encoding.design(self._codes(X))
         X, y = self._design(X), self._targets(y, len(raw))
@@ -154,27 +119,19 @@ class Exporting(Explaining):
         else:
             mixture, members, order = Mixture.of_chains(self.posteriors_, n_draws, seed)
 
-        def drawn(values: np.ndarray) -> tuple[tuple[str, ...], np.ndarray]:
+        def drawn(values: np.ndarray) -> Variable:
             return dims[: values.ndim + 1], np.swapaxes(values, 0, 1)[order]
 
-        f = self._expected(mixture, X)
-        coords: dict[str, Any] = dict(zip(dims, map(range, (*order.shape, len(y))), strict=False))
-        labels = {"label": self.classes_.astype(str)} if f.shape[2] > 1 else {}
-        posterior = {
-            "f": drawn(f if labels else f[..., 0]),
-            "member": (dims[:2], members[order]),
-        }
-        rows = {"row": coords["row"]}
-        groups = {
-            "posterior": xr.Dataset(posterior, coords | labels),
-            "observed_data": xr.Dataset({"y": ("row", y)}, rows),
-            "constant_data": xr.Dataset(
-                {"X": (("row", "feature"), raw)}, rows | {"feature": self._inputs.encoding.names}
-            ),
-        }
+        f, pointwise = self._expected(mixture, X), None
+        coords: dict[str, ArrayLike] = {"feature": self._inputs.encoding.names}
+        if has_labels := f.shape[2] > 1:
+            coords["label"] = self.classes_.astype(str)
         if mixture.members[0].likelihood.has_density:
             density, replicates = self._per_draw(mixture, X, y, seed)
-            replicates = replicates.astype(int) if labels else replicates
-            groups["log_likelihood"] = xr.Dataset({"y": drawn(density)}, coords)
-            groups["posterior_predictive"] = xr.Dataset({"y": drawn(replicates)}, coords)
-        return xr.DataTree.from_dict(groups)
+            pointwise = drawn(density), drawn(replicates.astype(int) if has_labels else replicates)
+        variables = {
+            "f": drawn(f if has_labels else f[..., 0]),
+            "member": (dims[:2], members[order]),
+        }
+        method, power = self.diagnostics_.method, self.likelihood_power
+        return datatree(variables, coords, raw, y, pointwise, method=method, likelihood_power=power)

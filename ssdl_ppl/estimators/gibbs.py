@@ -1,6 +1,5 @@
 """The linear PAC-Bayes classifier."""
 
-from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -11,28 +10,22 @@ from sklearn.utils.validation import check_is_fitted
 from ssdl_ppl._runtime import checks, limits
 from ssdl_ppl._runtime.jobs import one_blas_thread
 from ssdl_ppl._runtime.progress import progress_bar
-from ssdl_ppl._runtime.types import Advance
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.estimators.table import TableEstimator
+from ssdl_ppl.estimators.tabular import TableEstimator
+from ssdl_ppl.estimators.training import Split
 from ssdl_ppl.io.storage import Record, labels_from_record, labels_to_record
-from ssdl_ppl.likelihoods import Gibbs
-from ssdl_ppl.pac_bayes import samplers, solvers, tuning
-from ssdl_ppl.pac_bayes.gaussian_guide import COVARIANCES, LOSSES, Criterion, Gaussian, Rows
-from ssdl_ppl.pac_bayes.linear_model import LinearGibbs
+from ssdl_ppl.pac_bayes import solvers, tuning
+from ssdl_ppl.pac_bayes.certificate import Bound
+from ssdl_ppl.pac_bayes.fit import LinearFit, LinearFitter, with_draws
+from ssdl_ppl.pac_bayes.gaussian_guide import COVARIANCES, LOSSES, Gaussian, Rows
+from ssdl_ppl.pac_bayes.linear_certificate import certify_linear
 from ssdl_ppl.tables import labels
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_FITTED = (
-    "inverse_temperature_",
-    "prior_variance_",
-    "bound_history_",
-    "optimisation_gap_",
-    "elbo_",
-    "draws_",
-    "log_evidence_",
-)
+
+_FITTED = [f"{name}_" for name in LinearFit._fields if name != "guide"]
 
 
 class GibbsClassifier(ClassifierMixin, TableEstimator):
@@ -83,6 +76,11 @@ class GibbsClassifier(ClassifierMixin, TableEstimator):
     """
 
     kind = "gibbs_classifier"
+    guide_: Gaussian
+    bound_history_: np.ndarray
+    inverse_temperature_: float
+    prior_variance_: float
+    elbo_: float
     optimisation_gap_: float | None
     draws_: np.ndarray | None
     log_evidence_: float | None
@@ -125,12 +123,31 @@ class GibbsClassifier(ClassifierMixin, TableEstimator):
             choice = tuning.choose(
                 rows, self.loss, self.covariance, settings, groups, seed, advance
             )
-            self._fit_guide(choice.criterion(rows, self.loss), choice.n_tried, rng)
+            criterion = choice.criterion(rows, self.loss)
+            fit = self._fitter.fit(criterion, choice.n_tried, rng)
             if self.method != "vb":
-                self._sample(choice.criterion(rows, self.loss), rng, advance)
+                fit = with_draws(fit, criterion, self.method, self.n_draws, rng, advance)
         self._learn_inputs(training)
+        self._adopt(fit)
         self.classes_ = classes
         return self
+
+    def _fit_certified(self, split: Split, delta: float, rng: np.random.Generator) -> Bound:
+        X, y = split.bound_rows
+        self.fit(*split.prior_rows)
+        rows = Rows(self._design(X), 2.0 * labels.class_numbers(self.classes_, y, len(y)) - 1)
+        bound, fit = certify_linear(self.guide_, rows, self.loss, self._fitter, delta, rng)
+        self._adopt(fit)
+        self._learn_all_rows(split)
+        return bound
+
+    @property
+    def _fitter(self) -> LinearFitter:
+        return LinearFitter(self.covariance, self.solver, self.n_steps)
+
+    def _adopt(self, fit: LinearFit) -> None:
+        for name, value in fit._asdict().items():
+            setattr(self, f"{name}_", value)
 
     def _check_settings(self) -> None:
         checks.one_of("loss", self.loss, LOSSES)
@@ -143,41 +160,6 @@ class GibbsClassifier(ClassifierMixin, TableEstimator):
             raise InputError("The 0-1 loss has no gradient for Langevin steps. Use method='smc'.")
         if self.loss == "zero_one" and self.solver != "lbfgs":
             raise InputError(f"solver={self.solver!r} needs a convex loss. Use loss='hinge'.")
-
-    def _fit_guide(self, criterion: Criterion, n_tried: int, rng: np.random.Generator) -> None:
-        bound_of, bounds = partial(tuning.bound_of, n_tried=n_tried), []
-        lam, guide = criterion.inverse_temperature, criterion.start(self.covariance)
-
-        def watch(guide: Gaussian) -> None:
-            bounds.append(bound_of(guide, criterion))
-
-        self.optimisation_gap_ = self.draws_ = self.log_evidence_ = None
-        if self.loss == "zero_one":
-            grid = [x for x in tuning.temperatures(len(criterion.rows), self.loss) if x < lam]
-            path = list(tuning.annealed(criterion, self.covariance, [*grid, lam], 1e-9))
-            guide, bounds = path[-1][1], [bound_of(found, at) for at, found in path]
-        elif self.solver == "lbfgs":
-            watch(guide)
-            guide = solvers.quasi_newton(criterion, guide, watch)
-        else:
-            watch(guide)
-            batches = rng if self.solver == "stochastic" else None
-            guide, self.optimisation_gap_ = solvers.projected_gradient(
-                criterion, guide, self.n_steps, watch, batches
-            )
-        self.guide_, self.bound_history_ = guide, np.array(bounds)
-        self.elbo_, self.inverse_temperature_ = -lam * criterion(guide)[0], float(lam)
-        self.prior_variance_ = float(criterion.prior.scale) ** 2
-
-    def _sample(self, criterion: Criterion, rng: np.random.Generator, advance: Advance) -> None:
-        model = LinearGibbs(Gibbs(self.loss, self.inverse_temperature_), self.prior_variance_)
-        options = (self.n_draws, rng, advance)
-        if self.method == "smc":
-            self.draws_, self.log_evidence_ = samplers.smc(model, criterion.rows, *options)
-        else:
-            start = Gaussian(self.guide_.mean, self.guide_.factor)
-            shape = solvers.quasi_newton(criterion, start, tolerance=1e-6)
-            self.draws_ = samplers.langevin(model, criterion.rows, shape, *options)
 
     def _design(self, X: Any) -> np.ndarray:
         return _with_ones(self._standardised(X))

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from ssdl_ppl._runtime.jobs import run_all
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.types import Sites
+from ssdl_ppl.analysis.leave_one_out import left_out_score
 from ssdl_ppl.errors import ConvergenceWarning, InputError
 from ssdl_ppl.mcmc.fit import fit_mcmc
 from ssdl_ppl.mcmc.gated.sampler import can_sample
@@ -18,7 +19,9 @@ from ssdl_ppl.mcmc.gated.working_set import Seating, first_width
 from ssdl_ppl.mcmc.starts.principal_components import Components
 from ssdl_ppl.mcmc.starts.screening import narrowed, shortlist, widened_draw
 from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.posterior.diagnostics import Diagnostics, GuideDiagnostics
 from ssdl_ppl.posterior.posterior import Posterior
+from ssdl_ppl.posterior.predictive import Mixture
 from ssdl_ppl.posterior.stored_draws import GatedDraws
 from ssdl_ppl.svi.fit import fit_svi
 from ssdl_ppl.svi.schedule import Schedule
@@ -64,6 +67,21 @@ class MemberFitter:
                 return self._continued(seeds)
             n_starts = None if n_members == 1 else 1
             return self._guides(self.model, self.X, seeds, n_steps=self.n_steps, n_starts=n_starts)
+
+    def path(
+        self, posteriors: list[Posterior], mixture: Mixture, groups: np.ndarray | None
+    ) -> list[dict[str, float]]:
+        """The rows of an estimator's `path_`."""
+        power = self.model.likelihood_power
+        return [
+            {
+                "member": number,
+                "n_active": self.model.n_active,
+                "elbo": getattr(posteriors[number], "elbo", np.nan),
+                "held_out_log_density": left_out_score(draws, self.X, self.y, groups, power),
+            }
+            for number, draws in enumerate(mixture.members)
+        ]
 
     def _starts(self, seeds: list[int]) -> tuple[Any, list[Sites]]:
         """The guides, and a draw of the whole model from each."""
@@ -144,3 +162,14 @@ class MemberFitter:
             "thinning": thinning,
             "max_tree_depth": depth,
         }
+
+
+def diagnose(posteriors: Sequence[Posterior], chain_inclusion: np.ndarray) -> Diagnostics:
+    """Of several runs of `fit_mcmc`, those of the worst."""
+    if hasattr(posteriors[0], "diagnostics"):
+        worst = max((own.diagnostics for own in posteriors), key=lambda own: own.max_rhat)
+        return replace(worst, chain_inclusion=chain_inclusion)
+    doubts = [doubt for own in posteriors if (doubt := own.convergence_problem())]
+    return GuideDiagnostics.of(
+        chain_inclusion, doubts[0] if 2 * len(doubts) > len(posteriors) else None
+    )

@@ -1,6 +1,7 @@
 """The scikit-learn regressor."""
 
 import math
+from dataclasses import astuple
 from typing import Any, Self
 
 import numpy as np
@@ -11,12 +12,15 @@ from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators import likelihood_choice
 from ssdl_ppl.estimators.base import SparseEstimator
 from ssdl_ppl.estimators.defaults import has_spare_coefficients
+from ssdl_ppl.estimators.training import Split
 from ssdl_ppl.io.storage import Record
 from ssdl_ppl.likelihoods import HeteroscedasticNormal, Hurdle, Likelihood, Normal
 from ssdl_ppl.likelihoods.base import check_likelihood
+from ssdl_ppl.pac_bayes.losses import CertifiedLoss, ClippedSquaredLoss
 from ssdl_ppl.posterior import summaries
-from ssdl_ppl.posterior.predictive import Design, Mixture
+from ssdl_ppl.posterior.predictive import Mixture
 from ssdl_ppl.tables import data_warnings, pilot_regression
+from ssdl_ppl.tables.design import Design
 from ssdl_ppl.tables.scaling import TargetScaling
 
 
@@ -88,14 +92,14 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         The least and the greatest training value of each input; for a date, in days since 1970.
     provenance_ : dict
         The target's name, the number of rows, and notes on the columns. It is saved too.
+    certified_loss_ : ZeroOneLoss, ClippedSquaredLoss or None
+        The loss that `certify` has bounded. `predict` then gives what the bound is for: a
+        classifier's majority vote, or the mean of predictions that are clipped to `y_range`.
     n_active_ : int
     path_ : DataFrame
     """
 
     kind = "regressor"
-
-    _output_range: Any = None
-    """Set by `certify`, whose bound is for predictions clipped to the target's range."""
 
     def __init__(
         self,
@@ -153,7 +157,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         inputs = pilot_regression.with_value_effects(training.inputs, training.codes, y)
         inputs = pilot_regression.with_better_tails(inputs, training.codes[~is_wild], y[~is_wild])
         self._fit_members(training._replace(inputs=inputs), scaled.values, scaled.likelihood)
-        self._y_scaling, self._output_range = scaled.scaling, None
+        self._y_scaling = scaled.scaling
         self._learn_explanations(training.codes[~is_wild], y[~is_wild])
         self._warn_of_disagreement()
         return self
@@ -186,7 +190,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         self.set_params(**{name: getattr(model, name) for name in names})
         self.likelihood = model.likelihood.rescaled(1 / self._y_scaling.scale)
         self._learn_inputs(training)
-        self._adopt([posterior], posterior.seed or 0)
+        self._adopt([posterior], Mixture.of([posterior], posterior.seed or 0))
         self._learn_explanations(training.codes, y)
         return self
 
@@ -196,8 +200,8 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         if return_std:
             self._require_density("return_std")
         mean, sd = self._summarised(summaries.mean_and_sd, X, log_units=scaling.log_units).T
-        if self._output_range is not None:
-            limits = scaling.apply(self._output_range)
+        if (loss := self.certified_loss_) is not None:
+            limits = scaling.apply(np.array(astuple(loss)))
             mean = self._summarised(summaries.clipped_mean, X, limits=limits)
         mean, sd = scaling.undo_mean(mean), sd if scaling.is_log else sd * abs(scaling.scale)
         return (mean, sd) if return_std else mean
@@ -274,17 +278,19 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         is_count = self._mixture.members[0].likelihood.target == "count"
         return "exp" if is_count or self._y_scaling.is_log else "identity"
 
-    def _keep_certified(self, posterior: Any, seed: int, y_range: tuple[float, float]) -> None:
-        super()._keep_certified(posterior, seed, y_range)
-        self._output_range = np.array(y_range)
+    def _certified_task(self, split: Split) -> tuple[np.ndarray, CertifiedLoss]:
+        y, limits = (np.array(values, float) for values in (split.bound_rows[1], split.y_range))
+        return self._y_scaling.apply(y), ClippedSquaredLoss(*self._y_scaling.apply(limits))
 
     def to_record(self) -> Record:
-        record = super().to_record()
-        return record | {"y_scaling": vars(self._y_scaling), "output_range": self._output_range}
+        record, loss = super().to_record(), self.certified_loss_
+        output_range = None if loss is None else np.array(astuple(loss))
+        return record | {"y_scaling": vars(self._y_scaling), "output_range": output_range}
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
         self = super().from_record(record)
         self._y_scaling = TargetScaling(**record["y_scaling"])
-        self._output_range = record.get("output_range")
+        limits = record["output_range"]
+        self.certified_loss_ = None if limits is None else ClippedSquaredLoss(*limits.tolist())
         return self

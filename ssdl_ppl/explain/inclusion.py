@@ -4,6 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpyro.diagnostics import effective_sample_size
+from scipy import sparse
+
+from ssdl_ppl.posterior.posterior import Posterior
+from ssdl_ppl.posterior.thinning import thinned
 
 LEAST_CORRELATION = 0.5
 """Every two columns of a credible set correlate at least this strongly."""
@@ -83,3 +87,14 @@ def selected(inclusion: np.ndarray, fdr: float) -> np.ndarray:
     order = np.argsort(-inclusion, kind="stable")
     false_share = np.cumsum(1 - inclusion[order]) / np.arange(1, len(order) + 1)
     return order[(false_share <= fdr + 1e-12) & (inclusion[order] > 0)]
+
+
+def column_draws(posteriors: Sequence[Posterior], owners: np.ndarray, n_columns: int) -> np.ndarray:
+    """Whether each of the table's columns acts, as (chains, draws, columns). No owner is -1."""
+    draws = [posterior.source.connection_draws() for posterior in posteriors]
+    shortest = min(own.shape[1] for own in draws)
+    chains = [chain[thinned(len(chain), shortest)] for own in draws for chain in own]
+    (inputs,) = np.nonzero(owners >= 0)
+    shape = (len(owners), n_columns)
+    owned = sparse.csr_array((np.ones(len(inputs), np.int32), (inputs, owners[inputs])), shape)
+    return np.array([chain @ owned > 0 for chain in chains])

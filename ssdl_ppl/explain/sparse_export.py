@@ -1,19 +1,92 @@
-"""One network that stands for a member."""
+"""`to_sparse`: small networks that stand for an estimator's members."""
 
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from ssdl_ppl._runtime.jobs import run_all
+from ssdl_ppl._runtime.types import Advance
 from ssdl_ppl.explain.distillation import Distillation
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.sparse_model import PlainNetwork
 from ssdl_ppl.posterior.guide_draws import GuideDraws
+from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.svi.rewiring.warm_start import likeliest_coefficients
 
 _N_STARTS, _SHAKE = 16, 0.5
 _LEAST_SIGNAL = 0.5
 """A coefficient whose mean is within this many sds of 0 is one that the guide does not use."""
+
+
+_PROFILE_ROWS = 4
+"""A level's score comes from its predictions in this many rows."""
+
+
+@dataclass(frozen=True)
+class SparseExport:
+    posteriors: Sequence[Posterior]
+    weights: np.ndarray
+    expected: Callable[[np.ndarray], np.ndarray]
+    """Maps standardised rows to (rows, draws, 1) means, or to class probabilities."""
+    link: str
+    shift: float
+    scale: float
+    """With `shift`, it takes a network's output to the link's argument."""
+    n_levels: Mapping[int, int]
+    """Of each input that holds level numbers."""
+
+    def networks(
+        self,
+        X: np.ndarray,
+        inputs: np.ndarray,
+        chosen: list[int],
+        n_weights: int | None,
+        n_jobs: int | None,
+        advance: Advance,
+    ) -> list[PlainNetwork]:
+        """One on `inputs` for each chosen member, matched at X; with `n_weights`, only the best."""
+        by_draw, n_members = self.expected(X), len(self.posteriors)
+        said = by_draw.reshape(len(X), n_members, -1, by_draw.shape[-1]).mean(2)
+        # A member's mask suits its own mean best, and all those means average to the prediction.
+        if n_weights is not None or sorted(chosen) != list(range(n_members)):
+            said[:] = np.einsum("ijk,j->ik", said, self.weights)[:, None]
+        if self.link != "softmax":
+            said = ((np.log(said) if self.link == "exp" else said) - self.shift) / self.scale
+        effects = {j: self._level_scores(X, j) for j in self.n_levels if j in inputs}
+        X = X.copy()
+        for j, table in effects.items():
+            X[:, j] = table[X[:, j].astype(int)]
+
+        def fitted(number: int) -> tuple[float, PlainNetwork]:
+            posterior, own = self.posteriors[number], said[:, number]
+            loss, architecture, theta = distilled(posterior, inputs, X[:, inputs], own, n_weights)
+            advance(1)
+            network = as_plain(architecture, theta, self.shift, self.scale)
+            columns = inputs[network.columns]
+            tables = [(place, effects[j]) for place, j in enumerate(columns) if j in effects]
+            return loss, replace(network, columns=columns, effects=tables)
+
+        found = run_all(fitted, chosen, n_jobs, local=True)
+        found = found if n_weights is None else [min(found, key=lambda own: own[0])]
+        return [network for _, network in found]
+
+    def _level_scores(self, X: np.ndarray, column: int) -> np.ndarray:
+        """One standardised number for each level, from its predictions in a few rows of X.
+
+        The mean of its effect would not serve, since different effects can predict the same.
+        """
+        n_levels = self.n_levels[column]
+
+        def predicted(row: np.ndarray) -> np.ndarray:
+            rows = np.tile(row, (n_levels, 1))
+            rows[:, column] = range(n_levels)
+            return self.expected(rows).mean(1)
+
+        profiles = np.hstack([predicted(row) for row in X[:_PROFILE_ROWS]])
+        scores = np.linalg.svd(profiles - profiles.mean(0), full_matrices=False)[0][:, 0]
+        return scores * n_levels**0.5
 
 
 def plain_network(posterior: Any, shift: float = 0.0, scale: float = 1.0) -> PlainNetwork:

@@ -1,6 +1,7 @@
 """The certificate of a sparse network, whose risk is measured on draws."""
 
 from dataclasses import dataclass, replace
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -13,52 +14,46 @@ from ssdl_ppl import theory
 from ssdl_ppl._runtime.compiling import jit_loop
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.pytrees import traced
-from ssdl_ppl._runtime.types import Advance
+from ssdl_ppl._runtime.types import Advance, Array
+from ssdl_ppl.distributions.normal_divergence import normal_kl, normal_log_ratio
+from ssdl_ppl.guides.families.moments import MomentsFamily
+from ssdl_ppl.guides.spike_slab import SpikeSlabGuide
 from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.models.architecture import Architecture
+from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.slabs.gaussian import GaussianSlab
-from ssdl_ppl.pac_bayes.certificate import LOG_PRIOR, WIDTHS
-from ssdl_ppl.posterior.predictive import MemberDraws
+from ssdl_ppl.pac_bayes.certificate import LOG_PRIOR, PRIOR_WIDTHS, Bound
+from ssdl_ppl.pac_bayes.losses import CertifiedLoss, ClippedSquaredLoss
+from ssdl_ppl.posterior.guide_draws import GuideDraws
+from ssdl_ppl.posterior.posterior import Posterior
+from ssdl_ppl.posterior.predictive import MemberDraws, Mixture
 from ssdl_ppl.svi.as_posterior import as_posterior
-from ssdl_ppl.tables import labels
 
 _SHARES_OF_DELTA = {"guide": 0.45, "stored_draws": 0.45, "sampled_risk": 0.1}
 _N_DRAWS, _ROWS_PER_DRAW, _BLOCK = 100_000, 4, 1000
 _N_STEPS, _BATCH_SIZE = 1500, 128
 
 
-@traced("X", "y", "limits")
+@traced("X", "y", "loss")
 @dataclass(frozen=True)
 class _Task:
     """The live part of one network, and the rows of the bound in its units."""
 
     architecture: Architecture
     likelihood: Likelihood
-    X: Any
-    y: Any
-    """For a class that the prior's rows lacked it is -1, which is always an error."""
-    limits: Any
+    X: Array
+    y: Array
+    loss: CertifiedLoss
 
-    def losses(self, theta: np.ndarray, rows: Any) -> np.ndarray:
-        """The certified loss, in [0, 1], of each draw on its rows."""
+    def losses(self, theta: np.ndarray, rows: np.ndarray | slice) -> Array:
+        """Of each draw on its rows."""
         f = self.architecture.forward(theta, self.X[rows], np)
-        predicted = self.likelihood.point_prediction(f, np)
-        if self.limits is None:
-            return predicted != self.y[rows]
-        return self._squared_error(predicted, self.y[rows], np).clip(max=1)
+        return self.loss.exact(self.likelihood, f, self.y[rows])
 
-    def smooth_loss(self, theta: jax.Array, rows: jax.Array) -> jax.Array:
-        """A stand-in with a gradient. It only shapes the guide."""
-        f, y = self.architecture.forward(theta, self.X[rows]), self.y[rows]
-        if self.limits is not None:
-            return self._squared_error(self.likelihood.point_prediction(f, jnp), y, jnp).mean()
-        logits = f if f.ndim == 2 else jnp.stack([jnp.zeros_like(f), f], axis=1)
-        chances = jax.nn.softmax(3 * logits) * jax.nn.one_hot(y, logits.shape[1])
-        return 1 - chances.sum(1).mean()
-
-    def _squared_error(self, predicted: Any, y: Any, xp: Any) -> Any:
-        low, high = self.limits
-        return ((xp.clip(predicted, low, high) - y) / (high - low)) ** 2
+    def smooth_loss(self, theta: jax.Array, rows: jax.Array) -> Array:
+        """It only shapes the guide."""
+        f = self.architecture.forward(theta, self.X[rows])
+        return self.loss.surrogate(self.likelihood, f, self.y[rows])
 
 
 @dataclass(frozen=True)
@@ -91,7 +86,7 @@ class _Guide:
         for _ in range(n_draws // _BLOCK):
             theta[:, active] = rng.normal(self.mean[active], self.sd[active], (_BLOCK, len(active)))
             rows = rng.integers(len(task.y), size=(_BLOCK, _ROWS_PER_DRAW))
-            total += task.losses(theta, rows).mean(1).sum()
+            total += float(task.losses(theta, rows).mean(1).sum())
             advance(_BLOCK / _N_DRAWS)
         return min(total / n_draws, 1.0)
 
@@ -100,44 +95,46 @@ class _Guide:
         active = self.width > 0
         in_prior = (theta - self.centre)[:, active] / self.width[active]
         in_guide = (theta - self.mean)[:, active] / self.sd[active]
-        return (in_prior**2 - in_guide**2).sum(1) / 2 - self.log_ratio.sum()
+        return np.sum(normal_log_ratio(in_prior, in_guide, self.log_ratio[active]), axis=1)
 
 
-def _kl(shift: Any, log_ratio: Any, xp: Any) -> Any:
-    return (shift**2 + xp.expm1(2 * log_ratio) - 2 * log_ratio).sum() / 2
+def _kl(shift: Array, log_ratio: Array, xp: ModuleType) -> Array:
+    return normal_kl(shift, xp.exp(2 * log_ratio), log_ratio).sum()
 
 
 def certify_network(
-    estimator: Any,
-    X: Any,
+    first: Posterior,
+    X: np.ndarray,
     y: np.ndarray,
+    loss: CertifiedLoss,
     delta: float,
     rng: np.random.Generator,
-    y_range: tuple[float, float] | None,
-) -> tuple[float, float, float]:
-    """Refit the estimator's one guide to new rows, on its likeliest mask.
+    show: bool | None,
+) -> tuple[Bound, Posterior, Mixture]:
+    """Refit the guide `first` to rows that it has not seen, on its likeliest mask.
 
-    Prior and guide share that one mask, which thus adds nothing to the KL. Returns the bound, the
-    empirical risk and the KL.
+    Prior and guide share that one mask, which thus adds nothing to the KL. The bound holds for
+    the new guide and for the stored draws from it, which are returned with it.
     """
-    (first,) = estimator.posteriors_
-    (family,), model, X = first.source.factorised.families, first.model, estimator._standardised(X)
+    source, model = first.source, first.model
+    assert isinstance(source, GuideDraws)
+    assert isinstance(model, SparseBNN)
+    (family,) = source.factorised.families
+    assert isinstance(family, MomentsFamily)
     params = family.on_likeliest_mask(first.params)
     mask = params["mask_score"] > 0
     architecture, kept, columns = model.architecture.pruned(mask)
-    if y_range is None:
-        y, limits = labels.class_numbers(estimator.classes_, y, len(y)), None
-    else:
-        y, limits = (estimator._y_scaling.apply(np.array(x, float)) for x in (y, y_range))
-    task = _Task(architecture, model.likelihood, X[:, columns], y, limits)
-    mean, sd = first.source.slab_factors().mean.copy(), first.source.slab_factors().sd.copy()
+    task = _Task(architecture, model.likelihood, X[:, columns], y, loss)
+    mean, sd = np.array(source.slab_factors().mean), np.array(source.slab_factors().sd)
     deltas = {name: share * delta for name, share in _SHARES_OF_DELTA.items()}
 
     def bound_of(risk: float, kl: float, delta: float) -> float:
         return theory.kl_bound(risk, kl, len(y), delta, log_prior=LOG_PRIOR)
 
-    with progress_bar("Certifying", 1 + len(WIDTHS) / 5, show=estimator._show) as advance:
-        guides = [_trained(task, (mask * mean)[kept], w * (mask * sd)[kept], rng) for w in WIDTHS]
+    with progress_bar("Certifying", 1 + len(PRIOR_WIDTHS) / 5, show=show) as advance:
+        guides = [
+            _trained(task, (mask * mean)[kept], w * (mask * sd)[kept], rng) for w in PRIOR_WIDTHS
+        ]
         risks = [guide.risk(task, _N_DRAWS // 5, rng, advance) for guide in guides]
         best = np.argmin([bound_of(r, g.kl, delta) for r, g in zip(risks, guides, strict=True)])
         # Fresh draws, because those that chose the guide flatter it.
@@ -147,16 +144,16 @@ def certify_network(
     mean[kept], sd[kept] = guide.mean, np.where(mask[kept], guide.sd, sd[kept])
     model = replace(model, slab=GaussianSlab(model.slab.sd))
     params["slab_loc"], params["slab_spread"] = model.slab.params_for(mean, sd)
-    known = (y >= 0) | (y_range is not None)
+    known = (y >= 0) | isinstance(loss, ClippedSquaredLoss)
     targets = y[known] if model.likelihood.target == "real" else y[known].round().astype(int)
-    posterior = as_posterior(model, type(first.guide)(model), params, X[known], targets)
-    estimator._keep_certified(posterior, int(rng.integers(2**31)), y_range)
-    stored = _stored_terms(estimator._mixture.members[0], task, guide)
+    posterior = as_posterior(model, SpikeSlabGuide(model), params, X[known], targets)
+    mixture = Mixture.of([posterior], int(rng.integers(2**31)))
+    stored = _stored_terms(mixture.members[0], task, guide)
     bounds = (
         bound_of(most_risk, guide.kl, deltas["guide"]),
         bound_of(*stored, deltas["stored_draws"]),
     )
-    return max(bounds), risk, guide.kl
+    return Bound(max(bounds), risk, guide.kl), posterior, mixture
 
 
 def _stored_terms(draws: MemberDraws, task: _Task, guide: _Guide) -> tuple[float, float]:

@@ -3,7 +3,7 @@
 Fixing the draws makes a row's prediction the same whatever rows come with it.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -23,6 +23,7 @@ from ssdl_ppl.models.architecture import Architecture, ladder_width
 from ssdl_ppl.models.levels import SITE, LevelEffects, forward_filled
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.thinning import pooled, thinned
+from ssdl_ppl.tables.design import Design
 from ssdl_ppl.tables.imputation import N_COMPLETIONS
 
 N_DRAWS = 400
@@ -30,33 +31,6 @@ _CHUNK_ROWS, _BLOCK_ROWS = 128, 2048
 _LONG_TABLE = 20_000
 """From here on, compiling the networks pays."""
 _SETTINGS = ("architecture", "likelihood", "levels")
-
-
-@dataclass(frozen=True)
-class Design:
-    """Standardised inputs. A row with unknown cells is completed differently for each draw."""
-
-    X: np.ndarray
-    is_incomplete: np.ndarray | None = None
-    completions: Callable[[np.ndarray], Iterable[np.ndarray]] = lambda rows: ()
-    """Gives `N_COMPLETIONS` versions of these rows of X."""
-
-    def __len__(self) -> int:
-        return len(self.X)
-
-    def laws(
-        self, members: Sequence["MemberDraws"], rows: np.ndarray, *, compiled: bool
-    ) -> list["RowLaws"]:
-        laws = [member.laws(self.X[rows], compiled=compiled) for member in members]
-        if self.is_incomplete is None or not (places := self.is_incomplete[rows]).any():
-            return laws
-        laws = [replace(law, f=np.array(law.f)) for law in laws]
-        distinct, inverse = np.unique(rows[places], return_inverse=True)
-        for number, X in enumerate(self.completions(distinct)):
-            draws = slice(number, None, N_COMPLETIONS)
-            for member, law in zip(members, laws, strict=True):
-                law.f[draws, places] = member.some(draws).outputs(X)[:, inverse]
-        return laws
 
 
 @dataclass(frozen=True)
@@ -145,11 +119,14 @@ class Mixture:
     members: tuple[MemberDraws, ...]
 
     @classmethod
-    def of(cls, posteriors: Sequence[Posterior], weights: np.ndarray, seed: int) -> "Mixture":
+    def of(cls, posteriors: Sequence[Posterior], seed: int) -> "Mixture":
         # Equal counts give every fit the same shapes, so prediction compiles once.
         n_draws = max(N_DRAWS // len(posteriors), 50)
-        pairs = enumerate(zip(posteriors, weights, strict=True))
-        return cls(tuple(MemberDraws.of(p, p.sample(n_draws, seed + i), w) for i, (p, w) in pairs))
+        members = (
+            MemberDraws.of(posterior, posterior.sample(n_draws, seed + number), 1 / len(posteriors))
+            for number, posterior in enumerate(posteriors)
+        )
+        return cls(tuple(members))
 
     @classmethod
     def of_chains(
@@ -204,7 +181,7 @@ class Mixture:
         def of_block(start: int) -> np.ndarray:
             parts, stop = [], min(start + _BLOCK_ROWS, len(X))
             for rows in _chunks(start, stop):
-                laws = X.laws(members, rows, compiled=is_long)
+                laws = _laws(X, members, rows, compiled=is_long)
                 extra = () if per_row is None else (per_row[rows],)
                 parts.append(np.asarray(summary(laws, *extra, **options)))
             advance(stop - start)
@@ -226,10 +203,25 @@ class Mixture:
     @classmethod
     def from_record(cls, record: list[Record]) -> "Mixture":
         def member(item: Record) -> MemberDraws:
-            decoded = {name: records.decode(item.get(name)) for name in _SETTINGS}
+            decoded = {name: records.decode(item[name]) for name in _SETTINGS}
             return MemberDraws(**item | decoded)
 
         return cls(tuple(map(member, record)))
+
+
+def _laws(
+    design: Design, members: Sequence[MemberDraws], rows: np.ndarray, *, compiled: bool
+) -> list[RowLaws]:
+    laws = [member.laws(design.X[rows], compiled=compiled) for member in members]
+    if design.is_incomplete is None or not (places := design.is_incomplete[rows]).any():
+        return laws
+    laws = [replace(law, f=np.array(law.f)) for law in laws]
+    distinct, inverse = np.unique(rows[places], return_inverse=True)
+    for number, X in enumerate(design.completions(distinct)):
+        draws = slice(number, None, N_COMPLETIONS)
+        for member, law in zip(members, laws, strict=True):
+            law.f[draws, places] = member.some(draws).outputs(X)[:, inverse]
+    return laws
 
 
 def _chunks(start: int, stop: int) -> Iterator[np.ndarray]:

@@ -18,7 +18,7 @@ from ssdl_ppl.guides.factorised import TRAINING_SITE, FactorisedGuide
 from ssdl_ppl.guides.families.base import Phase
 from ssdl_ppl.guides.spike_slab import SpikeSlabGuide
 from ssdl_ppl.models.architecture import Architecture
-from ssdl_ppl.models.layers import Layer, propagate
+from ssdl_ppl.models.layers import propagate
 from ssdl_ppl.models.network import Network, replace_networks
 from ssdl_ppl.models.problem import log_terms
 from ssdl_ppl.svi.schedule import Schedule
@@ -189,18 +189,17 @@ def _noisy_forward(
 ) -> jax.Array:
     """Draw pre-activations, not weights: every row's own noise gives a steadier gradient."""
     (means, path), (variances, path_variance) = map(architecture.split, (mean, variance))
-    if architecture.n_terms:
-        terms = architecture.terms(X)
-        means[-1] = means[-1][0], means[-1][1] + terms @ path
-        variances[-1] = variances[-1][0], variances[-1][1] + terms**2 @ path_variance
 
-    def drawn(layer: tuple[Layer, Layer], h: jax.Array) -> jax.Array:
-        (weights, bias), (weight_variance, bias_variance) = layer
+    def drawn(depth: int, h: jax.Array) -> jax.Array:
+        (weights, bias), (weight_variance, bias_variance) = means[depth], variances[depth]
+        if architecture.n_terms and depth == len(architecture.hidden):
+            terms = architecture.terms(X)
+            bias, bias_variance = bias + terms @ path, bias_variance + terms**2 @ path_variance
         # The floor keeps the root's gradient finite at a unit with nothing active.
         sd = jnp.sqrt(h**2 @ weight_variance + bias_variance + 1e-12)
         return h @ weights + bias + sd * noise.nearly_normal(sd.shape)
 
-    h = propagate(zip(means, variances, strict=True), X, drawn, architecture.activation, jnp)
+    h = propagate(range(len(means)), X, drawn, architecture.activation, jnp)
     return architecture.squeeze(h)
 
 

@@ -63,11 +63,6 @@ class Inputs:
         scaling.centre[numbered], scaling.scale[numbered] = 0, 1
         return cls(encoding, scaling, is_named, ranges)
 
-    @classmethod
-    def of_numbers(cls, scaling: Scaling, names: list[str] | None) -> Self:
-        encoding = Encoding.of_numbers(names or _numbered(len(scaling.centre)), scaling.centre)
-        return cls(encoding, scaling, names is not None)
-
     @property
     def names(self) -> list[str]:
         return [column.name for column in self.encoding.columns]

@@ -1,6 +1,6 @@
 """What every estimator shares: its inputs, its seed, and saving."""
 
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -10,29 +10,15 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ssdl_ppl._runtime import checks
 from ssdl_ppl.errors import InputError
+from ssdl_ppl.estimators.training import Split, Training
 from ssdl_ppl.io import storage
 from ssdl_ppl.models import records
 from ssdl_ppl.tables import data_warnings
 from ssdl_ppl.tables.encoding import Encoding, table_of
 from ssdl_ppl.tables.inputs import Inputs, has_names
 from ssdl_ppl.tables.ranges import Ranges
+from ssdl_ppl.tables.repeats import originals
 from ssdl_ppl.tables.scaling import Scaling
-
-
-class Training(NamedTuple):
-    """The arguments of `fit`, checked. The estimator keeps none of it until the fit succeeds."""
-
-    inputs: Inputs
-    codes: np.ndarray
-    y: np.ndarray
-    groups: np.ndarray | None
-    target: str | None
-    labels: pd.Index
-    """Of the rows, as the user knows them."""
-
-    def of_rows(self, rows: np.ndarray) -> "Training":
-        parts = {name: getattr(self, name) for name in ("codes", "y", "groups", "labels")}
-        return self._replace(**{name: x[rows] for name, x in parts.items() if x is not None})
 
 
 class TableEstimator(BaseEstimator):
@@ -60,6 +46,16 @@ class TableEstimator(BaseEstimator):
         self._learn_range(training.codes)
         notes = list(training.inputs.encoding.notes)
         self.provenance_ = {"target": training.target, "n_rows": len(training.y), "notes": notes}
+
+    def _learn_all_rows(self, split: Split) -> None:
+        """After a certified fit, whose first stage saw only the prior's rows."""
+        codes = self._codes(split.X)
+        n_copies = len(codes) - len(np.unique(originals([*codes.T, split.y])))
+        data_warnings.of_copies(
+            n_copies, "The certificate holds only if they are independent rows."
+        )
+        self._learn_range(codes)
+        self.provenance_ |= {"n_rows": len(codes), "target": split.target}
 
     def _keep_inputs(self, inputs: Inputs) -> None:
         self._inputs, self.n_features_in_ = inputs, len(inputs.names)
@@ -125,15 +121,10 @@ class TableEstimator(BaseEstimator):
     @classmethod
     def from_record(cls, record: storage.Record) -> Self:
         self = cls(**{name: records.decode(value) for name, value in record["settings"].items()})
-        scaling, names = Scaling(**record["x_scaling"]), record["feature_names"]
-        if "encoding" in record:
-            ranges = Ranges(**record["ranges"]) if record.get("ranges") else None
-            encoding = Encoding.from_record(record["encoding"])
-            inputs = Inputs(encoding, scaling, names is not None, ranges)
-            self.provenance_ = records.decode(record["provenance"])
-        else:  # Format 1, whose inputs were all numbers.
-            inputs, self.provenance_ = Inputs.of_numbers(scaling, names), {}
-        self._keep_inputs(inputs)
+        encoding, scaling = Encoding.from_record(record["encoding"]), Scaling(**record["x_scaling"])
+        ranges = record["ranges"] and Ranges(**record["ranges"])
+        self._keep_inputs(Inputs(encoding, scaling, record["feature_names"] is not None, ranges))
+        self.provenance_ = records.decode(record["provenance"])
         self.feature_range_ = record["feature_range"]
         return self
 
