@@ -1,10 +1,11 @@
-"""Independent coins, given that exactly k of them show heads."""
+"""Independent Bernoulli variables, given that exactly k of them are 1."""
 
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints, kl_divergence
 
 from ssdl_ppl.distributions import tilting
@@ -25,18 +26,24 @@ class ConditionalBernoulli(Distribution):
         Finite numbers. Adding a constant to all of them changes nothing.
     k : int
         The number of ones, in 0..n. It may be traced.
+    validate_args : bool, optional
+        As in NumPyro.
 
     Examples
     --------
     >>> law = ConditionalBernoulli(jnp.log(jnp.array([1.0, 1.0, 2.0])), 2)
     >>> [round(float(p), 3) for p in law.mean]
     [0.6, 0.6, 0.8]
+    >>> round(float(jnp.exp(law.log_prob(jnp.array([1, 1, 0])))), 3)
+    0.2
     """
 
     arg_constraints: ClassVar = {"logits": constraints.real_vector}
     pytree_data_fields = ("logits", "k")
 
-    def __init__(self, logits: Any, k: Any, *, validate_args: bool | None = None) -> None:
+    def __init__(
+        self, logits: ArrayLike, k: int | jax.Array, *, validate_args: bool | None = None
+    ) -> None:
         logits = jnp.asarray(logits)
         if logits.ndim == 0 or logits.shape[-1] == 0:
             raise InputError(f"logits needs one entry per position, but has shape {logits.shape}.")
@@ -49,22 +56,22 @@ class ConditionalBernoulli(Distribution):
         return Subsets(self.k)
 
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
-        return _sample(key, self._coins(), self.k, tuple(sample_shape))
+        return _sample(key, self._tilted_logits(), self.k, tuple(sample_shape))
 
     def log_prob(self, value: jax.Array) -> jax.Array:
-        coins, given = self._conditioned()
-        independent = jax.nn.log_sigmoid(jnp.where(value == 1, coins, -coins)).sum(-1)
+        tilted, given = self._conditioned()
+        independent = jax.nn.log_sigmoid(jnp.where(value == 1, tilted, -tilted)).sum(-1)
         return jnp.where(Subsets(self.k)(value), independent - given.log_chance, -jnp.inf)
 
     @property
     def mean(self) -> jax.Array:
-        coins, given = self._conditioned()
-        return jnp.where(coins > 0, 1 - given.upset, given.upset)
+        tilted, given = self._conditioned()
+        return jnp.where(tilted > 0, 1 - given.flip_chance, given.flip_chance)
 
     @property
     def variance(self) -> jax.Array:
-        upset = self._conditioned()[1].upset
-        return upset * (1 - upset)
+        flip_chance = self._conditioned()[1].flip_chance
+        return flip_chance * (1 - flip_chance)
 
     @property
     def mode(self) -> jax.Array:
@@ -75,11 +82,28 @@ class ConditionalBernoulli(Distribution):
         return self.cross_entropy(self)
 
     def cross_entropy(self, other: "ConditionalBernoulli") -> jax.Array:
-        """-E log other(γ), as a sum of small positive terms so that float32 keeps its digits."""
-        coins, given = self._conditioned()
-        other_coins, other_given = (coins, given) if other is self else other._conditioned()
-        likelier = jnp.where(coins > 0, other_coins, -other_coins)
-        terms = jax.nn.softplus(-likelier) + given.upset * likelier
+        """-E log other(γ), as a sum of small positive terms so that float32 keeps its digits.
+
+        Parameters
+        ----------
+        other : ConditionalBernoulli
+            A law with the same n and k.
+
+        Returns
+        -------
+        array of shape (...)
+            In nats, with the two laws' batch shapes broadcast.
+
+        Examples
+        --------
+        >>> law = ConditionalBernoulli(jnp.log(jnp.array([1.0, 1.0, 2.0])), 2)
+        >>> round(float(law.cross_entropy(ConditionalBernoulli(jnp.zeros(3), 2))), 3)  # log 3
+        1.099
+        """
+        tilted, given = self._conditioned()
+        other_tilted, other_given = (tilted, given) if other is self else other._conditioned()
+        likelier = jnp.where(tilted > 0, other_tilted, -other_tilted)
+        terms = jax.nn.softplus(-likelier) + given.flip_chance * likelier
         return terms.sum(-1) + other_given.log_chance
 
     @property
@@ -87,29 +111,31 @@ class ConditionalBernoulli(Distribution):
         """log Σ exp(γ·logits), over the masks γ with k ones."""
         return (self.mode * self.logits).sum(-1) - self.log_prob(self.mode)
 
-    def _coins(self) -> jax.Array:
+    def _tilted_logits(self) -> jax.Array:
         return jnp.vectorize(partial(tilting.tilted, k=self.k), signature="(n)->(n)")(self.logits)
 
     def _conditioned(self) -> tuple[jax.Array, tilting.Conditioned]:
-        coins = self._coins()
-        n = coins.shape[-1]
+        tilted = self._tilted_logits()
+        n = tilted.shape[-1]
         most_variance = min(self.k, n - self.k, n / 4) if isinstance(self.k, int) else n / 4
         count = tilting.count_frequencies(n, most_variance)
         solve = jnp.vectorize(
             lambda row: tuple(tilting.condition(row, self.k, count)), signature="(n)->(),(n)"
         )
-        return coins, tilting.Conditioned(*solve(coins))
+        return tilted, tilting.Conditioned(*solve(tilted))
 
 
 @partial(jax.jit, static_argnames="sample_shape")
-def _sample(key: jax.Array, coins: jax.Array, k: Any, sample_shape: tuple[int, ...]) -> jax.Array:
+def _sample(
+    key: jax.Array, tilted: jax.Array, k: int | jax.Array, sample_shape: tuple[int, ...]
+) -> jax.Array:
     def draw(key: jax.Array, row: jax.Array) -> jax.Array:
         return tilting.draw_mask(
             row, k, lambda i: jax.random.bits(jax.random.fold_in(key, i), row.shape, jnp.uint32)
         )
 
-    shape = sample_shape + coins.shape
-    rows = jnp.broadcast_to(coins, shape).reshape(-1, shape[-1])
+    shape = sample_shape + tilted.shape
+    rows = jnp.broadcast_to(tilted, shape).reshape(-1, shape[-1])
     return jax.vmap(draw)(jax.random.split(key, len(rows)), rows).reshape(shape).astype(int)
 
 

@@ -1,7 +1,6 @@
 """Cheap random numbers for training steps. Nothing that is reported is drawn from them."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +21,7 @@ class Noise:
         self._offset, self._salt = words[0], words[-1]
         self._n_streams = 0
 
-    def bits(self, shape: tuple[int, ...], attempt: Any = 0) -> jax.Array:
+    def bits(self, shape: tuple[int, ...], attempt: int | jax.Array = 0) -> jax.Array:
         """Uniform uint32s. Each call is a new stream; inside a loop, vary `attempt`."""
         self._n_streams += 1
         salt = _mix(_mix(self._salt + jnp.uint32(self._n_streams)) + jnp.uint32(attempt))
@@ -43,7 +42,7 @@ class Noise:
         total = ((pairs & 0xFFFF) + (pairs >> 16)).astype(jnp.int32)
         return (total - 510) / math.sqrt((256**2 - 1) / 3)
 
-    def rows(self, n_rows: Any, batch_size: int) -> jax.Array:
+    def rows(self, n_rows: int | jax.Array, batch_size: int) -> jax.Array:
         """A row from each of `batch_size` equal strata, in O(batch_size).
 
         A uniform rotation gives every row the same expected count, so sums stay unbiased.

@@ -5,12 +5,13 @@ intervals could not afford for every draw and row.
 """
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax.scipy.special import ndtr, ndtri
+
+from ssdl_ppl._runtime.types import Scalar
 
 
 class NormalOrStudent(dist.Distribution):
@@ -19,19 +20,19 @@ class NormalOrStudent(dist.Distribution):
     support = dist.constraints.real
     pytree_data_fields = ("loc", "scale", "tail_share")
 
-    def __init__(self, loc: Any, scale: Any, tail_share: Any) -> None:
+    def __init__(self, loc: Scalar, scale: Scalar, tail_share: Scalar) -> None:
         self.loc, self.scale, self.tail_share = loc, scale, tail_share
         shape = jnp.broadcast_shapes(*map(jnp.shape, (loc, scale, tail_share)))
         super().__init__(shape, validate_args=False)
 
-    def log_prob(self, value: Any) -> jax.Array:
+    def log_prob(self, value: jax.Array) -> jax.Array:
         square = ((value - self.loc) / self.scale) ** 2
         # Written with one logarithm, which would otherwise cost as much as a small network.
         student = 3 / 8 * jax.lax.rsqrt(1 + square / 4) ** 5
         normal = jnp.exp(-square / 2) / math.sqrt(2 * math.pi)
         return jnp.log((self.tail_share * student + (1 - self.tail_share) * normal) / self.scale)
 
-    def cdf(self, value: Any) -> jax.Array:
+    def cdf(self, value: jax.Array) -> jax.Array:
         z = (value - self.loc) / self.scale
         return self.tail_share * student_cdf(z) + (1 - self.tail_share) * ndtr(z)
 
@@ -52,6 +53,6 @@ class NormalOrStudent(dist.Distribution):
 
 
 def student_cdf(z: jax.Array) -> jax.Array:
-    """Of the standard t with 4 degrees of freedom."""
+    """The cdf of the standard t with 4 degrees of freedom."""
     sine = z / jnp.sqrt(4 + z**2)
     return 0.5 + sine * (3 - sine**2) / 4

@@ -1,7 +1,5 @@
 """The set of masks of length n with exactly k ones, as a NumPyro constraint."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import betaln
@@ -15,7 +13,7 @@ class Subsets(Constraint):
     is_discrete = True
     event_dim = 1
 
-    def __init__(self, k: Any) -> None:
+    def __init__(self, k: int | jax.Array) -> None:
         self.k = k
 
     def __call__(self, mask: jax.Array) -> jax.Array:
@@ -25,11 +23,11 @@ class Subsets(Constraint):
         first = jnp.arange(prototype.shape[-1]) < self.k
         return jnp.broadcast_to(first, prototype.shape).astype(prototype.dtype)
 
-    def tree_flatten(self) -> tuple[tuple[Any], tuple[tuple[str], dict[str, Any]]]:
+    def tree_flatten(self) -> tuple[tuple[int | jax.Array], tuple[tuple[str], dict[str, object]]]:
         return (self.k,), (("k",), {})
 
 
-def checked_size(k: Any, n: int) -> Any:
+def checked_size(k: int | jax.Array, n: int) -> int | jax.Array:
     """Return k if it lies in 0..n. A traced k cannot be checked, and passes."""
     if isinstance(k, jax.core.Tracer):
         return k
@@ -40,7 +38,7 @@ def checked_size(k: Any, n: int) -> Any:
 
 
 @jax.jit
-def log_binomial(n: Any, k: Any) -> jax.Array:
+def log_binomial(n: int | jax.Array, k: int | jax.Array) -> jax.Array:
     """log C(n, k). A difference of log-gammas would lose whole nats in float32 at n = 10^6."""
     k = jnp.minimum(k, n - k)
     return jnp.where(k == 0, 0.0, -jnp.log1p(n * 1.0) - betaln(n - k + 1.0, k + 1.0))

@@ -1,7 +1,5 @@
 """The prior on masks."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from numpyro.distributions import Distribution, constraints, kl_divergence
@@ -14,14 +12,26 @@ from ssdl_ppl.errors import InputError
 class UniformSubset(Distribution):
     """The uniform law on the C(n, k) masks of length n with exactly k ones.
 
-    >>> int(UniformSubset(7, 3).sample(jax.random.key(0)).sum())
-    3
+    Parameters
+    ----------
+    n : int
+        The length of a mask. Draws are integers of shape (..., n).
+    k : int
+        The number of ones, in 0..n. It may be traced.
+    validate_args : bool, optional
+        As in NumPyro.
+
+    Examples
+    --------
+    >>> masks = UniformSubset(7, 3).sample(jax.random.key(0), (2,))
+    >>> masks.shape, masks.sum(-1).tolist()
+    ((2, 7), [3, 3])
     """
 
     pytree_data_fields = ("k",)
     pytree_aux_fields = ("n",)
 
-    def __init__(self, n: int, k: Any, *, validate_args: bool | None = None) -> None:
+    def __init__(self, n: int, k: int | jax.Array, *, validate_args: bool | None = None) -> None:
         self.n = checks.whole_number("n", n)
         self.k = checked_size(k, self.n)
         super().__init__(event_shape=(self.n,), validate_args=validate_args)

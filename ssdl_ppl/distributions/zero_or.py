@@ -1,7 +1,5 @@
 """An atom at zero beside a continuous law."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
@@ -16,7 +14,7 @@ class ZeroOr(dist.Distribution):
     support = dist.constraints.real
     pytree_data_fields = ("logit", "nonzero")
 
-    def __init__(self, logit: Any, nonzero: dist.Distribution) -> None:
+    def __init__(self, logit: jax.Array, nonzero: dist.Distribution) -> None:
         self.logit, self.nonzero = logit, nonzero
         shape = jnp.broadcast_shapes(jnp.shape(logit), nonzero.batch_shape)
         super().__init__(shape, validate_args=False)
@@ -25,12 +23,12 @@ class ZeroOr(dist.Distribution):
     def _chance(self) -> jax.Array:
         return jax.nn.sigmoid(self.logit)
 
-    def log_prob(self, value: Any) -> jax.Array:
+    def log_prob(self, value: jax.Array) -> jax.Array:
         is_zero = value == 0
         size = jnp.where(is_zero, 0, self.nonzero.log_prob(jnp.where(is_zero, 1, value)))
         return jax.nn.log_sigmoid(jnp.where(is_zero, -self.logit, self.logit)) + size
 
-    def cdf(self, value: Any) -> jax.Array:
+    def cdf(self, value: jax.Array) -> jax.Array:
         return self._chance * self.nonzero.cdf(value) + (1 - self._chance) * (value >= 0)
 
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
