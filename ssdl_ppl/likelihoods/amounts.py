@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from types import ModuleType
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,8 @@ from ssdl_ppl.likelihoods.heteroscedastic import FlooredScale, noise_share
 _KNEE = 3.0
 """The mean is about linear in the output above this level, and exponential below it."""
 _AT_ONE = float(np.log(np.expm1(1 / _KNEE)))
-_MOST_LOG_SD, _MOST_WILD = 3.0, 0.1
+"""The shift that gives an output of 0 the mean 1."""
+_MOST_LOG_SD, _MOST_OUTLIER_SHARE = 3.0, 0.1
 
 
 @traced("least_scale")
@@ -31,6 +32,18 @@ class Positive(FlooredScale):
     The noise multiplies that mean. It is log-normal, or Weibull with probability `weibull_share`,
     and its log has an sd that follows f₂ as in `HeteroscedasticStudentT`, up to 3. A `wild_share`
     of at most a tenth of the rows have log-Laplace noise instead. Both shares have uniform priors.
+
+    Parameters
+    ----------
+    least_scale : float
+        About the least sd of y, in its own units: least_scale / (mean + least_scale) is added to
+        the sd of log y.
+
+    Examples
+    --------
+    >>> f = np.array([[-5.0, 0.0], [0.0, 0.0], [10.0, 0.0]])
+    >>> Positive().point_prediction(f, np).round(2).tolist()
+    [0.22, 1.0, 7.48]
     """
 
     least_scale: float = 0.0
@@ -39,13 +52,13 @@ class Positive(FlooredScale):
     def priors(self) -> dict[str, dist.Distribution]:
         return super().priors() | {
             "weibull_share": dist.Uniform(0.0, 1.0, validate_args=False),
-            "wild_share": dist.Uniform(0.0, _MOST_WILD, validate_args=False),
+            "wild_share": dist.Uniform(0.0, _MOST_OUTLIER_SHARE, validate_args=False),
         }
 
     def check_targets(self, y: np.ndarray) -> None:
         self._refuse(y, y > 0, "positive numbers")
 
-    def point_prediction(self, f: Any, xp: ModuleType) -> Any:
+    def point_prediction[A: (np.ndarray, jax.Array)](self, f: A, xp: ModuleType) -> A:
         return _KNEE * xp.logaddexp(xp.maximum(f[..., 0] / _KNEE + _AT_ONE, -30), 0)
 
     def distribution(self, f: jax.Array, latents: Mapping[str, jax.Array]) -> dist.Distribution:
@@ -59,7 +72,20 @@ class Positive(FlooredScale):
 @traced("nonzero")
 @dataclass(frozen=True)
 class Hurdle(Likelihood):
-    """y is exactly 0, or with probability sigmoid(the last output) follows `nonzero`."""
+    """y is exactly 0, or with probability sigmoid(the last output) follows `nonzero`.
+
+    Parameters
+    ----------
+    nonzero : Likelihood
+        A continuous law, `Positive()` by default. It takes all the outputs but the last.
+
+    Examples
+    --------
+    >>> Hurdle(Positive()).n_outputs
+    3
+    >>> Hurdle().point_prediction(np.zeros((1, 3)), np).round(2).tolist()
+    [0.5]
+    """
 
     nonzero: Likelihood = field(default_factory=Positive)
     target = "amount"
@@ -82,12 +108,12 @@ class Hurdle(Likelihood):
     def check_targets(self, y: np.ndarray) -> None:
         self.nonzero.check_targets(np.where(y == 0, 1, y))
 
-    def point_prediction(self, f: Any, xp: ModuleType) -> Any:
+    def point_prediction[A: (np.ndarray, jax.Array)](self, f: A, xp: ModuleType) -> A:
         chance = (1 + xp.tanh(f[..., -1] / 2)) / 2
         return chance * self.nonzero.point_prediction(self._for_size(f), xp)
 
     def distribution(self, f: jax.Array, latents: Mapping[str, jax.Array]) -> dist.Distribution:
         return ZeroOr(f[..., -1], self.nonzero.distribution(self._for_size(f), latents))
 
-    def _for_size(self, f: Any) -> Any:
+    def _for_size[A: (np.ndarray, jax.Array)](self, f: A) -> A:
         return f[..., 0] if self.nonzero.n_outputs == 1 else f[..., :-1]

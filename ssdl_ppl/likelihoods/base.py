@@ -3,21 +3,37 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from types import ModuleType
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import jax
 import numpy as np
 import numpyro
 from numpyro.distributions import Distribution
 
+from ssdl_ppl._runtime.types import Array, Scalar
 from ssdl_ppl.errors import InputError
 
 
 class Likelihood(ABC):
-    """The law of one row's target. Subclasses are frozen dataclasses, so models stay hashable."""
+    """The law of one row's target, given the network's outputs for that row.
+
+    A subclass needs only `distribution`. It is a frozen dataclass, so that models stay hashable,
+    and a pytree, so that it passes through `jax.jit`.
+
+    Examples
+    --------
+    >>> from dataclasses import dataclass
+    >>> @jax.tree_util.register_static
+    ... @dataclass(frozen=True)
+    ... class Laplace(Likelihood):
+    ...     def distribution(self, f, latents):
+    ...         return numpyro.distributions.Laplace(f, 0.5)
+    >>> Laplace().row_scores(np.zeros(2), {}, np.array([1.0, 2.0]), n_rows=2).round(3).tolist()
+    [-2.0, -4.0]
+    """
 
     has_density: ClassVar[bool] = True
-    """If not, the model is weighed by a mean over the rows, not by a sum."""
+    """Whether y has a predictive density. If not, the rows' scores are averaged, not summed."""
 
     @property
     def target(self) -> str:
@@ -30,30 +46,105 @@ class Likelihood(ABC):
         return 1
 
     def priors(self) -> dict[str, Distribution]:
-        """The priors of the likelihood's own latent sites, by name."""
+        """The priors of the likelihood's own latent sites.
+
+        Returns
+        -------
+        dict of str to Distribution
+            A scalar law for each site's name.
+        """
         return {}
 
     def rescaled(self, scale: float) -> Self:
-        """The likelihood of y / scale. Only settings in the target's units change."""
+        """The likelihood of y / scale. Only settings in the target's units change.
+
+        Parameters
+        ----------
+        scale : float
+            What y is divided by.
+
+        Returns
+        -------
+        Likelihood
+            Of the same class.
+        """
         return self
 
     def check_targets(self, y: np.ndarray) -> None:  # noqa: B027
-        """Raise `InputError` if y lies outside the support."""
+        """Raise `InputError` if y lies outside the support.
 
-    def point_prediction(self, f: Any, xp: ModuleType) -> Any:
-        """What one network predicts: the mean of y, or the likeliest label."""
+        Parameters
+        ----------
+        y : array of shape (rows,)
+        """
+
+    def point_prediction[A: (np.ndarray, jax.Array)](self, f: A, xp: ModuleType) -> A:
+        """What one network predicts: the mean of y, or the likeliest label.
+
+        Parameters
+        ----------
+        f : array of shape (..., rows), or (..., rows, n_outputs) with several outputs
+            The network's outputs.
+        xp : module
+            `numpy` or `jax.numpy`, to compute with.
+
+        Returns
+        -------
+        array of shape (..., rows)
+        """
         return f
 
     @abstractmethod
     def distribution(self, f: jax.Array, latents: Mapping[str, jax.Array]) -> Distribution:
-        """The law of y, given the outputs `f` and values for the sites in `priors`."""
+        """The law of y.
 
-    def observe(self, f: jax.Array, latents: Mapping[str, jax.Array], y: Any, n_rows: int) -> None:
-        """Add the site `y` to a model, for a batch out of `n_rows`."""
+        Parameters
+        ----------
+        f : array of shape (..., rows), or (..., rows, n_outputs) with several outputs
+            The network's outputs.
+        latents : mapping of str to array
+            A value for each site in `priors`.
+
+        Returns
+        -------
+        Distribution
+            With the batch shape (..., rows).
+        """
+
+    def observe(
+        self, f: jax.Array, latents: Mapping[str, jax.Array], y: Array | None, n_rows: int
+    ) -> None:
+        """Add the site `y` to the NumPyro model that is running.
+
+        Parameters
+        ----------
+        f, latents
+            As in `distribution`.
+        y : array of shape (rows,), or None
+            The observed targets of a batch. With None they are drawn.
+        n_rows : int
+            The size of the table that the batch comes from.
+        """
         numpyro.sample("y", self.distribution(f, latents), obs=y)
 
-    def row_scores(self, f: Any, latents: Mapping[str, Any], y: Any, n_rows: Any) -> jax.Array:
-        """What each row adds to the untempered log-likelihood of a table of `n_rows`."""
+    def row_scores(
+        self, f: Array, latents: Mapping[str, Array], y: Array, n_rows: Scalar
+    ) -> jax.Array:
+        """What each row adds to the untempered log-likelihood.
+
+        Parameters
+        ----------
+        f, latents
+            As in `distribution`.
+        y : array of shape (rows,)
+        n_rows : int
+            The size of the table that the rows come from. It may be traced.
+
+        Returns
+        -------
+        array of shape (..., rows)
+            Log densities, if `has_density`.
+        """
         return _log_density(self, f, latents, y)
 
     def _refuse(self, y: np.ndarray, is_valid: np.ndarray, wanted: str) -> None:
@@ -63,11 +154,13 @@ class Likelihood(ABC):
 
 
 @jax.jit
-def _log_density(likelihood: Likelihood, f: Any, latents: Mapping[str, Any], y: Any) -> jax.Array:
+def _log_density(
+    likelihood: Likelihood, f: jax.Array, latents: Mapping[str, jax.Array], y: jax.Array
+) -> jax.Array:
     return likelihood.distribution(f, latents).log_prob(y)
 
 
-def check_likelihood(likelihood: Any) -> Likelihood:
+def check_likelihood(likelihood: object) -> Likelihood:
     if not isinstance(likelihood, Likelihood):
         raise InputError(
             f"likelihood must be an instance such as likelihoods.Normal(), not {likelihood!r}."

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from types import ModuleType
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -13,20 +13,24 @@ import numpyro.distributions as dist
 
 from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.pytrees import traced
+from ssdl_ppl._runtime.types import Array, Scalar
 from ssdl_ppl.likelihoods.base import Likelihood
 
+type Loss = Callable[[Array, Array], jax.Array]
+"""Each row's loss, from the outputs and the targets."""
 
-def _margin(f: jax.Array, y: jax.Array) -> jax.Array:
+
+def _margin(f: Array, y: Array) -> jax.Array:
     return jnp.where(y > 0, f, -f)
 
 
-def _zero_one(f: jax.Array, y: jax.Array) -> jax.Array:
-    """Its value is exact. Its own gradient is 0, so it borrows a sigmoid's."""
+def _zero_one(f: Array, y: Array) -> jax.Array:
+    """The exact loss, with a sigmoid's gradient in place of its own, which is 0."""
     smooth = jax.nn.sigmoid(-2 * _margin(f, y))
     return ((f >= 0) != (y > 0)) + (smooth - jax.lax.stop_gradient(smooth))
 
 
-_LABEL_LOSSES = {
+_LABEL_LOSSES: dict[str, Loss] = {
     "zero_one": _zero_one,
     "hinge": lambda f, y: jax.nn.relu(1 - _margin(f, y)),
     "logistic": lambda f, y: jax.nn.softplus(-_margin(f, y)),
@@ -35,7 +39,7 @@ _LOSSES = _LABEL_LOSSES | {
     "squared": lambda f, y: (y - f) ** 2,
     "absolute": lambda f, y: jnp.abs(y - f),
 }
-_DEGREES: dict[Any, int] = {"squared": 2, "absolute": 1}
+_DEGREES: dict[str | Loss, int] = {"squared": 2, "absolute": 1}
 
 
 @traced("inverse_temperature")
@@ -52,9 +56,15 @@ class Gibbs(Likelihood):
         "absolute"; or a JAX function of `(f, y)` that gives each row's loss.
     inverse_temperature : float
         λ. It multiplies a mean, so it usually grows with the number of rows.
+
+    Examples
+    --------
+    >>> hinge = Gibbs("hinge", inverse_temperature=10)
+    >>> hinge.row_scores(np.array([0.5, 0.5]), {}, np.array([1, 0]), n_rows=2).tolist()
+    [-2.5, -7.5]
     """
 
-    loss: str | Callable[[Any, Any], Any]
+    loss: str | Loss
     inverse_temperature: float
     has_density = False
 
@@ -76,17 +86,21 @@ class Gibbs(Likelihood):
         if self.target == "label":
             self._refuse(y, np.isin(y, (min(y.min(), 0) and -1, 1)), "0 and 1, or -1 and 1")
 
-    def row_scores(self, f: Any, latents: Mapping[str, Any], y: Any, n_rows: Any) -> jax.Array:
+    def row_scores(
+        self, f: Array, latents: Mapping[str, Array], y: Array, n_rows: Scalar
+    ) -> jax.Array:
         loss = self.loss if callable(self.loss) else _LOSSES[self.loss]
         return -self.inverse_temperature / n_rows * loss(f, y)
 
-    def point_prediction(self, f: Any, xp: ModuleType) -> Any:
+    def point_prediction[A: (np.ndarray, jax.Array)](self, f: A, xp: ModuleType) -> A:
         return (f >= 0).astype(int) if self.target == "label" else f
 
     def distribution(self, f: jax.Array, latents: Mapping[str, jax.Array]) -> dist.Distribution:
-        """All that a network says of y is its prediction."""
+        """A point mass at the prediction, since a loss defines no law of y."""
         return dist.Delta(self.point_prediction(f, jnp), validate_args=False)
 
-    def observe(self, f: jax.Array, latents: Mapping[str, jax.Array], y: Any, n_rows: int) -> None:
+    def observe(
+        self, f: jax.Array, latents: Mapping[str, jax.Array], y: Array | None, n_rows: int
+    ) -> None:
         if y is not None:
             numpyro.factor("y", self.row_scores(f, latents, y, n_rows))

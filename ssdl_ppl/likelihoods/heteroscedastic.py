@@ -4,10 +4,11 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from types import ModuleType
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
 
 from ssdl_ppl._runtime import checks
@@ -27,6 +28,13 @@ class HeteroscedasticNormal(Likelihood):
 
     The latent `noise_sd` has a HalfCauchy(1) prior. It is the sd where the second output is 0, so
     constant noise takes no coefficients.
+
+    Examples
+    --------
+    >>> f = jnp.array([[1.0, 0.0], [1.0, 2.0]])
+    >>> law = HeteroscedasticNormal().distribution(f, {"noise_sd": 0.5})
+    >>> [round(sd, 2) for sd in law.scale.tolist()]
+    [0.5, 1.52]
     """
 
     n_outputs = 2
@@ -34,7 +42,7 @@ class HeteroscedasticNormal(Likelihood):
     def priors(self) -> dict[str, dist.Distribution]:
         return {"noise_sd": dist.HalfCauchy(1.0, validate_args=False)}
 
-    def point_prediction(self, f: Any, xp: ModuleType) -> Any:
+    def point_prediction[A: (np.ndarray, jax.Array)](self, f: A, xp: ModuleType) -> A:
         return f[..., 0]
 
     def distribution(self, f: jax.Array, latents: Mapping[str, jax.Array]) -> dist.Distribution:
@@ -57,7 +65,7 @@ class FlooredScale(Likelihood):
     def rescaled(self, scale: float) -> Self:
         return replace(self, least_scale=self.least_scale / scale)  # type: ignore[type-var]
 
-    def point_prediction(self, f: Any, xp: ModuleType) -> Any:
+    def point_prediction[A: (np.ndarray, jax.Array)](self, f: A, xp: ModuleType) -> A:
         return f[..., 0]
 
     def _scale(self, f: jax.Array, latents: Mapping[str, jax.Array]) -> jax.Array:
@@ -69,8 +77,22 @@ class FlooredScale(Likelihood):
 class HeteroscedasticStudentT(FlooredScale):
     """As `HeteroscedasticNormal`, with Student's t and the latent `noise_scale`.
 
-    Heavy tails forgive a row whose noise was misjudged. `least_scale` is added to the scale, so
-    that a rounded target cannot be predicted more finely than it was recorded.
+    Heavy tails limit the cost of underestimating a row's noise. `least_scale` is added to the
+    scale, so that a rounded target cannot be predicted more finely than it was recorded.
+
+    Parameters
+    ----------
+    df : float
+        The degrees of freedom.
+    least_scale : float
+        The floor of the noise's scale, in the units of y.
+
+    Examples
+    --------
+    >>> f = jnp.array([[1.0, 0.0], [1.0, 2.0]])
+    >>> law = HeteroscedasticStudentT(least_scale=0.1).distribution(f, {"noise_scale": 0.5})
+    >>> [round(scale, 2) for scale in law.scale.tolist()]
+    [0.6, 1.62]
     """
 
     df: float = 4.0
@@ -91,6 +113,16 @@ class HeteroscedasticMixture(FlooredScale):
 
     A row's noise is Student's t with 4 degrees of freedom with probability `tail_share`, a latent
     with a uniform prior, and is otherwise Gaussian with the same scale.
+
+    Parameters
+    ----------
+    least_scale : float
+        The floor of the noise's scale, in the units of y.
+
+    Examples
+    --------
+    >>> list(HeteroscedasticMixture().priors())
+    ['noise_scale', 'tail_share']
     """
 
     least_scale: float = 0.0
@@ -104,6 +136,7 @@ class HeteroscedasticMixture(FlooredScale):
 
 def noise_share(f: jax.Array) -> jax.Array:
     # JAX's softplus takes log1p, which a CPU does not vectorise.
+    """The factor by which the second output multiplies the noise's scale: 1 where it is 0."""
     size = jnp.abs(f[..., 1])
     softplus = (f[..., 1] + size) / 2 + jnp.log(1 + jnp.exp(-size))
     return _LEAST_SHARE + (1 - _LEAST_SHARE) / math.log(2) * softplus

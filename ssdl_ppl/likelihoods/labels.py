@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,14 +17,20 @@ from ssdl_ppl.likelihoods.base import Likelihood
 @traced()
 @dataclass(frozen=True)
 class Bernoulli(Likelihood):
-    """y is 1 with probability sigmoid(f), and otherwise 0."""
+    """y is 1 with probability sigmoid(f), and otherwise 0.
+
+    Examples
+    --------
+    >>> Bernoulli().point_prediction(np.array([-1.0, 2.0]), np).tolist()
+    [0, 1]
+    """
 
     target = "label"
 
     def check_targets(self, y: np.ndarray) -> None:
         self._refuse(y, np.isin(y, (0, 1)), "0 or 1")
 
-    def point_prediction(self, f: Any, xp: ModuleType) -> Any:
+    def point_prediction[A: (np.ndarray, jax.Array)](self, f: A, xp: ModuleType) -> A:
         return (f >= 0).astype(int)
 
     def distribution(self, f: jax.Array, latents: Mapping[str, jax.Array]) -> dist.Distribution:
@@ -33,7 +38,7 @@ class Bernoulli(Likelihood):
 
 
 class _SmoothBernoulli(dist.BernoulliLogits):
-    def log_prob(self, value: Any) -> jax.Array:
+    def log_prob(self, value: jax.Array) -> jax.Array:
         # NumPyro's formula has a wrong gradient at a logit of exactly 0, which is usual here.
         return jax.nn.log_sigmoid((2 * value - 1) * self.logits)
 
@@ -41,7 +46,19 @@ class _SmoothBernoulli(dist.BernoulliLogits):
 @traced()
 @dataclass(frozen=True)
 class Categorical(Likelihood):
-    """y is one of 0..n_classes-1, with the probabilities softmax(f). Each class has an output."""
+    """y is one of 0..n_classes-1, with the probabilities softmax(f). Each class has an output.
+
+    Parameters
+    ----------
+    n_classes : int
+        At least 2.
+
+    Examples
+    --------
+    >>> f = np.array([[0.0, 2.0, 1.0], [3.0, 0.0, 0.0]])
+    >>> Categorical(3).point_prediction(f, np).tolist()
+    [1, 0]
+    """
 
     n_classes: int
     target = "label"
@@ -56,7 +73,7 @@ class Categorical(Likelihood):
     def check_targets(self, y: np.ndarray) -> None:
         self._refuse(y, np.isin(y, range(self.n_classes)), f"labels in 0..{self.n_classes - 1}")
 
-    def point_prediction(self, f: Any, xp: ModuleType) -> Any:
+    def point_prediction[A: (np.ndarray, jax.Array)](self, f: A, xp: ModuleType) -> A:
         return f.argmax(-1)
 
     def distribution(self, f: jax.Array, latents: Mapping[str, jax.Array]) -> dist.Distribution:
@@ -64,6 +81,6 @@ class Categorical(Likelihood):
 
 
 class _Categorical(dist.CategoricalLogits):
-    def log_prob(self, value: Any) -> jax.Array:
+    def log_prob(self, value: jax.Array) -> jax.Array:
         # Labels may come as floats.
         return super().log_prob(jnp.asarray(value, int))

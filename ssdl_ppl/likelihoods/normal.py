@@ -15,7 +15,20 @@ from ssdl_ppl.likelihoods.base import Likelihood
 @traced("sd")
 @dataclass(frozen=True)
 class Normal(Likelihood):
-    """y ~ N(f, sd²). Without `sd`, it is the latent site `noise_sd`, with a HalfCauchy(1) prior."""
+    """y ~ N(f, sd²). Without `sd`, it is the latent site `noise_sd`, with a HalfCauchy(1) prior.
+
+    Parameters
+    ----------
+    sd : float, optional
+        The noise's sd, in the units of y.
+
+    Examples
+    --------
+    >>> list(Normal().priors()), list(Normal(sd=0.5).priors())
+    (['noise_sd'], [])
+    >>> Normal(sd=0.5).rescaled(2.0)
+    Normal(sd=0.25)
+    """
 
     sd: float | None = None
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,14 +19,20 @@ _MOST_LOG_RATE = 30.0
 @traced()
 @dataclass(frozen=True)
 class Poisson(Likelihood):
-    """y ~ Poisson(exp(f)), with f kept within ±30."""
+    """y ~ Poisson(exp(f)), with f kept within ±30.
+
+    Examples
+    --------
+    >>> Poisson().point_prediction(np.array([0.0, 1.0]), np).round(3).tolist()
+    [1.0, 2.718]
+    """
 
     target = "count"
 
     def check_targets(self, y: np.ndarray) -> None:
         self._refuse(y, (y >= 0) & (y % 1 == 0), "whole numbers of at least 0")
 
-    def point_prediction(self, f: Any, xp: ModuleType) -> Any:
+    def point_prediction[A: (np.ndarray, jax.Array)](self, f: A, xp: ModuleType) -> A:
         return xp.exp(xp.clip(f, -_MOST_LOG_RATE, _MOST_LOG_RATE))
 
     def distribution(self, f: jax.Array, latents: Mapping[str, jax.Array]) -> dist.Distribution:

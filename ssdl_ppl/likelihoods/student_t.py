@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -11,26 +11,27 @@ from jax.scipy.special import gammaln
 
 from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.pytrees import traced
+from ssdl_ppl._runtime.types import Scalar
 from ssdl_ppl.distributions.normal_or_student import student_cdf
 from ssdl_ppl.likelihoods.base import Likelihood
 
 
 class Student(dist.StudentT):
-    """NumPyro's law, which is slow on many rows: it repeats its gamma functions for each."""
+    """Quicker on many rows than NumPyro's law, which repeats its gamma functions for each."""
 
     pytree_aux_fields = ("_is_four",)
     pytree_data_fields = ("_df",)
 
-    def __init__(self, df: Any, loc: Any, scale: Any) -> None:
+    def __init__(self, df: Scalar, loc: Scalar, scale: Scalar) -> None:
         self._df, self._is_four = df, isinstance(df, float) and df == 4
         super().__init__(df, loc, scale, validate_args=False)
 
-    def log_prob(self, value: Any) -> jax.Array:
+    def log_prob(self, value: jax.Array) -> jax.Array:
         df, z = self._df, (value - self.loc) / self.scale
         constant = gammaln((df + 1) / 2) - gammaln(df / 2) - jnp.log(df * jnp.pi) / 2
         return constant - jnp.log(self.scale) - (df + 1) / 2 * jnp.log1p(z**2 / df)
 
-    def cdf(self, value: Any) -> jax.Array:
+    def cdf(self, value: jax.Array) -> jax.Array:
         if not self._is_four:
             return super().cdf(value)
         return student_cdf((value - self.loc) / self.scale)
@@ -43,6 +44,18 @@ class StudentT(Likelihood):
 
     What is not given is latent: `noise_df` is 2 + Gamma(2, 0.1), which keeps the variance finite,
     and `noise_scale` is HalfCauchy(1).
+
+    Parameters
+    ----------
+    df : float, optional
+        The degrees of freedom.
+    scale : float, optional
+        The noise's scale, in the units of y.
+
+    Examples
+    --------
+    >>> list(StudentT().priors()), list(StudentT(df=4).priors())
+    (['noise_df', 'noise_scale'], ['noise_scale'])
     """
 
     df: float | None = None
