@@ -18,24 +18,47 @@ def count_coefficients(widths: Sequence[int]) -> int:
 
 @dataclass(frozen=True)
 class HolderArchitecture:
+    """Theorem 1's network, as `holder_architecture` returns it.
+
+    Attributes
+    ----------
+    depth : int
+        L, the number of affine maps.
+    width : int
+        D, the width of every hidden layer.
+    printed_width : int
+        The theorem's formula, which can fall below the number of inputs.
+    n_coefficients : int
+        T.
+    most_active : int
+        The theorem's limit on S, which exceeds T at every practical size.
+
+    Examples
+    --------
+    >>> found = holder_architecture(1000, 2, 1.0)
+    >>> len(found.hidden), found.n_active
+    (35, 697)
+    """
+
     depth: int
     width: int
     printed_width: int
-    """The theorem's formula, which can fall below the number of inputs."""
     n_coefficients: int
     most_active: int
-    """The theorem's limit on S, which exceeds T at every practical size."""
 
     @property
     def hidden(self) -> tuple[int, ...]:
+        """The widths of the hidden layers, as `SparseBNN` takes them."""
         return (self.width,) * (self.depth - 1)
 
     @property
     def n_active(self) -> int:
+        """S: the theorem's limit, cut to T."""
         return min(self.most_active, self.n_coefficients)
 
     @property
     def is_dense(self) -> bool:
+        """Whether every coefficient is active."""
         return self.n_active == self.n_coefficients
 
 
@@ -47,6 +70,24 @@ def holder_architecture(
     It is asymptotic, and no advice for a real table: below about 10^7 rows it is very deep, very
     narrow and not sparse at all. The width is raised to d where the formula gives less.
 
+    Parameters
+    ----------
+    n_rows : int
+        n, at least 2.
+    n_features : int
+        d.
+    smoothness : float
+        β.
+    width_constant : int
+        The theorem's unspecified factor of the width.
+
+    Returns
+    -------
+    HolderArchitecture
+        Its depth, width and sparsity.
+
+    Examples
+    --------
     >>> found = holder_architecture(1000, 2, 1.0)
     >>> found.depth, found.width, found.is_dense
     (36, 4, True)
@@ -65,7 +106,27 @@ def holder_architecture(
 
 
 def holder_rate(n_rows: int, n_features: int, smoothness: float) -> float:
-    """Theorem 1 and Corollary 3: n^(-2β/(2β+d)) log² n, the minimax rate up to the logarithm."""
+    """Theorem 1 and Corollary 3: n^(-2β/(2β+d)) log² n, the minimax rate up to the logarithm.
+
+    Parameters
+    ----------
+    n_rows : int
+        n, at least 2.
+    n_features : int
+        d.
+    smoothness : float
+        β.
+
+    Returns
+    -------
+    float
+        The order of the squared error, without its constant.
+
+    Examples
+    --------
+    >>> round(holder_rate(10**6, 2, 1.0), 4)
+    0.1909
+    """
     n, d, beta = _checked(n_rows, n_features, smoothness)
     return n ** (-2 * beta / (2 * beta + d)) * math.log(n) ** 2
 
@@ -78,6 +139,29 @@ def architecture_log_prior(
     Both priors give L affine maps the weight 2^-L. "paper" takes one width, uniform on
     d..max(⌊e^L⌋, d), and gives -inf to any other network. "open" gives each hidden layer's width h
     the weight 1/(h(h+1)), so it covers them all.
+
+    Parameters
+    ----------
+    n_features : int
+        d.
+    hidden : sequence of int
+        The widths of the hidden layers.
+    prior : {"open", "paper"}
+        As above.
+    n_outputs : int
+        The width of the last layer, which counts towards T.
+
+    Returns
+    -------
+    float
+        In nats, at most 0.
+
+    Examples
+    --------
+    >>> round(architecture_log_prior(2, (4,)), 3)
+    -7.215
+    >>> architecture_log_prior(2, (4, 3), "paper")
+    -inf
     """
     d = checks.whole_number("n_features", n_features)
     hidden = [checks.whole_number("Each width in hidden", width) for width in hidden]

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ssdl_ppl._runtime import checks
 from ssdl_ppl.errors import InputError
@@ -19,7 +19,25 @@ def _constants(networks: NetworkClass) -> tuple[float, float]:
 
 
 def activation_bound(networks: NetworkClass, layer: int) -> float:
-    """The largest |h| in `layer` (from 1 to L), over the class and inputs in [-1, 1]^d."""
+    """The largest |h| in `layer` (from 1 to L), over the class and inputs in [-1, 1]^d.
+
+    Parameters
+    ----------
+    networks : NetworkClass
+        The class, which gives d, L, D, S and B.
+    layer : int
+        Counted from 1, so that L is the output.
+
+    Returns
+    -------
+    float
+        B (BD)^(layer-1) (d + 1 + 1/(BD - 1)).
+
+    Examples
+    --------
+    >>> round(activation_bound(NetworkClass.of(2, (4, 4), n_active=10), layer=2), 2)
+    50.29
+    """
     P, K = _constants(networks)
     return networks.bound * P ** (checks.whole_number("layer", layer) - 1) * K
 
@@ -31,10 +49,27 @@ def perturbation_bound(
     *,
     stays_in_class: bool = True,
 ) -> float:
-    """The largest change in the last of some first layers, when a network of the class is moved.
+    """How far the units of a layer can move, when the coefficients up to that layer are moved.
 
-    The arguments give, for each of those layers, the largest change in a weight and in a bias. If
-    the moved coefficients may exceed the bound, pass `stays_in_class=False`.
+    Parameters
+    ----------
+    networks : NetworkClass
+        The class, which gives d, L, D, S and B.
+    weight_changes, bias_changes : sequences of float, of one length
+        The largest change in a weight, and in a bias, for each layer from the first.
+    stays_in_class : bool
+        False if the moved coefficients may exceed the bound.
+
+    Returns
+    -------
+    float
+        The largest change in a unit of the last layer given, over inputs in [-1, 1]^d.
+
+    Examples
+    --------
+    >>> networks = NetworkClass.of(2, (4, 4), n_active=10)
+    >>> round(perturbation_bound(networks, [0.01, 0.01], [0.0, 0.0]), 3)
+    0.503
     """
     P, K = _constants(networks)
     change = 0.0
@@ -46,17 +81,37 @@ def perturbation_bound(
 
 @dataclass(frozen=True)
 class Witness:
-    """A guide with one mask and very narrow slabs, whose ELBO the best guide must beat."""
+    """A guide with one mask and very narrow slabs, whose ELBO the best guide must beat.
+
+    Attributes
+    ----------
+    centre : array of shape (T,)
+        The coefficients that the slabs surround.
+    mask : boolean array of shape (T,)
+        The S active coefficients.
+    log_scale : float
+        The log of a uniform slab's half-width, or of a Gaussian one's sd.
+    slab : {"uniform", "gaussian"}
+        The family of the prior's slabs, and of the guide's.
+    bound : float
+        B.
+
+    Examples
+    --------
+    >>> guide = witness([1.0, 0.0, -0.5, 0.0], 1000, NetworkClass.of(1, (1,), n_active=3))
+    >>> round(guide.scale, 4), round(guide.kl, 1)
+    (0.002, 22.1)
+    """
 
     centre: np.ndarray
     mask: np.ndarray
     log_scale: float
-    """The log of a uniform slab's half-width, or of a Gaussian one's sd."""
     slab: str
     bound: float
 
     @property
     def scale(self) -> float:
+        """A uniform slab's half-width, or a Gaussian one's sd."""
         return math.exp(self.log_scale)
 
     @property
@@ -73,7 +128,26 @@ class Witness:
         return mask_kl + float(np.sum(np.log(2 * self.bound / sum(self._reach())) - self.log_scale))
 
     def sample(self, n_draws: int, seed: int = 0) -> np.ndarray:
-        """Coefficients of shape (n_draws, T)."""
+        """Draw coefficients.
+
+        Parameters
+        ----------
+        n_draws : int
+            How many.
+        seed : int
+            For NumPy's generator.
+
+        Returns
+        -------
+        array of shape (n_draws, T)
+            Zero outside the mask.
+
+        Examples
+        --------
+        >>> guide = witness([1.0, 0.0, -0.5, 0.0], 1000, NetworkClass.of(1, (1,), n_active=3))
+        >>> guide.sample(5).shape
+        (5, 4)
+        """
         rng, shape = np.random.default_rng(seed), (n_draws, self.mask.sum())
         below, above = self._reach()
         steps = (
@@ -91,11 +165,35 @@ class Witness:
         )
 
 
-def witness(theta: Any, n_rows: int, networks: NetworkClass, slab: str = "uniform") -> Witness:
+def witness(
+    theta: ArrayLike, n_rows: int, networks: NetworkClass, slab: str = "uniform"
+) -> Witness:
     """The witness around the coefficients `theta`, a network of the class.
 
     Its draws keep E sup (f - f_theta)² below S/(2n). The mask is the support of `theta`, padded to
     S, and a uniform slab is cut to [-B, B], which the published one can leave.
+
+    Parameters
+    ----------
+    theta : array of shape (T,)
+        At most S nonzero entries, all within ±B.
+    n_rows : int
+        n.
+    networks : NetworkClass
+        The class, which gives d, L, D, S and B.
+    slab : {"uniform", "gaussian"}
+        U[-B, B] or N(0, 1).
+
+    Returns
+    -------
+    Witness
+        The guide, with its KL to the prior.
+
+    Examples
+    --------
+    >>> guide = witness([1.0, 0.0, -0.5, 0.0], 1000, NetworkClass.of(1, (1,), n_active=3))
+    >>> guide.mask.tolist()
+    [True, True, True, False]
     """
     theta, n = (
         checks.finite_array("theta", theta).astype(float),
