@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from ssdl_ppl._runtime import limits
+from ssdl_ppl.tables.cells import SETTINGS
 from ssdl_ppl.tables.conventions import Conventions
 from ssdl_ppl.tables.reading import read_table
 from ssdl_ppl.tables.training import training_data
@@ -304,8 +307,7 @@ def test_each_decision_can_be_overridden(read):
 def test_only_a_large_table_shows_progress(read, monkeypatch, capsys):
     assert_is_clean(read(CLEAN))
     assert capsys.readouterr().err == ""
-    for module in ("reading", "training"):
-        monkeypatch.setattr(f"ssdl_ppl.tables.{module}.SLOW_CELLS", 10)
+    monkeypatch.setattr("ssdl_ppl.tables.cells.SETTINGS", replace(SETTINGS, slow_cells=10))
     assert_is_clean(read(CLEAN))
     assert {"Reading: 100%", "Checking columns: 100%"} < set(capsys.readouterr().err.splitlines())
 

@@ -16,15 +16,29 @@ from ssdl_ppl.errors import InputError
 from ssdl_ppl.tables import clocks, dates, numbers
 from ssdl_ppl.tables.conventions import Conventions
 
-SLOW_CELLS = 1_000_000
-"""A larger table takes long enough to show progress."""
-_SAMPLE_CELLS = 200_000
 _PLAIN = r"-?[0-9]{1,30}(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{1,2})?"
 _FULL_WIDTH = "[\uff05\uff0b-\uff1a]"
 """Digits and their punctuation, as East Asian keyboards type them."""
 _TRUTH = dict.fromkeys(("true", "t", "yes", "y", "1"), 1.0)
 _TRUTH |= dict.fromkeys(("false", "f", "no", "n", "0"), 0.0)
 _REMEMBERED = ("sheet", "separator", "header_row", "encoding", "missing", "not_missing")
+
+
+@dataclass(frozen=True)
+class CellSettings:
+    """The sizes at which a table counts as large."""
+
+    slow_cells: int = 1_000_000
+    """A larger table takes long enough to show progress."""
+    sample_cells: int = 200_000
+    """About this many are searched for decimal marks. More is slower; fewer may miss a mark."""
+
+
+SETTINGS = CellSettings()
+
+
+def takes_long(n_cells: int) -> bool:
+    return n_cells > SETTINGS.slow_cells
 
 
 class StoredNumber(str):
@@ -47,7 +61,7 @@ class UnsavedFormula(str):
     """A workbook's formula that no spreadsheet has computed."""
 
 
-def label_of(value: Any) -> str:
+def label_of(value: object) -> str:
     """The text of a category, so that 1, 1.0 and "1" are one label."""
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
@@ -72,7 +86,7 @@ def level_places(labels: Iterable[str], levels: Sequence[str]) -> list[int]:
 class Table:
     source: str
     cells: pd.DataFrame
-    """Columns of text, or of values that have a type already. The index counts rows for people."""
+    """Columns of text, or of typed values. The index holds the row numbers that messages show."""
     conventions: Conventions = field(default_factory=Conventions)
     notes: tuple[str, ...] = ()
     """What the reader decided, for the user to check."""
@@ -161,13 +175,13 @@ class Table:
             return values / pd.Timedelta(days=1)
         if types.is_numeric_dtype(values):
             values = values.astype(float)
-            self._refuse_strays(values, ~np.isinf(values), "finite number")
+            self._refuse_invalid(values, ~np.isinf(values), "finite number")
         elif self._is_plain(name):
             values = values.astype(float)
         elif (filled := self._filled(name)).str.lower().isin(_TRUTH).all():
             values = filled.str.lower().map(_TRUTH).astype(float)
         elif _are_clocks(filled):
-            self._refuse_strays(filled, clocks.are_clocks(filled), "time")
+            self._refuse_invalid(filled, clocks.are_clocks(filled), "time")
             values = clocks.to_days(filled, self.row_word)
         else:
             values = self._written_numbers(filled)
@@ -176,7 +190,7 @@ class Table:
 
     def _written_numbers(self, filled: pd.Series) -> pd.Series:
         """Cells that have a type keep their value, whatever marks the text beside them has."""
-        self._refuse_strays(filled, numbers.are_numeric(filled), "plain number")
+        self._refuse_invalid(filled, numbers.are_numeric(filled), "plain number")
         has_percent = filled.str.contains("%", regex=False)
         if has_percent.any() and not has_percent.all():
             raise InputError(
@@ -201,7 +215,7 @@ class Table:
         if types.is_datetime64_any_dtype(self.cells[name]):
             return self.cells[name]
         filled = self._filled(name)
-        self._refuse_strays(filled, dates.are_dates(filled), "date")
+        self._refuse_invalid(filled, dates.are_dates(filled), "date")
         return dates.to_dates(filled, self._order(name), self.row_word, century)
 
     def _order(self, name: str) -> str | None:
@@ -211,14 +225,14 @@ class Table:
 
     @cached_property
     def _decimal(self) -> str | None:
-        """The user's, or else the training table's unless a cell here contradicts it."""
+        """The user's decimal mark, or else the training table's unless a cell contradicts it."""
         earlier = self.conventions.fitted.get("decimal")
         return self.conventions.decimal or (
             earlier if earlier and self._marks <= {earlier} else None
         )
 
     def reading(self, date_columns: Iterable[str]) -> dict[str, Any]:
-        """How it was read, for a model to remember."""
+        """The conventions it was read with, which a model saves to read new rows alike."""
         shown = next(iter(self._marks)) if len(self._marks) == 1 else None
         return {name: getattr(self.conventions, name) for name in _REMEMBERED} | {
             "decimal": self.conventions.decimal or shown,
@@ -228,7 +242,7 @@ class Table:
     @cached_property
     def _marks(self) -> set[str]:
         """The decimal marks that the table's numbers show."""
-        sample = self.cells.iloc[:: 1 + self.cells.size // _SAMPLE_CELLS]
+        sample = self.cells.iloc[:: 1 + self.cells.size // SETTINGS.sample_cells]
         cells = sample.select_dtypes([object, "string"]).to_numpy(object).ravel()
         texts = pd.Series([cell for cell in cells if type(cell) is str], dtype="string")
         return set(numbers.decimal_marks(texts))
@@ -241,12 +255,12 @@ class Table:
                     f"{number}; open {self.source} in a spreadsheet program and save it again."
                 )
 
-    def _refuse_strays(self, values: pd.Series, is_sound: pd.Series, wanted: str) -> None:
-        if len(strays := values[~is_sound]):
-            more = f" (and {len(strays) - 1} more like it)" * (len(strays) > 1)
+    def _refuse_invalid(self, values: pd.Series, is_valid: pd.Series, wanted: str) -> None:
+        if len(invalid := values[~is_valid]):
+            more = f" (and {len(invalid) - 1} more like it)" * (len(invalid) > 1)
             raise InputError(
-                f"Column {values.name!r} has {label_of(strays.iloc[0])!r} on {self.row_word} "
-                f"{strays.index[0]}{more}, which is not a {wanted}; {self.remedy}."
+                f"Column {values.name!r} has {label_of(invalid.iloc[0])!r} on {self.row_word} "
+                f"{invalid.index[0]}{more}, which is not a {wanted}; {self.remedy}."
             )
 
 
@@ -263,7 +277,7 @@ def _stored(cells: pd.Series) -> pd.Series:
 
 
 def _are_clocks(filled: pd.Series) -> bool:
-    """Nearly all must be, since ratios and scores can look like times."""
+    """Nearly all cells must be times, since ratios and scores can look like times."""
     return bool(len(filled) and clocks.are_clocks(filled).mean() >= 0.9)
 
 

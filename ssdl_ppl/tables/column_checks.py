@@ -1,4 +1,4 @@
-"""Whether a column can teach anything, and what a user should know about it."""
+"""Whether a column can serve as an input, and what a user should know about it."""
 
 import re
 
@@ -9,6 +9,7 @@ from ssdl_ppl._runtime.limits import LIMITS
 from ssdl_ppl.tables.cells import folded
 
 _FEW_LEVELS = 20
+"""Up to this many different values are too few for their count alone to suggest an id."""
 _SURE_ID = re.compile(
     r"(.*[\W_])?(id|uuid)|(row[\W_])?(index|idx)|id[\W_].*|#|no\.?|nr\.?|row|unnamed: 0"
 )
@@ -40,7 +41,7 @@ def why_not_labels(values: pd.Series) -> str | None:
 
 
 def why_left_out(values: pd.Series) -> str | None:
-    """For a result of `Table.read`."""
+    """Why a result of `Table.read` is of no use as an input, or None if it is of use."""
     if not values.count():
         return "it is empty"
     if values.nunique(dropna=False) == 1:
@@ -69,8 +70,8 @@ def warning_about(values: pd.Series, is_first: bool) -> str | None:
     name, n_distinct = str(values.name), values.nunique()
     if values.dtype == "category":
         labels = pd.Series(values.dropna().unique().tolist())
-        if len(twins := labels[labels.map(folded).duplicated(keep=False)].tolist()):
-            return f"{name!r} has labels that differ only in case or spacing: {twins[:4]}."
+        if len(variants := labels[labels.map(folded).duplicated(keep=False)].tolist()):
+            return f"{name!r} has labels that differ only in case or spacing: {variants[:4]}."
         return None
     if values.dtype.kind != "f":
         return None

@@ -2,28 +2,42 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 
 from ssdl_ppl.errors import DataWarning
 
 _PACKAGE = str(Path(__file__).parents[1])
-_MOST_LISTED, _MOST_COUNTS = 8, 5
-_DOUBTS = {
+_FLAG_PHRASES = {
     "missing": "gaps in",
     "unseen": "unseen levels in",
     "far": "values far outside the training range in",
 }
 
 
-def of_new_rows(doubts: Mapping[str, np.ndarray], names: Sequence[str]) -> None:
+@dataclass(frozen=True)
+class WarningSettings:
+    """How much a warning lists, and when groups look like weights."""
+
+    most_listed: int = 8
+    """Further rows or columns are only counted, to keep a message short."""
+    most_counts: int = 5
+    """So few different groups, all at least 1, look like counts. More would warn of real groups."""
+
+
+SETTINGS = WarningSettings()
+
+
+def of_new_rows(flags: Mapping[str, np.ndarray], names: Sequence[str]) -> None:
     def counted(cells: np.ndarray) -> list[str]:
         return [f"{names[j]!r} ({n} row(s))" for j, n in enumerate(cells.sum(0)) if n]
 
     found = [
-        f"{_DOUBTS[k]} {_listed(counted(cells))}" for k, cells in doubts.items() if cells.any()
+        f"{_FLAG_PHRASES[k]} {_listed(counted(cells))}" for k, cells in flags.items() if cells.any()
     ]
     if found:
         _warn(
@@ -33,7 +47,7 @@ def of_new_rows(doubts: Mapping[str, np.ndarray], names: Sequence[str]) -> None:
 
 
 def of_wild_inputs(
-    is_wild: np.ndarray, values: np.ndarray, names: Sequence[str], labels: Any
+    is_wild: np.ndarray, values: np.ndarray, names: Sequence[str], labels: pd.Index
 ) -> None:
     places = np.argwhere(is_wild)
     if cells := [f"{names[j]!r} in row {labels[i]} ({values[i, j]:g})" for i, j in places]:
@@ -43,7 +57,9 @@ def of_wild_inputs(
         )
 
 
-def of_wild_targets(is_wild: np.ndarray, y: np.ndarray, labels: Any, *, is_absorbed: bool) -> None:
+def of_wild_targets(
+    is_wild: np.ndarray, y: np.ndarray, labels: pd.Index, *, is_absorbed: bool
+) -> None:
     if rows := [f"{labels[i]} ({y[i]:g})" for i in np.flatnonzero(is_wild)]:
         effect = "The noise's heavy tail absorbs that" if is_absorbed else "That may sway the fit"
         _warn(
@@ -57,13 +73,13 @@ def of_columns(notes: Sequence[str]) -> None:
         _warn(" ".join(notes))
 
 
-def of_weights_as_groups(groups: Any) -> None:
-    """Other libraries' `fit` takes weights in that place."""
+def of_weights_as_groups(groups: ArrayLike) -> None:
+    """Other libraries' `fit` takes weights as its third argument, where ours takes groups."""
     values = np.asarray(groups)
     if values.dtype.kind not in "iuf" or not (values >= 0).all():
         return
     is_named = "weight" in str(getattr(groups, "name", "")).lower()
-    are_counts = len(np.unique(values)) <= _MOST_COUNTS and values.min() >= 1
+    are_counts = len(np.unique(values)) <= SETTINGS.most_counts and values.min() >= 1
     if is_named or are_counts or (values % 1).any():
         _warn(
             "The third argument of fit is groups, but these look like weights. They only say which "
@@ -86,8 +102,8 @@ def of_copies(n_copies: int, consequence: str) -> None:
 
 
 def _listed(items: list[str]) -> str:
-    n_more = len(items) - _MOST_LISTED
-    return ", ".join(items[:_MOST_LISTED]) + f" and {n_more} more" * (n_more > 0)
+    n_more = len(items) - SETTINGS.most_listed
+    return ", ".join(items[: SETTINGS.most_listed]) + f" and {n_more} more" * (n_more > 0)
 
 
 def _warn(message: str) -> None:

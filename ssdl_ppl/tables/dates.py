@@ -1,7 +1,7 @@
 """Text cells as dates, and dates as numbers."""
 
-from datetime import date
-from typing import Any, Literal
+from datetime import date, datetime
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,7 @@ _OTHER_FORMS = (
 )
 _SHORT_YEAR = f"[0-9]{{1,2}}(?:[-/.][0-9]{{1,2}}[-/.]|[-. ]+{_MONTH}[-, ]+)[0-9]{{2}}{_TIME}"
 _MOST_YEARS_AHEAD = 20
+"""A column of two-digit years ends at most this far in the future, or else a century earlier."""
 _EPOCH = np.datetime64("1970-01-01")
 
 
@@ -75,7 +76,7 @@ def _parsed(cells: pd.Series, is_day_first: bool) -> pd.Series:
     dates = pd.to_datetime(cells, "coerce", is_day_first, utc=True, format="mixed")
     dates = dates.dt.tz_localize(None).dt.as_unit("us").copy()
 
-    def far(cell: str) -> Any:
+    def far(cell: str) -> datetime | None:
         try:
             return parser.parse(cell, dayfirst=is_day_first, ignoretz=True)
         except (ValueError, OverflowError):
@@ -94,7 +95,7 @@ def middle_year(dates: pd.Series) -> int | None:
 
 
 def _middle_of_short(short: pd.Series) -> int:
-    """Of the hundred years in which two-digit years lie closest together."""
+    """The middle of the hundred years in which two-digit years lie closest together."""
     latest = date.today().year + _MOST_YEARS_AHEAD
     years = np.unique(latest - (latest - short) % 100)
     gaps = np.diff(years, append=years[0] + 100)
@@ -103,7 +104,7 @@ def _middle_of_short(short: pd.Series) -> int:
 
 
 def to_days(dates: pd.Series) -> np.ndarray:
-    """Since 1970, with NaN for a missing date."""
+    """Days since 1970, with NaN for a missing date."""
     naive = pd.to_datetime(dates, utc=True).dt.tz_localize(None)
     return (naive.to_numpy() - _EPOCH) / np.timedelta64(1, "D")
 

@@ -14,6 +14,7 @@ import pandas as pd
 from sklearn.preprocessing import OneHotEncoder
 
 from ssdl_ppl._runtime import limits
+from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.io.storage import Record
 from ssdl_ppl.tables import column_checks, dates
@@ -63,7 +64,7 @@ class Column:
 
     @classmethod
     def of(cls, values: pd.Series) -> Self:
-        """For a result of `Table.read`."""
+        """The encoding of a result of `Table.read`."""
         name, has_gaps = str(values.name), bool(values.isna().any())
         if isinstance(values.dtype, pd.CategoricalDtype):
             counts = values.cat.remove_unused_categories().value_counts().sort_index()
@@ -77,7 +78,9 @@ class Column:
         codes = codes[~np.isnan(codes)]
         if not len(codes):
             return cls(name, "unused")
-        cycles = [cycle for cycle, days in _CYCLES.items() if is_date and _goes_round(codes, days)]
+        cycles = [
+            cycle for cycle, days in _CYCLES.items() if is_date and _covers_cycle(codes, days)
+        ]
         self = cls(name, "date" if is_date else "number", float(np.median(codes)), has_gaps, cycles)
         return replace(self, middle_year=dates.middle_year(values)) if is_date else self
 
@@ -102,7 +105,7 @@ class Column:
 
     @property
     def indicators(self) -> list[int]:
-        """The codes that get a column each. Of two, the second says it all."""
+        """The codes that get a column each. Of two, only the second does."""
         if self.kind != "category" or self.has_effects:
             return []
         codes = list(range(len(self.levels) + self.has_gaps))
@@ -115,7 +118,7 @@ class Encoding:
 
     columns: tuple[Column, ...]
     notes: tuple[str, ...] = ()
-    """What was left out, or is in doubt."""
+    """What was left out, or may be an id."""
 
     @classmethod
     def of_numbers(cls, names: Sequence[str], fills: np.ndarray) -> Self:
@@ -246,14 +249,14 @@ class Encoding:
         return cls(tuple(Column(**column) for column in record["columns"]), tuple(record["notes"]))
 
 
-def _goes_round(days: np.ndarray, period: float) -> bool:
-    """Whether the dates show a cycle. From one month of each year, its waves would be wild."""
+def _covers_cycle(days: np.ndarray, period: float) -> bool:
+    """Whether the dates cover a cycle. Waves fitted to one month a year extrapolate badly."""
     phases = np.unique(days % period)
     widest_gap = np.diff(phases, append=phases[0] + period).max()
     return bool(np.ptp(days) > 1.5 * period and widest_gap < 0.7 * period)
 
 
-def table_of(X: Any, names: Sequence[str] | None = None) -> Table:
+def table_of(X: TableLike, names: Sequence[str] | None = None) -> Table:
     """A DataFrame as a table. With `names`, its columns are taken in order and renamed."""
     frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X)
     if names is not None and frame.shape[1] != len(names):

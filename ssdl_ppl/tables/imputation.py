@@ -19,9 +19,21 @@ from ssdl_ppl.tables.encoding import UNSEEN, Encoding
 from ssdl_ppl.tables.ranges import SCORES, Ranges
 
 N_COMPLETIONS = 50
-_FEWEST_GAPS = 20
-"""From this many gaps in a column, the model has learned what one means."""
-_MOST_LINKED, _MOST_ROWS = 128, 10_000
+
+
+@dataclass(frozen=True)
+class ImputationSettings:
+    """When a cell is imputed, and how large the copula may be."""
+
+    fewest_gaps: int = 20
+    """From this many gaps in a column, the model has learned what one means."""
+    most_linked: int = 128
+    """Columns in the copula. Each row with a gap solves a linear system of about this size."""
+    most_rows: int = 10_000
+    """Rows that estimate the correlations. More are slower, and less noisy."""
+
+
+SETTINGS = ImputationSettings()
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,20 +46,24 @@ class Imputation:
     correlation: np.ndarray
 
     @classmethod
-    def of(cls, encoding: Encoding, ranges: Ranges, codes: np.ndarray, merit: np.ndarray) -> Self:
-        """Of a wide table, only the columns of most `merit` are linked."""
+    def of(
+        cls, encoding: Encoding, ranges: Ranges, codes: np.ndarray, importance: np.ndarray
+    ) -> Self:
+        """Of a wide table, only the columns of most `importance` are linked."""
         plain, varies = encoding.plain, np.flatnonzero(ranges.reaches[0] > 0)
-        linked = varies[np.argsort(-merit[plain[varies]], kind="stable")[:_MOST_LINKED]]
-        rows = codes[:: -(-len(codes) // _MOST_ROWS)]
+        order = np.argsort(-importance[plain[varies]], kind="stable")
+        linked = varies[order[: SETTINGS.most_linked]]
+        rows = codes[:: -(-len(codes) // SETTINGS.most_rows)]
         scores = np.nan_to_num(_scores(ranges, rows[:, plain], linked))
         scores -= scores.mean(0)
         # The ridge matters only with about as many columns as rows. Ledoit and Wolf's would also
-        # blur the tie between near twins, which is what makes a gap in one of them harmless.
+        # shrink the correlation of near duplicates, which makes a gap in one of them harmless.
         ridge = (len(linked) / len(rows)) ** 2 + 1e-6
         covariance = scores.T @ scores / len(rows) + ridge * np.eye(len(linked))
         spread = np.sqrt(covariance.diagonal())
         correlation = covariance / spread / spread[:, None]
-        return cls(encoding, ranges, np.isnan(codes).sum(0) >= _FEWEST_GAPS, linked, correlation)
+        knows_gaps = np.isnan(codes).sum(0) >= SETTINGS.fewest_gaps
+        return cls(encoding, ranges, knows_gaps, linked, correlation)
 
     def flags(self, codes: np.ndarray) -> dict[str, np.ndarray]:
         """The cells of each kind that training did not prepare the model for."""
@@ -58,10 +74,10 @@ class Imputation:
         return {"missing": np.isnan(codes) & ~self.knows_gaps, "unseen": is_unseen, "far": is_far}
 
     def is_unknown(self, codes: np.ndarray) -> np.ndarray:
-        doubts, plain = self.flags(codes), self.encoding.plain
-        doubts["far"][:, plain] &= self.ranges.is_wild(codes[:, plain])
-        doubts["unseen"][:, [column.has_effects for column in self.encoding.columns]] = False
-        return doubts["missing"] | doubts["unseen"] | doubts["far"]
+        flags, plain = self.flags(codes), self.encoding.plain
+        flags["far"][:, plain] &= self.ranges.is_wild(codes[:, plain])
+        flags["unseen"][:, [column.has_effects for column in self.encoding.columns]] = False
+        return flags["missing"] | flags["unseen"] | flags["far"]
 
     def completions(self, codes: np.ndarray) -> Iterator[np.ndarray]:
         """`N_COMPLETIONS` copies of the codes, with stratified draws in the unknown cells."""

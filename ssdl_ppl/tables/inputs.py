@@ -1,13 +1,15 @@
 """From a user's X to the standardised design that the networks see."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 
 from ssdl_ppl._runtime import limits
+from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.tables.encoding import Encoding, table_of
 from ssdl_ppl.tables.ranges import Ranges
@@ -22,15 +24,15 @@ _LARGEST_VALUE = 1e150
 @dataclass(frozen=True)
 class Inputs:
     encoding: Encoding
-    scaling: Scaling
+    scaling: Scaling[np.ndarray]
     is_named: bool
     """Whether the columns' names are the user's."""
     ranges: Ranges | None = None
-    """Of the numbers and dates, if they are tamed before they are standardised."""
+    """Of the numbers and dates, if outliers are clipped before they are standardised."""
 
     @classmethod
     def learn(
-        cls, X: Any, estimator: Any = None, *, is_robust: bool = False
+        cls, X: TableLike, estimator: BaseEstimator | None = None, *, is_robust: bool = False
     ) -> tuple[Self, np.ndarray]:
         """Also returns the codes of X. Only a DataFrame may hold anything but finite numbers."""
         if len(shape := getattr(X, "shape", ())) == 2:
@@ -64,7 +66,7 @@ class Inputs:
         return cls(encoding, scaling, is_named, ranges)
 
     @classmethod
-    def of_numbers(cls, scaling: Scaling, names: list[str] | None) -> Self:
+    def of_numbers(cls, scaling: Scaling[np.ndarray], names: list[str] | None) -> Self:
         encoding = Encoding.of_numbers(names or _numbered(len(scaling.centre)), scaling.centre)
         return cls(encoding, scaling, names is not None)
 
@@ -91,7 +93,7 @@ class Inputs:
         return self.scaling.apply(design if self.ranges is None else self.ranges.tamed(design))
 
 
-def has_names(X: Any) -> bool:
+def has_names(X: object) -> bool:
     return isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns)
 
 

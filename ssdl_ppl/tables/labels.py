@@ -1,9 +1,8 @@
 """A user's class labels, of any type, as numbers."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.utils.multiclass import check_classification_targets
 
 from ssdl_ppl._runtime import limits
@@ -35,7 +34,7 @@ def learn_two_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return classes, numbers
 
 
-def as_vector(y: Any, n_rows: int) -> np.ndarray:
+def as_vector(y: ArrayLike, n_rows: int) -> np.ndarray:
     """One value of any type for each row."""
     values = np.asarray(y)
     if values.shape not in {(n_rows,), (n_rows, 1)}:
@@ -43,6 +42,6 @@ def as_vector(y: Any, n_rows: int) -> np.ndarray:
     return values.ravel()
 
 
-def class_numbers(classes: np.ndarray, y: Any, n_rows: int) -> np.ndarray:
+def class_numbers(classes: np.ndarray, y: ArrayLike, n_rows: int) -> np.ndarray:
     """Each label's number among `classes`, or -1 if it is not one of them."""
     return pd.Index(classes).get_indexer(as_vector(y, n_rows))

@@ -3,6 +3,7 @@
 import operator
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import batched, chain, islice, takewhile
 from typing import NamedTuple
 
@@ -16,10 +17,24 @@ from ssdl_ppl.tables.conventions import Conventions
 from ssdl_ppl.tables.numbers import are_numeric, looks_numeric, to_numbers
 
 type Row = tuple[int, list[str]]
-"""A number for people, and stripped cells."""
+"""The row's number in the file, from 1, and its stripped cells."""
 
-_SAMPLE_ROWS, _SAMPLE_COLUMNS, _BATCH_CELLS = 200, 200, 1_000_000
 _TOTALS = {"total", "totals", "grand total", "sum", "average", "mean"}
+
+
+@dataclass(frozen=True)
+class LayoutSettings:
+    """How much of a file is examined, or held as Python strings, at once."""
+
+    sample_rows: int = 200
+    """The header is sought in these first rows. More allow a longer preamble, and are slower."""
+    sample_columns: int = 200
+    """Of a wider table, about this many evenly spaced columns are examined, to bound the time."""
+    batch_cells: int = 1_000_000
+    """Cells converted at once. Python's strings take several times the memory of a text column."""
+
+
+SETTINGS = LayoutSettings()
 
 
 class Tabulated(NamedTuple):
@@ -47,7 +62,7 @@ def tabulate(
                 empty[number] = len(cells)
 
     later = filled()
-    head = list(islice(later, _SAMPLE_ROWS + (conventions.header_row or 0)))
+    head = list(islice(later, SETTINGS.sample_rows + (conventions.header_row or 0)))
     if not head:
         raise InputError(f"{source} is empty.")
     width = Counter(len(cells) for _, cells in reversed(head)).most_common(1)[0][0]
@@ -85,11 +100,10 @@ def tabulate(
             else:
                 yield number, (cells + [""] * (len(names) - len(cells)))[: len(names)]
 
-    # In batches, because Python's strings take several times the memory of a column of text.
     dtype = object if is_grid else "string"
     parts = [
         pd.DataFrame([cells for _, cells in batch], [number for number, _ in batch], dtype=dtype)
-        for batch in batched(data(), _BATCH_CELLS // len(names))
+        for batch in batched(data(), SETTINGS.batch_cells // len(names))
     ]
     if not parts:
         raise InputError(f"{source} has a header but no rows.")
@@ -132,7 +146,7 @@ class _Sample:
 
     def __init__(self, rows: list[list[str]], width: int, marks: frozenset[str]) -> None:
         self.rows, self.width, self.marks = rows, width, marks
-        self.looked_at = range(0, width, 1 + width // _SAMPLE_COLUMNS)
+        self.looked_at = range(0, width, 1 + width // SETTINGS.sample_columns)
         late = [cells for cells in rows[len(rows) // 2 :] if len(cells) == width]
         self.numeric = [
             j for j in self.looked_at if operator.gt(*self._count([cells[j] for cells in late]))
@@ -228,7 +242,7 @@ def _without_totals(
 def _summarises(row: pd.Series, above: pd.DataFrame, conventions: Conventions) -> bool:
     """Whether most of its cells are their column's sum or mean, or its only gap."""
     votes = []
-    for j in row.index[1 :: 1 + len(row) // _SAMPLE_COLUMNS]:
+    for j in row.index[1 :: 1 + len(row) // SETTINGS.sample_columns]:
         if not row[j]:
             votes += [True] * bool((above[j] != "").all())
         elif looks_numeric(row[j]):

@@ -1,6 +1,6 @@
 """Two choices about the model's inputs, which a ridge regression makes before the fit."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import stats
@@ -12,33 +12,52 @@ from ssdl_ppl.tables.encoding import MOST_INDICATORS
 from ssdl_ppl.tables.inputs import Inputs
 from ssdl_ppl.tables.ranges import Ranges
 
-_MOST_WORK, _FEWEST_ROWS, _MOST_ROWS = 1e10, 1000, 100_000
-"""A regression takes as many rows as keep rows × inputs² within that work."""
-_LONG_TAIL_CHANCE = 1e-3
-"""A tail is long if a Gaussian column of as many rows would reach so far with this chance."""
-_KNEE = 2.0
-"""In sds from the mean. A levelled tail ends one sd farther."""
-_LEAST_GAIN = 0.01
-_ROWS_PER_VALUE, _FALSE_ALARM, _MOST_WITH_EFFECTS = 3, 1e-5, 2
+
+@dataclass(frozen=True)
+class PilotSettings:
+    """The size of the ridge regression, and the evidence that each choice needs."""
+
+    most_work: float = 1e10
+    """A regression takes as many rows as keep rows × inputs² within this."""
+    fewest_rows: int = 1000
+    """The floor of that number, so that a wide table's choices do not rest on a few rows."""
+    most_rows: int = 100_000
+    """Its ceiling, which bounds the time for a narrow table."""
+    long_tail_chance: float = 1e-3
+    """A tail is long if a Gaussian column of as many rows would reach so far with this chance."""
+    knee: float = 2.0
+    """Where levelling starts, in sds from the mean. A levelled tail ends one sd farther."""
+    least_gain: float = 0.01
+    """The share of the error that levelling must remove, since it also cuts off true trends."""
+    rows_per_value: int = 3
+    """A number can mark groups only if its values have at least this many rows on average."""
+    significance: float = 1e-5
+    """The p-value below which it does. It is small because every such column is tested."""
+    most_with_effects: int = 2
+    """How many numbers may get level effects. Each adds a parameter for every value."""
+
+
+SETTINGS = PilotSettings()
 
 
 def with_better_tails(inputs: Inputs, codes: np.ndarray, y: np.ndarray) -> Inputs:
     """With the long tails levelled off, if that lowers the leave-one-out error.
 
-    Heavy-tailed noise forgives the few rows that could tell, so the posterior would carry any trend
-    on through them. Squared error does not forgive.
+    Heavy-tailed noise discounts the few rows in a tail, so the posterior would carry any trend on
+    through them. Squared error gives them their full weight.
     """
     if inputs.ranges is None:
         return inputs
     numbers, X = slice(len(inputs.encoding.plain)), _regressors(inputs, codes)
-    is_long = np.abs(X[:, numbers]).max(0) > -ndtri(_LONG_TAIL_CHANCE / len(y))
+    is_long = np.abs(X[:, numbers]).max(0) > -ndtri(SETTINGS.long_tail_chance / len(y))
     if not is_long.any():
         return inputs
     sds = np.where(is_long, inputs.scaling.scale[numbers], np.inf)
-    knees = inputs.scaling.centre[numbers] + _KNEE * sds * [[-1], [1]]
+    knees = inputs.scaling.centre[numbers] + SETTINGS.knee * sds * [[-1], [1]]
     levelled = replace(inputs, ranges=replace(inputs.ranges, knees=knees))
-    errors = [-_ridge(own, _tamed(y)).best_score_ for own in (X, _regressors(levelled, codes))]
-    return levelled if errors[1] < (1 - _LEAST_GAIN) * errors[0] else inputs
+    targets = _clipped_and_centred(y)
+    errors = [-_ridge(own, targets).best_score_ for own in (X, _regressors(levelled, codes))]
+    return levelled if errors[1] < (1 - SETTINGS.least_gain) * errors[0] else inputs
 
 
 def with_value_effects(
@@ -47,7 +66,7 @@ def with_value_effects(
     """With level effects for the values of a number that also marks groups, as a day's does."""
     if inputs.ranges is None:
         return inputs
-    most = min(len(y) / _ROWS_PER_VALUE, LIMITS["categories"])
+    most = min(len(y) / SETTINGS.rows_per_value, LIMITS["categories"])
     values = {
         j: found
         for j in inputs.encoding.plain
@@ -56,19 +75,19 @@ def with_value_effects(
     if not values:
         return inputs
     X = _regressors(inputs, codes)
-    targets = 1.0 * (y[:, None] == np.unique(y)) if is_label else _tamed(y)
+    targets = 1.0 * (y[:, None] == np.unique(y)) if is_label else _clipped_and_centred(y)
     residuals = targets - _ridge(X, targets).predict(X).reshape(targets.shape)
-    chances = {j: _chance_of_likeness(codes[:, j], residuals) for j in values}
-    likeliest = sorted(chances, key=chances.__getitem__)[:_MOST_WITH_EFFECTS]
-    chosen = {j: values[j] for j in likeliest if chances[j] < _FALSE_ALARM}
+    p_values = {j: _grouping_p_value(codes[:, j], residuals) for j in values}
+    likeliest = sorted(p_values, key=p_values.__getitem__)[: SETTINGS.most_with_effects]
+    chosen = {j: values[j] for j in likeliest if p_values[j] < SETTINGS.significance}
     if not chosen:
         return inputs
     encoding = inputs.encoding.with_value_effects(chosen)
     return Inputs.of(encoding, codes, inputs.is_named, is_robust=True)
 
 
-def _chance_of_likeness(values: np.ndarray, residuals: np.ndarray) -> float:
-    """A p-value: are rows of one value more alike than rows of the next? A curve cannot do that."""
+def _grouping_p_value(values: np.ndarray, residuals: np.ndarray) -> float:
+    """Are residuals closer within a value than between neighbours? No smooth effect does that."""
     shuffled = np.random.default_rng(0).permutation(np.flatnonzero(~np.isnan(values)))
     order = shuffled[np.argsort(values[shuffled], kind="stable")]
     distances = np.square(np.diff(residuals[order], axis=0)).sum(1)
@@ -87,11 +106,12 @@ def _regressors(inputs: Inputs, codes: np.ndarray) -> np.ndarray:
     return X
 
 
-def _tamed(y: np.ndarray) -> np.ndarray:
+def _clipped_and_centred(y: np.ndarray) -> np.ndarray:
     return Ranges.of(y[:, None]).clipped(y[:, None]) - np.median(y)
 
 
 def _ridge(X: np.ndarray, targets: np.ndarray) -> RidgeCV:
-    n_rows = int(np.clip(_MOST_WORK / X.shape[1] ** 2, _FEWEST_ROWS, _MOST_ROWS))
+    affordable = SETTINGS.most_work / X.shape[1] ** 2
+    n_rows = int(np.clip(affordable, SETTINGS.fewest_rows, SETTINGS.most_rows))
     rows = slice(None, None, -(-len(X) // n_rows))
     return RidgeCV(np.logspace(-2, 4, 13)).fit(X[rows], targets[rows])

@@ -8,18 +8,33 @@ from scipy.special import ndtr
 
 SCORES = np.linspace(-3, 3, 61)
 """The normal scores at which a column's quantiles are kept."""
-_TAIL = 0.01
-_OUTLYING, _WILD = 3, 100
-"""In reaches beyond the bulk. For a Gaussian column they are 9 and over 200 sds from its mean."""
-_MOST_WILD = 4
-"""More cells than this are no slip of the hand, so their column is skewed and they are kept."""
-_SQUEEZED = 10
-"""A bulk of this many interquartile ranges hides the differences between most of its values."""
+
+
+@dataclass(frozen=True)
+class RangeSettings:
+    """What counts as an outlier. A reach is the distance from the median to the bulk's edge."""
+
+    tail: float = 0.01
+    """The share of values on each side of the bulk that may be outliers without moving it."""
+    outlier_reaches: int = 3
+    """An outlier is this far beyond the bulk: 9 sds from the mean of a Gaussian column."""
+    gross_reaches: int = 100
+    """A gross outlier is this far beyond the ends: over 200 sds in a Gaussian column.
+
+    It is read at prediction too, so another value changes what saved models predict.
+    """
+    most_gross: int = 4
+    """More gross outliers are no typing errors, so their column is skewed and they are kept."""
+    skewed_iqrs: int = 10
+    """A bulk of this many interquartile ranges hides the differences between most of its values."""
+
+
+SETTINGS = RangeSettings()
 
 
 @dataclass(frozen=True, eq=False)
 class Ranges:
-    """Of each column, along the last axis. Missing values are ignored."""
+    """Robust summaries of each column, along the last axis. Missing values are ignored."""
 
     quantiles: np.ndarray
     """At `SCORES`."""
@@ -50,7 +65,7 @@ class Ranges:
 
     def is_wild(self, X: np.ndarray) -> np.ndarray:
         """Too far out to be the same measurement. In a skewed column nothing is."""
-        return self.is_beyond(X, _WILD) & ~self.is_skewed & (self.reaches[0] > 0)
+        return self.is_beyond(X, SETTINGS.gross_reaches) & ~self.is_skewed & (self.reaches[0] > 0)
 
     def clipped(self, X: np.ndarray) -> np.ndarray:
         """Unchanged up to one reach past the ends, and levelling off smoothly within another."""
@@ -62,7 +77,10 @@ class Ranges:
         return np.interp(values, knots, np.bincount(tie, SCORES) / np.bincount(tie))
 
     def tamed(self, design: np.ndarray) -> np.ndarray:
-        """With these, its first columns, clipped, and the ranks of the skewed ones appended."""
+        """Clip the design's first columns, which these ranges describe, and append any ranks.
+
+        A gross outlier becomes its column's median. Each skewed column adds its normal scores.
+        """
         own, rest = np.split(design, [len(self.medians)], axis=1)
         ranks = [self.scores(own[:, j], j)[:, None] for j in np.flatnonzero(self.is_skewed)]
         if self.is_beyond(own, 1).any():
@@ -94,14 +112,14 @@ def _measured(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, b
     median = values[len(values) // 2]
     # Without the median's ties, a column that is mostly zeros is measured by its other values.
     others = values[values != median] if values[0] < values[-1] else values
-    inset = min(int(np.ceil(_TAIL * len(others))), (len(others) - 1) // 4)
+    inset = min(int(np.ceil(SETTINGS.tail * len(others))), (len(others) - 1) // 4)
     bulk = np.array([min(others[inset], median), max(others[-1 - inset], median)])
     reaches = np.abs(bulk - median).clip(np.ptp(bulk) / 4)
-    low, high = bulk + _OUTLYING * reaches * [-1, 1]
+    low, high = bulk + SETTINGS.outlier_reaches * reaches * [-1, 1]
     ends = values[(low <= values) & (values <= high)][[0, -1]]
     spread = others[-1 - len(others) // 4] - others[len(others) // 4]
-    is_skewed = 0 < _SQUEEZED * spread < others[-1 - inset] - others[inset]
-    low, high = ends + _WILD * reaches * [-1, 1]
-    is_skewed |= np.count_nonzero((values < low) | (high < values)) > _MOST_WILD
+    is_skewed = 0 < SETTINGS.skewed_iqrs * spread < others[-1 - inset] - others[inset]
+    low, high = ends + SETTINGS.gross_reaches * reaches * [-1, 1]
+    is_skewed |= np.count_nonzero((values < low) | (high < values)) > SETTINGS.most_gross
     quantiles = np.interp(ndtr(SCORES) * len(values) - 0.5, np.arange(len(values)), values)
     return quantiles if is_skewed else quantiles.clip(*ends), ends, reaches, is_skewed

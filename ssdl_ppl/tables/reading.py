@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
@@ -13,7 +13,7 @@ from bs4 import UnicodeDammit
 from ssdl_ppl._runtime import limits
 from ssdl_ppl._runtime.progress import progress_bar, tracked
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.tables.cells import SLOW_CELLS, Table
+from ssdl_ppl.tables.cells import Table, takes_long
 from ssdl_ppl.tables.conventions import Conventions
 from ssdl_ppl.tables.layout import Row, tabulate
 from ssdl_ppl.tables.numbers import looks_numeric
@@ -23,8 +23,20 @@ WORKBOOKS, PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
 OTHER_SHEETS = (".xls", ".xlsb", ".ods", ".numbers")
 _SEPARATORS = "\t;|, "
 """In order of preference: a comma may be a decimal mark, and a space part of a name."""
-_SAMPLE_LINES, _SAMPLE_CHARACTERS = 100, 200_000
 _REMEDY = "correct the cell, name it with --missing, or give the column to --categorical or --drop"
+
+
+@dataclass(frozen=True)
+class SeparatorSettings:
+    """How much of a text file its separator is guessed from."""
+
+    sample_lines: int = 100
+    """More lines outweigh a longer title, and are slower."""
+    sample_characters: int = 200_000
+    """Of long lines, only about this much text is taken, to bound `csv.Sniffer`'s time."""
+
+
+SETTINGS = SeparatorSettings()
 
 
 def read_table(path: Path, conventions: Conventions) -> Table:
@@ -70,7 +82,7 @@ def _text(path: Path, conventions: Conventions) -> Table:
     middle = _rows(lines[len(lines) // 2 :][:1], separator, path)
     width = max((len(row) for _, row in middle), default=0)
     limits.check_shape(path, len(lines) - 1, width)
-    with progress_bar("Reading", len(lines), show=len(lines) * width > SLOW_CELLS) as advance:
+    with progress_bar("Reading", len(lines), show=takes_long(len(lines) * width)) as advance:
         cells, _, notes = tabulate(
             tracked(rows, len(lines), advance), str(path), "line", conventions
         )
@@ -78,10 +90,14 @@ def _text(path: Path, conventions: Conventions) -> Table:
 
 
 def _separator(lines: list[str], conventions: Conventions) -> str:
-    """The library's guess, from the middle lines so that a title or footnote cannot mislead it."""
-    filled = [line.strip(" \n") for line in lines[:_SAMPLE_LINES] if line.strip(_SEPARATORS + "\n")]
+    """`csv.Sniffer`'s guess, from the middle lines so that no title or footnote misleads it."""
+    filled = [
+        line.strip(" \n")
+        for line in lines[: SETTINGS.sample_lines]
+        if line.strip(_SEPARATORS + "\n")
+    ]
     middle = filled[len(filled) // 4 : len(filled) - len(filled) // 5]
-    middle = middle[: 1 + _SAMPLE_CHARACTERS // len(middle[0])] if middle else []
+    middle = middle[: 1 + SETTINGS.sample_characters // len(middle[0])] if middle else []
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_SEPARATORS)
     try:

@@ -1,25 +1,38 @@
 """Rows that repeat exactly, and whether chance can explain them."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from scipy.stats import poisson
 
-_EXCESS, _SURPRISE = 10, 1e-3
-"""Identical pairs must be this many times what is expected, and this improbable."""
-_FEW_KINDS = 20
-_LEAST_EXPECTED = 0.1
-"""A row of values so common that independent columns would give it this often is never a copy."""
+type _Column = np.ndarray | pd.Series
 
 
-def row_numbers(columns: Iterable[Any]) -> np.ndarray:
+@dataclass(frozen=True)
+class RepeatSettings:
+    """The evidence that identical rows are copies, and no coincidences."""
+
+    least_excess: int = 10
+    """Identical pairs must be this many times what is expected."""
+    significance: float = 1e-3
+    """And a Poisson count must be this unlikely to reach their number."""
+    few_kinds: int = 20
+    """With no more different rows than this, a value that only one of them has is not rare."""
+    least_expected: float = 0.1
+    """A row of values so common that independent columns give it this often is never a copy."""
+
+
+SETTINGS = RepeatSettings()
+
+
+def row_numbers(columns: Iterable[_Column]) -> np.ndarray:
     """A number for each row, which the rows that equal it share."""
     return _numbered(sum(_hashes(_numbered(own), j) for j, own in enumerate(columns)))
 
 
-def originals(columns: list[Any]) -> np.ndarray:
+def originals(columns: Sequence[_Column]) -> np.ndarray:
     """For each row, the first that it is a copy of, or itself if it is new or a coincidence."""
     rows = np.arange(len(columns[0]))
     if any(pd.Series(own).is_unique for own in columns[::-1][:10]):
@@ -30,13 +43,16 @@ def originals(columns: list[Any]) -> np.ndarray:
         return rows
     codes = [_numbered(own) for own in columns]
     n_pairs, expected = _n_pairs(numbers), _expected_pairs(codes, _n_pairs(numbers))
-    if n_pairs < _EXCESS * expected or poisson.sf(n_pairs - 1, expected) > _SURPRISE:
+    if (
+        n_pairs < SETTINGS.least_excess * expected
+        or poisson.sf(n_pairs - 1, expected) > SETTINGS.significance
+    ):
         return rows
     # A value that no other kind of row has is rare, unless there are only a few kinds.
-    chances, itself = np.ones(len(firsts)), len(firsts) > _FEW_KINDS
+    chances, itself = np.ones(len(firsts)), len(firsts) > SETTINGS.few_kinds
     for own in codes:
         chances *= (np.bincount(own[firsts]) - itself)[own[firsts]] / len(firsts)
-    return np.where(len(rows) * chances[numbers] < _LEAST_EXPECTED, firsts[numbers], rows)
+    return np.where(len(rows) * chances[numbers] < SETTINGS.least_expected, firsts[numbers], rows)
 
 
 def _expected_pairs(codes: list[np.ndarray], n_identical: float) -> float:
@@ -54,7 +70,7 @@ def _expected_pairs(codes: list[np.ndarray], n_identical: float) -> float:
     return expected
 
 
-def _numbered(values: Any) -> np.ndarray:
+def _numbered(values: _Column) -> np.ndarray:
     return pd.factorize(values, use_na_sentinel=False)[0]
 
 

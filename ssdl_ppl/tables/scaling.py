@@ -1,7 +1,6 @@
 """Standardisation, in float64 so that a large offset costs no digits."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -9,14 +8,16 @@ from ssdl_ppl.errors import InputError
 
 
 @dataclass(frozen=True)
-class Scaling:
-    centre: Any
-    scale: Any
+class Scaling[V: (float, np.ndarray)]:
+    """Numbers for a target, or arrays with an entry for each column."""
 
-    @classmethod
-    def of_inputs(cls, X: np.ndarray) -> "Scaling":
+    centre: V
+    scale: V
+
+    @staticmethod
+    def of_inputs(X: np.ndarray) -> "Scaling[np.ndarray]":
         """A constant column gets an infinite scale, which maps any later value of it to 0."""
-        return cls(X.mean(0), np.where(np.ptp(X, axis=0) > 0, X.std(0), np.inf))
+        return Scaling(X.mean(0), np.where(np.ptp(X, axis=0) > 0, X.std(0), np.inf))
 
     def apply(self, values: np.ndarray) -> np.ndarray:
         shifted = values - np.asarray(self.centre, float)
@@ -28,7 +29,7 @@ class Scaling:
 
 
 @dataclass(frozen=True)
-class TargetScaling(Scaling):
+class TargetScaling(Scaling[float]):
     """Standardises y, or its logarithm."""
 
     is_log: bool = False
@@ -52,7 +53,7 @@ class TargetScaling(Scaling):
         return np.exp(super().undo(values)) if self.is_log else super().undo(values)
 
     def log_slope(self, y: np.ndarray) -> np.ndarray:
-        """Of `apply`. Added to a standardised log density, it gives that of y."""
+        """The log Jacobian of `apply`. Added to a standardised log density, it gives that of y."""
         return -np.log(abs(self.scale) * (y if self.is_log else np.ones(len(y))))
 
     @property

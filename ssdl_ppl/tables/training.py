@@ -11,7 +11,7 @@ from ssdl_ppl._runtime import checks, limits
 from ssdl_ppl._runtime.progress import progress_bar, tracked
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.tables import column_checks
-from ssdl_ppl.tables.cells import SLOW_CELLS, Table
+from ssdl_ppl.tables.cells import Table, takes_long
 from ssdl_ppl.tables.encoding import Encoding, table_of
 
 TASKS = ("regression", "classification")
@@ -34,9 +34,9 @@ class TrainingData(NamedTuple):
     """The table's conventions, for new rows."""
 
     def description(self) -> dict[str, Any]:
-        """For JSON."""
+        """The table, its task and the decisions about it, as JSON values."""
         if self.task == "regression":
-            target: dict[str, Any] = {"target_mean": float(self.y.mean())}
+            target: dict[str, object] = {"target_mean": float(self.y.mean())}
         else:
             counts = self.y.value_counts().sort_index()
             target = {"classes": {str(label): int(count) for label, count in counts.items()}}
@@ -73,7 +73,7 @@ def training_data(
     y, task = _target(table, target, task, notes)
     rows, asked_for, inputs = y.index, chosen | used | labelled, {}
     n_rows, width = table.cells.shape
-    is_slow = (n_rows + _ROWS_PER_COLUMN) * width > SLOW_CELLS
+    is_slow = takes_long((n_rows + _ROWS_PER_COLUMN) * width)
     with progress_bar("Checking columns", width, show=is_slow) as advance:
         for place, name in enumerate(tracked(table.cells, width, advance)):
             if name == target:
@@ -87,8 +87,8 @@ def training_data(
                 notes.append(f"Left out {name!r}: {reason}. --use keeps it.")
                 continue
             inputs[name], roles[name] = values, _described(values)
-            if name not in asked_for and (doubt := column_checks.warning_about(values, place == 0)):
-                notes.append(doubt)
+            if name not in asked_for and (note := column_checks.warning_about(values, place == 0)):
+                notes.append(note)
     if not inputs:
         reasons = "".join(f"; {n!r} is {r}" for n, r in list(roles.items())[1:4])
         raise InputError(f"{table.source} has no input column left besides the target{reasons}.")

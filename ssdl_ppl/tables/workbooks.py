@@ -8,18 +8,22 @@ from contextlib import closing, contextmanager
 from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import openpyxl
 import pandas as pd
+from openpyxl.cell.read_only import EmptyCell, ReadOnlyCell
 from openpyxl.utils import range_boundaries
 
 from ssdl_ppl._runtime import limits
 from ssdl_ppl._runtime.progress import progress_bar, tracked
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.tables.cells import SLOW_CELLS, StoredNumber, Table, UnsavedFormula, folded, label_of
+from ssdl_ppl.tables.cells import StoredNumber, Table, UnsavedFormula, folded, label_of, takes_long
 from ssdl_ppl.tables.conventions import Conventions
 from ssdl_ppl.tables.layout import tabulate
+
+if TYPE_CHECKING:
+    from openpyxl.worksheet._read_only import ReadOnlyWorksheet
 
 type Grid = dict[int, list[str]]
 """The rows that hold something, by number."""
@@ -55,7 +59,7 @@ def read_workbook(path: Path, conventions: Conventions) -> Table:
 
 
 @contextmanager
-def _opened(path: Path, *, data_only: bool) -> Iterator[Any]:
+def _opened(path: Path, *, data_only: bool) -> Iterator[openpyxl.Workbook]:
     try:
         with zipfile.ZipFile(path) as archive:
             n_bytes = sum(part.file_size for part in archive.infolist())
@@ -69,7 +73,7 @@ def _opened(path: Path, *, data_only: bool) -> Iterator[Any]:
         raise InputError(f"{path} is no Excel workbook, or is damaged or locked.") from None
 
 
-def _sheet(book: Any, path: Path, wanted: str | None) -> Any:
+def _sheet(book: openpyxl.Workbook, path: Path, wanted: str | None) -> "ReadOnlyWorksheet":
     sheets, names = book.worksheets, [sheet.title for sheet in book.worksheets]
     if wanted is None:
         tables = [sheet for sheet in sheets if _has_table(sheet)]
@@ -84,13 +88,13 @@ def _sheet(book: Any, path: Path, wanted: str | None) -> Any:
     raise InputError(f"{path} has no sheet {wanted!r}; its sheets are {names}.")
 
 
-def _has_table(sheet: Any) -> bool:
+def _has_table(sheet: "ReadOnlyWorksheet") -> bool:
     head = sheet.iter_rows(max_row=50, max_col=1000, values_only=True)
     return sum(sum(value is not None for value in row) > 1 for row in head) > 1
 
 
-def _grid(sheet: Any, as_shown: bool) -> tuple[Grid, dict[int, list[int]]]:
-    """And the columns, by row, of cells that were written without a value.
+def _grid(sheet: "ReadOnlyWorksheet", as_shown: bool) -> tuple[Grid, dict[int, list[int]]]:
+    """The sheet's text, and the columns, by row, of cells that were written without a value.
 
     Not `read_excel`, which fills a rectangle out to any stray cell, however far off.
     """
@@ -98,7 +102,7 @@ def _grid(sheet: Any, as_shown: bool) -> tuple[Grid, dict[int, list[int]]]:
     # Programs declare too small a size or too large a one, so it serves only for the bar.
     sheet.reset_dimensions()
     grid, blanks = {}, defaultdict(list)
-    with progress_bar("Reading", n_rows, show=n_rows * n_columns > SLOW_CELLS) as advance:
+    with progress_bar("Reading", n_rows, show=takes_long(n_rows * n_columns)) as advance:
         for number, row in enumerate(tracked(sheet.rows, n_rows, advance), 1):
             cells = [_text(cell, as_shown) for cell in row]
             for cell in row:
@@ -111,7 +115,7 @@ def _grid(sheet: Any, as_shown: bool) -> tuple[Grid, dict[int, list[int]]]:
     return grid, blanks
 
 
-def _text(cell: Any, as_shown: bool) -> str:
+def _text(cell: ReadOnlyCell | EmptyCell, as_shown: bool) -> str:
     if (value := cell.value) is None:
         return ""
     if type(value) not in (int, float):
