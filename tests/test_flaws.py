@@ -62,7 +62,7 @@ def test_a_very_skewed_column_also_gives_its_ranks(rng, sign):
     assert inputs.design_names == ["x0", "x1", "x1 (rank)"]
     assert inputs.owners.tolist() == [0, 1, 1]
     assert sign * np.corrcoef(inputs.standardised(codes)[:, 2], logs)[0, 1] > 0.99
-    assert not inputs.ranges.is_wild(codes).any()
+    assert not inputs.ranges.is_gross_outlier(codes).any()
 
 
 @pytest.mark.parametrize("sign", [1, -1])

@@ -74,8 +74,8 @@ class SparseEstimator(Exporting):
         if (ranges := training.inputs.ranges) is not None:
             plain = training.inputs.encoding.plain
             values, names = training.codes[:, plain], np.array(training.inputs.names, object)[plain]
-            data_warnings.of_wild_inputs(
-                ranges.is_wild(values), values, list(names), training.labels
+            data_warnings.of_outlying_inputs(
+                ranges.is_gross_outlier(values), values, list(names), training.labels
             )
         return training
 

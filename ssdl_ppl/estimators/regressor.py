@@ -149,7 +149,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         is_wild = (
             likelihood_choice.is_wild(y) if is_open else likelihood_choice.is_wild(scaled.values)
         )
-        data_warnings.of_wild_targets(is_wild, y, training.labels, is_absorbed=is_open)
+        data_warnings.of_outlying_targets(is_wild, y, training.labels, is_absorbed=is_open)
         inputs = pilot_regression.with_value_effects(training.inputs, training.codes, y)
         inputs = pilot_regression.with_better_tails(inputs, training.codes[~is_wild], y[~is_wild])
         self._fit_members(training._replace(inputs=inputs), scaled.values, scaled.likelihood)

@@ -126,7 +126,7 @@ class SparseModel:
         centre, factor, parts = self.centre[used, None], 1 / self.scale[used, None], []
         for start in range(0, len(X), _CHUNK_ROWS):
             rows = X[start : start + _CHUNK_ROWS]
-            rows = rows if self.ranges is None else self.ranges.tamed(rows)
+            rows = rows if self.ranges is None else self.ranges.transformed(rows)
             inputs = (rows.T[used] - centre) * factor
             each = zip(self.weights, self.networks, places, strict=True)
             parts.append(sum(w * self._linked(net.outputs(inputs[own]).T) for w, net, own in each))

@@ -23,7 +23,7 @@ from ssdl_ppl.models.architecture import Architecture, ladder_width
 from ssdl_ppl.models.levels import SITE, LevelEffects, forward_filled
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.thinning import pooled, thinned
-from ssdl_ppl.tables.imputation import N_COMPLETIONS
+from ssdl_ppl.tables import imputation
 
 N_DRAWS = 400
 _CHUNK_ROWS, _BLOCK_ROWS = 128, 2048
@@ -39,7 +39,7 @@ class Design:
     X: np.ndarray
     is_incomplete: np.ndarray | None = None
     completions: Callable[[np.ndarray], Iterable[np.ndarray]] = lambda rows: ()
-    """Gives `N_COMPLETIONS` versions of these rows of X."""
+    """Gives `imputation.SETTINGS.n_completions` versions of these rows of X."""
 
     def __len__(self) -> int:
         return len(self.X)
@@ -53,7 +53,7 @@ class Design:
         laws = [replace(law, f=np.array(law.f)) for law in laws]
         distinct, inverse = np.unique(rows[places], return_inverse=True)
         for number, X in enumerate(self.completions(distinct)):
-            draws = slice(number, None, N_COMPLETIONS)
+            draws = slice(number, None, imputation.SETTINGS.n_completions)
             for member, law in zip(members, laws, strict=True):
                 law.f[draws, places] = member.some(draws).outputs(X)[:, inverse]
         return laws

@@ -46,10 +46,10 @@ def of_new_rows(flags: Mapping[str, np.ndarray], names: Sequence[str]) -> None:
         )
 
 
-def of_wild_inputs(
-    is_wild: np.ndarray, values: np.ndarray, names: Sequence[str], labels: pd.Index
+def of_outlying_inputs(
+    is_outlier: np.ndarray, values: np.ndarray, names: Sequence[str], labels: pd.Index
 ) -> None:
-    places = np.argwhere(is_wild)
+    places = np.argwhere(is_outlier)
     if cells := [f"{names[j]!r} in row {labels[i]} ({values[i, j]:g})" for i, j in places]:
         _warn(
             f"These inputs are so far from the rest of their columns that they count as missing: "
@@ -57,10 +57,10 @@ def of_wild_inputs(
         )
 
 
-def of_wild_targets(
-    is_wild: np.ndarray, y: np.ndarray, labels: pd.Index, *, is_absorbed: bool
+def of_outlying_targets(
+    is_outlier: np.ndarray, y: np.ndarray, labels: pd.Index, *, is_absorbed: bool
 ) -> None:
-    if rows := [f"{labels[i]} ({y[i]:g})" for i in np.flatnonzero(is_wild)]:
+    if rows := [f"{labels[i]} ({y[i]:g})" for i in np.flatnonzero(is_outlier)]:
         effect = "The noise's heavy tail absorbs that" if is_absorbed else "That may sway the fit"
         _warn(
             f"The target is far from its other values in row(s) {_listed(rows)}. {effect}; check "

@@ -18,13 +18,13 @@ from ssdl_ppl.io.storage import Record
 from ssdl_ppl.tables.encoding import UNSEEN, Encoding
 from ssdl_ppl.tables.ranges import SCORES, Ranges
 
-N_COMPLETIONS = 50
-
 
 @dataclass(frozen=True)
 class ImputationSettings:
-    """When a cell is imputed, and how large the copula may be."""
+    """When and how often a cell is imputed, and how large the copula may be."""
 
+    n_completions: int = 50
+    """Versions of a row with unknown cells. More resolve their law better, and are slower."""
     fewest_gaps: int = 20
     """From this many gaps in a column, the model has learned what one means."""
     most_linked: int = 128
@@ -75,25 +75,25 @@ class Imputation:
 
     def is_unknown(self, codes: np.ndarray) -> np.ndarray:
         flags, plain = self.flags(codes), self.encoding.plain
-        flags["far"][:, plain] &= self.ranges.is_wild(codes[:, plain])
+        flags["far"][:, plain] &= self.ranges.is_gross_outlier(codes[:, plain])
         flags["unseen"][:, [column.has_effects for column in self.encoding.columns]] = False
         return flags["missing"] | flags["unseen"] | flags["far"]
 
     def completions(self, codes: np.ndarray) -> Iterator[np.ndarray]:
-        """`N_COMPLETIONS` copies of the codes, with stratified draws in the unknown cells."""
-        is_unknown = self.is_unknown(codes)
+        """`n_completions` copies of the codes, with stratified draws in the unknown cells."""
+        is_unknown, n_copies = self.is_unknown(codes), SETTINGS.n_completions
         columns = np.flatnonzero(is_unknown.any(0)).tolist()
-        strata = qmc.LatinHypercube(codes.shape[1], scramble=False, rng=0).random(N_COMPLETIONS)
+        strata = qmc.LatinHypercube(codes.shape[1], scramble=False, rng=0).random(n_copies)
         # Each row starts at a place of its own, so that different rows' gaps are independent.
-        starts = pd.util.hash_pandas_object(pd.DataFrame(codes), index=False) % N_COMPLETIONS
-        order = (np.arange(N_COMPLETIONS)[:, None] + starts.to_numpy(int)) % N_COMPLETIONS
+        starts = pd.util.hash_pandas_object(pd.DataFrame(codes), index=False) % n_copies
+        order = (np.arange(n_copies)[:, None] + starts.to_numpy(int)) % n_copies
         levels = {j: strata[order, j] for j in columns}
         drawn = self._numbers(codes, is_unknown, levels)
         for j in set(columns) - set(drawn):
             shares = np.array(self.encoding.columns[j].shares[:-1])
             by_share = np.searchsorted(np.cumsum(shares)[:-1], levels[j] * shares.sum())
             drawn[j] = np.where(np.isnan(codes[:, j]), by_share, strata[:, [j]] * len(shares) // 1)
-        for number in range(N_COMPLETIONS):
+        for number in range(n_copies):
             completed = codes.copy()
             for j, values in drawn.items():
                 completed[:, j] = np.where(is_unknown[:, j], values[number], codes[:, j])
@@ -130,6 +130,6 @@ class Imputation:
 
 
 def _scores(ranges: Ranges, values: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    values = np.where(ranges.is_wild(values), np.nan, values)
+    values = np.where(ranges.is_gross_outlier(values), np.nan, values)
     scores = [ranges.scores(values[:, j], j) for j in columns]
     return np.reshape(scores, (len(columns), len(values))).T

@@ -52,7 +52,7 @@ class Inputs:
         design, ranges = encoding.design(codes), None
         if is_robust:
             ranges = Ranges.of(codes if encoding.is_numeric else codes[:, encoding.plain])
-            design = ranges.tamed(design)
+            design = ranges.transformed(design)
         if (is_huge := np.maximum(design.max(0), -design.min(0)) > _LARGEST_VALUE).any():
             name = encoding.names[is_huge.argmax()]
             raise InputError(
@@ -90,7 +90,9 @@ class Inputs:
 
     def standardised(self, codes: np.ndarray) -> np.ndarray:
         design = self.encoding.design(codes)
-        return self.scaling.apply(design if self.ranges is None else self.ranges.tamed(design))
+        return self.scaling.apply(
+            design if self.ranges is None else self.ranges.transformed(design)
+        )
 
 
 def has_names(X: object) -> bool:

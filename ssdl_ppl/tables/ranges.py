@@ -63,7 +63,7 @@ class Ranges:
         low, high = self._limits(n_reaches)
         return (low > X) | (high < X)
 
-    def is_wild(self, X: np.ndarray) -> np.ndarray:
+    def is_gross_outlier(self, X: np.ndarray) -> np.ndarray:
         """Too far out to be the same measurement. In a skewed column nothing is."""
         return self.is_beyond(X, SETTINGS.gross_reaches) & ~self.is_skewed & (self.reaches[0] > 0)
 
@@ -76,7 +76,7 @@ class Ranges:
         knots, tie = np.unique(self.quantiles[:, column], return_inverse=True)
         return np.interp(values, knots, np.bincount(tie, SCORES) / np.bincount(tie))
 
-    def tamed(self, design: np.ndarray) -> np.ndarray:
+    def transformed(self, design: np.ndarray) -> np.ndarray:
         """Clip the design's first columns, which these ranges describe, and append any ranks.
 
         A gross outlier becomes its column's median. Each skewed column adds its normal scores.
@@ -84,7 +84,7 @@ class Ranges:
         own, rest = np.split(design, [len(self.medians)], axis=1)
         ranks = [self.scores(own[:, j], j)[:, None] for j in np.flatnonzero(self.is_skewed)]
         if self.is_beyond(own, 1).any():
-            own = self.clipped(np.where(self.is_wild(own), self.medians, own))
+            own = self.clipped(np.where(self.is_gross_outlier(own), self.medians, own))
         elif not ranks and self.knees is None:
             return design
         if self.knees is not None:
