@@ -17,10 +17,10 @@ from ssdl_ppl.likelihoods import Likelihood
 class ZeroOneLoss:
     """The error rate, whose bound is for the networks' vote. The label -1 is always an error."""
 
-    def exact(self, likelihood: Likelihood, f: Array, y: Array) -> Array:
+    def exact(self, likelihood: Likelihood, f: np.ndarray, y: Array) -> Array:
         return likelihood.point_prediction(f, np) != y
 
-    def surrogate(self, likelihood: Likelihood, f: Array, y: Array) -> Array:
+    def surrogate(self, likelihood: Likelihood, f: jax.Array, y: Array) -> Array:
         logits = f if f.ndim == 2 else jnp.stack([jnp.zeros_like(f), f], axis=1)
         chances = jax.nn.softmax(3 * logits) * jax.nn.one_hot(y, logits.shape[1])
         return 1 - chances.sum(1).mean()
@@ -34,13 +34,15 @@ class ClippedSquaredLoss:
     low: float
     high: float
 
-    def exact(self, likelihood: Likelihood, f: Array, y: Array) -> Array:
+    def exact(self, likelihood: Likelihood, f: np.ndarray, y: Array) -> Array:
         return self._of_rows(likelihood, f, y, np).clip(max=1)
 
-    def surrogate(self, likelihood: Likelihood, f: Array, y: Array) -> Array:
+    def surrogate(self, likelihood: Likelihood, f: jax.Array, y: Array) -> Array:
         return jnp.mean(self._of_rows(likelihood, f, y, jnp))
 
-    def _of_rows(self, likelihood: Likelihood, f: Array, y: Array, xp: ModuleType) -> Array:
+    def _of_rows[A: (np.ndarray, jax.Array)](
+        self, likelihood: Likelihood, f: A, y: Array, xp: ModuleType
+    ) -> Array:
         predicted = xp.clip(likelihood.point_prediction(f, xp), self.low, self.high)
         return ((predicted - y) / (self.high - self.low)) ** 2
 

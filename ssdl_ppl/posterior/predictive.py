@@ -23,8 +23,8 @@ from ssdl_ppl.models.architecture import Architecture, ladder_width
 from ssdl_ppl.models.levels import SITE, LevelEffects, forward_filled
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.thinning import pooled, thinned
+from ssdl_ppl.tables import imputation
 from ssdl_ppl.tables.design import Design
-from ssdl_ppl.tables.imputation import N_COMPLETIONS
 
 N_DRAWS = 400
 _CHUNK_ROWS, _BLOCK_ROWS = 128, 2048
@@ -218,7 +218,7 @@ def _laws(
     laws = [replace(law, f=np.array(law.f)) for law in laws]
     distinct, inverse = np.unique(rows[places], return_inverse=True)
     for number, X in enumerate(design.completions(distinct)):
-        draws = slice(number, None, N_COMPLETIONS)
+        draws = slice(number, None, imputation.SETTINGS.n_completions)
         for member, law in zip(members, laws, strict=True):
             law.f[draws, places] = member.some(draws).outputs(X)[:, inverse]
     return laws

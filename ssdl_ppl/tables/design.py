@@ -23,7 +23,7 @@ class Design:
     X: np.ndarray
     is_incomplete: np.ndarray | None = None
     completions: Callable[[np.ndarray], Iterable[np.ndarray]] = lambda rows: ()
-    """Gives `N_COMPLETIONS` versions of these rows of X."""
+    """Gives each of the imputation's versions of these rows of X."""
 
     def __len__(self) -> int:
         return len(self.X)

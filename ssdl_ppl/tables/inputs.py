@@ -1,13 +1,15 @@
 """From a user's X to the standardised design that the networks see."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 
 from ssdl_ppl._runtime import limits
+from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.tables.encoding import Encoding, table_of
 from ssdl_ppl.tables.ranges import Ranges
@@ -22,15 +24,15 @@ _LARGEST_VALUE = 1e150
 @dataclass(frozen=True)
 class Inputs:
     encoding: Encoding
-    scaling: Scaling
+    scaling: Scaling[np.ndarray]
     is_named: bool
     """Whether the columns' names are the user's."""
     ranges: Ranges | None = None
-    """Of the numbers and dates, if they are tamed before they are standardised."""
+    """Of the numbers and dates, if outliers are clipped before they are standardised."""
 
     @classmethod
     def learn(
-        cls, X: Any, estimator: Any = None, *, is_robust: bool = False
+        cls, X: TableLike, estimator: BaseEstimator | None = None, *, is_robust: bool = False
     ) -> tuple[Self, np.ndarray]:
         """Also returns the codes of X. Only a DataFrame may hold anything but finite numbers."""
         if len(shape := getattr(X, "shape", ())) == 2:
@@ -50,7 +52,7 @@ class Inputs:
         design, ranges = encoding.design(codes), None
         if is_robust:
             ranges = Ranges.of(codes if encoding.is_numeric else codes[:, encoding.plain])
-            design = ranges.tamed(design)
+            design = ranges.transformed(design)
         if (is_huge := np.maximum(design.max(0), -design.min(0)) > _LARGEST_VALUE).any():
             name = encoding.names[is_huge.argmax()]
             raise InputError(
@@ -83,10 +85,12 @@ class Inputs:
 
     def standardised(self, codes: np.ndarray) -> np.ndarray:
         design = self.encoding.design(codes)
-        return self.scaling.apply(design if self.ranges is None else self.ranges.tamed(design))
+        return self.scaling.apply(
+            design if self.ranges is None else self.ranges.transformed(design)
+        )
 
 
-def has_names(X: Any) -> bool:
+def has_names(X: object) -> bool:
     return isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns)
 
 
