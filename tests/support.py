@@ -20,7 +20,7 @@ from scipy import stats
 from ssdl_ppl import GaussianSlab, SparseBNN, UniformSlab, likelihoods, sparse_network
 from ssdl_ppl.cli import main
 
-GOLDEN = Path(__file__).parent / "golden"
+GOLDEN, FILES = (Path(__file__).parent / name for name in ("golden", "files"))
 
 
 @cache

@@ -2,17 +2,15 @@ import io
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from support import ssdl, two_hinges
+from support import FILES, ssdl, two_hinges
 
 import ssdl_ppl
 from ssdl_ppl.cli.settings import parse_settings
 
-FILES = Path(__file__).parent / "files"
 QUICK = ["--set", "hidden=8", "--set", "activation=relu", "--set", "n_members=1"]
 
 

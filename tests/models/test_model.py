@@ -8,11 +8,12 @@ from numpyro import handlers
 from numpyro.infer import Predictive
 from numpyro.infer.util import log_density
 from scipy import stats
-from support import golden
+from support import golden, two_hinges
 
 from ssdl_ppl import SparseBNN, UniformSlab, fit_svi, likelihoods, sparse_network
 from ssdl_ppl.models.activations import NAMED
-from ssdl_ppl.models.architecture import Architecture
+from ssdl_ppl.models.architecture import Architecture, ladder_width
+from ssdl_ppl.models.structure import inspect_model, structure_of
 
 X = np.random.default_rng(0).normal(size=(12, 3))
 Y = X[:, 0]
@@ -169,3 +170,22 @@ def test_the_additive_path_is_a_line_and_damped_cosines():
         wave = np.cos(np.pi * order / (1 + np.exp(-X.T)))
         found = curves[order] * max(order / 2, 1) ** 1.25
         assert_allclose(found, wave - wave.mean(), atol=0.04)
+
+
+def test_the_ladder_is_short_and_wastes_little():
+    widths = np.array([ladder_width(needed) for needed in range(1025)])
+    assert sorted(set(widths))[:7] == [8, 16, 32, 48, 64, 96, 128]
+    assert (widths >= np.arange(1025)).all()
+    assert (widths[33:] < 1.5 * np.arange(33, 1025)).all()
+
+
+@pytest.mark.parametrize(
+    "likelihood",
+    [likelihoods.Normal(), likelihoods.StudentT(), likelihoods.Gibbs("squared", 3.0)],
+    ids=repr,
+)
+def test_the_structure_is_what_running_the_model_finds(likelihood):
+    model = SparseBNN(10, (8,), 10, likelihood_power=0.9, likelihood=likelihood)
+    known, found = structure_of(model), inspect_model(model, two_hinges(20, 0), {})
+    assert jax.tree.structure(known) == jax.tree.structure(found)
+    assert_allclose(jax.tree.leaves(known), jax.tree.leaves(found), rtol=0.4)

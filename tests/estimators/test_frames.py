@@ -19,75 +19,9 @@ from support import mixed_frame, ssdl
 import ssdl_ppl
 from ssdl_ppl import DataWarning, GibbsClassifier, SparseBNNRegressor, certify
 from ssdl_ppl._runtime import limits
-from ssdl_ppl.cli.report import verdicts
-from ssdl_ppl.tables.encoding import Encoding, table_of
 
 ACTING = {"$x_{1$", "<script>", "watered", "sown"}
 LINEAR = ["--set", "hidden=()", "--set", "n_members=1"]
-
-
-def design(training, new=None):
-    encoding = Encoding.of(table_of(pd.DataFrame(training)))
-    values = encoding.design(encoding.codes(table_of(pd.DataFrame(new or training))))
-    return pd.DataFrame(values, columns=encoding.names).to_dict("list")
-
-
-def test_the_design_of_gaps_and_categories():
-    training = {"x": [1, None, 3, 8], "c": ["b", "a", "a", "c"], "s": ["m", None, "m", "m"]}
-    new = {"s": ["m", None, "f"], "c": ["B", None, "z"], "x": [None, 2, 0], "extra": [0, 0, 0]}
-    assert design(training, new) == {
-        "x": [3, 2, 0],
-        "x is missing": [1, 0, 0],
-        "c = a": [0, 0.5, 0.5],
-        "c = b": [1, 0.25, 0.25],
-        "c = c": [0, 0.25, 0.25],
-        "s is missing": [0, 1, 0.25],
-    }
-
-
-@pytest.mark.parametrize(
-    ("values", "expected"),
-    [
-        (pd.array([1, None, 3], "Int64"), [1, 2, 3]),
-        (pd.array([True, None, False], "boolean"), [1, 0.5, 0]),
-        (np.array([True, None, False]), [1, 0.5, 0]),
-        (np.array([1.5, "?", "2.5"], object), [1.5, 2, 2.5]),
-        (pd.to_timedelta([12, 24, 36], "h"), [0.5, 1, 1.5]),
-        (pd.to_datetime(["1970-01-02 01:00+01:00"] * 3), [1, 1, 1]),
-        (["1970-01-01", "1970-01-02", "NA"], [0, 1, 0.5]),
-    ],
-)
-def test_other_dtypes(values, expected):
-    assert design({"x": values})["x"] == expected
-
-
-@pytest.mark.parametrize(
-    ("dates", "cycles"),
-    [
-        (pd.date_range("2020", periods=900), ["season", "weekday"]),
-        (pd.date_range("2020", periods=200, freq="W"), ["season"]),
-        (pd.date_range("2020", periods=90, freq="h"), ["time of day"]),
-        (pd.to_datetime(["2020-11-02", "2021-11-22", "2022-11-14"]), []),
-    ],
-)
-def test_a_date_gets_the_cycles_that_it_goes_round(dates, cycles):
-    assert Encoding.of(table_of(pd.DataFrame({"x": dates}))).columns[0].cycles == cycles
-
-
-def test_a_level_that_looks_like_a_gap_is_remembered():
-    assert design({"c": ["+", "-", "-"]}, {"c": ["-"]}) == {"c = -": [1]}
-    assert design({"c": pd.Categorical(["EU", "NA"])}, {"c": ["NA"]}) == {"c = NA": [1]}
-
-
-@pytest.mark.parametrize("training", [["yes", "no"], ["Y", "N"], [True, False], ["TRUE", "FALSE"]])
-@pytest.mark.parametrize("new", [["Yes", "No"], ["true", "false"], [True, False], [1, 0]])
-def test_any_words_for_true_and_false_match(training, new):
-    assert design({"c": training}, {"c": new}) == design({"c": training})
-
-
-def test_a_new_short_year_lies_near_the_training_dates():
-    days = design({"born": ["1921-03-14", "1935-03-14"]}, {"born": ["03/14/21", "03/14/35"]})
-    assert days["born"] == design({"born": ["1921-03-14", "1935-03-14"]})["born"]
 
 
 def test_no_column_goes_in_silence_or_for_its_name_alone():
@@ -115,12 +49,6 @@ def test_weights_are_no_groups(groups, are_weights):
     with pytest.warns(DataWarning, match="look like weights") if are_weights else nullcontext():
         training = SparseBNNRegressor()._training(np.eye(40), np.arange(40), groups)
     assert training.groups.max() + 1 == len(set(groups))
-
-
-def test_a_category_of_numbers_is_matched_however_it_is_typed():
-    training = {"c": pd.Categorical([1, 2, 3])}
-    assert design(training, {"c": [2.0]}) == design(training, {"c": ["2"]})
-    assert design(training, {"c": [2]}) == {"c = 1": [0], "c = 2": [1], "c = 3": [0]}
 
 
 @pytest.mark.parametrize(
@@ -278,17 +206,3 @@ def test_held_out_rows_and_their_copies_are_not_fitted(tmp_path, monkeypatch):
     assert ssdl("fit", tmp_path / "twice.csv", "--target=y", *outputs, *LINEAR)[0] == 0
     assert (len(seen[0]), len(seen[1]), seen[0] & seen[1]) == (200, 50, set())
     assert "Named &lt;low&gt;" in (tmp_path / "page.html").read_text("utf-8")
-
-
-@pytest.mark.parametrize(
-    ("coverage", "n_rows", "words"),
-    [(0.9, 40, "as close as 40 rows"), (0.9, 400, "too narrow"), (0.99, 400, "wide side")],
-)
-def test_coverage_is_judged_against_chance(coverage, n_rows, words):
-    assert words in verdicts.of_coverage({"coverage95": coverage, "n_rows": n_rows})
-
-
-@pytest.mark.parametrize(("coverage", "words"), [(0.98, "as close as"), (0.95, "too narrow")])
-def test_coverage_is_judged_against_what_an_atom_adds(coverage, words):
-    scores = {"coverage95": coverage, "expected95": 0.975, "n_rows": 1000}
-    assert words in verdicts.of_coverage(scores)

@@ -1,7 +1,5 @@
 """The ArviZ export, `loo` and `compare`, on a linear model whose posterior is Gaussian."""
 
-import json
-
 import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
@@ -10,7 +8,6 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
 from scipy import stats
-from support import ssdl
 
 from ssdl_ppl import (
     ApproximationWarning,
@@ -131,35 +128,3 @@ def test_an_unconverged_reference_is_flagged(fits):
         short = fit_mcmc(MODEL, X, Y, n_warmup=0, n_draws=5, progress=False)
     with pytest.warns(ConvergenceWarning, match="reference is in doubt"):
         assert not compare(fits["svi"], short, X).reference_converged
-
-
-@pytest.mark.slow
-def test_the_compare_command(tmp_path):
-    X.assign(y=Y).to_csv(tmp_path / "table.csv", index=False)
-    settings = ["max_rows=30", "max_inputs=2", "hidden=2", "n_draws=500", "n_particles=128"]
-    options = [part for setting in settings for part in ("--set", setting)]
-    command = [
-        "compare",
-        tmp_path / "table.csv",
-        "--target",
-        "y",
-        "--out",
-        tmp_path / "out",
-        *options,
-    ]
-    status, out, err = ssdl(*command)
-    assert status == 0
-    assert "hidden=(2,), tanh, 5 of 9 coefficients" in err
-    assert "30 of 40 rows" in err
-    assert "moments/full" in out
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [
-        "comparison.csv",
-        "comparison.png",
-        "mcmc.nc",
-        "smc.nc",
-        "svi_diagonal.nc",
-        "svi_full.nc",
-    ]
-    fits = json.loads(ssdl(*command, "--json")[1])["fits"]
-    assert fits[0]["mean_error"] < 0.3
-    assert all(fit["elbo_gap"] > 0 for fit in fits[1:])

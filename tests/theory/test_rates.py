@@ -6,14 +6,14 @@ import pytest
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import integrate
-from ssdl_ppl.guides.slabs import UniformFactors
 from support import golden
 
 from ssdl_ppl import GaussianSlab, TheoryWarning, theory
 from ssdl_ppl.distributions.fitted_mask import FittedMask
 from ssdl_ppl.guides.exact_law import IndependentLaw
 from ssdl_ppl.models.architecture import Architecture
-from ssdl_ppl.models.slabs.base import SPREAD_GAIN, slab_factors
+from ssdl_ppl.models.slabs.base import SPREAD_GAIN
+from ssdl_ppl.models.slabs.uniform import UniformFactors
 
 
 def networks_of(given):
@@ -167,8 +167,8 @@ def test_the_witness_is_close_and_cheap(setting, n, slab):
     assert witness.kl <= n * theory.rate(n, networks, slab)
 
     if slab == "gaussian":
-        factors = slab_factors(
-            GaussianSlab(1), theta, np.full(len(theta), witness.log_scale / SPREAD_GAIN)
+        factors = GaussianSlab(1).factors(
+            theta, np.full(len(theta), witness.log_scale / SPREAD_GAIN), np
         )
     else:
         assert np.abs(draws).max() <= networks.bound

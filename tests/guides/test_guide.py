@@ -26,7 +26,7 @@ from ssdl_ppl import (
 )
 from ssdl_ppl.distributions.hashed_noise import Noise
 from ssdl_ppl.guides.families.moments import LOGIT_GAIN
-from ssdl_ppl.models.slabs.base import SPREAD_GAIN, slab_factors
+from ssdl_ppl.models.slabs.base import SPREAD_GAIN
 
 
 def gaussian_params(given, tau=1.0):
@@ -40,7 +40,7 @@ def gaussian_params(given, tau=1.0):
 @golden("kl_gaussian_slab")
 def test_gaussian_slab_kl(given, expected):
     spread = np.log([given["s"] / given["tau"]]) / SPREAD_GAIN
-    factors = slab_factors(GaussianSlab(given["tau"]), np.array([given["m"]]), spread)
+    factors = GaussianSlab(given["tau"]).factors(np.array([given["m"]]), spread, np)
     assert_allclose(factors.kl(), expected["kl"], atol=1e-12)
 
 
@@ -50,7 +50,7 @@ def test_uniform_slab_kl(given, expected):
     half = (high - low) / 2
     spread = special.logit([half / bound]).clip(max=50) / SPREAD_GAIN
     loc = bound * np.arctanh([(low + half) / max(bound - half, 1e-12)])
-    factors = slab_factors(UniformSlab(bound), loc, spread)
+    factors = UniformSlab(bound).factors(loc, spread, np)
     assert_allclose(factors.mean + np.array([-1, 1]) * factors.half_width, [low, high], atol=1e-12)
     assert_allclose(factors.kl(), expected["kl"], atol=1e-12)
 

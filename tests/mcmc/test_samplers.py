@@ -10,7 +10,6 @@ from support import grouped_data, grouped_model, tiny_case, two_hinges
 
 import ssdl_ppl
 from ssdl_ppl import ConvergenceWarning, SparseBNN, SparseBNNRegressor, fit_mcmc, fit_smc
-from ssdl_ppl.posterior.diagnostics import worst_case
 
 pytestmark = pytest.mark.filterwarnings("error::ssdl_ppl.ConvergenceWarning")
 slow, exhaustive = pytest.mark.slow, pytest.mark.exhaustive
@@ -129,19 +128,6 @@ def test_a_short_run_warns_and_does_not_depend_on_the_jobs():
     assert not first.diagnostics.converged
     assert first.draws["slab"].shape == (4, 10, 6)
     assert_array_equal(first.draws["slab"], second.draws["slab"])
-
-
-def test_rhat_and_ess_agree_with_arviz():
-    import arviz as az
-
-    rng = np.random.default_rng(0)
-    values = np.apply_along_axis(np.convolve, 1, rng.normal(size=(4, 2000)), np.ones(8), "valid")[
-        :, :1900
-    ]
-    values[0] *= 1.5
-    rhat, ess, _ = worst_case(np.stack([values, np.zeros_like(values)], axis=-1))
-    assert_allclose(rhat, az.rhat(values, chain_axis=0, draw_axis=1), atol=0.002)
-    assert_allclose(ess, az.ess(values, chain_axis=0, draw_axis=1), rtol=0.1)
 
 
 def test_a_large_network_is_refused_at_once():

@@ -8,7 +8,6 @@ from support import two_hinges
 
 from ssdl_ppl import GaussianSlab, SparseBNN, SpikeSlabGuide, UniformSlab, fit_svi, likelihoods
 from ssdl_ppl.models.architecture import Architecture
-from ssdl_ppl.models.slabs.base import slab_factors
 from ssdl_ppl.svi.rewiring.linearised import LeastSquares
 from ssdl_ppl.svi.rewiring.pruning import pruned
 
@@ -38,7 +37,7 @@ def test_pruning_a_linear_model_gives_the_ridge_fit_of_the_true_inputs():
 @pytest.mark.parametrize("slab", [GaussianSlab(2), UniformSlab(4)], ids=repr)
 def test_parameters_stand_for_the_moments_asked(slab):
     mean, sd = np.array([-3.0, 0, 1]), np.array([0.01, 1, 0.3])
-    factors = slab_factors(slab, *slab.params_for(mean, sd))
+    factors = slab.factors(*slab.params_for(mean, sd), np)
     assert_allclose([factors.mean, factors.sd], [mean, sd], atol=1e-12)
 
 

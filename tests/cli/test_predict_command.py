@@ -8,13 +8,12 @@ import openpyxl
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import ssdl
+from support import FILES, ssdl
 
 import ssdl_ppl
 from ssdl_ppl.cli.predicting import _table
 from ssdl_ppl.tables.conventions import Conventions
 
-FILES = Path(__file__).parent / "files"
 ODD = "\x1b[31m" + "цвет"
 
 

@@ -2,10 +2,10 @@ import contextlib
 import json
 import os
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
+from support import FILES
 
 import ssdl_ppl
 from ssdl_ppl.errors import InputError
@@ -79,9 +79,6 @@ def test_unreadable_files_get_a_clear_message(tmp_path, monkeypatch):
         storage.write(path, "regressor", {})
     with pytest.raises(ValueError, match=r"format version 99.*Upgrade"):
         ssdl_ppl.load(path)
-
-
-FILES = Path(__file__).parent / "files"
 
 
 @pytest.mark.parametrize("path", sorted(FILES.glob("*.ssdl")), ids=lambda path: path.stem)

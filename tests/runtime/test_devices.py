@@ -1,0 +1,57 @@
+"""Accelerators, and several devices at once."""
+
+import os
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from support import FILES
+
+from ssdl_ppl._runtime import devices
+
+
+def test_full_precision_keeps_the_digits_of_float32():
+    a, b = np.random.default_rng(0).normal(size=(2, 512, 512)).astype(np.float32)
+    with devices.full_precision():
+        product = jax.jit(jax.numpy.matmul)(a, b)
+    # TensorFloat-32 would err by about 0.03.
+    assert_allclose(product, a.astype(float) @ b, atol=5e-4)
+
+
+SEVERAL_DEVICES = """
+import jax, numpy as np
+from support import two_hinges
+from ssdl_ppl import SparseBNN, fit_svi
+from ssdl_ppl._runtime import devices, jobs
+from ssdl_ppl.svi.trainer import Trainer
+
+assert jax.device_count() == 4
+(X, y), model = two_hinges(1000, 0), SparseBNN(10, (8,), 10, likelihood_power=0.9)
+options = {"n_starts": 1, "n_steps": 200, "batch_size": 128, "progress": False}
+one = fit_svi(model, X, y, **options)
+
+advance, calls = Trainer.advance, []
+Trainer.advance = lambda *arguments: calls.append(arguments) or advance(*arguments)
+four = fit_svi(model, X, y, devices=jax.devices(), **options)
+program = jax.jit(advance.__wrapped__).lower(*calls[0]).compile().as_text()
+assert "all-reduce" in program and "f32[32,8]" in program, "each device takes a quarter of the rows"
+np.testing.assert_allclose(four.history.objective, one.history.objective, rtol=1e-3)
+np.testing.assert_allclose(four.params["slab_loc"], one.params["slab_loc"], atol=0.01)
+np.testing.assert_allclose(four.elbo, one.elbo, rtol=1e-3)
+
+devices.accelerators = jax.devices
+placed = jobs.run_all(lambda item: jax.numpy.zeros(1).device.id, range(6), 2)
+assert placed == [0, 1, 2, 3, 0, 1], placed
+fits = jobs.run_all(lambda item: fit_svi(model, X, y, **options), range(2), 2)
+assert fits[0].elbo == fits[1].elbo == one.elbo
+"""
+
+
+@pytest.mark.slow
+def test_several_devices_give_the_result_of_one():
+    settings = {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
+    command, folder = [sys.executable, "-c", SEVERAL_DEVICES], FILES.parent
+    subprocess.run(command, env=os.environ | settings, cwd=folder, check=True)
