@@ -12,12 +12,12 @@ _PUBLIC = ""
 
 NEW_PATHS = {
     "storage": ".io.storage",
+    "inference": _PUBLIC,
     "inference.compaction": ".svi.compaction",
     "certificates": _PUBLIC,
     "certificates.certificate": _PUBLIC,
     "gibbs": _PUBLIC,
     "gibbs.model": _PUBLIC,
-    "inference": _PUBLIC,
     "inference.loss": _PUBLIC,
     "inference.mcmc": _PUBLIC,
     "inference.sampling": _PUBLIC,
@@ -41,7 +41,11 @@ class ReleasedPaths(MetaPathFinder, Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         home = import_module("ssdl_ppl" + NEW_PATHS[module.__name__.partition(".")[2]])
-        vars(module)["__getattr__"] = lambda name: getattr(home, name)
+        if hasattr(home, "__path__"):
+            # A package's own submodules must not be loaded again under the old name.
+            vars(module)["__getattr__"] = lambda name: getattr(home, name)
+        else:
+            sys.modules[module.__name__] = home
 
 
 def install() -> None:

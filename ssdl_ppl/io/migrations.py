@@ -11,9 +11,8 @@ _ESTIMATORS = ("regressor", "classifier", "gibbs_classifier")
 
 
 def upgraded(kind: str, record: "Record", version: int) -> "Record":
-    for step in (_from_format_1, _from_format_2)[version - 1 :]:
-        record = step(kind, record)
-    return record
+    record = _from_format_1(kind, record) if version == 1 else record
+    return _with_later_parts(kind, record)
 
 
 def _from_format_1(kind: str, record: "Record") -> "Record":
@@ -26,24 +25,22 @@ def _from_format_1(kind: str, record: "Record") -> "Record":
     return {"encoding": {"columns": columns, "notes": []}, "provenance": {"dict": {}}} | record
 
 
-def _from_format_2(kind: str, record: "Record") -> "Record":
-    """It had no gates, level effects, clipping of far values or points for `to_sparse`."""
+def _with_later_parts(kind: str, record: "Record") -> "Record":
+    """Format 3 only added entries, so a record that lacks one gets the value that means none."""
     if "setting" in record:
-        no_history = {"history": np.empty((0, 5)), "training": {}, "sample_stats": {}}
-        return no_history | record | {"variational": record if kind == "refined" else None}
+        absent = {"history": np.empty((0, 5)), "training": {}, "sample_stats": {}}
+        start = record.get("variational") or (record if kind == "refined" else None)
+        return absent | record | {"variational": start and start | {"variational": None}}
     if kind not in (*_ESTIMATORS, "sparse_model"):
         return record
-    record = record | {"ranges": None}
     if "posteriors" not in record:
-        return record
-    absent = {
+        return {"ranges": None} | record
+    unknown = {
         "feature_importances": np.full(len(record["feature_inclusion"]), np.nan),
         "correlated": np.zeros((0, 2), int),
-        "anchors": None,
-        "output_range": None,
     }
     members = {
-        "posteriors": [[own, _from_format_2(own, member)] for own, member in record["posteriors"]],
-        "mixture": [draws | {"levels": None} for draws in record["mixture"]],
+        "posteriors": [[own, _with_later_parts(own, x)] for own, x in record["posteriors"]],
+        "mixture": [{"levels": None} | draws for draws in record["mixture"]],
     }
-    return absent | record | members
+    return dict.fromkeys(("ranges", "anchors", "output_range")) | unknown | record | members

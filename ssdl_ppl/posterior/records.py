@@ -16,7 +16,7 @@ KINDS = ("variational", "refined", "sampled", "mcmc", "gated", "smc")
 
 def posterior_from_record(kind: str, record: Record, model: Model | None = None) -> Posterior:
     context = FitContext.from_record(record["setting"], model)
-    if start := record.get("variational"):
+    if start := record["variational"]:
         start = posterior_from_record("variational", start, model)
     source, report = _source(kind, context, record), _report(context, record)
     return Posterior(kind, context, source, report, record["seed"], record["seconds"], start)

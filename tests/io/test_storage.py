@@ -10,6 +10,7 @@ from support import FILES
 import ssdl_ppl
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.io import storage
+from ssdl_ppl.models import records
 
 
 def test_nested_arrays_and_text_survive(tmp_path):
@@ -135,3 +136,9 @@ def test_a_released_checkpoint_still_belongs_to_its_fit(tmp_path):
     model = ssdl_ppl.SparseBNN(2, (), 2, likelihood_power=0.5)
     resumed = ssdl_ppl.fit_svi(model, X, X[:, 0], n_steps=100, n_starts=1, checkpoint=path)
     np.testing.assert_allclose(resumed.params["slab_loc"], [0.6851054, 0.3888391, -0.0385257], 1e-5)
+
+
+@pytest.mark.parametrize("name", ["fit_svi", "SparseBNNRegressor", "LaterSlab"])
+def test_a_file_can_build_only_the_parts_of_a_model(name):
+    with pytest.raises(ValueError, match=f"holds a {name}, which this ssdl_ppl lacks"):
+        records.decode({"class": name, "fields": {}})

@@ -71,7 +71,7 @@ def test_the_joint_distribution_is_preserved():
     assert np.abs(joint_test_z_scores()).max() < 3.5
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_the_joint_test_catches_a_spoiled_acceptance_ratio(monkeypatch):
     sound = moves.is_accepted
     monkeypatch.setattr(

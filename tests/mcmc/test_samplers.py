@@ -32,9 +32,7 @@ def assert_exact(posterior, truth):
     [
         ("a", fit_mcmc),
         ("a", fit_smc),
-        pytest.param("b", fit_mcmc, marks=slow),
-        *(pytest.param(letter, fit_mcmc, marks=exhaustive) for letter in "cd"),
-        *(pytest.param(letter, fit_smc, marks=exhaustive) for letter in "bcd"),
+        *(pytest.param(letter, fit, marks=slow) for letter in "bcd" for fit in (fit_mcmc, fit_smc)),
     ],
 )
 def test_tiny_posteriors(fit, letter):

@@ -8,6 +8,7 @@ from support import noisy_halfspace, two_hinges
 
 import ssdl_ppl
 from ssdl_ppl import GibbsClassifier, SparseBNNClassifier, SparseBNNRegressor, certify, theory
+from ssdl_ppl.pac_bayes import network_certificate
 from ssdl_ppl.pac_bayes.losses import ZeroOneLoss
 from ssdl_ppl.pac_bayes.network_certificate import _Guide
 
@@ -55,6 +56,36 @@ def test_without_its_kl_it_fails_often(monkeypatch):
     monkeypatch.setattr(theory, "kl_bound", lambda risk, kl, *a, **k: bound(risk, 0, *a, **k))
     # That is already more than 5% of 200.
     assert failures(20) > 10
+
+
+def network_failures(n_simulations, n_rows):
+    """How often the bound is below the true risk of the guide, or of the draws that it stores."""
+    # With more weights than rows it can overfit. Dense, it has one shape in every simulation.
+    estimator, count = SparseBNNClassifier((2,), 85, activation="tanh", n_members=1, n_steps=600), 0
+    new, new_y, _ = noisy_halfspace(4096, 40, n_simulations)
+    for seed in range(n_simulations):
+        certificate = certify(estimator, *noisy_halfspace(n_rows, 40, seed)[:2], seed=seed)
+        fitted = certificate.estimator
+        guide = fitted.posteriors_[0].sample_outputs(fitted._standardised(new), 200) >= 0
+        stored = fitted.sample_predictive(new, 200, noise=False)
+        count += max(np.mean(guide != new_y), np.mean(stored != new_y)) > certificate.bound
+    return count
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")
+def test_the_networks_certificate_seldom_fails():
+    assert network_failures(40, 120) <= 2
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")
+def test_without_its_kl_the_networks_certificate_fails_often(monkeypatch):
+    bound = theory.kl_bound
+    monkeypatch.setattr(theory, "kl_bound", lambda risk, kl, *a, **k: bound(risk, 0, *a, **k))
+    monkeypatch.setattr(network_certificate, "normal_kl", lambda shift, *_: 0 * shift)
+    # Another number of rows, so that the training is compiled again. 3 is over 5% of 40.
+    assert network_failures(4, 122) >= 3
 
 
 @pytest.mark.parametrize(

@@ -1,19 +1,30 @@
 """R-hat, the ESS and the error of an sd."""
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
+from scipy.signal import lfilter
 
 from ssdl_ppl.posterior.diagnostics import worst_case
 
 
-def test_rhat_and_ess_agree_with_arviz():
-    import arviz as az
+def autoregression(correlation, n_chains):
+    noise = np.random.default_rng(0).normal(size=(n_chains, 20_000))
+    return lfilter([1], [1, -correlation], noise)
 
-    rng = np.random.default_rng(0)
-    values = np.apply_along_axis(np.convolve, 1, rng.normal(size=(4, 2000)), np.ones(8), "valid")[
-        :, :1900
-    ]
-    values[0] *= 1.5
-    rhat, ess, _ = worst_case(np.stack([values, np.zeros_like(values)], axis=-1))
-    assert_allclose(rhat, az.rhat(values, chain_axis=0, draw_axis=1), atol=0.002)
-    assert_allclose(ess, az.ess(values, chain_axis=0, draw_axis=1), rtol=0.1)
+
+@pytest.mark.parametrize("n_chains", [1, 4])
+def test_the_worst_quantity_has_the_figures_of_its_autoregression(n_chains):
+    slow, quick = autoregression(0.8, n_chains), autoregression(0.0, n_chains)
+    rhat, ess, sd_error = worst_case(np.stack([quick, np.zeros_like(slow), slow], axis=-1))
+    assert_allclose(rhat, 1, atol=0.005)
+    assert_allclose(ess, slow.size * (1 - 0.8) / (1 + 0.8), rtol=0.15)
+    assert_allclose(sd_error, np.sqrt((1 + 0.8**2) / (1 - 0.8**2) / (2 * slow.size)), rtol=0.15)
+
+
+@pytest.mark.parametrize("n_chains", [1, 4])
+@pytest.mark.parametrize(("shift", "scale"), [(3, 1), (0, 6)])
+def test_rhat_sees_a_stretch_with_another_mean_or_spread(n_chains, shift, scale):
+    values = autoregression(0.0, n_chains)
+    values[0, :10_000] = shift + scale * values[0, :10_000]
+    assert worst_case(values[..., None])[0] > 1.05

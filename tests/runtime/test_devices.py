@@ -8,11 +8,33 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support import FILES
+from support import FILES, two_hinges
 
+from ssdl_ppl import SparseBNN, SpikeSlabGuide
 from ssdl_ppl._runtime import devices
+from ssdl_ppl.models.problem import Problem
+from ssdl_ppl.posterior.quantities import at_each_draw, outputs_of
+from ssdl_ppl.svi.elbo import score_draws
 
 
+@pytest.mark.parametrize(("backend", "asks"), [("gpu", True), ("cpu", False)])
+def test_reported_figures_ask_an_accelerator_for_full_precision(backend, asks, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    # Each case has a shape of its own, so that it is traced afresh.
+    model, (X, y) = SparseBNN(10, (3,), 5, likelihood_power=1), two_hinges(7 + asks, 0)
+    problem = Problem.of(model, X, y)
+    guide = SpikeSlabGuide(model).build(problem.structure())
+    params, ones = guide.initial_params(np.zeros), np.ones((2, model.n_coefficients))
+    sites = {"mask": ones, "slab": ones, "noise_sd": np.ones(2)}
+    for lowered in (
+        score_draws.lower(problem, guide, params, [ones], [np.ones(2)]),
+        at_each_draw.lower(outputs_of, problem, {}, sites),
+    ):
+        products = [line for line in lowered.as_text().splitlines() if "dot_general" in line]
+        assert {"HIGHEST" in line for line in products} == {asks}
+
+
+@pytest.mark.gpu
 def test_full_precision_keeps_the_digits_of_float32():
     a, b = np.random.default_rng(0).normal(size=(2, 512, 512)).astype(np.float32)
     with devices.full_precision():

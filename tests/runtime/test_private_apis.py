@@ -1,0 +1,75 @@
+"""Each undocumented library interface. A failure here means that an upgrade changed it."""
+
+import io
+
+import jax
+import jax.numpy as jnp
+import joblib
+import numpyro
+import numpyro.distributions as dist
+import openpyxl
+import optax
+import pytest
+from numpy.testing import assert_allclose
+from numpyro.handlers import Messenger
+from numpyro.infer import SVI, Trace_ELBO
+
+from ssdl_ppl._runtime import private_apis
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_xla_still_takes_the_loop_options(is_large):
+    assert private_apis.loop_options(is_large), "XLA refuses an option: steps will be half as fast"
+
+
+@pytest.fixture
+def svi():
+    def guide():
+        private_apis.mutable_site("state", {"step": jnp.zeros(())})
+        numpyro.sample("x", dist.Normal(numpyro.param("loc", 0.0)))
+
+    return SVI(lambda: numpyro.sample("x", dist.Normal()), guide, optax.adam(0.1), Trace_ELBO())
+
+
+def test_an_svi_states_parameters_can_be_set(svi):
+    state = svi.init(jax.random.key(0))
+    private_apis.optax_params(state)["loc"] = 3.0
+    assert svi.get_params(state) == {"loc": 3.0}, "NumPyro keeps an Optax state in another layout"
+
+
+def test_svi_carries_a_mutable_site(svi):
+    state = svi.init(jax.random.key(0)).mutable_state
+    assert state == {"state": {"step": 0}}, "SparseELBO can no longer count its steps"
+
+
+def test_handlers_get_a_message_of_our_own_type():
+    class answer(Messenger):
+        def process_message(self, msg):
+            msg["value"] = 5
+
+    message = {"type": "ours", "fn": abs, "args": (-2,), "kwargs": {}, "value": None}
+    assert private_apis.send_to_handlers(dict(message)) == 2, "NumPyro no longer calls its fn"
+    with answer():
+        assert private_apis.send_to_handlers(message) == 5, "handlers no longer see the message"
+
+
+def test_the_leapfrog_follows_a_harmonic_oscillator():
+    begin, step = private_apis.leapfrog(lambda z: z @ z / 2)
+    one = jnp.ones(1)
+    state = step(0.1, one, begin(one, 0 * one, jnp.array(0.5), one))
+    found = [state.z[0], state.r[0], state.potential_energy]
+    assert_allclose(found, [0.995, -0.09975, 0.995**2 / 2], 1e-6, err_msg="velocity_verlet changed")
+
+
+def test_joblib_tells_whether_jobs_are_configured():
+    assert private_apis.configured_n_jobs() is None, "joblib now has a default of its own"
+    with joblib.parallel_config(n_jobs=3):
+        assert private_apis.configured_n_jobs() == 3, "parallel_config would be ignored"
+
+
+def test_a_streamed_sheet_gives_its_merged_cells():
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    book.active.merge_cells("A1:A2")
+    book.save(file)
+    xml = private_apis.sheet_xml(openpyxl.load_workbook(file, read_only=True).active)
+    assert b'mergeCell ref="A1:A2"' in xml, "openpyxl no longer gives a sheet's source"
