@@ -1,6 +1,6 @@
 """The enumerated guide: a probability and a slab for every mask, which gives the tightest ELBO.
 
-Stock SVI trains it too, but `fit_svi` keeps each mask's best slab from several starts.
+NumPyro's SVI trains it too, but `fit_svi` keeps each mask's best slab from several starts.
 """
 
 from problem import X, model, report, y

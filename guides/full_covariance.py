@@ -1,6 +1,6 @@
 """One covariance matrix for the weights that are surely active.
 
-Stock SVI trains it too, but `fit_svi` whitens it as it goes, and so gets further.
+NumPyro's SVI trains it too, but `fit_svi` whitens it as it goes, and so gets further.
 """
 
 from problem import X, model, report, y

@@ -1,4 +1,4 @@
-"""The default guide under stock NumPyro SVI. It trains on the gated weights' mean and variance."""
+"""The default guide under NumPyro's own SVI. It trains on the gated weights' mean and variance."""
 
 import jax
 import optax

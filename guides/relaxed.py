@@ -1,4 +1,4 @@
-"""The relaxed guide under stock NumPyro SVI. Gradients pass straight through exact masks."""
+"""The relaxed guide under NumPyro's own SVI. Gradients pass straight through exact masks."""
 
 import jax
 import optax

@@ -1,4 +1,4 @@
-"""The Gibbs classifier: a loss in a likelihood's place, under stock NUTS and closed-form VB."""
+"""The Gibbs classifier: a loss in a likelihood's place, under NumPyro's NUTS and closed-form VB."""
 
 import sys
 

@@ -16,7 +16,7 @@ def assert_draws_and_converges(notebook):
     assert any("image/png" in output.get("data", {}) for output in outputs)
     # Warnings are not committed, so a notebook that runs chains prints their diagnostics.
     code = "".join("".join(cell["source"]) for cell in notebook["cells"] if "outputs" in cell)
-    verdicts = {"Converged"} if re.search(r"fit_mcmc|SparseBNN\w+\(.*\.fit\(", code) else set()
+    verdicts = {"Converged"} if re.search(r"fit_mcmc|SparseBNNRegressor\(", code) else set()
     text = "".join("".join(output.get("text", "")) for output in outputs)
     assert set(re.findall("Not converged|Converged", text)) == verdicts
 

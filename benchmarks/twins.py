@@ -1,0 +1,114 @@
+"""Each piece of mathematics that the package has twice, beside the one that could replace it.
+
+python benchmarks/twins.py
+
+Each job is timed twice: first with any compiling, and then again.
+"""
+
+import time
+import warnings
+from itertools import count
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.stats import norm
+
+from ssdl_ppl import ConvergenceWarning, InputGates, SparseBNN, fit_mcmc
+from ssdl_ppl.distributions import ConditionalBernoulli
+from ssdl_ppl.distributions.fitted_mask import FittedMask
+from ssdl_ppl.distributions.hashed_noise import Noise
+from ssdl_ppl.models.architecture import Architecture
+from ssdl_ppl.pac_bayes.gaussian_guide import Gaussian, Rows
+from ssdl_ppl.svi.rewiring.linearised import LeastSquares
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(1000, 10))
+Y = np.sin(X[:, 0]) + X[:, 1] * X[:, 2] + RNG.normal(0, 0.3, len(X))
+
+
+def mask_law():
+    """The marginals, the entropy and 1,000 draws of a fitted mask, at T = 1,441 and S = 150."""
+    logits = RNG.normal(-12, 4, 1441) + 24 * (np.arange(1441) < 140)
+
+    def in_jax():
+        law = ConditionalBernoulli(logits, 150)
+        return law.mean, law.entropy(), law.sample(jax.random.key(0), (1000,))
+
+    return lambda: FittedMask(logits, 150).draw(RNG, 1000), in_jax
+
+
+def rewiring_jacobian():
+    """100 Jacobians in the live coefficients of a 32-32 network, which differ every time."""
+    shape = Architecture(10, (32, 32))
+    problem = LeastSquares(shape, X.T.copy(), Y, 1.0, 0.3, 1.0, np.inf)
+    size = shape.n_coefficients
+    thetas = RNG.normal(size=(100, size)) * (RNG.random((100, size)) < 0.15)
+    # The whole Jacobian has one shape, and so compiles once.
+    whole = jax.jit(jax.vmap(jax.grad(lambda t, row: shape.forward(t, row[None])[0]), (None, 0)))
+    return (
+        lambda: [problem.at(theta).jacobian.shape for theta in thetas],
+        lambda: [np.asarray(whole(theta, X))[:, theta != 0].shape for theta in thetas],
+    )
+
+
+def linear_risk():
+    """200 gradients of a Gaussian guide's hinge risk on each of two new sizes of table."""
+    guide, signs, sizes = Gaussian(np.ones(10), np.ones(10)), np.sign(Y), count(800)
+
+    @jax.jit
+    @jax.value_and_grad
+    def risk(guide, X, y):
+        gap, sd = 1 - y * (X @ guide[0]), jnp.sqrt(X**2 @ guide[1] ** 2)
+        return (gap * norm.cdf(gap / sd) + sd * norm.pdf(gap / sd)).mean()
+
+    def job(gradient):
+        for size in (next(sizes), next(sizes)):
+            rows = Rows(X[:size], signs[:size])
+            for _ in range(200):
+                gradient(rows)
+
+    return (
+        lambda: job(lambda rows: guide.risk_and_gradient(rows, "hinge")),
+        lambda: job(lambda rows: jax.device_get(risk((guide.mean, guide.scale), rows.X, rows.y))),
+    )
+
+
+def gated_kernel():
+    """100 transitions of a gated 16-16 network with S = 250, at a single temperature."""
+    model = SparseBNN(10, (16, 16), 250, likelihood_power=0.99, gates=InputGates())
+    options = {"n_chains": 1, "n_warmup": 50, "n_draws": 50, "max_work": None, "progress": False}
+    return (
+        lambda: fit_mcmc(model, X, Y, **options).seconds,
+        lambda: fit_mcmc(model, X, Y, n_temperatures=1, **options).seconds,
+    )
+
+
+def training_noise():
+    """128 × 32 normals for each of 6,000 steps."""
+
+    def job(draw):
+        run = jax.jit(lambda keys: jax.lax.map(lambda key: draw(key, (128, 32)).sum(), keys))
+        keys = jax.random.split(jax.random.key(0), 6000)
+        return lambda: run(keys)
+
+    return job(lambda key, shape: Noise(key).nearly_normal(shape)), job(jax.random.normal)
+
+
+def seconds(job) -> str:
+    started = time.perf_counter()
+    jax.block_until_ready(job())
+    return f"{time.perf_counter() - started:.2g}"
+
+
+def main() -> None:
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    jax.config.update("jax_enable_compilation_cache", False)
+    print("| Job | The twin, first and again | The alternative, first and again |")
+    for case in (mask_law, rewiring_jacobian, linear_risk, gated_kernel, training_noise):
+        times = (f"{seconds(job)} s, {seconds(job)} s" for job in case())
+        print("", case.__doc__, *times, "", sep=" | ", flush=True)
+
+
+if __name__ == "__main__":
+    main()
