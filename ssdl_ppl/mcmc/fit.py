@@ -19,9 +19,11 @@ from ssdl_ppl.errors import ConvergenceWarning, InputError
 from ssdl_ppl.mcmc.cost import MOST_WORK, refuse_if_too_large, work
 from ssdl_ppl.mcmc.gated import sampler as gated
 from ssdl_ppl.mcmc.gated.data import ChainData
+from ssdl_ppl.mcmc.sampler import Sampler
 from ssdl_ppl.mcmc.tempered.density import JointDensity
 from ssdl_ppl.mcmc.tempered.kernel import KernelOptions
 from ssdl_ppl.mcmc.tempered.sampler import TemperedSampler
+from ssdl_ppl.models.network import Network
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.records import FitContext
 from ssdl_ppl.models.structure import Structure
@@ -98,29 +100,13 @@ def fit_mcmc(
     started = time.perf_counter()
     problem = Problem.observed(model, X, y, model_kwargs)
     structure = problem.structure()
-    settings = KernelOptions(target_accept, n_temperatures, max_tree_depth)
+    options = KernelOptions(target_accept, n_temperatures, max_tree_depth)
     rng = np.random.default_rng(checks.whole_number("seed", seed, minimum=0))
     seeds = rng.integers(2**31, size=limits.effort("n_chains", n_chains, "runs")).tolist()
     n_warmup = limits.effort("n_warmup", 500 if n_warmup is None else n_warmup, "steps", 0)
-    is_gated = gated.can_sample(model) and n_temperatures is None
-    if init is not None and not is_gated:
-        raise InputError(
-            "init needs a SparseBNN with gates and a Gaussian slab, and no n_temperatures."
-        )
-    sampler: Any
-    cost = work(problem.n_rows, structure.networks)
-    if is_gated and (init is not None or cost > MOST_WORK or not _needs_tempering(model)):
-        cost = gated.work(problem.n_rows, structure.n_coefficients)
-        refuse_if_too_large(cost, max_work if init is None else None)
-        table, cost = ChainData(problem.X, problem.y, problem.program.levels), cost / _GATED_SHARE
-        sampler = gated.GatedSampler(FitContext.of(problem), table, settings, n_warmup, seed)
-    else:
-        refuse_if_too_large(cost, max_work)
-        chain = settings.chain(JointDensity.of(jax.device_put(problem), structure), n_warmup)
-        sampler, cost = (
-            TemperedSampler(problem, structure, chain, seed),
-            cost * chain.n_temperatures,
-        )
+    sampler, cost = _sampler(
+        problem, structure, options, n_warmup, seed, max_work, init is not None
+    )
     if n_draws is None:
         longest = int(np.clip(_WORK_PER_CHAIN / cost, 500, _LONGEST))
         stages = _stages(longest, structure.n_coefficients)
@@ -146,10 +132,37 @@ def fit_mcmc(
     return posterior
 
 
-def _needs_tempering(model: Any) -> bool:
+def _sampler(
+    problem: Problem,
+    structure: Structure,
+    options: KernelOptions,
+    n_warmup: int,
+    seed: int,
+    max_work: float | None,
+    has_init: bool,
+) -> tuple[Sampler[Any], float]:
+    """The sampler that suits the problem, and what one of its transitions costs."""
+    is_gated = gated.can_sample(problem.model) and options.n_temperatures is None
+    if has_init and not is_gated:
+        raise InputError(
+            "init needs a SparseBNN with gates and a Gaussian slab, and no n_temperatures."
+        )
+    cost = work(problem.n_rows, structure.networks)
+    if is_gated and (has_init or cost > MOST_WORK or not _needs_tempering(*structure.networks)):
+        cost = gated.work(problem.n_rows, structure.n_coefficients)
+        refuse_if_too_large(cost, None if has_init else max_work)
+        data = ChainData(problem.X, problem.y, problem.program.levels)
+        sampler = gated.GatedSampler(FitContext.of(problem), data, options, n_warmup, seed)
+        return sampler, cost / _GATED_SHARE
+    refuse_if_too_large(cost, max_work)
+    chain = options.chain(JointDensity.of(jax.device_put(problem), structure), n_warmup)
+    return TemperedSampler(problem, structure, chain, seed), cost * chain.n_temperatures
+
+
+def _needs_tempering(network: Network) -> bool:
     """A dense linear model has no mask to swap and no units to relabel."""
-    has_modes = bool(model.hidden) or model.n_active < model.n_coefficients
-    return has_modes and model.n_active <= _MOST_TEMPERED_ACTIVE
+    has_modes = bool(network.architecture.hidden) or network.n_active < network.n_coefficients
+    return has_modes and network.n_active <= _MOST_TEMPERED_ACTIVE
 
 
 def _stages(longest: int, n_coefficients: int) -> list[tuple[int, int]]:

@@ -19,10 +19,11 @@ from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.types import Advance, Model
 from ssdl_ppl.errors import ConvergenceWarning
 from ssdl_ppl.mcmc.adaptive_tempering import Tempered, temper
-from ssdl_ppl.mcmc.cost import MOST_WORK, as_sites, refuse_if_too_large, work
+from ssdl_ppl.mcmc.cost import MOST_WORK, refuse_if_too_large, work
 from ssdl_ppl.mcmc.tempered.density import JointDensity, Point
 from ssdl_ppl.mcmc.tempered.kernel import USUAL_ACCEPT, KernelOptions, transition
 from ssdl_ppl.mcmc.tempered.nuts import Tuning, adapted, first_tuning
+from ssdl_ppl.mcmc.tempered.sites import as_sites
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.records import FitContext
 from ssdl_ppl.posterior.posterior import Posterior

@@ -10,11 +10,10 @@ import numpy as np
 from scipy import sparse
 
 from ssdl_ppl._runtime.types import Advance, Sites
-from ssdl_ppl.errors import DivergenceError
-from ssdl_ppl.mcmc.cost import NOT_FINITE
 from ssdl_ppl.mcmc.gated.chain import GatedChain, Kept
 from ssdl_ppl.mcmc.gated.data import ChainData
 from ssdl_ppl.mcmc.gated.density import constrained
+from ssdl_ppl.mcmc.sampler import refuse_if_not_finite
 from ssdl_ppl.mcmc.tempered.kernel import KernelOptions
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.levels import SITE
@@ -50,8 +49,7 @@ class GatedSampler:
     def model(self) -> Any:
         return self.context.model
 
-    def warmed_up(self, advance: Advance, start: tuple[int, Any]) -> GatedChain:
-        """From a seed and one draw of the sites, or of the prior if that is None."""
+    def warmed_up(self, advance: Advance, start: tuple[int, Sites | None]) -> GatedChain:
         seed, sites = start
         rng = np.random.default_rng(seed)
         chain = GatedChain(
@@ -82,8 +80,7 @@ class GatedSampler:
 
         kept: Kept = jax.tree.map(joined, *blocks)
         stats = kept.stats
-        if not np.isfinite(stats.energy).all():
-            raise DivergenceError(NOT_FINITE)
+        refuse_if_not_finite(stats.energy)
         has_mask = self.model.n_active < self.model.n_coefficients
         connections = kept.connections.toarray().reshape(*stats.energy.shape, -1)
         diagnostics = Diagnostics(

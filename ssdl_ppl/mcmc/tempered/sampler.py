@@ -1,6 +1,6 @@
 """Chains of `SparseNUTS` with parallel tempering, which serve any model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -10,11 +10,11 @@ from jax import lax
 
 from ssdl_ppl._runtime.compiling import jit_loop
 from ssdl_ppl._runtime.devices import full_precision
-from ssdl_ppl._runtime.types import Advance
-from ssdl_ppl.errors import DivergenceError
-from ssdl_ppl.mcmc.cost import NOT_FINITE, as_sites
+from ssdl_ppl._runtime.types import Advance, Sites
+from ssdl_ppl.mcmc.sampler import refuse_if_not_finite
 from ssdl_ppl.mcmc.tempered.density import Active
 from ssdl_ppl.mcmc.tempered.kernel import Chain, ChainState, Stats
+from ssdl_ppl.mcmc.tempered.sites import as_sites
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.records import FitContext
 from ssdl_ppl.models.structure import Structure
@@ -66,7 +66,7 @@ class TemperedSampler:
     chain: Chain
     seed: int
 
-    def warmed_up(self, advance: Advance, start: tuple[int, None]) -> _Run:
+    def warmed_up(self, advance: Advance, start: tuple[int, Sites | None]) -> _Run:
         state, n_blocks = _start(self.chain, start[0]), -(-self.chain.n_warmup // _BLOCK)
         for _ in range(n_blocks):
             state = jax.block_until_ready(_advance(self.chain, state)[0])
@@ -86,12 +86,11 @@ class TemperedSampler:
         joined = jax.tree.map(lambda *parts: np.concatenate(parts)[kept], *draws)
         return _Run(state, run.n_done + len(starts) * _BLOCK, made[kept], [joined])
 
-    def posterior(self, runs: list[_Run], length: int, stride: int) -> Posterior:
+    def posterior(self, runs: Sequence[_Run], length: int, stride: int) -> Posterior:
         active, latents, stats = jax.tree.map(
             lambda *chains: np.stack(chains), *(run.draws[0] for run in runs)
         )
-        if not np.isfinite(stats.energy).all():
-            raise DivergenceError(NOT_FINITE)
+        refuse_if_not_finite(stats.energy)
         draws = as_sites(self.structure, active, latents, np.random.default_rng([self.seed, 1]))
         source = StoredDraws(self.structure, draws, stats._asdict())
         posterior = Posterior("mcmc", FitContext.of(self.problem), source, None, self.seed)
