@@ -127,8 +127,8 @@ def fit_mcmc(
                 advance(n_chains * (stages[-1][0] - length))
                 break
     posterior.seconds = time.perf_counter() - started
-    if doubt := posterior.convergence_problem():
-        warnings.warn(doubt, ConvergenceWarning, stacklevel=2)
+    if message := posterior.convergence_problem():
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return posterior
 
 
@@ -166,7 +166,7 @@ def _needs_tempering(network: Network) -> bool:
 
 
 def _stages(longest: int, n_coefficients: int) -> list[tuple[int, int]]:
-    """The length and stride at each look. Strides are powers of 2, so earlier draws thin evenly."""
+    """Length and stride at each check. Strides are powers of 2, so earlier draws thin evenly."""
     n_doublings = max(math.floor(math.log2(longest / _FIRST_LOOK)), 0)
     lengths = [longest >> i for i in range(n_doublings, -1, -1)]
     most_kept = max(_KEPT_ENTRIES // n_coefficients, _FIRST_LOOK)

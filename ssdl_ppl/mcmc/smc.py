@@ -84,8 +84,8 @@ def fit_smc(
     report = EvidenceReport(np.array([run.log_evidence for run in runs]))
     source = StoredDraws(structure, draws)
     posterior = Posterior("smc", FitContext.of(problem), source, report, seed, seconds)
-    if doubt := posterior.convergence_problem():
-        warnings.warn(doubt, ConvergenceWarning, stacklevel=2)
+    if message := posterior.convergence_problem():
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return posterior
 
 
@@ -144,12 +144,10 @@ def _descendants(
     density: JointDensity, parent: Point, beta: Any, tuning: Tuning, seed: int
 ) -> tuple[_Particles, Tuning]:
     """A chain under fixed tuning, and the tuning for the next chain."""
-    settings = KernelOptions()
+    max_depth = KernelOptions().depth(density) - 1
 
     def step(point: Point, key: jax.Array) -> tuple[Point, Any]:
-        point, report, _ = transition(
-            density, point, beta, tuning, key, settings.depth(density) - 1
-        )
+        point, report, _ = transition(density, point, beta, tuning, key, max_depth)
         return point, ((point, density.latents(point)), report)
 
     keys = jax.random.split(jax.random.key(seed), _CHAIN_LENGTH)

@@ -29,7 +29,7 @@ class SparseNUTSState(NamedTuple):
 
 
 class SparseNUTS(MCMCKernel):
-    """An exact kernel for any model that calls `sparse_network`, for use with stock `MCMC`.
+    """An exact kernel for any model that calls `sparse_network`, for NumPyro's own `MCMC`.
 
     It alternates NUTS on the active values and the other latents with moves on the mask that keep
     S ones, at each rung of a ladder of temperatures. Chains start from the prior. `fit_mcmc` runs
@@ -62,7 +62,7 @@ class SparseNUTS(MCMCKernel):
         max_tree_depth: int | None = None,
     ) -> None:
         self.model = model
-        self._settings = KernelOptions(target_accept, n_temperatures, max_tree_depth)
+        self._options = KernelOptions(target_accept, n_temperatures, max_tree_depth)
         self._structure: Structure
         self._n_warmup, self._is_vectorised = 0, False
 
@@ -85,7 +85,9 @@ class SparseNUTS(MCMCKernel):
         def start(key: jax.Array) -> SparseNUTSState:
             state = chain.start(key)
             stats = jax.eval_shape(chain.step, state)[1]
-            return _public(chain, state, jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), stats))
+            return _numpyro_state(
+                chain, state, jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), stats)
+            )
 
         return jax.jit(jax.vmap(start) if self._is_vectorised else start)(rng_key)
 
@@ -95,7 +97,7 @@ class SparseNUTS(MCMCKernel):
         chain = self._chain(model_args, model_kwargs)
 
         def step(state: ChainState) -> SparseNUTSState:
-            return _public(chain, *chain.step(state))
+            return _numpyro_state(chain, *chain.step(state))
 
         return (jax.vmap(step) if self._is_vectorised else step)(state.chain)
 
@@ -117,10 +119,10 @@ class SparseNUTS(MCMCKernel):
 
     def _chain(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Chain:
         density = JointDensity.of(Problem.closed(self.model, args, kwargs), self._structure)
-        return self._settings.chain(density, self._n_warmup)
+        return self._options.chain(density, self._n_warmup)
 
 
-def _public(chain: Chain, state: ChainState, stats: Stats) -> SparseNUTSState:
+def _numpyro_state(chain: Chain, state: ChainState, stats: Stats) -> SparseNUTSState:
     point = state.posterior_point()
     z = chain.density.latents(point)
     for number, (network, active) in enumerate(

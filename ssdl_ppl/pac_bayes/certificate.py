@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 PRIOR_WIDTHS = (1 / 16, 1 / 4, 1.0)
 """The priors to choose among are centred on a first fit, with these multiples of its sds."""
 LOG_PRIOR = -math.log(len(PRIOR_WIDTHS))
-"""What that choice costs."""
+"""The log prior probability of each, for the union bound over that choice."""
 
 
 class Bound(NamedTuple):

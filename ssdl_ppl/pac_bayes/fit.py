@@ -36,7 +36,7 @@ class LinearFitter:
         lam, guide = criterion.inverse_temperature, criterion.start(self.covariance)
         bounds, gap = [], None
 
-        def watch(guide: Gaussian) -> None:
+        def record_bound(guide: Gaussian) -> None:
             bounds.append(tuning.bound_of(guide, criterion, n_tried))
 
         if criterion.loss == "zero_one":
@@ -44,12 +44,14 @@ class LinearFitter:
             for at, guide in tuning.annealed(criterion, self.covariance, [*grid, lam], 1e-9):
                 bounds.append(tuning.bound_of(guide, at, n_tried))
         elif self.solver == "lbfgs":
-            watch(guide)
-            guide = solvers.quasi_newton(criterion, guide, watch)
+            record_bound(guide)
+            guide = solvers.quasi_newton(criterion, guide, record_bound)
         else:
-            watch(guide)
+            record_bound(guide)
             batches = rng if self.solver == "stochastic" else None
-            guide, gap = solvers.projected_gradient(criterion, guide, self.n_steps, watch, batches)
+            guide, gap = solvers.projected_gradient(
+                criterion, guide, self.n_steps, record_bound, batches
+            )
         variance, elbo = float(criterion.prior.scale) ** 2, -lam * criterion(guide)[0]
         return LinearFit(guide, float(lam), variance, elbo, np.array(bounds), gap)
 

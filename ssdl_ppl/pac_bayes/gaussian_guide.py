@@ -76,11 +76,13 @@ class Gaussian:
     def risk_and_gradient(self, rows: Rows, loss: str) -> tuple[float, "Gaussian"]:
         sds = self.sds(rows)
         losses, by_mean, by_sd = _expected(loss, rows.X @ self.mean, sds, rows.y)
-        pull = by_sd / np.maximum(sds, _TINY) / len(rows)
+        row_weights = by_sd / np.maximum(sds, _TINY) / len(rows)
         if self.scale.ndim == 2:
-            by_scale = np.tril((rows.X.T * pull) @ rows.X @ self.scale)
+            by_scale = np.tril((rows.X.T * row_weights) @ rows.X @ self.scale)
         else:
-            by_scale = self.scale * (pull @ (rows.squares if self.scale.ndim else rows.norms**2))
+            by_scale = self.scale * (
+                row_weights @ (rows.squares if self.scale.ndim else rows.norms**2)
+            )
         return float(losses.mean()), Gaussian(by_mean @ rows.X / len(rows), np.asarray(by_scale))
 
     def kl(self, prior: "Gaussian") -> float:

@@ -51,7 +51,7 @@ class _Task:
         return self.loss.exact(self.likelihood, f, self.y[rows])
 
     def smooth_loss(self, theta: jax.Array, rows: jax.Array) -> Array:
-        """It only shapes the guide."""
+        """The surrogate that trains the guide. It does not enter the bound."""
         f = self.architecture.forward(theta, self.X[rows])
         return self.loss.surrogate(self.likelihood, f, self.y[rows])
 
@@ -137,7 +137,7 @@ def certify_network(
         ]
         risks = [guide.risk(task, _N_DRAWS // 5, rng, advance) for guide in guides]
         best = np.argmin([bound_of(r, g.kl, delta) for r, g in zip(risks, guides, strict=True)])
-        # Fresh draws, because those that chose the guide flatter it.
+        # Fresh draws, because those that chose the guide understate its risk.
         guide, risk = guides[best], guides[best].risk(task, _N_DRAWS, rng, advance)
     most_risk = theory.sampled_risk_bound(risk, _N_DRAWS, deltas["sampled_risk"])
 
@@ -177,7 +177,7 @@ def _trained(
 
 @jit_loop
 def _descend(task: _Task, centre: Any, width: Any, seed: Any) -> tuple[jax.Array, jax.Array]:
-    """Minimise the smooth loss plus the KL at its price in the bound."""
+    """Minimise an approximation of the bound, with the smooth loss for the risk."""
     n_rows = len(task.y)
     # The bound is about risk + √(2 risk (KL + c) / n), with c near 10.
     risk = task.smooth_loss(centre, jnp.arange(n_rows)) + 1 / n_rows

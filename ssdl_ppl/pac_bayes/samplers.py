@@ -39,14 +39,14 @@ def smc(
     advance: Advance,
 ) -> tuple[np.ndarray, float]:
     """Draws of θ, and the log normaliser of the Gibbs posterior."""
-    X, y, stride = jnp.asarray(rows.X), jnp.asarray(rows.y), 0.5
+    X, y, step = jnp.asarray(rows.X), jnp.asarray(rows.y), 0.5
 
     def grow(parents: Particles, beta: float) -> Particles:
-        nonlocal stride
+        nonlocal step
         spread = ledoit_wolf(parents.theta.astype(float))[0]
         factor = np.linalg.cholesky(spread + 1e-9 * model.prior_variance * np.eye(len(spread)))
         seed = rng.integers(2**31)
-        moved, stride = _moved(model, X, y, parents, factor, beta, stride, seed)
+        moved, step = _moved(model, X, y, parents, factor, beta, step, seed)
         return jax.device_get(moved)
 
     theta = rng.normal(0, math.sqrt(model.prior_variance), (n_particles, X.shape[1]))
@@ -70,12 +70,12 @@ def _moved(
     particles: Particles,
     factor: jax.Array,
     beta: Any,
-    stride: Any,
+    step: Any,
     seed: Any,
 ) -> tuple[Particles, Any]:
-    """Metropolis steps whose proposal leaves a Gaussian fitted to the particles invariant.
+    """Crank-Nicolson steps, whose proposal leaves a Gaussian fitted to the particles invariant.
 
-    Unlike a random walk's, its stride need not shrink as the inputs grow in number.
+    Unlike a random walk's, its step need not shrink as the inputs grow in number.
     """
     centre = particles.theta.mean(0)
 
@@ -83,19 +83,19 @@ def _moved(
         return found.log_prior + beta * found.log_likelihood + (white**2).sum(1) / 2
 
     def move(state: tuple[Any, ...], key: jax.Array) -> tuple[tuple[Any, ...], None]:
-        current, white, stride = state
+        current, white, step = state
         step_key, test_key = jax.random.split(key)
-        new = jnp.sqrt(1 - stride**2) * white + stride * jax.random.normal(step_key, white.shape)
+        new = jnp.sqrt(1 - step**2) * white + step * jax.random.normal(step_key, white.shape)
         proposed = _scored(model, X, y, centre + new @ factor.T)
         log_ratio = log_weight(proposed, new) - log_weight(current, white)
         accept = is_accepted(jax.random.uniform(test_key, log_ratio.shape), log_ratio)
         current, white = jax.vmap(choose)(accept, (proposed, new), (current, white))
-        return (current, white, jnp.minimum(stride * jnp.exp(accept.mean() - 0.3), 1)), None
+        return (current, white, jnp.minimum(step * jnp.exp(accept.mean() - 0.3), 1)), None
 
     white = jax.scipy.linalg.solve_triangular(factor, (particles.theta - centre).T, lower=True).T
     keys = jax.random.split(jax.random.key(seed), _MOVES_PER_STAGE)
-    particles, _, stride = lax.scan(move, (particles, white, jnp.asarray(stride)), keys)[0]
-    return particles, stride
+    particles, _, step = lax.scan(move, (particles, white, jnp.asarray(step)), keys)[0]
+    return particles, step
 
 
 def langevin(

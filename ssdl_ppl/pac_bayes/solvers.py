@@ -14,41 +14,43 @@ N_WATCHED = 200
 """Projected gradient shows this many of its steps to the watcher."""
 _BATCH_SIZE = 64
 
-type Watcher = Callable[[Gaussian], object]
+type Callback = Callable[[Gaussian], object]
 
 
 def quasi_newton(
     criterion: Criterion,
     start: Gaussian,
-    watch: Watcher = lambda guide: None,
+    callback: Callback = lambda guide: None,
     tolerance: float = 1e-10,
 ) -> Gaussian:
     """L-BFGS to a local minimum, which for the hinge loss is the global one."""
     size, unit = len(start.mean), float(criterion.prior.scale)
     on_diagonal = start.is_diagonal_entry
-    # The family's entries move at like speeds in these units, with the diagonal's in logs.
-    speed = start.multiplicity**-0.5
+    # In these units, with the diagonal in logs, the entries are on similar scales.
+    rescaling = start.multiplicity**-0.5
 
     def guide_at(free: np.ndarray) -> Gaussian:
         entries = free[size:].reshape(start.scale.shape)
-        scale = np.where(on_diagonal, np.exp((speed * entries).clip(-30, 30)), entries)
+        scale = np.where(on_diagonal, np.exp((rescaling * entries).clip(-30, 30)), entries)
         return Gaussian(unit * free[:size], np.asarray(unit * scale))
 
     def objective(free: np.ndarray) -> tuple[float, np.ndarray]:
         guide = guide_at(free)
         value, gradient = criterion(guide)
-        by_scale = gradient.scale * np.where(on_diagonal, speed * guide.scale, unit)
+        by_scale = gradient.scale * np.where(on_diagonal, rescaling * guide.scale, unit)
         lam = criterion.inverse_temperature
         return lam * value, lam * np.append(unit * gradient.mean, by_scale)
 
     relative = start.scale / unit
-    entries = np.where(on_diagonal, np.log(np.where(on_diagonal, relative, 1)) / speed, relative)
+    entries = np.where(
+        on_diagonal, np.log(np.where(on_diagonal, relative, 1)) / rescaling, relative
+    )
     found = minimize(
         objective,
         np.append(start.mean / unit, entries),
         jac=True,
         method="L-BFGS-B",
-        callback=lambda free: watch(guide_at(free)),
+        callback=lambda free: callback(guide_at(free)),
         options={"ftol": tolerance, "maxiter": 2000},
     )
     return guide_at(found.x)
@@ -67,8 +69,8 @@ class FeasibleSet:
         self.centre, self.on_diagonal, self.most_sd = start.mean, start.is_diagonal_entry, float(sd)
         self.radius = self.most_sd * math.sqrt(2 * lam * criterion(start)[0])
         self.off_radius = self.most_sd * math.sqrt(len(start.mean)) * (start.scale.ndim == 2)
-        pull = lam * norms.mean() / math.sqrt(2 * math.pi) / start.multiplicity
-        self.least_sd = 2 / (pull + math.sqrt(pull**2 + 4 / self.most_sd**2))
+        most_slope = lam * norms.mean() / math.sqrt(2 * math.pi) / start.multiplicity
+        self.least_sd = 2 / (most_slope + math.sqrt(most_slope**2 + 4 / self.most_sd**2))
 
         # A random row's gradient is bounded in mean square.
         size = math.sqrt((norms**2).mean()) if stochastic else norms.mean()
@@ -77,7 +79,10 @@ class FeasibleSet:
         self.lipschitz = math.hypot(
             size + self.radius / (lam * sd**2), size / math.sqrt(2 * math.pi) + steepest / lam
         )
-        self.reach = math.hypot(self.radius, root_count * (sd - self.least_sd), self.off_radius)
+        # From the start to any guide in the set.
+        self.most_distance = math.hypot(
+            self.radius, root_count * (sd - self.least_sd), self.off_radius
+        )
 
     def project(self, guide: Gaussian) -> Gaussian:
         def within(values: np.ndarray, radius: float) -> np.ndarray:
@@ -92,7 +97,7 @@ def projected_gradient(
     criterion: Criterion,
     start: Gaussian,
     n_steps: int,
-    watch: Watcher,
+    callback: Callback,
     rng: np.random.Generator | None = None,
 ) -> tuple[Gaussian, float]:
     """The guide after `n_steps` from the prior, and the most that J can be above its minimum.
@@ -101,7 +106,7 @@ def projected_gradient(
     guide is their average, and the guarantee holds in expectation.
     """
     region = FeasibleSet(criterion, start, stochastic=rng is not None)
-    length = region.reach / (region.lipschitz * math.sqrt(n_steps + 1))
+    length = region.most_distance / (region.lipschitz * math.sqrt(n_steps + 1))
     guide, kept, least = start, start, math.inf
     for step in range(n_steps + 1):
         if rng is None:
@@ -113,5 +118,5 @@ def projected_gradient(
             kept = kept.moved(guide.moved(kept, -1), 1 / (step + 1))
         guide = region.project(guide.moved(gradient, -length))
         if step and (n_steps - step) % -(-n_steps // N_WATCHED) == 0:
-            watch(kept)
-    return kept, region.lipschitz * region.reach / math.sqrt(n_steps + 1)
+            callback(kept)
+    return kept, region.lipschitz * region.most_distance / math.sqrt(n_steps + 1)

@@ -74,8 +74,8 @@ def enumerated(n_features, share=None):
         used = np.isin(range(d + 1), active) * np.array([*is_open, 1])
         own = np.column_stack([sds, np.ones(len(sds))]) * used
         precision = np.eye(d + 1) + own[:, :, None] * (design.T @ design) * own[:, None] / variance
-        pull = own * (design.T @ y) / variance
-        fit = (pull * np.linalg.solve(precision, pull[..., None])[..., 0]).sum(1)
+        score = own * (design.T @ y) / variance
+        fit = (score * np.linalg.solve(precision, score[..., None])[..., 0]).sum(1)
         evidence = logsumexp((fit - np.linalg.slogdet(precision)[1]) / 2) - np.log(len(sds))
         chance = count.pmf(sum(is_open)) / stats.binom(d, 0.5).pmf(sum(is_open))
         logs.append(constant + evidence + np.log(chance / 2**d / (d + 1)))
@@ -191,15 +191,15 @@ def test_held_draws_come_back_as_whole_sites(chains, tmp_path):
 
 @pytest.mark.slow
 def test_visiting_columns_leave_the_posterior_exact(monkeypatch):
-    """Two of six columns are residents, and three of the others visit at a time."""
-    seated = working_set.Seating.of
+    """Two of six columns are permanent, and three of the others are drawn for each block."""
+    usual = working_set.Layout.of
 
-    def crowded(model, needed, merit, least):
+    def rotating(model, needed, score, least):
         return replace(
-            seated(model, needed, merit, least), residents=np.arange(2), width=5, n_visitors=3
+            usual(model, needed, score, least), permanent=np.arange(2), width=5, n_rotating=3
         )
 
-    monkeypatch.setattr(working_set.Seating, "of", crowded)
+    monkeypatch.setattr(working_set.Layout, "of", rotating)
     model = replace(linear(6), gates=InputGates(0.15))
     X, y = data(6)
     start = first_draw(model, X) | {"gate": np.full(6, -9.0)}

@@ -94,7 +94,7 @@ def test_the_feasible_set_holds_the_optimum_and_bounds_the_slope(covariance):
         guide = region.project(far)
         gradient, step = criterion(guide)[1], guide.moved(start, -1)
         assert np.linalg.norm(np.append(gradient.mean, gradient.scale)) <= region.lipschitz
-        assert np.linalg.norm(np.append(step.mean, step.scale)) <= region.reach + 1e-12
+        assert np.linalg.norm(np.append(step.mean, step.scale)) <= region.most_distance + 1e-12
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""One chain: it seats the columns, runs blocks of transitions, and keeps draws."""
+"""One chain: it chooses the working set, runs blocks of transitions, and keeps draws."""
 
 import math
 from collections.abc import Mapping
@@ -16,13 +16,13 @@ from ssdl_ppl.mcmc.gated.density import GatedDensity, Point, unconstrained
 from ssdl_ppl.mcmc.gated.hmc import fisher_at
 from ssdl_ppl.mcmc.gated.kernel import BLOCK, Stats, Tuning
 from ssdl_ppl.mcmc.gated.levels import draw_sweeps
-from ssdl_ppl.mcmc.gated.working_set import Seating, first_width
+from ssdl_ppl.mcmc.gated.working_set import Layout, first_width
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.levels import SITE, forward_filled
 
 _FIRST_STEP, _TRIAL_STRENGTH = 0.1, 0.3
 _LEAST_TRIAL_WARMUP = 40
-"""A shorter warm-up would end before the idle gates had closed again."""
+"""A shorter warm-up would end before the needless gates had closed again."""
 _TWIN_CORRELATION = 0.7
 
 
@@ -37,7 +37,7 @@ class Kept(NamedTuple):
     free: np.ndarray
     effects: np.ndarray | None
     predictions: np.ndarray
-    """At some rows of the table."""
+    """At the diagnosed rows."""
     stats: Stats
 
 
@@ -47,7 +47,7 @@ class GatedChain:
     def __init__(
         self,
         model: SparseBNN,
-        table: ChainData,
+        data: ChainData,
         sites: Mapping[str, Any],
         rng: np.random.Generator,
         *,
@@ -56,8 +56,8 @@ class GatedChain:
         n_leapfrogs: int,
         target_accept: float,
     ) -> None:
-        """Start at `sites`. The likelihood gains its weight over `n_cooling` transitions."""
-        self.model, self.table, self.rng = model, table, rng
+        """Start at `sites`. The likelihood's power rises to α over `n_cooling` transitions."""
+        self.model, self.data, self.rng = model, data, rng
         self.n_warmup, self.n_cooling = -(-n_warmup // BLOCK) * BLOCK, n_cooling
         self.n_leapfrogs, self.target_accept = n_leapfrogs, target_accept
         latents = {name: np.asarray(sites[name], float) for name in model.likelihood.priors()}
@@ -71,25 +71,27 @@ class GatedChain:
         )
         self.log_step, self.n_done, self.next_tuning = math.log(_FIRST_STEP), 0, 0
         self.kept: list[Kept] = []
-        self.openness = np.zeros(len(self.point.strengths))
+        self.open_share = np.zeros(len(self.point.strengths))
+        """For each gate, a moving average of whether it is open."""
         assert model.gates is not None
         self.gate_of = model.gates.gate_of(model.n_features)
         self.coefficient_gate = np.append(self.gate_of, -1)[model.architecture.input_of()]
-        width = first_width(table.n_rows, model.n_features)
-        self.seating = Seating.of(model, self.point.strengths > 0, self.openness, width)
-        self.working = self.seating.invite(self.point.strengths > 0, table.sample, rng)
-        self.n_trial = 0 if n_cooling or n_warmup < _LEAST_TRIAL_WARMUP else n_warmup // 3
-        if self.n_trial:
-            self._open_residents()
+        width = first_width(data.n_rows, model.n_features)
+        self.layout = Layout.of(model, self.point.strengths > 0, self.open_share, width)
+        self.working = self.layout.draw_working_set(self.point.strengths > 0, data.sample, rng)
+        self.n_held_open = 0 if n_cooling or n_warmup < _LEAST_TRIAL_WARMUP else n_warmup // 3
+        if self.n_held_open:
+            self._open_permanent_gates()
 
-    def _open_residents(self) -> None:
+    def _open_permanent_gates(self) -> None:
         """A guide closes too many gates, and a chain closes one more easily than it opens one.
 
-        So every resident is held open for a trial, from weights too small to change the function.
+        So the warm-up begins with every permanent gate held open, at weights too small to change
+        the function.
         """
-        if self.seating.n_visitors:
-            self.seating = self._reseated()
-        is_opened = np.isin(np.arange(len(self.openness)), self.seating.residents)
+        if self.layout.n_rotating:
+            self.layout = self._new_layout()
+        is_opened = np.isin(np.arange(len(self.open_share)), self.layout.permanent)
         is_opened &= self.point.strengths == 0
         is_new = np.append(is_opened, False)[self.coefficient_gate]
         self.point = self.point._replace(
@@ -110,26 +112,26 @@ class GatedChain:
 
     def _block(self) -> tuple[GatedDensity, Point, Stats]:
         rng, is_open = self.rng, self.point.strengths > 0
-        # Gibbs: the active places behind closed gates are spread evenly.
+        # An exact conditional draw: the mask's ones behind closed gates are placed uniformly.
         is_hidden = np.append(~is_open, False)[self.coefficient_gate]
         self.point.mask[is_hidden] = rng.permutation(self.point.mask[is_hidden])
-        self.openness = 0.9 * self.openness + 0.1 * is_open
-        is_crowded = 2 * is_open[self.seating.outsiders].sum() > self.seating.n_visitors
-        is_due = self.n_done >= self.next_tuning or is_crowded
-        if self.seating.n_visitors:
-            self.seating = self._reseated() if is_due else self.seating
-            self.working = self.seating.invite(is_open, self.table.sample, rng)
+        self.open_share = 0.9 * self.open_share + 0.1 * is_open
+        is_filling_up = 2 * is_open[self.layout.pool].sum() > self.layout.n_rotating
+        is_due = self.n_done >= self.next_tuning or is_filling_up
+        if self.layout.n_rotating:
+            self.layout = self._new_layout() if is_due else self.layout
+            self.working = self.layout.draw_working_set(is_open, self.data.sample, rng)
         density, point = self._density(), self.working.narrowed(self.point)
         if is_due:
-            fisher = jax.device_put(fisher_at(density, point, self.working.is_lasting, rng))
+            fisher = jax.device_put(fisher_at(density, point, self.working.is_permanent, rng))
             self.tuning = Tuning(fisher, self.n_leapfrogs, self.target_accept)
             self.next_tuning = self.n_done + max(self.n_done - self.n_warmup, self.n_done // 8) // 2
         ages = max(self.n_done - self.n_cooling, min(self.n_done, 20)) + np.arange(BLOCK)
-        rates, is_held = 1.5 / (1 + ages) ** 0.6, self.n_done < self.n_trial
+        rates, is_held = 1.5 / (1 + ages) ** 0.6, self.n_done < self.n_held_open
         randoms = kernel.draw_randoms(rng, self.working, point, rates, is_held=is_held)
         if (levels := self.model.levels) is not None:
-            assert self.table.places is not None
-            counts = np.bincount(self.table.places.ravel(), minlength=levels.size)
+            assert self.data.places is not None
+            counts = np.bincount(self.data.places.ravel(), minlength=levels.size)
             randoms = randoms._replace(sweeps=draw_sweeps(rng, levels, counts, BLOCK))
         log_step, points, stats = jax.device_get(
             kernel.advance(density, self.tuning, point, np.float64(self.log_step), randoms)
@@ -139,29 +141,33 @@ class GatedChain:
         return density, points, stats
 
     def _density(self) -> GatedDensity:
-        table, power = self.table, self.model.likelihood_power
+        data, power = self.data, self.model.likelihood_power
         if self.n_done < self.n_cooling:
-            power *= table.n_rows ** (self.n_done / self.n_cooling - 1)
-        rows = table.in_chunks(self.working.padded_columns, power)
-        return GatedDensity(self.working.narrow, rows, table.n_rows, self.working.slots)
+            power *= data.n_rows ** (self.n_done / self.n_cooling - 1)
+        rows = data.in_chunks(self.working.padded_columns, power)
+        return GatedDensity(self.working.narrow, rows, data.n_rows, self.working.slots)
 
-    def _reseated(self) -> Seating:
-        """Spare seats go to gates that were open of late, to their twins, and to likely ones."""
-        table, is_open = self.table, self.point.strengths > 0
+    def _new_layout(self) -> Layout:
+        """Spare slots go to gates that were open lately, resemble open ones or fit the errors."""
+        data, is_open = self.data, self.point.strengths > 0
         theta = self._density().coefficients(self.working.narrowed(self.point), np)
-        f = self._outputs(theta, self.point.effects, table.sampled)
-        errors = unit_columns(_errors(self.model, f, table.y[table.sampled]))
-        bends = unit_columns(table.sample**2)
-        merit = sum(((terms.T @ errors) ** 2).sum(1) for terms in (table.sample, bends))
-        likeness = np.abs(table.sample.T @ table.sample[:, is_open[self.gate_of]]).max(1, initial=0)
+        f = self._outputs(theta, self.point.effects, data.sampled)
+        errors = unit_columns(_errors(self.model, f, data.y[data.sampled]))
+        squares = unit_columns(data.sample**2)
+        score = sum(((terms.T @ errors) ** 2).sum(1) for terms in (data.sample, squares))
+        correlation = np.abs(data.sample.T @ data.sample[:, is_open[self.gate_of]]).max(
+            1, initial=0
+        )
         by_gate = np.zeros(len(is_open))
-        np.maximum.at(by_gate, self.gate_of, merit + likeness * (likeness > _TWIN_CORRELATION))
-        needed = is_open | (self.openness > 0.2)
-        return Seating.of(self.model, needed, by_gate + self.openness / 4, self.seating.width)
+        np.maximum.at(
+            by_gate, self.gate_of, score + correlation * (correlation > _TWIN_CORRELATION)
+        )
+        needed = is_open | (self.open_share > 0.2)
+        return Layout.of(self.model, needed, by_gate + self.open_share / 4, self.layout.width)
 
     def _outputs(self, theta: np.ndarray, effects: Any, rows: np.ndarray) -> np.ndarray:
-        working, places = self.working, self.table.places
-        shape, X = working.narrow.architecture, self.table.X[np.ix_(rows, working.padded_columns)]
+        working, places = self.working, self.data.places
+        shape, X = working.narrow.architecture, self.data.X[np.ix_(rows, working.padded_columns)]
         if places is None:
             return shape.forward(theta, X, np)
         values = effects[..., places[rows]]
@@ -172,9 +178,9 @@ class GatedChain:
     ) -> Kept:
         working, shape = self.working, self.working.narrow.architecture
         theta = density.coefficients(points, np)
-        is_open = points.strengths[:, working.slots.leader] > 0
+        is_open = points.strengths[:, working.slots.gate_slot] > 0
         connected = shape.reaches_output(points.mask)[0] & is_open
-        f = self._outputs(theta, points.effects, self.table.watched)
+        f = self._outputs(theta, points.effects, self.data.diagnosed)
         if self.model.likelihood.target != "label":
             f = f if shape.n_outputs == 1 else self.model.likelihood.point_prediction(f, np)
         elif shape.n_outputs > 1:
@@ -183,7 +189,7 @@ class GatedChain:
         return Kept(
             iterations,
             _spread(slab, working.positions, self.model.n_coefficients),
-            _spread(points.strengths[:, working.leaders], working.gates, len(self.openness)),
+            _spread(points.strengths[:, working.first_slots], working.gates, len(self.open_share)),
             _spread(connected, working.columns, self.model.n_features),
             points.log_scales,
             points.free,

@@ -15,14 +15,18 @@ _WATCHED_ROWS, _SAMPLE_ROWS = 100, 2000
 
 
 class ChainData:
-    """`watched` rows are diagnosed. `sampled` ones, centred in `sample`, give correlations."""
+    """X and y, with two sets of evenly spaced row numbers.
+
+    The predictions at `diagnosed` rows give R-hat and the ESS. The `sampled` rows give correlations
+    between columns, and `sample` holds them, with each column centred and of length 1.
+    """
 
     def __init__(self, X: np.ndarray, y: np.ndarray, levels: LevelEffects | None = None) -> None:
         self.places = None if levels is None else levels.places(X)
         X = X if levels is None else levels.blanked(X)
         self.X, self.y = X.astype(jax.dtypes.canonicalize_dtype(float)), np.ravel(y)
         self.n_rows = len(X)
-        self.watched, self.sampled = (
+        self.diagnosed, self.sampled = (
             np.arange(0, self.n_rows, -(-self.n_rows // most))
             for most in (_WATCHED_ROWS, _SAMPLE_ROWS)
         )

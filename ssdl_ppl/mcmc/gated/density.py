@@ -33,15 +33,16 @@ class Point(NamedTuple):
 class Slots(NamedTuple):
     """Which column of the working set is what. A gate's columns lie side by side."""
 
-    leader: Any
+    gate_slot: Any
     """For each slot, the first slot of its gate."""
     is_real: Any
     """For each coefficient, whether it belongs to the model and not to the padding."""
-    is_visitor: Any
+    is_rotating: Any
+    """For each slot."""
     log_prior: Any
     """Of a set of open gates, by its size. A learned share is integrated out."""
-    log_invitation: Any
-    """The chance of drawing these visitors, by the number of them that are open."""
+    log_draw_chance: Any
+    """Of drawing these rotating gates, by the number of them that are open."""
     of_levels: Any = None
     """The slots of the inputs with level effects."""
 
@@ -52,6 +53,7 @@ class Rows(NamedTuple):
     weights: Any
     """The power of each row's likelihood, which is 0 for the rows that pad the table."""
     terms: Any = None
+    """Of the additive path at X, if they have been computed."""
     places: Any = None
     """Of each row's level effects. X has zeros for them."""
 
@@ -80,7 +82,7 @@ class GatedDensity:
     def sds(self, point: Point, xp: Any = jnp) -> Any:
         """What multiplies each entry of `slab`, if it is active."""
         scales = xp.exp(point.log_scales) if self.model.slab.is_learned else None
-        spread = self.model.network.spread(scales, point.strengths[..., self.slots.leader], xp)
+        spread = self.model.network.spread(scales, point.strengths[..., self.slots.gate_slot], xp)
         return self.model.slab.sd * spread
 
     def coefficients(self, point: Point, xp: Any = jnp) -> Any:
@@ -107,7 +109,7 @@ class GatedDensity:
         """Of the log scales and the gates, whose open ones have Exponential(1) strengths."""
         is_open, slots = point.strengths > 0, self.slots
         log_set = slots.log_prior[is_open.sum()]
-        log_set += slots.log_invitation[(is_open & slots.is_visitor).sum()]
+        log_set += slots.log_draw_chance[(is_open & slots.is_rotating).sum()]
         return log_set - point.strengths.sum() + log_scale_prior(point.log_scales).sum()
 
 

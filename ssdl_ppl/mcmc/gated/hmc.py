@@ -2,7 +2,7 @@
 
 The data fix a few directions of a network's coefficients far more tightly than the rest, and those
 would set the step size. So the mass matrix is the prior's precision plus the Fisher information,
-of which the stiffest directions are kept whole and the rest as a diagonal. For the weights on the
+whose leading eigenvectors are kept whole and the rest as a diagonal. For the weights on the
 inputs, that is a diagonal in whitened inputs, or collinear columns would hardly move.
 """
 
@@ -38,8 +38,8 @@ class Fisher(NamedTuple):
     residual: Any
     log_scales: Any
     """Those at which it was measured."""
-    colouring: Any
-    """The root of the inputs' second moments, if `residual` is for whitened inputs."""
+    input_root: Any
+    """The square root of the inputs' second moments, if `residual` is for whitened inputs."""
 
 
 @jit_loop
@@ -56,57 +56,61 @@ def _bucket_scores(density: GatedDensity, point: Point, signs: jax.Array) -> jax
 
 
 def fisher_at(
-    density: GatedDensity, point: Point, is_lasting: np.ndarray, rng: np.random.Generator
+    density: GatedDensity, point: Point, is_permanent: np.ndarray, rng: np.random.Generator
 ) -> Fisher:
-    """Coefficients that are not lasting will read other columns later, so they get no factor."""
+    """Coefficients of rotating slots will read other columns later, so they get no factor."""
     signs = rng.choice([-1.0, 1.0], (_N_SKETCHES, *density.rows.y.shape))
     scores = np.vstack([_bucket_scores(density, point, own) for own in signs]).astype(float)
     scores = np.nan_to_num(scores, posinf=0, neginf=0) / _N_SKETCHES**0.5
     ones = np.ones_like(point.free)
-    is_lasting = np.append(is_lasting, ones)
+    is_permanent = np.append(is_permanent, ones)
     sds = np.append(density.sds(point, np) * np.where(point.mask, 1, 0.3), ones)
-    whitened = scores * sds * is_lasting
-    stiffest = np.linalg.eigh(whitened @ whitened.T)[1][:, -_RANK:]
-    factor, diagonal = stiffest.T @ scores * is_lasting, (scores**2).sum(0)
+    whitened = scores * sds * is_permanent
+    leading = np.linalg.eigh(whitened @ whitened.T)[1][:, -_RANK:]
+    factor, diagonal = leading.T @ scores * is_permanent, (scores**2).sum(0)
     shape, size = density.model.architecture, len(point.slab)
-    rest, colouring = scores - stiffest @ factor, None
+    rest, input_root = scores - leading @ factor, None
     if shape.n_features <= _MOST_WHITENED:
         readers = shape.readers()
-        colouring = _colouring(density.rows.X, is_lasting[readers[0]] > 0)
+        input_root = _input_root(density.rows.X, is_permanent[readers[0]] > 0)
         for own in (scores, rest):
-            own[:, readers] = own[:, readers] @ np.linalg.inv(colouring)
+            own[:, readers] = own[:, readers] @ np.linalg.inv(input_root)
     information = (scores**2).sum(0)
     residual = (rest**2).sum(0) + _OWN_FLOOR * information
-    # A direction that is flat here curves a short way off, as units wake and fall asleep.
+    # A direction that is flat here curves a short way off, as units switch on and off.
     layer, is_live = shape.positions()[0], point.mask & (sds[:size] > 0)
     means = np.bincount(layer, information[:size] * is_live) / np.bincount(layer, is_live).clip(1)
     if shape.hidden:
         residual[:size] += _LAYER_FLOOR * means[layer] * (layer <= len(shape.hidden))
-    return Fisher(diagonal, factor, residual, point.log_scales, colouring)
+    return Fisher(diagonal, factor, residual, point.log_scales, input_root)
 
 
-def _colouring(X: np.ndarray, is_lasting: np.ndarray) -> np.ndarray:
-    """Columns that will change, as visitors and level effects do, count as independent."""
+def _input_root(X: np.ndarray, is_permanent: np.ndarray) -> np.ndarray:
+    """Columns that will change, as rotating ones and level effects do, count as independent."""
     X = np.reshape(X, (-1, X.shape[-1])).astype(float)
-    is_known = is_lasting & X.any(0)
+    is_known = is_permanent & X.any(0)
     moments = np.where(is_known & is_known[:, None], X.T @ X / len(X), np.eye(len(is_known)))
     values, vectors = np.linalg.eigh(moments)
     return vectors * np.sqrt(values.clip(0) + _JITTER) @ vectors.T
 
 
 def _inverse_root(
-    shape: Architecture, fisher: Fisher, reach: jax.Array
+    shape: Architecture, fisher: Fisher, effective_sds: jax.Array
 ) -> tuple[Callable[[jax.Array], jax.Array], Callable[[jax.Array], jax.Array]]:
     """x ↦ Rx and x ↦ xR on the last axis, where RRᵀ inverts the mass without its factor."""
-    root = (reach > 0) * lax.rsqrt(1 + reach**2 * fisher.residual)
-    if fisher.colouring is None:
+    root = (effective_sds > 0) * lax.rsqrt(1 + effective_sds**2 * fisher.residual)
+    if fisher.input_root is None:
         return (lambda x: root * x,) * 2
     readers, identity = shape.readers(), jnp.eye(shape.n_features)
-    half = jnp.sqrt(fisher.residual[readers, None]) * fisher.colouring * reach[readers][:, None]
+    half = (
+        jnp.sqrt(fisher.residual[readers, None])
+        * fisher.input_root
+        * effective_sds[readers][:, None]
+    )
     mass = (half.mT @ half) * (1 + _JITTER * (shape.n_features + 4) * identity) + identity
     lower = jnp.linalg.cholesky(mass)
     blocks = solve_triangular(lower, jnp.broadcast_to(identity, lower.shape), lower=True)
-    blocks *= reach[readers][:, None] > 0
+    blocks *= effective_sds[readers][:, None] > 0
 
     def times(subscripts: str) -> Callable[[jax.Array], jax.Array]:
         def product(x: jax.Array) -> jax.Array:
@@ -140,11 +144,11 @@ def hmc_proposal(
     sds = jnp.append(point.mask * density.sds(point), jnp.ones_like(point.free))
     is_moving, start = sds > 0, jnp.append(point.slab, point.free)
     # With V = `factor`, (I + VᵀV)⁻¹ has the square root I - Vᵀ L⁻ᵀ (L + I)⁻¹ V, for LLᵀ = I + VVᵀ.
-    reach = sds * jnp.append(
+    effective_sds = sds * jnp.append(
         _gains(density, point.log_scales - fisher.log_scales), 1 + 0 * point.free
     )
-    root_times, times_root = _inverse_root(density.model.architecture, fisher, reach)
-    factor, identity = times_root(fisher.factor * reach), jnp.eye(len(fisher.factor))
+    root_times, times_root = _inverse_root(density.model.architecture, fisher, effective_sds)
+    factor, identity = times_root(fisher.factor * effective_sds), jnp.eye(len(fisher.factor))
     gram = factor @ factor.T
     lower = jnp.linalg.cholesky(identity + gram + 1e-5 * identity * gram)
     inner = solve_triangular(lower + identity, identity, lower=True)
@@ -160,7 +164,7 @@ def hmc_proposal(
     def potential(whitened: jax.Array) -> jax.Array:
         values = position(whitened)
         given = (sds * values)[:size], values[size:]
-        # Slopes that are summed chunk by chunk stay in the cache. This has that gradient.
+        # Summed by chunks, the gradient stays in the cache. `change` is 0 but has that gradient.
         fixed = lax.stop_gradient(given)
         value, slopes = density.log_likelihood_and_slopes(*fixed)
         change = sum(slope @ (x - at) for slope, x, at in zip(slopes, given, fixed, strict=True))

@@ -37,9 +37,9 @@ class Randoms(NamedTuple):
     rate: Any
     """At which the step size adapts."""
     normals: Any
-    """For the idle slab and for the momentum."""
+    """For the unused slab entries and for the momentum."""
     uniforms: Any
-    """For the step size's jitter and for the test."""
+    """For the step size's jitter and for the Metropolis test."""
     recentrings: Any
     moves: Move
     n_moves: Any
@@ -76,7 +76,7 @@ def advance(
             point,
             random.recentrings,
         )[0]
-        point = moves.redraw_idle(density, point, random.normals[0, :size])
+        point = moves.redraw_unused(density, point, random.normals[0, :size])
 
         step = jnp.exp(log_step - random.uniforms[0])
         proposed, energy, last_energy, new = hmc_proposal(
@@ -95,8 +95,8 @@ def advance(
                 moved, new, accept = moves.metropolis(density, information, point, old, own)
                 return moved, new, swaps + (accept & (own.kind == moves.SWAP)) / _N_SWAPS
 
-            is_idle = (own.kind == moves.STRENGTH) & (point.strengths[own.first] == 0)
-            return lax.cond(is_idle, lambda: carry, attempt)
+            is_closed = (own.kind == moves.STRENGTH) & (point.strengths[own.first] == 0)
+            return lax.cond(is_closed, lambda: carry, attempt)
 
         point, log_likelihood, swaps = lax.fori_loop(
             0, random.n_moves, move, (point, log_likelihood, jnp.zeros(()))
@@ -136,7 +136,7 @@ def _plan(
     rng: np.random.Generator, working: WorkingSet, n_scales: int, is_held: bool
 ) -> np.ndarray:
     """A row (kind, first, second, sign) for each move of one transition."""
-    gates = rng.permutation(working.leaders)[: 0 if is_held else _MOST_GATE_MOVES].tolist()
+    gates = rng.permutation(working.first_slots)[: 0 if is_held else _MOST_GATE_MOVES].tolist()
     plan: list[Any] = [
         (kind, gate, 0, 1) for gate in gates for kind in (moves.FLIP, moves.STRENGTH)
     ]

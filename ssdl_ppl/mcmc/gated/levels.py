@@ -17,7 +17,7 @@ _LEAST_STEP, _MOST_STEP = 0.3, 10.0
 
 
 class Sweep(NamedTuple):
-    """An offer to every level of one input. But for `number`, each has an entry for each effect."""
+    """A proposal for every level of one input. All but `number` have an entry for each effect."""
 
     number: Any
     """Of the input, among those with levels."""
@@ -30,7 +30,7 @@ class Sweep(NamedTuple):
 def draw_sweeps(
     rng: np.random.Generator, levels: LevelEffects, counts: np.ndarray, n_transitions: int
 ) -> Sweep:
-    """`counts` has the rows of each level."""
+    """`counts` has the number of rows of each level."""
     numbers = np.tile(range(len(levels.inputs)), (n_transitions, _N_SWEEPS))
     shape = (*numbers.shape, levels.size)
     owners = np.repeat(range(len(levels.inputs)), levels.n_levels)
@@ -55,7 +55,7 @@ def move_effects(density: GatedDensity, point: Point, sweeps: Sweep) -> Point:
 
     def swept(carry: tuple[jax.Array, jax.Array], sweep: Sweep) -> Any:
         (effects, old), places = carry, density.rows.places[..., sweep.number].ravel()
-        is_closed = point.strengths[density.slots.leader[slots[sweep.number]]] == 0
+        is_closed = point.strengths[density.slots.gate_slot[slots[sweep.number]]] == 0
         steps = jnp.where(is_closed, sweep.steps > 0, sweep.steps)
         proposed = jnp.sqrt(1 - steps**2) * effects + steps * sweep.normals
         new = scores(proposed)

@@ -20,7 +20,7 @@ from ssdl_ppl.models.additive import is_odd
 FLIP, STRENGTH, EXCHANGE, SWAP, SCALE = range(5)
 """The kinds of move, in the order in which `metropolis` lists them."""
 _OPENING = (-1.5, 1.5)
-"""A gate is offered a log-normal strength, mostly weak, since its weights are a prior draw."""
+"""Mean and sd of an opening gate's log strength: mostly weak, as its weights are a prior draw."""
 
 
 class Move(NamedTuple):
@@ -46,8 +46,8 @@ def metropolis(
     move: Move,
 ) -> tuple[Point, jax.Array, jax.Array]:
     """The next point, its log-likelihood, and whether it is new."""
-    kinds: list[Any] = [_flip, _restrengthen, _exchange, partial(_swap, information=information)]
-    kinds += [_rescale] * density.model.slab.is_learned
+    kinds: list[Any] = [_flip, _change_strength, _exchange, partial(_swap, information=information)]
+    kinds += [_change_scale] * density.model.slab.is_learned
     branches = [partial(kind, density, point, move) for kind in kinds]
     proposed, log_ratio = lax.switch(move.kind, branches)
     new = density.log_likelihood(density.coefficients(proposed), proposed.free)
@@ -70,20 +70,22 @@ def _log_factor(move: Move) -> jax.Array:
     return 1.5 * 30 ** -move.uniforms[1] * move.normal
 
 
-def _restrengthen(density: GatedDensity, point: Point, move: Move) -> tuple[Point, jax.Array]:
+def _change_strength(density: GatedDensity, point: Point, move: Move) -> tuple[Point, jax.Array]:
     step = _log_factor(move)
     return point._replace(strengths=point.strengths.at[move.first].mul(jnp.exp(step))), step
 
 
-def _rescale(density: GatedDensity, point: Point, move: Move) -> tuple[Point, jax.Array]:
+def _change_scale(density: GatedDensity, point: Point, move: Move) -> tuple[Point, jax.Array]:
     log_scales = point.log_scales.at[move.first].add(_log_factor(move))
     return point._replace(log_scales=log_scales), jnp.zeros(())
 
 
 def _exchange(density: GatedDensity, point: Point, move: Move) -> tuple[Point, jax.Array]:
     """Two correlated gates of one size trade their strengths, masks and weights."""
-    shape, leader = density.model.architecture, density.slots.leader
-    shift = (move.second - move.first) * (1 * (leader == move.first) - (leader == move.second))
+    shape, gate_slot = density.model.architecture, density.slots.gate_slot
+    shift = (move.second - move.first) * (
+        1 * (gate_slot == move.first) - (gate_slot == move.second)
+    )
     slots = jnp.arange(shape.n_features)
     signs = jnp.where((slots == move.first) | (slots == move.second), move.sign, 1)
     (layer, source, _), slot_of = shape.positions(), shape.input_of()
@@ -107,12 +109,12 @@ def _swap(
     """
     precision = 1 + density.sds(point) ** 2 * information
     # Coefficients that the data know much about matter most, so they are tried most.
-    interest = density.slots.is_real * (0.2 + jnp.log(precision).clip(max=3))
+    importance = density.slots.is_real * (0.2 + jnp.log(precision).clip(max=3))
 
     def chances(point: Point) -> jax.Array:
-        """Of each active coefficient to go, and of each other one to come, unnormalised."""
-        idleness = jnp.sqrt(precision) * jnp.exp((1 - precision) * point.slab**2 / 2) + 1e-30
-        return interest * jnp.stack([point.mask * idleness, ~point.mask])
+        """Of switching off each active coefficient, and on each other one, unnormalised."""
+        density_ratio = jnp.sqrt(precision) * jnp.exp((1 - precision) * point.slab**2 / 2) + 1e-30
+        return importance * jnp.stack([point.mask * density_ratio, ~point.mask])
 
     before = chances(point)
     old, new = _pick(before[0], move.uniforms[1]), _pick(before[1], move.uniforms[2])
@@ -130,8 +132,8 @@ def _pick(weights: jax.Array, uniform: jax.Array) -> jax.Array:
     return jnp.argmax(ends > uniform * ends[-1])
 
 
-def redraw_idle(density: GatedDensity, point: Point, normal: jax.Array) -> Point:
-    """Gibbs: slab entries that are inactive or behind a closed gate follow their prior."""
+def redraw_unused(density: GatedDensity, point: Point, normal: jax.Array) -> Point:
+    """An exact conditional draw: entries that are inactive or behind a closed gate are N(0, 1)."""
     return point._replace(slab=jnp.where(point.mask * density.sds(point) > 0, point.slab, normal))
 
 
@@ -143,8 +145,8 @@ def recentre(density: GatedDensity, point: Point, normals: jax.Array, uniforms: 
     network, width = density.model.network, len(point.strengths)
     is_live = point.mask * density.sds(point) > 0
 
-    def stretched(slab: Any, owner: Any, own: slice, log_prior_ratio: Any) -> tuple[Any, Any]:
-        """Each owner's accepted log factor, and the slab that makes up for it."""
+    def rescaled(slab: Any, owner: Any, own: slice, log_prior_ratio: Any) -> tuple[Any, Any]:
+        """The accepted log factor of each gate or scale, and the slab that makes up for it."""
         normal = normals[own]
         counts, squares = (
             jax.ops.segment_sum(is_live * x, owner, len(normal)) for x in (1.0, slab**2)
@@ -154,8 +156,8 @@ def recentre(density: GatedDensity, point: Point, normals: jax.Array, uniforms: 
         step = jnp.where(is_accepted(uniforms[own], log_ratio), step, 0)
         return step, slab * jnp.exp(-jnp.append(step, 0)[owner] * is_live)
 
-    gate_of = jnp.append(density.slots.leader, width)[network.architecture.input_of()]
-    step, slab = stretched(
+    gate_of = jnp.append(density.slots.gate_slot, width)[network.architecture.input_of()]
+    step, slab = rescaled(
         point.slab, gate_of, slice(width), lambda step: step - point.strengths * jnp.expm1(step)
     )
     point = point._replace(slab=slab, strengths=point.strengths * jnp.exp(step))
@@ -165,7 +167,7 @@ def recentre(density: GatedDensity, point: Point, normals: jax.Array, uniforms: 
     def scale_ratio(step: jax.Array) -> jax.Array:
         return log_scale_prior(point.log_scales + step) - log_scale_prior(point.log_scales)
 
-    step, slab = stretched(slab, network.scale_of(), slice(width, -1), scale_ratio)
+    step, slab = rescaled(slab, network.scale_of(), slice(width, -1), scale_ratio)
     point = point._replace(slab=slab, log_scales=point.log_scales + step)
 
     is_gated = np.isin(

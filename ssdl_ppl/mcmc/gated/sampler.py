@@ -33,15 +33,15 @@ def can_sample(model: Any) -> bool:
 
 
 def work(n_rows: int, n_coefficients: int) -> float:
-    """What one transition costs, in the units of the general sampler's `work`."""
+    """What one transition costs, in the units of the tempered sampler's `cost.work`."""
     return (n_rows + 100) * (n_coefficients + 30) / 25
 
 
 @dataclass(frozen=True)
 class GatedSampler:
     context: FitContext
-    table: ChainData
-    settings: KernelOptions
+    data: ChainData
+    options: KernelOptions
     n_warmup: int
     seed: int
 
@@ -54,13 +54,13 @@ class GatedSampler:
         rng = np.random.default_rng(seed)
         chain = GatedChain(
             self.model,
-            self.table,
+            self.data,
             sites or _prior_draw(self.model, rng),
             rng,
             n_warmup=self.n_warmup,
             n_cooling=0 if sites else self.n_warmup // 2,
-            n_leapfrogs=2 ** (self.settings.max_tree_depth or _DEPTH),
-            target_accept=self.settings.target_accept or _TARGET_ACCEPT,
+            n_leapfrogs=2 ** (self.options.max_tree_depth or _DEPTH),
+            target_accept=self.options.target_accept or _TARGET_ACCEPT,
         )
         return chain.extended(advance, 0, 1)
 

@@ -1,8 +1,8 @@
 """The columns that a block of transitions works on, so that its cost follows the open gates.
 
-Residents are always there. The other places go to visitors: the open gates that are no residents,
-and closed ones drawn uniformly. The chance of that draw is part of the density, so the posterior
-stays exact whoever the residents are.
+Permanent gates are in the working set of every block. The other slots rotate: they go to the
+remaining open gates, and to closed ones drawn uniformly. The chance of that draw is part of the
+density, so the posterior stays exact whichever gates are permanent.
 """
 
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from ssdl_ppl.models.gates import InputGates
 _LEAST_WIDTH, _N_VISITORS = 24, 8
 _MOST_WHOLE_CELLS = 30_000
 _LARGEST_VISITOR = 4
-"""A gate with more columns is always resident, since every visitor's place must fit it."""
+"""A gate with more columns is permanent, since every rotating place must fit it."""
 _LEAST_CORRELATION = 0.4
 _MOST_EXCHANGES = 8
 
@@ -31,19 +31,19 @@ def first_width(n_rows: int, n_features: int) -> int:
 
 
 @dataclass(frozen=True)
-class Seating:
-    """Who the residents are, and how many slots and visitors there are."""
+class Layout:
+    """Which gates are permanent, how many rotate, and how many slots hold their columns."""
 
     model: SparseBNN
     members: list[np.ndarray]
     """The columns of each gate."""
-    residents: np.ndarray
+    permanent: np.ndarray
     width: int
-    n_visitors: int
+    n_rotating: int
 
     @classmethod
-    def of(cls, model: SparseBNN, needed: np.ndarray, merit: np.ndarray, least: int) -> Self:
-        """Seat the `needed` gates in at least `least` slots, and give spare ones by `merit`."""
+    def of(cls, model: SparseBNN, needed: np.ndarray, score: np.ndarray, least: int) -> Self:
+        """The `needed` gates are permanent, in at least `least` slots. Spare ones go by `score`."""
         assert model.gates is not None
         gate_of = model.gates.gate_of(model.n_features)
         sizes = np.bincount(gate_of)
@@ -59,16 +59,18 @@ class Seating:
             # Each width is a compilation, so similar tables share one.
             width = model.n_features if model.n_features < 3 else -(-model.n_features // 4) * 4
             return cls(model, members, np.arange(len(sizes)), width, 0)
-        order = np.lexsort((-merit, ~needed))
-        residents = np.sort(order[np.cumsum(sizes[order]) <= width - reserved])
-        return cls(model, members, residents, width, min(_N_VISITORS, len(sizes) - len(residents)))
+        order = np.lexsort((-score, ~needed))
+        permanent = np.sort(order[np.cumsum(sizes[order]) <= width - reserved])
+        return cls(model, members, permanent, width, min(_N_VISITORS, len(sizes) - len(permanent)))
 
     @cached_property
-    def outsiders(self) -> np.ndarray:
-        return np.setdiff1d(np.arange(len(self.members)), self.residents)
+    def pool(self) -> np.ndarray:
+        """The gates that the rotating ones are drawn from."""
+        return np.setdiff1d(np.arange(len(self.members)), self.permanent)
 
     @cached_property
     def narrow(self) -> SparseBNN:
+        """The model with an input for each slot."""
         return replace(
             self.model, n_features=self.width, n_active=1, gates=InputGates(), levels=None
         )
@@ -82,46 +84,50 @@ class Seating:
         a, b = gates.share_counts(self.model.n_features)
         return betaln(a + n_open, b + n_gates - n_open)
 
-    def log_invitation(self) -> np.ndarray:
-        """1 / C(outsiders - k, visitors - k) for k open visitors, up to a constant."""
-        n_open = np.arange(self.width + 1).clip(max=self.n_visitors)
-        values = gammaln(self.n_visitors - n_open + 1) - gammaln(len(self.outsiders) - n_open + 1)
+    def log_draw_chance(self) -> np.ndarray:
+        """log 1 / C(pool - k, rotating - k) for k open rotating gates, up to a constant."""
+        n_open = np.arange(self.width + 1).clip(max=self.n_rotating)
+        values = gammaln(self.n_rotating - n_open + 1) - gammaln(len(self.pool) - n_open + 1)
         return values - values[0]
 
-    def invite(
+    def draw_working_set(
         self, is_open: np.ndarray, sample: np.ndarray, rng: np.random.Generator
     ) -> "WorkingSet":
-        lottery = rng.random(len(self.outsiders)) - is_open[self.outsiders]
-        visitors = self.outsiders[np.argsort(lottery)[: self.n_visitors]]
+        """The permanent gates, the open ones of the pool, and closed ones at random."""
+        sort_keys = rng.random(len(self.pool)) - is_open[self.pool]
+        rotating = self.pool[np.argsort(sort_keys)[: self.n_rotating]]
         # Shuffled, because the slots must not tell which of them are open.
-        return WorkingSet(self, np.append(self.residents, rng.permutation(visitors)), sample)
+        return WorkingSet(self, np.append(self.permanent, rng.permutation(rotating)), sample)
+
+
+Seating = Layout
 
 
 class WorkingSet:
     """Some gates, laid out in slots. `sample` holds rows from which to take correlations."""
 
-    def __init__(self, seating: Seating, gates: np.ndarray, sample: np.ndarray) -> None:
-        self.gates, self.narrow = gates, seating.narrow
-        self._sizes = np.array([len(seating.members[gate]) for gate in gates])
-        self.columns = np.concatenate([seating.members[gate] for gate in gates])
-        self.leaders = np.cumsum(self._sizes) - self._sizes
-        leader, slots = np.arange(seating.width), np.arange(seating.width)
-        leader[: len(self.columns)] = np.repeat(self.leaders, self._sizes)
-        n_lasting = self._sizes[: len(seating.residents)].sum()
+    def __init__(self, layout: Layout, gates: np.ndarray, sample: np.ndarray) -> None:
+        self.gates, self.narrow = gates, layout.narrow
+        self._sizes = np.array([len(layout.members[gate]) for gate in gates])
+        self.columns = np.concatenate([layout.members[gate] for gate in gates])
+        self.first_slots = np.cumsum(self._sizes) - self._sizes
+        gate_slot, slots = np.arange(layout.width), np.arange(layout.width)
+        gate_slot[: len(self.columns)] = np.repeat(self.first_slots, self._sizes)
+        n_permanent = self._sizes[: len(layout.permanent)].sum()
         slot_of = self.narrow.architecture.input_of()
-        is_real = (slot_of < len(self.columns)) | (slot_of == seating.width)
-        self.is_lasting = (slot_of < n_lasting) | (slot_of == seating.width)
+        is_real = (slot_of < len(self.columns)) | (slot_of == layout.width)
+        self.is_permanent = (slot_of < n_permanent) | (slot_of == layout.width)
         self.slots = Slots(
-            leader, is_real, slots >= n_lasting, seating.log_prior(), seating.log_invitation()
+            gate_slot, is_real, slots >= n_permanent, layout.log_prior(), layout.log_draw_chance()
         )
-        if (levels := seating.model.levels) is not None:
+        if (levels := layout.model.levels) is not None:
             of_levels = (self.columns == np.array(levels.inputs)[:, None]).argmax(1)
             self.slots = self.slots._replace(of_levels=of_levels)
-        whole = seating.model.architecture
-        self.padded_columns = np.resize(self.columns, seating.width)
+        whole = layout.model.architecture
+        self.padded_columns = np.resize(self.columns, layout.width)
         units = [self.padded_columns, *map(np.arange, whole.widths[1:])]
         self.positions = whole.restricted(units)[1]
-        self._pairs, self._chances = self._correlated(sample[:, self.columns[self.leaders]])
+        self._pairs, self._chances = self._correlated(sample[:, self.columns[self.first_slots]])
 
     def _correlated(self, sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Rows (first slot, second slot, sign), and how often each pair deserves an exchange."""
@@ -131,7 +137,7 @@ class WorkingSet:
         )
         first, second = np.nonzero(np.triu(is_alike, 1))
         own = correlation[first, second]
-        pairs = np.column_stack([self.leaders[first], self.leaders[second], np.sign(own)])
+        pairs = np.column_stack([self.first_slots[first], self.first_slots[second], np.sign(own)])
         return pairs.astype(int), own**4 / (own**4).sum()
 
     def draw_pairs(self, rng: np.random.Generator) -> list[list[int]]:
@@ -139,14 +145,14 @@ class WorkingSet:
             return []
         count = min(len(self._pairs), _MOST_EXCHANGES)
         pairs = self._pairs[rng.choice(len(self._pairs), count, p=self._chances)]
-        # Some are made with themselves, lest exact twins trade places like clockwork.
+        # Some pair a gate with itself, or identical columns would make the chain periodic.
         pairs[:, 1] = np.where(rng.random(count) < 0.2, pairs[:, 0], pairs[:, 1])
         pairs[:, 2] = np.where(pairs[:, 0] == pairs[:, 1], 1, pairs[:, 2])
         return pairs.tolist()
 
     def narrowed(self, whole: Point) -> Point:
         strengths = np.zeros(self.narrow.n_features)
-        strengths[self.leaders] = whole.strengths[self.gates]
+        strengths[self.first_slots] = whole.strengths[self.gates]
         mask = whole.mask[self.positions] & self.slots.is_real
         return whole._replace(mask=mask, slab=whole.slab[self.positions], strengths=strengths)
 
@@ -155,5 +161,5 @@ class WorkingSet:
         is_real = self.slots.is_real
         mask[self.positions[is_real]] = narrow.mask[is_real]
         slab[self.positions[is_real]] = narrow.slab[is_real]
-        strengths[self.gates] = narrow.strengths[self.leaders]
+        strengths[self.gates] = narrow.strengths[self.first_slots]
         return narrow._replace(mask=mask, slab=slab, strengths=strengths)

@@ -64,7 +64,7 @@ class Components:
         return np.array(columns[:_N_COLUMNS])
 
     def narrowed(self, model: SparseBNN) -> SparseBNN:
-        """With lines alone on the additive path, since a component's waves are no column's."""
+        """The additive path is only linear, since other terms do not carry over to the columns."""
         n_features = len(self.axes)
         narrow = replace(model, n_features=n_features, gates=InputGates(), n_terms=1, n_active=1)
         return replace(narrow, n_active=narrow.n_coefficients // 2)

@@ -28,9 +28,9 @@ def shortlist(X: np.ndarray, y: np.ndarray, *, is_label: bool) -> np.ndarray:
     rows = np.arange(0, len(X), int(np.ceil(X.size / _MOST_CELLS)))
     targets = y[rows, None] == np.unique(y[rows]) if is_label else y[rows, None]
     # Clipped, so that a few far rows cannot decide.
-    lines = _unit(X[rows].astype(np.float32).clip(-4, 4))
-    bends = _unit(lines**2)
-    bends = _unit(bends - lines * (lines * bends).sum(0))
+    linear = _unit(X[rows].astype(np.float32).clip(-4, 4))
+    quadratic = _unit(linear**2)
+    quadratic = _unit(quadratic - linear * (linear * quadratic).sum(0))
     pursuit = _Pursuit(targets)
     ranked: list[int] = []
 
@@ -38,24 +38,26 @@ def shortlist(X: np.ndarray, y: np.ndarray, *, is_label: bool) -> np.ndarray:
         """Each input is tried by both of its terms, times the best of the `modifiers`."""
         for _ in range(count):
             weighted = np.column_stack(modifiers) * pursuit.strongest[:, None]
-            gains = sum((terms.T @ weighted) ** 2 for terms in (lines, bends))
+            gains = sum((terms.T @ weighted) ** 2 for terms in (linear, quadratic))
             best, modifier = np.unravel_index(np.argmax(gains), np.shape(gains))
             ranked.append(int(best))
-            pursuit.remove(*(terms[:, best] * modifiers[modifier] for terms in (lines, bends)))
+            pursuit.remove(*(terms[:, best] * modifiers[modifier] for terms in (linear, quadratic)))
 
-    alone, some = [np.ones_like(lines[:, 0])], slice(None, None, -(-len(rows) // _MOST_PAIR_ROWS))
+    alone, some = [np.ones_like(linear[:, 0])], slice(None, None, -(-len(rows) // _MOST_PAIR_ROWS))
     add_inputs(16, alone)
-    leaders = ranked[:_N_LEADERS]
+    leading = ranked[:_N_LEADERS]
     for _ in range(2):
-        add_inputs(6, [terms[:, j] * len(rows) ** 0.5 for j in leaders for terms in (lines, bends)])
-        pairs = _best_pairs(lines[some], pursuit.strongest[some])
+        add_inputs(
+            6, [terms[:, j] * len(rows) ** 0.5 for j in leading for terms in (linear, quadratic)]
+        )
+        pairs = _best_pairs(linear[some], pursuit.strongest[some])
         for first, second in pairs:
             ranked += [first, second]
-            pursuit.remove(lines[:, first] * lines[:, second])
-        leaders += pairs[0]
+            pursuit.remove(linear[:, first] * linear[:, second])
+        leading += pairs[0]
         add_inputs(12, alone)
     # An input may have entered twice. Its spare place goes to the best of the rest.
-    gains = sum(((terms.T @ pursuit.residual) ** 2).sum(1) for terms in (lines, bends))
+    gains = sum(((terms.T @ pursuit.residual) ** 2).sum(1) for terms in (linear, quadratic))
     ranked += np.argsort(np.negative(gains)).tolist()
     return np.sort(list(dict.fromkeys(ranked))[:SHORTLIST_SIZE])
 
@@ -108,7 +110,7 @@ def _unit(columns: np.ndarray) -> np.ndarray:
 
 
 class _Pursuit:
-    """What least squares on the terms so far leaves of the targets."""
+    """Orthogonal matching pursuit: the targets' least-squares residual on the terms so far."""
 
     def __init__(self, targets: np.ndarray) -> None:
         self.residual = (targets - targets.mean(0)).astype(np.float32)
@@ -127,12 +129,12 @@ class _Pursuit:
             self.residual -= new @ (new.T @ self.residual)
 
 
-def _best_pairs(lines: np.ndarray, residual: np.ndarray) -> list[tuple[int, int]]:
+def _best_pairs(linear: np.ndarray, residual: np.ndarray) -> list[tuple[int, int]]:
     """The products that correlate most with `residual`, each input with its best later partner."""
     gains, partners = [], []
-    for start in range(0, lines.shape[1], _BLOCK):
-        weighted = lines[:, start : start + _BLOCK] * residual[:, None]
-        sizes = np.triu(np.abs(weighted.T @ lines[:, start:]), 1)
+    for start in range(0, linear.shape[1], _BLOCK):
+        weighted = linear[:, start : start + _BLOCK] * residual[:, None]
+        sizes = np.triu(np.abs(weighted.T @ linear[:, start:]), 1)
         gains.append(sizes.max(1))
         partners.append(start + sizes.argmax(1))
     best = np.argsort(-np.concatenate(gains))[:_PAIRS_PER_ROUND]

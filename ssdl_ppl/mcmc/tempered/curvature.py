@@ -21,24 +21,24 @@ def slope_and_curvature(
     network, outputs = density.networks[number], density.outputs(point)
     architecture = network.architecture
 
-    def log_likelihood(nudge: Any) -> tuple[jax.Array, Any]:
-        """With `nudge` added to the network's outputs. Also returns the network's arguments."""
+    def log_likelihood(offset: Any) -> tuple[jax.Array, Any]:
+        """With `offset` added to the network's outputs. Also returns the network's arguments."""
         seen = []
 
-        def nudged(other: Network, X: jax.Array, multipliers: Any) -> jax.Array:
+        def with_offset(other: Network, X: jax.Array, multipliers: Any) -> jax.Array:
             f = outputs(other, X, multipliers)
             if other.name != network.name:
                 return f
             seen.append((X, multipliers))
-            return f + (architecture.squeeze(nudge) if jnp.ndim(nudge) else nudge)
+            return f + (architecture.squeeze(offset) if jnp.ndim(offset) else offset)
 
-        return density.terms_given(point.free, nudged)[1], seen[0]
+        return density.terms_given(point.free, with_offset)[1], seen[0]
 
     X, multipliers = log_likelihood(0.0)[1]
     layers = architecture.layers(point.active[number].dense(network.n_coefficients) * multipliers)
-    still = jnp.zeros((len(X), architecture.n_outputs))
+    no_offset = jnp.zeros((len(X), architecture.n_outputs))
     row_slope, hessian_times = jax.linearize(
-        jax.grad(lambda nudge: log_likelihood(nudge)[0]), still
+        jax.grad(lambda offset: log_likelihood(offset)[0]), no_offset
     )
 
     def with_shifts(shifts: list[jax.Array]) -> tuple[Array, list[Array]]:
@@ -58,7 +58,7 @@ def slope_and_curvature(
     slope = curvature = jnp.zeros(network.n_coefficients)
     for k in range(architecture.n_outputs):
         # Output k's derivative in every pre-activation, row by row.
-        (effects,) = backward(still.at[:, k].set(1.0))
+        (effects,) = backward(no_offset.at[:, k].set(1.0))
         row_curvature = jnp.abs(hessian_times(effects[-1])[:, k, None])
         slopes, curvatures = [], []
         for entering, effect in zip(inputs, effects, strict=True):

@@ -83,9 +83,9 @@ class JointDensity:
         )
 
     def terms_given(self, free: dict[str, Any], outputs: Callable[..., Any]) -> tuple[Any, Any]:
-        trace, log_stretch = self._trace(free, outputs)
+        trace, log_jacobian = self._trace(free, outputs)
         log_prior, log_likelihood = log_terms(trace)
-        return log_prior + log_stretch, log_likelihood
+        return log_prior + log_jacobian, log_likelihood
 
     def latents(self, point: Point) -> dict[str, jax.Array]:
         """The other latents, on their own scale."""
@@ -93,14 +93,14 @@ class JointDensity:
         return {name: trace[name]["value"] for name in self.latent_names}
 
     def _trace(self, free: dict[str, Any], outputs: Callable[..., Any]) -> tuple[Trace, Any]:
-        stretches = []
+        log_jacobians = []
 
         def constrained(site: dict[str, Any]) -> jax.Array | None:
             if site["type"] != "sample" or site["name"] not in free:
                 return None
             transform = biject_to(site["fn"].support)
             value = transform(free[site["name"]])
-            stretches.append(transform.log_abs_det_jacobian(free[site["name"]], value).sum())
+            log_jacobians.append(transform.log_abs_det_jacobian(free[site["name"]], value).sum())
             return value
 
         with (
@@ -109,7 +109,7 @@ class JointDensity:
             replace_networks(outputs),
         ):
             self.problem.run()
-        return trace, sum(stretches)
+        return trace, sum(log_jacobians)
 
     def prior_draw(self, key: jax.Array) -> Point:
         trace = handlers.trace(handlers.seed(self.problem.run, key)).get_trace()

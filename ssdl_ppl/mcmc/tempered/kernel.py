@@ -30,7 +30,7 @@ def transition(
     max_depth: int,
     is_hot: bool | jax.Array = False,
 ) -> tuple[Point, Report, jax.Array]:
-    """Leave prior × likelihood^beta invariant. Also returns the share of swaps that mattered."""
+    """Leave prior × likelihood^beta invariant. Also returns the rate of `informed_swaps`."""
     nuts_key, *keys = jax.random.split(key, 1 + 5 * len(density.networks))
     swap_rates = []
     for number, network in enumerate(density.networks):
@@ -78,7 +78,7 @@ class Stats(NamedTuple):
 @traced("density", "n_warmup", "target_accept")
 @dataclass(frozen=True)
 class Chain:
-    """Parallel tempering. Hotter rungs lose and regrow parts of the network, and hand them down."""
+    """Parallel tempering. Hotter rungs change the mask freely, and exchanges pass that down."""
 
     density: JointDensity
     n_warmup: int

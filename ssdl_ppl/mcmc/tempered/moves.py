@@ -28,13 +28,13 @@ def is_live(architecture: Architecture, active: Active) -> jax.Array:
 
 
 def redraw_dangling(network: Network, active: Active, key: jax.Array) -> Active:
-    """Gibbs: the coefficients that feed dead units are a prior draw among all such places."""
+    """An exact conditional draw of the coefficients that feed dead units, among all such places."""
     if not network.architecture.hidden:
         return active
     place_key, value_key = jax.random.split(key)
     live = is_live(network.architecture, active)
-    lottery = jnp.where(live, -1.0, jax.random.uniform(place_key, live.shape))
-    places = lax.top_k(lottery, network.n_active)[1]
+    sort_keys = jnp.where(live, -1.0, jax.random.uniform(place_key, live.shape))
+    places = lax.top_k(sort_keys, network.n_active)[1]
     dangling = ~live[active.positions]
     fresh = Active(
         places[jnp.cumsum(dangling) - 1].astype(active.positions.dtype),
@@ -48,9 +48,9 @@ def relabel_units(network: Network, active: Active, key: jax.Array) -> Active:
     architecture = network.architecture
     if not architecture.hidden:
         return active
-    lottery = jax.random.uniform(key, (len(architecture.hidden), max(architecture.hidden)))
+    sort_keys = jax.random.uniform(key, (len(architecture.hidden), max(architecture.hidden)))
     shuffled = [
-        jnp.argsort(row[:width]) for row, width in zip(lottery, architecture.hidden, strict=True)
+        jnp.argsort(row[:width]) for row, width in zip(sort_keys, architecture.hidden, strict=True)
     ]
     orders = [jnp.arange(architecture.n_features), *shuffled, jnp.arange(architecture.n_outputs)]
     layers, path = architecture.split(jnp.arange(network.n_coefficients))
@@ -71,10 +71,10 @@ def redraw_network(
     """
     network = density.networks[number]
     place_key, value_key, choice_key = jax.random.split(key, 3)
-    lottery = jax.random.uniform(place_key, (_N_FRESH, network.n_coefficients))
+    sort_keys = jax.random.uniform(place_key, (_N_FRESH, network.n_coefficients))
     current = point.active[number]
     fresh = Active(
-        lax.top_k(lottery, network.n_active)[1].astype(current.positions.dtype),
+        lax.top_k(sort_keys, network.n_active)[1].astype(current.positions.dtype),
         network.slab.distribution().sample(value_key, (_N_FRESH, network.n_active)),
     )
     pool = jax.tree.map(lambda old, new: jnp.vstack([old, new]), current, fresh)
@@ -86,10 +86,11 @@ def redraw_network(
 def informed_swaps(
     density: JointDensity, point: Point, number: int, beta: jax.Array, key: jax.Array, n_moves: int
 ) -> tuple[Point, jax.Array]:
-    """Empty a random slot, and refill it from a quadratic guess at its conditional posterior.
+    """Empty a random slot, and refill it from a Gaussian approximation of its conditional law.
 
-    The guess is made with the slot empty, so the reverse move makes the same one. For a linear
-    Gaussian model it is exact. Also returns the share of the moves that changed a live coefficient.
+    The approximation is made with the slot empty, so the reverse move makes the same one. For a
+    linear Gaussian model it is exact. Also returns the share of the moves that changed a live
+    coefficient.
     """
     network = density.networks[number]
     size, prior = network.n_coefficients, network.slab.distribution()
@@ -101,7 +102,7 @@ def informed_swaps(
     )
 
     def move(point: Point, random: tuple[jax.Array, ...]) -> tuple[Point, jax.Array]:
-        (for_slot, for_place, for_blind, for_test), normal, blind_value = random
+        (for_slot, for_place, for_kind, for_test), normal, prior_value = random
         active = point.active[number]
         slot = (for_slot * network.n_active).astype(int)
         old_place, old_value = active.positions[slot], active.values[slot]
@@ -112,20 +113,20 @@ def informed_swaps(
         vacant = ~active.mask(size) | (jnp.arange(size) == old_place)
         evidence = jnp.clip(mean**2 * precision / 2, max=1e30) + jnp.log(sd)
         informed = jax.nn.softmax(jnp.where(vacant, evidence, -jnp.inf))
-        blind = vacant / vacant.sum()
+        uniform = vacant / vacant.sum()
 
         def log_weight(place: jax.Array, value: jax.Array, log_likelihood: jax.Array) -> jax.Array:
-            """log density - log proposal, with the slot's prior divided out of both."""
+            """log posterior - log proposal, with the slot's prior divided out of both."""
             log_density = norm.logpdf(value, mean[place], sd[place]) - prior.log_prob(value)
             log_informed = jnp.log((1 - _BLIND_SHARE) * informed[place]) + log_density
             return beta * log_likelihood - jnp.logaddexp(
-                log_informed, jnp.log(_BLIND_SHARE * blind[place])
+                log_informed, jnp.log(_BLIND_SHARE * uniform[place])
             )
 
-        is_blind = for_blind < _BLIND_SHARE
-        ends = jnp.cumsum(jnp.where(is_blind, blind, informed))
+        is_from_prior = for_kind < _BLIND_SHARE
+        ends = jnp.cumsum(jnp.where(is_from_prior, uniform, informed))
         place = jnp.argmax(ends > for_place * ends[-1]).astype(old_place.dtype)
-        value = jnp.where(is_blind, blind_value, mean[place] + sd[place] * normal)
+        value = jnp.where(is_from_prior, prior_value, mean[place] + sd[place] * normal)
         proposed = density.scored(point.with_active(number, active.moved(slot, place, value)))
         log_ratio = log_weight(place, value, proposed.log_likelihood) - log_weight(
             old_place, old_value, point.log_likelihood
@@ -150,13 +151,13 @@ def endpoint_moves(
     layer, source, unit = network.architecture.positions()
     n_sources, n_units = (np.zeros(layer.max() + 1, int) for _ in range(2))
     n_sources[layer], n_units[layer] = source + 1, unit + 1  # A layer's last entry wins.
-    table = jnp.asarray(np.stack([source, n_sources[layer], unit, n_units[layer]], axis=1))
+    endpoints = jnp.asarray(np.stack([source, n_sources[layer], unit, n_units[layer]], axis=1))
 
     def move(point: Point, random: jax.Array) -> tuple[Point, None]:
         for_slot, for_end, for_place, for_sign, for_test = random
         active = point.active[number]
         slot = (for_slot * network.n_active).astype(int)
-        source, n_sources, unit, n_units = table[active.positions[slot]]
+        source, n_sources, unit, n_units = endpoints[active.positions[slot]]
         to_source = ((for_place * n_sources).astype(int) - source) * n_units
         to_unit = (for_place * n_units).astype(int) - unit
         place = active.positions[slot] + jnp.where(
@@ -174,7 +175,7 @@ def endpoint_moves(
 def redraw_gates(
     density: JointDensity, point: Point, number: int, beta: jax.Array, key: jax.Array
 ) -> Point:
-    """Offer a few gates a fresh draw of their prior, which may open or shut them in one step."""
+    """Offer a few gates a fresh draw of their prior, which may open or close them in one step."""
     name = density.networks[number].site("gate")
 
     def move(point: Point, random: jax.Array) -> tuple[Point, None]:

@@ -16,11 +16,13 @@ from ssdl_ppl.models.architecture import Architecture
 
 class Tuning(NamedTuple):
     log_step: jax.Array
-    stiffness: jax.Array
-    """The mean squared gradient of each group of coordinates, which is its mean curvature."""
+    mass: jax.Array
+    """The diagonal of the mass matrix, by group of coordinates: their mean squared gradient."""
 
 
 class Report(NamedTuple):
+    """Of one NUTS step."""
+
     accept_prob: jax.Array
     diverging: jax.Array
     energy: jax.Array
@@ -29,6 +31,7 @@ class Report(NamedTuple):
     squares: jax.Array
     """Each group's sum of squared gradients at the new point."""
     counts: jax.Array
+    """Of the coordinates in those sums."""
 
 
 def _groups(architecture: Architecture) -> np.ndarray:
@@ -43,8 +46,8 @@ def first_tuning(density: JointDensity, point: Point) -> Tuning:
         jnp.full(_groups(network.architecture).max() + 1, network.slab.sd**-2)
         for network in density.networks
     ]
-    stiffness = jnp.concatenate([*per_network, jnp.ones(ravel_pytree(point.free)[0].size)])
-    return Tuning(jnp.log(jnp.array(0.3)), stiffness)
+    mass = jnp.concatenate([*per_network, jnp.ones(ravel_pytree(point.free)[0].size)])
+    return Tuning(jnp.log(jnp.array(0.3)), mass)
 
 
 def nuts_step(
@@ -84,10 +87,10 @@ def nuts_step(
         return -(slab_prior + log_prior + beta * log_likelihood)
 
     # Dangling coefficients have their own exact move. Held still, they cannot delay the U-turn.
-    inverse_mass = jnp.where(is_moving, 1 / tuning.stiffness[group], 0)
+    inverse_mass = jnp.where(is_moving, 1 / tuning.mass[group], 0)
     # NumPyro takes the third part of this split for the tree.
     momentum_key, jitter_key, _ = jax.random.split(key, 3)
-    momentum = jax.random.normal(momentum_key, start.shape) * jnp.sqrt(tuning.stiffness[group])
+    momentum = jax.random.normal(momentum_key, start.shape) * jnp.sqrt(tuning.mass[group])
     # Curvature differs between masks, so no one step size suits them all.
     step_size = jnp.exp(tuning.log_step - jax.random.uniform(jitter_key))
     begin, sample = hmc(potential, algo="NUTS")
@@ -98,7 +101,7 @@ def nuts_step(
     state = sample(state._replace(i=jnp.where(is_hot, 0, 1), r=momentum, rng_key=key))
 
     def by_group(values: Any) -> jax.Array:
-        return jnp.zeros_like(tuning.stiffness).at[group].add(jnp.where(is_moving, values, 0))
+        return jnp.zeros_like(tuning.mass).at[group].add(jnp.where(is_moving, values, 0))
 
     report = Report(
         state.accept_prob,
@@ -129,7 +132,7 @@ def adapted(tuning: Tuning, report: Report, target_accept: Any, rate: Any) -> Tu
     """Move the step size toward `target_accept`, and the masses toward the curvature."""
     log_step = tuning.log_step + 3 * rate * (jnp.nan_to_num(report.accept_prob) - target_accept)
     observed = report.squares / jnp.maximum(report.counts, 1e-6)
-    # One wild gradient must not freeze a group for the rest of the warm-up.
-    observed = jnp.clip(jnp.nan_to_num(observed), max=30 * tuning.stiffness)
-    change = rate * jnp.minimum(report.counts, 1) * (observed - tuning.stiffness)
-    return Tuning(jnp.minimum(log_step, 1.0), tuning.stiffness + change)
+    # One outlying gradient must not freeze a group for the rest of the warm-up.
+    observed = jnp.clip(jnp.nan_to_num(observed), max=30 * tuning.mass)
+    change = rate * jnp.minimum(report.counts, 1) * (observed - tuning.mass)
+    return Tuning(jnp.minimum(log_step, 1.0), tuning.mass + change)

@@ -96,10 +96,10 @@ class TemperedSampler:
         posterior = Posterior("mcmc", FitContext.of(self.problem), source, None, self.seed)
         shape = stats.energy.shape
         outputs = posterior.evaluate(_some_outputs, self.problem, posterior.pooled)
-        watched = [values.reshape(*shape, -1) for values in (outputs, *latents.values())]
+        diagnosed = [values.reshape(*shape, -1) for values in (outputs, *latents.values())]
         connected = [network.connections(draws) for network in self.structure.networks]
         diagnostics = Diagnostics(
-            *worst_case(np.concatenate(watched, axis=-1)),
+            *worst_case(np.concatenate(diagnosed, axis=-1)),
             n_divergent=int(stats.diverging.sum()),
             n_draws=stats.diverging.size,
             swap_acceptance=float(stats.swap_acceptance.mean()),
