@@ -12,6 +12,7 @@ from ssdl_ppl._runtime.types import Advance
 from ssdl_ppl.errors import DivergenceError
 
 _MOST_STAGES = 1000
+"""A run whose power rises so slowly is stopped with an error, since it might never end."""
 
 
 class Tempered[P](NamedTuple):

@@ -4,6 +4,7 @@ import math
 import time
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import cycle
 from typing import Any
@@ -27,18 +28,33 @@ from ssdl_ppl.models.network import Network
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.records import FitContext
 from ssdl_ppl.models.structure import Structure
+from ssdl_ppl.posterior.diagnostics import Diagnostics
 from ssdl_ppl.posterior.posterior import Posterior
 
-_FIRST_LOOK, _LONGEST = 2000, 64_000
-_KEPT_ENTRIES = 500_000
-"""An adaptive run is thinned so that a chain holds about this many coefficients."""
-_WORK_PER_CHAIN = 1.65e9
-"""An adaptive run ends here at the latest: a few minutes for four chains on two cores."""
-_GATED_SHARE = 0.1
-"""Of that work, for the gated sampler, whose unit of work takes ten times as long."""
-_GOAL_RHAT, _GOAL_ESS, _GOAL_SD_ERROR = 1.01, 1000, 0.025
-_MOST_TEMPERED_ACTIVE = 40
-"""Up to this S, tempering and many swaps serve a gated network better than its own sampler."""
+
+@dataclass(frozen=True)
+class MCMCSettings:
+    """Which sampler runs, and for how long if `n_draws` is not given."""
+
+    most_tempered_active: int = 40
+    """Up to this S, tempering and many swaps serve a gated network better than its own sampler."""
+    first_check: int = 2000
+    """Transitions before the first check, if the work allows. With fewer, diagnostics are noisy."""
+    longest: int = 64_000
+    """Transitions after which a run ends, however cheap they are."""
+    kept_entries: int = 500_000
+    """An adaptive run is thinned so that a chain holds about this many coefficients."""
+    work_per_chain: float = 1.65e9
+    """An adaptive run ends here at the latest: a few minutes for four chains on two cores."""
+    gated_share: float = 0.1
+    """Of that work, for the gated sampler, whose unit of work takes ten times as long."""
+    goal_rhat: float = 1.01
+    goal_ess: int = 1000
+    goal_sd_error: float = 0.025
+    """A run stops early once it meets all three goals. Stricter ones cost time."""
+
+
+SETTINGS = MCMCSettings()
 
 
 def fit_mcmc(
@@ -108,7 +124,7 @@ def fit_mcmc(
         problem, structure, options, n_warmup, seed, max_work, init is not None
     )
     if n_draws is None:
-        longest = int(np.clip(_WORK_PER_CHAIN / cost, 500, _LONGEST))
+        longest = int(np.clip(SETTINGS.work_per_chain / cost, 500, SETTINGS.longest))
         stages = _stages(longest, structure.n_coefficients)
     else:
         thinning = checks.whole_number("thinning", thinning)
@@ -121,9 +137,7 @@ def fit_mcmc(
         for length, stride in stages:
             runs = run_all(partial(sampler.extended, advance, length, stride), runs, n_jobs)
             posterior = sampler.posterior(runs, length, stride)
-            found = posterior.diagnostics
-            is_precise = found.min_ess > _GOAL_ESS and found.sd_error < _GOAL_SD_ERROR
-            if found.converged and found.max_rhat < _GOAL_RHAT and is_precise:
+            if _meets_goals(posterior.diagnostics):
                 advance(n_chains * (stages[-1][0] - length))
                 break
     posterior.seconds = time.perf_counter() - started
@@ -153,7 +167,7 @@ def _sampler(
         refuse_if_too_large(cost, None if has_init else max_work)
         data = ChainData(problem.X, problem.y, problem.program.levels)
         sampler = gated.GatedSampler(FitContext.of(problem), data, options, n_warmup, seed)
-        return sampler, cost / _GATED_SHARE
+        return sampler, cost / SETTINGS.gated_share
     refuse_if_too_large(cost, max_work)
     chain = options.chain(JointDensity.of(jax.device_put(problem), structure), n_warmup)
     return TemperedSampler(problem, structure, chain, seed), cost * chain.n_temperatures
@@ -162,14 +176,19 @@ def _sampler(
 def _needs_tempering(network: Network) -> bool:
     """A dense linear model has no mask to swap and no units to relabel."""
     has_modes = bool(network.architecture.hidden) or network.n_active < network.n_coefficients
-    return has_modes and network.n_active <= _MOST_TEMPERED_ACTIVE
+    return has_modes and network.n_active <= SETTINGS.most_tempered_active
+
+
+def _meets_goals(found: Diagnostics) -> bool:
+    is_precise = found.min_ess > SETTINGS.goal_ess and found.sd_error < SETTINGS.goal_sd_error
+    return found.converged and found.max_rhat < SETTINGS.goal_rhat and is_precise
 
 
 def _stages(longest: int, n_coefficients: int) -> list[tuple[int, int]]:
     """Length and stride at each check. Strides are powers of 2, so earlier draws thin evenly."""
-    n_doublings = max(math.floor(math.log2(longest / _FIRST_LOOK)), 0)
+    n_doublings = max(math.floor(math.log2(longest / SETTINGS.first_check)), 0)
     lengths = [longest >> i for i in range(n_doublings, -1, -1)]
-    most_kept = max(_KEPT_ENTRIES // n_coefficients, _FIRST_LOOK)
+    most_kept = max(SETTINGS.kept_entries // n_coefficients, SETTINGS.first_check)
     return [(length, 1 << ((length - 1) // most_kept).bit_length()) for length in lengths]
 
 

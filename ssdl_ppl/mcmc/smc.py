@@ -3,6 +3,7 @@
 import time
 import warnings
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -20,8 +21,9 @@ from ssdl_ppl._runtime.types import Advance, Model
 from ssdl_ppl.errors import ConvergenceWarning
 from ssdl_ppl.mcmc.adaptive_tempering import Tempered, temper
 from ssdl_ppl.mcmc.cost import MOST_WORK, refuse_if_too_large, work
+from ssdl_ppl.mcmc.tempered import kernel
 from ssdl_ppl.mcmc.tempered.density import JointDensity, Point
-from ssdl_ppl.mcmc.tempered.kernel import USUAL_ACCEPT, KernelOptions, transition
+from ssdl_ppl.mcmc.tempered.kernel import KernelOptions
 from ssdl_ppl.mcmc.tempered.nuts import Tuning, adapted, first_tuning
 from ssdl_ppl.mcmc.tempered.sites import as_sites
 from ssdl_ppl.models.problem import Problem
@@ -30,8 +32,18 @@ from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.reports import EvidenceReport
 from ssdl_ppl.posterior.stored_draws import StoredDraws
 
-_CHAIN_LENGTH = 32
-_WORK_PER_STAGE = 6e7
+
+@dataclass(frozen=True)
+class SMCSettings:
+    """How many particles there are, and how far each moves."""
+
+    chain_length: int = 32
+    """States grown from each resampled particle. Longer chains move further, from fewer parents."""
+    work_per_stage: float = 6e7
+    """Sets the default number of particles. More is slower, and gives a more precise evidence."""
+
+
+SETTINGS = SMCSettings()
 
 
 def fit_smc(
@@ -68,10 +80,10 @@ def fit_smc(
     problem = Problem.observed(model, X, y, model_kwargs)
     structure = problem.structure()
     refuse_if_too_large(work(problem.n_rows, structure.networks), max_work)
-    affordable = _WORK_PER_STAGE / work(problem.n_rows, structure.networks)
+    affordable = SETTINGS.work_per_stage / work(problem.n_rows, structure.networks)
     n_last_rounds = int(np.clip(affordable / 1000, 1, 12)) if n_particles is None else 1
     n_particles = int(np.clip(affordable, 256, 4096)) if n_particles is None else n_particles
-    n_parents = -(-limits.effort("n_particles", n_particles, "steps") // _CHAIN_LENGTH)
+    n_parents = -(-limits.effort("n_particles", n_particles, "steps") // SETTINGS.chain_length)
     rng = np.random.default_rng(checks.whole_number("seed", seed, minimum=0))
     streams = rng.spawn(limits.effort("n_runs", n_runs, "runs", 2))
     density = JointDensity.of(jax.device_put(problem), structure)
@@ -123,9 +135,9 @@ def _run(
         first, lambda particles: particles[0].log_likelihood, grow, n_parents, rng, advance
     )
     # The chains run on at the posterior, so that the draws forget the last resampling.
-    rounds = [tempered.particles]
+    rounds, length = [tempered.particles], SETTINGS.chain_length
     for _ in range(n_last_rounds):
-        ends = jax.tree.map(lambda x: x[_CHAIN_LENGTH - 1 :: _CHAIN_LENGTH], rounds[-1])
+        ends = jax.tree.map(lambda x: x[length - 1 :: length], rounds[-1])
         rounds.append(grow(ends, 1.0))
     return tempered._replace(particles=joined(rounds[1:]))
 
@@ -133,7 +145,8 @@ def _run(
 @jit_loop
 @full_precision()
 def _from_prior(density: JointDensity, seed: int) -> tuple[_Particles, Tuning]:
-    points = jax.vmap(density.prior_draw)(jax.random.split(jax.random.key(seed), _CHAIN_LENGTH))
+    keys = jax.random.split(jax.random.key(seed), SETTINGS.chain_length)
+    points = jax.vmap(density.prior_draw)(keys)
     tuning = first_tuning(density, jax.tree.map(lambda x: x[0], points))
     return (points, jax.vmap(density.latents)(points)), tuning
 
@@ -147,10 +160,10 @@ def _descendants(
     max_depth = KernelOptions().depth(density) - 1
 
     def step(point: Point, key: jax.Array) -> tuple[Point, Any]:
-        point, report, _ = transition(density, point, beta, tuning, key, max_depth)
+        point, report, _ = kernel.transition(density, point, beta, tuning, key, max_depth)
         return point, ((point, density.latents(point)), report)
 
-    keys = jax.random.split(jax.random.key(seed), _CHAIN_LENGTH)
+    keys = jax.random.split(jax.random.key(seed), SETTINGS.chain_length)
     particles, reports = lax.scan(step, parent, keys)[1]
     mean_report = jax.tree.map(lambda x: jnp.mean(x, axis=0), reports)
-    return particles, adapted(tuning, mean_report, USUAL_ACCEPT, 0.4)
+    return particles, adapted(tuning, mean_report, kernel.SETTINGS.usual_accept, 0.4)

@@ -10,7 +10,7 @@ from ssdl_ppl.pac_bayes.fit import LinearFit, LinearFitter
 from ssdl_ppl.pac_bayes.gaussian_guide import Criterion, Gaussian, Rows
 
 _TEMPERATURES = 4.0 ** np.arange(-4, 3)
-"""λ per row."""
+"""The values of λ per row that are tried. A finer grid costs time, but nothing in the bound."""
 
 
 def certify_linear(

@@ -29,9 +29,27 @@ from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.predictive import MemberDraws, Mixture
 from ssdl_ppl.svi.as_posterior import as_posterior
 
-_SHARES_OF_DELTA = {"guide": 0.45, "stored_draws": 0.45, "sampled_risk": 0.1}
-_N_DRAWS, _ROWS_PER_DRAW, _BLOCK = 100_000, 4, 1000
-_N_STEPS, _BATCH_SIZE = 1500, 128
+
+@dataclass(frozen=True)
+class CertificateSettings:
+    """How δ is divided, how the risk is sampled, and how the guide is trained."""
+
+    guide_share: float = 0.45
+    stored_draws_share: float = 0.45
+    sampled_risk_share: float = 0.1
+    """The shares of δ of the three statements. The bound needs their sum to be at most 1."""
+    n_draws: int = 100_000
+    """Draws that estimate the risk. More tighten the bound, and take longer."""
+    rows_per_draw: int = 4
+    """More make that estimate less noisy, but the bound counts only the draws."""
+    block: int = 1000
+    """Draws held in memory at once. It must divide `n_draws` / 5."""
+    n_steps: int = 1500
+    batch_size: int = 128
+    """Of Adam, for each prior. More may tighten the bound, which holds for any guide."""
+
+
+SETTINGS = CertificateSettings()
 
 
 @traced("X", "y", "loss")
@@ -81,13 +99,13 @@ class _Guide:
 
     def risk(self, task: _Task, n_draws: int, rng: np.random.Generator, advance: Advance) -> float:
         """A mean of independent terms in [0, 1]: each is a fresh draw on a few random rows."""
-        active, total = np.flatnonzero(self.width), 0.0
-        theta = np.zeros((_BLOCK, len(self.width)))
-        for _ in range(n_draws // _BLOCK):
-            theta[:, active] = rng.normal(self.mean[active], self.sd[active], (_BLOCK, len(active)))
-            rows = rng.integers(len(task.y), size=(_BLOCK, _ROWS_PER_DRAW))
+        active, block, total = np.flatnonzero(self.width), SETTINGS.block, 0.0
+        theta = np.zeros((block, len(self.width)))
+        for _ in range(n_draws // block):
+            theta[:, active] = rng.normal(self.mean[active], self.sd[active], (block, len(active)))
+            rows = rng.integers(len(task.y), size=(block, SETTINGS.rows_per_draw))
             total += float(task.losses(theta, rows).mean(1).sum())
-            advance(_BLOCK / _N_DRAWS)
+            advance(block / SETTINGS.n_draws)
         return min(total / n_draws, 1.0)
 
     def log_density_ratio(self, theta: np.ndarray) -> np.ndarray:
@@ -126,7 +144,7 @@ def certify_network(
     architecture, kept, columns = model.architecture.pruned(mask)
     task = _Task(architecture, model.likelihood, X[:, columns], y, loss)
     mean, sd = np.array(source.slab_factors().mean), np.array(source.slab_factors().sd)
-    deltas = {name: share * delta for name, share in _SHARES_OF_DELTA.items()}
+    n_draws = SETTINGS.n_draws
 
     def bound_of(risk: float, kl: float, delta: float) -> float:
         return theory.kl_bound(risk, kl, len(y), delta, log_prior=LOG_PRIOR)
@@ -135,11 +153,11 @@ def certify_network(
         guides = [
             _trained(task, (mask * mean)[kept], w * (mask * sd)[kept], rng) for w in PRIOR_WIDTHS
         ]
-        risks = [guide.risk(task, _N_DRAWS // 5, rng, advance) for guide in guides]
+        risks = [guide.risk(task, n_draws // 5, rng, advance) for guide in guides]
         best = np.argmin([bound_of(r, g.kl, delta) for r, g in zip(risks, guides, strict=True)])
         # Fresh draws, because those that chose the guide understate its risk.
-        guide, risk = guides[best], guides[best].risk(task, _N_DRAWS, rng, advance)
-    most_risk = theory.sampled_risk_bound(risk, _N_DRAWS, deltas["sampled_risk"])
+        guide, risk = guides[best], guides[best].risk(task, n_draws, rng, advance)
+    most_risk = theory.sampled_risk_bound(risk, n_draws, SETTINGS.sampled_risk_share * delta)
 
     mean[kept], sd[kept] = guide.mean, np.where(mask[kept], guide.sd, sd[kept])
     model = replace(model, slab=GaussianSlab(model.slab.sd))
@@ -150,8 +168,8 @@ def certify_network(
     mixture = Mixture.of([posterior], int(rng.integers(2**31)))
     stored = _stored_terms(mixture.members[0], task, guide)
     bounds = (
-        bound_of(most_risk, guide.kl, deltas["guide"]),
-        bound_of(*stored, deltas["stored_draws"]),
+        bound_of(most_risk, guide.kl, SETTINGS.guide_share * delta),
+        bound_of(*stored, SETTINGS.stored_draws_share * delta),
     )
     return Bound(max(bounds), risk, guide.kl), posterior, mixture
 
@@ -186,16 +204,16 @@ def _descend(task: _Task, centre: Any, width: Any, seed: Any) -> tuple[jax.Array
         (shift, log_ratio), (row_key, draw_key) = free, jax.random.split(key)
         normal = jax.random.normal(draw_key, centre.shape)
         theta = centre + width * (shift + jnp.exp(log_ratio) * normal)
-        rows = jax.random.randint(row_key, (_BATCH_SIZE,), 0, n_rows)
+        rows = jax.random.randint(row_key, (SETTINGS.batch_size,), 0, n_rows)
         slack = (_kl(shift, log_ratio, jnp) + 10) / n_rows
         return task.smooth_loss(theta, rows) + jnp.sqrt(2 * risk * slack) + slack
 
-    optimizer = optax.adam(optax.cosine_decay_schedule(0.02, _N_STEPS))
+    optimizer = optax.adam(optax.cosine_decay_schedule(0.02, SETTINGS.n_steps))
 
     def step(carry: tuple[Any, Any], key: jax.Array) -> tuple[tuple[Any, Any], None]:
         updates, state = optimizer.update(jax.grad(objective)(carry[0], key), carry[1])
         return (optax.apply_updates(carry[0], updates), state), None
 
     free = (jnp.zeros_like(centre), jnp.zeros_like(centre))
-    keys = jax.random.split(jax.random.key(seed), _N_STEPS)
+    keys = jax.random.split(jax.random.key(seed), SETTINGS.n_steps)
     return lax.scan(step, (free, optimizer.init(free)), keys)[0][0]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -14,16 +15,28 @@ from ssdl_ppl.mcmc.gated import kernel
 from ssdl_ppl.mcmc.gated.data import ChainData, unit_columns
 from ssdl_ppl.mcmc.gated.density import GatedDensity, Point, unconstrained
 from ssdl_ppl.mcmc.gated.hmc import fisher_at
-from ssdl_ppl.mcmc.gated.kernel import BLOCK, Stats, Tuning
+from ssdl_ppl.mcmc.gated.kernel import Stats, Tuning
 from ssdl_ppl.mcmc.gated.levels import draw_sweeps
 from ssdl_ppl.mcmc.gated.working_set import Layout, first_width
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.levels import SITE, forward_filled
 
-_FIRST_STEP, _TRIAL_STRENGTH = 0.1, 0.3
-_LEAST_TRIAL_WARMUP = 40
-"""A shorter warm-up would end before the needless gates had closed again."""
-_TWIN_CORRELATION = 0.7
+
+@dataclass(frozen=True)
+class ChainSettings:
+    """How a chain begins, and which gates it makes permanent."""
+
+    first_step: float = 0.1
+    """HMC's step size before it adapts. Too large a one wastes the first transitions."""
+    held_strength: float = 0.3
+    """Of a gate that is held open. A weaker one fits less; a stronger one closes less easily."""
+    least_warmup_to_hold: int = 40
+    """A shorter warm-up would end before the needless gates had closed again."""
+    similar_correlation: float = 0.7
+    """Above this correlation with an open column, a column is favoured for a permanent slot."""
+
+
+SETTINGS = ChainSettings()
 
 
 class Kept(NamedTuple):
@@ -58,7 +71,11 @@ class GatedChain:
     ) -> None:
         """Start at `sites`. The likelihood's power rises to α over `n_cooling` transitions."""
         self.model, self.data, self.rng = model, data, rng
-        self.n_warmup, self.n_cooling = -(-n_warmup // BLOCK) * BLOCK, n_cooling
+        self.block_length = kernel.SETTINGS.block
+        self.n_warmup, self.n_cooling = (
+            -(-n_warmup // self.block_length) * self.block_length,
+            n_cooling,
+        )
         self.n_leapfrogs, self.target_accept = n_leapfrogs, target_accept
         latents = {name: np.asarray(sites[name], float) for name in model.likelihood.priors()}
         self.point = Point(
@@ -69,7 +86,7 @@ class GatedChain:
             np.asarray(unconstrained(model.likelihood, latents)),
             None if model.levels is None else np.asarray(sites[SITE], float),
         )
-        self.log_step, self.n_done, self.next_tuning = math.log(_FIRST_STEP), 0, 0
+        self.log_step, self.n_done, self.next_tuning = math.log(SETTINGS.first_step), 0, 0
         self.kept: list[Kept] = []
         self.open_share = np.zeros(len(self.point.strengths))
         """For each gate, a moving average of whether it is open."""
@@ -79,7 +96,8 @@ class GatedChain:
         width = first_width(data.n_rows, model.n_features)
         self.layout = Layout.of(model, self.point.strengths > 0, self.open_share, width)
         self.working = self.layout.draw_working_set(self.point.strengths > 0, data.sample, rng)
-        self.n_held_open = 0 if n_cooling or n_warmup < _LEAST_TRIAL_WARMUP else n_warmup // 3
+        can_hold = not n_cooling and n_warmup >= SETTINGS.least_warmup_to_hold
+        self.n_held_open = n_warmup // 3 if can_hold else 0
         if self.n_held_open:
             self._open_permanent_gates()
 
@@ -96,18 +114,18 @@ class GatedChain:
         is_new = np.append(is_opened, False)[self.coefficient_gate]
         self.point = self.point._replace(
             slab=np.where(is_new, 1e-3 * self.rng.standard_normal(len(is_new)), self.point.slab),
-            strengths=np.where(is_opened, _TRIAL_STRENGTH, self.point.strengths),
+            strengths=np.where(is_opened, SETTINGS.held_strength, self.point.strengths),
         )
 
     def extended(self, advance: Advance, length: int, stride: int) -> Self:
         """Go on to `length` transitions after the warm-up, keeping every `stride`-th."""
         while self.n_done < self.n_warmup + length:
-            iterations = self.n_done - self.n_warmup + np.arange(BLOCK)
+            iterations = self.n_done - self.n_warmup + np.arange(self.block_length)
             density, points, stats = self._block()
             if len(kept := np.flatnonzero((iterations >= 0) & (iterations % stride == 0))):
                 draws = jax.tree.map(lambda x, at=kept: x[at], (iterations, points, stats))
                 self.kept.append(self._keep(density, *draws))
-            advance(BLOCK)
+            advance(self.block_length)
         return self
 
     def _block(self) -> tuple[GatedDensity, Point, Stats]:
@@ -126,18 +144,20 @@ class GatedChain:
             fisher = jax.device_put(fisher_at(density, point, self.working.is_permanent, rng))
             self.tuning = Tuning(fisher, self.n_leapfrogs, self.target_accept)
             self.next_tuning = self.n_done + max(self.n_done - self.n_warmup, self.n_done // 8) // 2
-        ages = max(self.n_done - self.n_cooling, min(self.n_done, 20)) + np.arange(BLOCK)
+        ages = max(self.n_done - self.n_cooling, min(self.n_done, 20)) + np.arange(
+            self.block_length
+        )
         rates, is_held = 1.5 / (1 + ages) ** 0.6, self.n_done < self.n_held_open
         randoms = kernel.draw_randoms(rng, self.working, point, rates, is_held=is_held)
         if (levels := self.model.levels) is not None:
             assert self.data.places is not None
             counts = np.bincount(self.data.places.ravel(), minlength=levels.size)
-            randoms = randoms._replace(sweeps=draw_sweeps(rng, levels, counts, BLOCK))
+            randoms = randoms._replace(sweeps=draw_sweeps(rng, levels, counts, self.block_length))
         log_step, points, stats = jax.device_get(
             kernel.advance(density, self.tuning, point, np.float64(self.log_step), randoms)
         )
         self.point = self.working.widened(jax.tree.map(lambda x: x[-1], points), self.point)
-        self.log_step, self.n_done = float(log_step), self.n_done + BLOCK
+        self.log_step, self.n_done = float(log_step), self.n_done + self.block_length
         return density, points, stats
 
     def _density(self) -> GatedDensity:
@@ -155,13 +175,10 @@ class GatedChain:
         errors = unit_columns(_errors(self.model, f, data.y[data.sampled]))
         squares = unit_columns(data.sample**2)
         score = sum(((terms.T @ errors) ** 2).sum(1) for terms in (data.sample, squares))
-        correlation = np.abs(data.sample.T @ data.sample[:, is_open[self.gate_of]]).max(
-            1, initial=0
-        )
-        by_gate = np.zeros(len(is_open))
-        np.maximum.at(
-            by_gate, self.gate_of, score + correlation * (correlation > _TWIN_CORRELATION)
-        )
+        open_columns = data.sample[:, is_open[self.gate_of]]
+        correlation = np.abs(data.sample.T @ open_columns).max(1, initial=0)
+        is_similar, by_gate = correlation > SETTINGS.similar_correlation, np.zeros(len(is_open))
+        np.maximum.at(by_gate, self.gate_of, score + correlation * is_similar)
         needed = is_open | (self.open_share > 0.2)
         return Layout.of(self.model, needed, by_gate + self.open_share / 4, self.layout.width)
 

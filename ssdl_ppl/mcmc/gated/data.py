@@ -1,5 +1,7 @@
 """The data that all the chains of one run share."""
 
+from dataclasses import dataclass
+
 import jax
 import numpy as np
 
@@ -7,11 +9,25 @@ from ssdl_ppl._runtime import devices
 from ssdl_ppl.mcmc.gated.density import Rows
 from ssdl_ppl.models.levels import LevelEffects
 
-N_BUCKETS = 64
-"""A chunk is padded to a multiple of this many rows, so that similar tables share a compilation."""
-_CHUNK_ROWS = 512
-"""Few enough that the hidden units stay in a CPU's cache, which halves a gradient's time."""
-_WATCHED_ROWS, _SAMPLE_ROWS = 100, 2000
+
+@dataclass(frozen=True)
+class DataSettings:
+    """How the rows are chunked and subsampled."""
+
+    n_buckets: int = 64
+    """A chunk is padded to a multiple of this many rows, so similar tables share a compilation.
+
+    The Fisher information is estimated from the gradients of this many groups of rows.
+    """
+    chunk_rows: int = 512
+    """Few enough that the hidden units stay in a CPU's cache, which halves a gradient's time."""
+    diagnosed_rows: int = 100
+    """At most. Every kept draw stores a prediction at each."""
+    sample_rows: int = 2000
+    """At most. More give less noisy correlations, and slow every block."""
+
+
+SETTINGS = DataSettings()
 
 
 class ChainData:
@@ -28,13 +44,13 @@ class ChainData:
         self.n_rows = len(X)
         self.diagnosed, self.sampled = (
             np.arange(0, self.n_rows, -(-self.n_rows // most))
-            for most in (_WATCHED_ROWS, _SAMPLE_ROWS)
+            for most in (SETTINGS.diagnosed_rows, SETTINGS.sample_rows)
         )
         self.sample = unit_columns(self.X[self.sampled])
 
     def in_chunks(self, columns: np.ndarray, power: float) -> Rows:
-        n_chunks = 1 if devices.accelerators() else -(-self.n_rows // _CHUNK_ROWS)
-        size = -(-self.n_rows // (n_chunks * N_BUCKETS)) * N_BUCKETS
+        n_chunks = 1 if devices.accelerators() else -(-self.n_rows // SETTINGS.chunk_rows)
+        size = -(-self.n_rows // (n_chunks * SETTINGS.n_buckets)) * SETTINGS.n_buckets
         numbers = np.arange(n_chunks * size).reshape(n_chunks, size)
         rows, weights = numbers % self.n_rows, power * (numbers < self.n_rows)
         places = None if self.places is None else self.places[rows]

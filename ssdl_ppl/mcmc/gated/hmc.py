@@ -7,6 +7,7 @@ inputs, that is a diagonal in whitened inputs, or collinear columns would hardly
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -17,17 +18,29 @@ from jax.scipy.linalg import solve_triangular
 
 from ssdl_ppl._runtime import private_apis
 from ssdl_ppl._runtime.compiling import jit_loop
-from ssdl_ppl.mcmc.gated.data import N_BUCKETS
+from ssdl_ppl.mcmc.gated import data
 from ssdl_ppl.mcmc.gated.density import GatedDensity, Point, Rows, constrained
 from ssdl_ppl.models.architecture import Architecture
 
-_N_SKETCHES, _RANK = 2, 32
-_OWN_FLOOR, _LAYER_FLOOR = 0.05, 0.4
-"""These shares of a coefficient's information, and of its layer's mean, stay on the diagonal."""
-_MOST_WHITENED = 160
-"""Whitening costs the cube of the inputs' number in every transition."""
-_JITTER = 2e-7
-"""For each input. With less, float32 could fail to factorise the mass of collinear columns."""
+
+@dataclass(frozen=True)
+class MassSettings:
+    """How the mass matrix is estimated and regularised."""
+
+    n_sketches: int = 2
+    """Sets of random signs. Each costs a pass over the rows, and makes the estimate less noisy."""
+    rank: int = 32
+    """Eigenvectors kept whole. More allow longer steps, and make each step dearer."""
+    own_floor: float = 0.05
+    layer_floor: float = 0.4
+    """These shares of a coefficient's information and of its layer's mean stay on the diagonal."""
+    most_whitened: int = 160
+    """Whitening costs the cube of the inputs' number in every transition."""
+    jitter: float = 2e-7
+    """For each input. With less, float32 could fail to factorise the mass of collinear columns."""
+
+
+SETTINGS = MassSettings()
 
 
 class Fisher(NamedTuple):
@@ -52,36 +65,37 @@ def _bucket_scores(density: GatedDensity, point: Point, signs: jax.Array) -> jax
         return jnp.concatenate(slopes)
 
     rows = density.rows._replace(weights=signs * jnp.sqrt(density.rows.weights))
-    return jax.vmap(score)(jax.tree.map(lambda x: x.reshape(N_BUCKETS, -1, *x.shape[2:]), rows))
+    buckets = jax.tree.map(lambda x: x.reshape(data.SETTINGS.n_buckets, -1, *x.shape[2:]), rows)
+    return jax.vmap(score)(buckets)
 
 
 def fisher_at(
     density: GatedDensity, point: Point, is_permanent: np.ndarray, rng: np.random.Generator
 ) -> Fisher:
     """Coefficients of rotating slots will read other columns later, so they get no factor."""
-    signs = rng.choice([-1.0, 1.0], (_N_SKETCHES, *density.rows.y.shape))
+    signs = rng.choice([-1.0, 1.0], (SETTINGS.n_sketches, *density.rows.y.shape))
     scores = np.vstack([_bucket_scores(density, point, own) for own in signs]).astype(float)
-    scores = np.nan_to_num(scores, posinf=0, neginf=0) / _N_SKETCHES**0.5
+    scores = np.nan_to_num(scores, posinf=0, neginf=0) / SETTINGS.n_sketches**0.5
     ones = np.ones_like(point.free)
     is_permanent = np.append(is_permanent, ones)
     sds = np.append(density.sds(point, np) * np.where(point.mask, 1, 0.3), ones)
     whitened = scores * sds * is_permanent
-    leading = np.linalg.eigh(whitened @ whitened.T)[1][:, -_RANK:]
+    leading = np.linalg.eigh(whitened @ whitened.T)[1][:, -SETTINGS.rank :]
     factor, diagonal = leading.T @ scores * is_permanent, (scores**2).sum(0)
     shape, size = density.model.architecture, len(point.slab)
     rest, input_root = scores - leading @ factor, None
-    if shape.n_features <= _MOST_WHITENED:
+    if shape.n_features <= SETTINGS.most_whitened:
         readers = shape.readers()
         input_root = _input_root(density.rows.X, is_permanent[readers[0]] > 0)
         for own in (scores, rest):
             own[:, readers] = own[:, readers] @ np.linalg.inv(input_root)
     information = (scores**2).sum(0)
-    residual = (rest**2).sum(0) + _OWN_FLOOR * information
+    residual = (rest**2).sum(0) + SETTINGS.own_floor * information
     # A direction that is flat here curves a short way off, as units switch on and off.
     layer, is_live = shape.positions()[0], point.mask & (sds[:size] > 0)
     means = np.bincount(layer, information[:size] * is_live) / np.bincount(layer, is_live).clip(1)
     if shape.hidden:
-        residual[:size] += _LAYER_FLOOR * means[layer] * (layer <= len(shape.hidden))
+        residual[:size] += SETTINGS.layer_floor * means[layer] * (layer <= len(shape.hidden))
     return Fisher(diagonal, factor, residual, point.log_scales, input_root)
 
 
@@ -91,7 +105,7 @@ def _input_root(X: np.ndarray, is_permanent: np.ndarray) -> np.ndarray:
     is_known = is_permanent & X.any(0)
     moments = np.where(is_known & is_known[:, None], X.T @ X / len(X), np.eye(len(is_known)))
     values, vectors = np.linalg.eigh(moments)
-    return vectors * np.sqrt(values.clip(0) + _JITTER) @ vectors.T
+    return vectors * np.sqrt(values.clip(0) + SETTINGS.jitter) @ vectors.T
 
 
 def _inverse_root(
@@ -107,7 +121,7 @@ def _inverse_root(
         * fisher.input_root
         * effective_sds[readers][:, None]
     )
-    mass = (half.mT @ half) * (1 + _JITTER * (shape.n_features + 4) * identity) + identity
+    mass = (half.mT @ half) * (1 + SETTINGS.jitter * (shape.n_features + 4) * identity) + identity
     lower = jnp.linalg.cholesky(mass)
     blocks = solve_triangular(lower, jnp.broadcast_to(identity, lower.shape), lower=True)
     blocks *= effective_sds[readers][:, None] > 0

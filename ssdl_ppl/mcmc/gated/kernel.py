@@ -1,5 +1,6 @@
 """A block of transitions on one working set. The host draws every random number."""
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -17,12 +18,27 @@ from ssdl_ppl.mcmc.gated.moves import Move
 from ssdl_ppl.mcmc.gated.working_set import WorkingSet
 from ssdl_ppl.mcmc.metropolis import choose, is_accepted
 
-BLOCK = 10
-"""Transitions per compiled call."""
-_N_RECENTRINGS, _N_SWAPS, _MOST_GATE_MOVES = 6, 8, 32
-_MOST_MOVES = 128
 _DIVERGENT = 1000.0
 """An error in the energy, as in NumPyro."""
+
+
+@dataclass(frozen=True)
+class KernelSettings:
+    """How many moves of each kind a transition makes. More mix better, and take longer."""
+
+    block: int = 10
+    """Transitions per compiled call. The working set changes only between calls."""
+    n_recentrings: int = 6
+    """Moves of the scales and strengths with the coefficients fixed. They need no likelihood."""
+    n_swaps: int = 8
+    """Swaps in the mask. Each evaluates the likelihood once."""
+    most_gate_moves: int = 32
+    """Gates that get a flip and a change of strength, each of which evaluates the likelihood."""
+    most_moves: int = 128
+    """Every plan is padded to this length, so that all share a compilation. It must hold them."""
+
+
+SETTINGS = KernelSettings()
 
 
 class Tuning(NamedTuple):
@@ -93,7 +109,7 @@ def advance(
             def attempt() -> Any:
                 information = tuning.fisher.diagonal[:size]
                 moved, new, accept = moves.metropolis(density, information, point, old, own)
-                return moved, new, swaps + (accept & (own.kind == moves.SWAP)) / _N_SWAPS
+                return moved, new, swaps + (accept & (own.kind == moves.SWAP)) / SETTINGS.n_swaps
 
             is_closed = (own.kind == moves.STRENGTH) & (point.strengths[own.first] == 0)
             return lax.cond(is_closed, lambda: carry, attempt)
@@ -116,19 +132,19 @@ def draw_randoms(
     rng: np.random.Generator, working: WorkingSet, point: Point, rates: np.ndarray, *, is_held: bool
 ) -> Randoms:
     """If `is_held`, no move changes a gate."""
-    n_normals = len(point.slab) + len(point.free)
-    shape = (BLOCK, _N_RECENTRINGS, len(point.strengths) + len(point.log_scales) + 1)
-    planned = np.array([_plan(rng, working, len(point.log_scales), is_held) for _ in range(BLOCK)])
-    padded = np.zeros((BLOCK, _MOST_MOVES, 4), int)
+    block, n_normals = SETTINGS.block, len(point.slab) + len(point.free)
+    shape = (block, SETTINGS.n_recentrings, len(point.strengths) + len(point.log_scales) + 1)
+    planned = np.array([_plan(rng, working, len(point.log_scales), is_held) for _ in range(block)])
+    padded = np.zeros((block, SETTINGS.most_moves, 4), int)
     padded[:, : planned.shape[1]] = planned
     noise = rng.standard_normal(padded.shape[:2]), rng.random((*padded.shape[:2], 3))
     return Randoms(
         rates,
-        rng.standard_normal((BLOCK, 2, n_normals), np.float32),
-        rng.random((BLOCK, 2)),
+        rng.standard_normal((block, 2, n_normals), np.float32),
+        rng.random((block, 2)),
         (rng.standard_normal(shape) * (not is_held), rng.random(shape)),
         Move._make([*np.moveaxis(padded, 2, 0), *noise]),
-        np.full(BLOCK, planned.shape[1]),
+        np.full(block, planned.shape[1]),
     )
 
 
@@ -136,10 +152,11 @@ def _plan(
     rng: np.random.Generator, working: WorkingSet, n_scales: int, is_held: bool
 ) -> np.ndarray:
     """A row (kind, first, second, sign) for each move of one transition."""
-    gates = rng.permutation(working.first_slots)[: 0 if is_held else _MOST_GATE_MOVES].tolist()
+    n_gates = 0 if is_held else SETTINGS.most_gate_moves
+    gates = rng.permutation(working.first_slots)[:n_gates].tolist()
     plan: list[Any] = [
         (kind, gate, 0, 1) for gate in gates for kind in (moves.FLIP, moves.STRENGTH)
     ]
     plan += [(moves.EXCHANGE, *pair) for pair in working.draw_pairs(rng)]
     plan += [(moves.SCALE, scale, 0, 1) for scale in rng.permutation(n_scales)[:8].tolist()]
-    return np.array(plan + [(moves.SWAP, 0, 0, 1)] * _N_SWAPS)
+    return np.array(plan + [(moves.SWAP, 0, 0, 1)] * SETTINGS.n_swaps)

@@ -1,5 +1,6 @@
 """Metropolis moves on a category's level effects. Given all else, its levels are independent."""
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -11,9 +12,19 @@ from ssdl_ppl.mcmc.gated.density import GatedDensity, Point, Rows, constrained
 from ssdl_ppl.mcmc.metropolis import is_accepted
 from ssdl_ppl.models.levels import LevelEffects, forward_filled
 
-_N_SWEEPS = 6
-_LEAST_STEP, _MOST_STEP = 0.3, 10.0
-"""For a level of one row. No one size suits both a strong column and a weak one."""
+
+@dataclass(frozen=True)
+class SweepSettings:
+    """How often and how far the level effects move."""
+
+    n_sweeps: int = 6
+    """For each input, in each transition. More mix better, and each evaluates the likelihood."""
+    least_step: float = 0.3
+    most_step: float = 10.0
+    """For a level of one row. No one size suits both a strong column and a weak one."""
+
+
+SETTINGS = SweepSettings()
 
 
 class Sweep(NamedTuple):
@@ -31,10 +42,11 @@ def draw_sweeps(
     rng: np.random.Generator, levels: LevelEffects, counts: np.ndarray, n_transitions: int
 ) -> Sweep:
     """`counts` has the number of rows of each level."""
-    numbers = np.tile(range(len(levels.inputs)), (n_transitions, _N_SWEEPS))
+    numbers = np.tile(range(len(levels.inputs)), (n_transitions, SETTINGS.n_sweeps))
     shape = (*numbers.shape, levels.size)
     owners = np.repeat(range(len(levels.inputs)), levels.n_levels)
-    sizes = _LEAST_STEP * (_MOST_STEP / _LEAST_STEP) ** rng.random(shape, np.float32)
+    least, most = SETTINGS.least_step, SETTINGS.most_step
+    sizes = least * (most / least) ** rng.random(shape, np.float32)
     steps = (sizes / np.sqrt(counts + 1e-6, dtype=np.float32)).clip(max=1)
     noise = rng.standard_normal(shape, np.float32), rng.random(shape, np.float32)
     return Sweep(numbers, steps * (owners == numbers[..., None]), *noise)

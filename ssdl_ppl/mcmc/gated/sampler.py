@@ -24,7 +24,18 @@ from ssdl_ppl.posterior.diagnostics import Diagnostics, worst_case
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.stored_draws import GatedDraws
 
-_TARGET_ACCEPT, _DEPTH = 0.8, 6
+
+@dataclass(frozen=True)
+class GatedSettings:
+    """The defaults of `fit_mcmc`'s options for this kernel."""
+
+    target_accept: float = 0.8
+    """A higher one shortens the steps, which then diverge less often and travel less far."""
+    max_tree_depth: int = 6
+    """A trajectory has 2 to this power steps. Longer ones leave less time for the other moves."""
+
+
+SETTINGS = GatedSettings()
 
 
 def can_sample(model: Any) -> bool:
@@ -59,8 +70,8 @@ class GatedSampler:
             rng,
             n_warmup=self.n_warmup,
             n_cooling=0 if sites else self.n_warmup // 2,
-            n_leapfrogs=2 ** (self.options.max_tree_depth or _DEPTH),
-            target_accept=self.options.target_accept or _TARGET_ACCEPT,
+            n_leapfrogs=2 ** (self.options.max_tree_depth or SETTINGS.max_tree_depth),
+            target_accept=self.options.target_accept or SETTINGS.target_accept,
         )
         return chain.extended(advance, 0, 1)
 

@@ -16,18 +16,33 @@ from ssdl_ppl.mcmc.gated.density import Point, Slots
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.gates import InputGates
 
-_LEAST_WIDTH, _N_VISITORS = 24, 8
-_MOST_WHOLE_CELLS = 30_000
-_LARGEST_VISITOR = 4
-"""A gate with more columns is permanent, since every rotating place must fit it."""
-_LEAST_CORRELATION = 0.4
-_MOST_EXCHANGES = 8
+
+@dataclass(frozen=True)
+class WorkingSetSettings:
+    """How large a working set is, and which of its gates are exchanged."""
+
+    least_width: int = 24
+    """Slots at first. More slow every gradient; fewer are sooner outgrown, which recompiles."""
+    n_rotating: int = 8
+    """More rotating gates search the table faster, and leave fewer permanent slots."""
+    most_whole_cells: int = 30_000
+    """A table this small is taken whole, up to four times `least_width` columns."""
+    largest_rotating: int = 4
+    """A gate with more columns is permanent, since every rotating place must fit it."""
+    least_correlation: float = 0.4
+    """An exchange between less correlated columns would seldom be accepted."""
+    most_exchanges: int = 8
+    """In each transition. Each evaluates the likelihood once."""
+
+
+SETTINGS = WorkingSetSettings()
 
 
 def first_width(n_rows: int, n_features: int) -> int:
     """A small table is taken whole, since outgrowing a working set costs a compilation."""
-    is_whole = n_features <= 1.5 * _LEAST_WIDTH or n_rows * n_features <= _MOST_WHOLE_CELLS
-    return n_features if is_whole and n_features <= 4 * _LEAST_WIDTH else _LEAST_WIDTH
+    least = SETTINGS.least_width
+    is_whole = n_features <= 1.5 * least or n_rows * n_features <= SETTINGS.most_whole_cells
+    return n_features if is_whole and n_features <= 4 * least else least
 
 
 @dataclass(frozen=True)
@@ -48,10 +63,10 @@ class Layout:
         gate_of = model.gates.gate_of(model.n_features)
         sizes = np.bincount(gate_of)
         members = np.split(np.argsort(gate_of, kind="stable"), np.cumsum(sizes)[:-1])
-        needed = needed | (sizes > _LARGEST_VISITOR)
+        needed = needed | (sizes > SETTINGS.largest_rotating)
         if model.levels is not None:
             needed[gate_of[list(model.levels.inputs)]] = True
-        reserved = _N_VISITORS * sizes[~needed].max(initial=0)
+        reserved = SETTINGS.n_rotating * sizes[~needed].max(initial=0)
         width = least
         while width < sizes @ needed + reserved:
             width *= 2
@@ -61,7 +76,8 @@ class Layout:
             return cls(model, members, np.arange(len(sizes)), width, 0)
         order = np.lexsort((-score, ~needed))
         permanent = np.sort(order[np.cumsum(sizes[order]) <= width - reserved])
-        return cls(model, members, permanent, width, min(_N_VISITORS, len(sizes) - len(permanent)))
+        n_rotating = min(SETTINGS.n_rotating, len(sizes) - len(permanent))
+        return cls(model, members, permanent, width, n_rotating)
 
     @cached_property
     def pool(self) -> np.ndarray:
@@ -132,9 +148,8 @@ class WorkingSet:
     def _correlated(self, sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Rows (first slot, second slot, sign), and how often each pair deserves an exchange."""
         correlation = sample.T @ sample
-        is_alike = (np.abs(correlation) > _LEAST_CORRELATION) & (
-            self._sizes == self._sizes[:, None]
-        )
+        is_alike = np.abs(correlation) > SETTINGS.least_correlation
+        is_alike &= self._sizes == self._sizes[:, None]
         first, second = np.nonzero(np.triu(is_alike, 1))
         own = correlation[first, second]
         pairs = np.column_stack([self.first_slots[first], self.first_slots[second], np.sign(own)])
@@ -143,7 +158,7 @@ class WorkingSet:
     def draw_pairs(self, rng: np.random.Generator) -> list[list[int]]:
         if not len(self._pairs):
             return []
-        count = min(len(self._pairs), _MOST_EXCHANGES)
+        count = min(len(self._pairs), SETTINGS.most_exchanges)
         pairs = self._pairs[rng.choice(len(self._pairs), count, p=self._chances)]
         # Some pair a gate with itself, or identical columns would make the chain periodic.
         pairs[:, 1] = np.where(rng.random(count) < 0.2, pairs[:, 0], pairs[:, 1])

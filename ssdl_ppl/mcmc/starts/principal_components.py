@@ -17,12 +17,26 @@ from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.gates import InputGates, draw_gate_site
 from ssdl_ppl.posterior.posterior import Posterior
 
-_N_COMPONENTS, _MOST_LEFT, _MOST_ROWS = 16, 0.01, 2000
-_N_COLUMNS = 40
-"""Open at the start. A unit reads about half of them, which must span the components."""
-_LEAST_SIZE = 1e-4
-"""Of a component's sd, as a share of the first one's. Below it float32 has too few digits."""
-_LEAST_SCALE = 0.03
+
+@dataclass(frozen=True)
+class ComponentSettings:
+    """When columns count as collinear, and how a start is spread over them."""
+
+    n_components: int = 16
+    """The guides' inputs. More keep finer differences, and need more columns to span them."""
+    most_left: float = 0.01
+    """The share of the variance that may lie outside the components, unseen by the guides."""
+    most_rows: int = 2000
+    """Rows that estimate the components. More are slower, and less noisy."""
+    n_columns: int = 40
+    """Open at the start. A unit reads about half of them, which must span the components."""
+    least_size: float = 1e-4
+    """Of a component's sd, as a share of the first one's. Below it float32 has too few digits."""
+    least_scale: float = 0.03
+    """Of a starting `slab_scale`, which would be 0 for a layer without weights."""
+
+
+SETTINGS = ComponentSettings()
 
 
 @dataclass(frozen=True)
@@ -38,16 +52,16 @@ class Components:
         assert model.gates is not None
         is_default = model.levels is None and model.slab.is_learned and model.n_terms
         size = min(len(X), model.gates.n_gates(X.shape[1]))
-        if not is_default or size < _N_COLUMNS:
+        if not is_default or size < SETTINGS.n_columns:
             return None
-        sample = X[:: -(-len(X) // _MOST_ROWS)]
+        sample = X[:: -(-len(X) // SETTINGS.most_rows)]
         _, sds, directions = randomized_svd(
-            sample / len(sample) ** 0.5, _N_COMPONENTS, random_state=0
+            sample / len(sample) ** 0.5, SETTINGS.n_components, random_state=0
         )
         held = (sds[: size // 4] ** 2).sum()
-        if held <= (1 - _MOST_LEFT) * (sample**2).mean(0).sum():
+        if held <= (1 - SETTINGS.most_left) * (sample**2).mean(0).sum():
             return None
-        return cls((sds[:, None] * directions)[sds > _LEAST_SIZE * sds[0]], sample)
+        return cls((sds[:, None] * directions)[sds > SETTINGS.least_size * sds[0]], sample)
 
     def scores(self, X: np.ndarray) -> np.ndarray:
         """With unit variance."""
@@ -56,12 +70,12 @@ class Components:
     def _spanning_columns(self, rng: np.random.Generator) -> np.ndarray:
         """Several sets that each span the components. They differ from chain to chain."""
         columns: list[int] = []
-        while len(columns) < _N_COLUMNS:
+        while len(columns) < SETTINGS.n_columns:
             weights = rng.uniform(0.3, 1, self.axes.shape[1:])
             weights[columns] = 0
             order = linalg.qr(self.axes * weights, mode="r", pivoting=True)[1][: len(self.axes)]
             columns += order[weights[order] > 0].tolist() or [int(weights.argmax())]
-        return np.array(columns[:_N_COLUMNS])
+        return np.array(columns[: SETTINGS.n_columns])
 
     def narrowed(self, model: SparseBNN) -> SparseBNN:
         """The additive path is only linear, since other terms do not carry over to the columns."""
@@ -84,13 +98,13 @@ class Components:
         wanted = self.scores(self.sample) @ own[narrow.architecture.readers()].T
         for places, values in zip(shape.readers()[:, columns], wanted.T, strict=True):
             is_active = mask[places] > 0
-            solve = linalg.pinv(self.sample[:, columns[is_active]], rtol=_LEAST_SIZE / 3)
+            solve = linalg.pinv(self.sample[:, columns[is_active]], rtol=SETTINGS.least_size / 3)
             theta[places[is_active]] = solve @ values
         scale_of, is_set = network.scale_of(), theta != 0
         squares, counts = (
             np.bincount(scale_of, x, network.n_scales + 1) for x in (theta**2, is_set)
         )
-        scales = np.sqrt(squares / counts.clip(1))[:-1].clip(_LEAST_SCALE)
+        scales = np.sqrt(squares / counts.clip(1))[:-1].clip(SETTINGS.least_scale)
         gate_of = model.gates.gate_of(model.n_features)
         strengths = 1.0 * np.isin(range(gate_of.max() + 1), gate_of[columns])
         return sites | {

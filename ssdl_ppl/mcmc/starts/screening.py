@@ -1,6 +1,6 @@
 """Where chains start on a very wide table, on which a dense guide would only memorise the rows."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,28 @@ from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.gates import draw_gate_site
 from ssdl_ppl.posterior.posterior import Posterior
 
-MOST_SEARCHED = 128
-"""Up to this many inputs go to the guides uncut."""
-SHORTLIST_SIZE = 64
-_N_LEADERS, _PAIRS_PER_ROUND = 6, 3
-_MOST_CELLS, _MOST_PAIR_ROWS, _BLOCK = 4e7, 2000, 1024
+
+@dataclass(frozen=True)
+class ScreeningSettings:
+    """How many inputs the guides see, and how much work goes into choosing them."""
+
+    most_searched: int = 128
+    """Up to this many inputs go to the guides uncut."""
+    shortlist_size: int = 64
+    """A longer list misses fewer inputs, and lets a guide memorise more."""
+    n_leading: int = 6
+    """The first inputs found, whose interactions with all others are tried. More are slower."""
+    pairs_per_round: int = 3
+    """The best products, each of which takes two places on the list."""
+    most_cells: float = 4e7
+    """The rows of a larger table are thinned to about this, to bound time and memory."""
+    most_pair_rows: int = 2000
+    """Rows for the search of all products, which costs rows × columns²."""
+    block: int = 1024
+    """Columns whose products with all others are held in memory at once."""
+
+
+SETTINGS = ScreeningSettings()
 
 
 def shortlist(X: np.ndarray, y: np.ndarray, *, is_label: bool) -> np.ndarray:
@@ -23,9 +40,9 @@ def shortlist(X: np.ndarray, y: np.ndarray, *, is_label: bool) -> np.ndarray:
     An input enters by a quadratic effect of its own, by modifying that of a leading input, or by
     its product with any other. So one that acts only in threes or more can be missed.
     """
-    if X.shape[1] <= MOST_SEARCHED:
+    if X.shape[1] <= SETTINGS.most_searched:
         return np.arange(X.shape[1])
-    rows = np.arange(0, len(X), int(np.ceil(X.size / _MOST_CELLS)))
+    rows = np.arange(0, len(X), int(np.ceil(X.size / SETTINGS.most_cells)))
     targets = y[rows, None] == np.unique(y[rows]) if is_label else y[rows, None]
     # Clipped, so that a few far rows cannot decide.
     linear = _unit(X[rows].astype(np.float32).clip(-4, 4))
@@ -43,9 +60,10 @@ def shortlist(X: np.ndarray, y: np.ndarray, *, is_label: bool) -> np.ndarray:
             ranked.append(int(best))
             pursuit.remove(*(terms[:, best] * modifiers[modifier] for terms in (linear, quadratic)))
 
-    alone, some = [np.ones_like(linear[:, 0])], slice(None, None, -(-len(rows) // _MOST_PAIR_ROWS))
+    alone = [np.ones_like(linear[:, 0])]
+    some = slice(None, None, -(-len(rows) // SETTINGS.most_pair_rows))
     add_inputs(16, alone)
-    leading = ranked[:_N_LEADERS]
+    leading = ranked[: SETTINGS.n_leading]
     for _ in range(2):
         add_inputs(
             6, [terms[:, j] * len(rows) ** 0.5 for j in leading for terms in (linear, quadratic)]
@@ -59,7 +77,7 @@ def shortlist(X: np.ndarray, y: np.ndarray, *, is_label: bool) -> np.ndarray:
     # An input may have entered twice. Its spare place goes to the best of the rest.
     gains = sum(((terms.T @ pursuit.residual) ** 2).sum(1) for terms in (linear, quadratic))
     ranked += np.argsort(np.negative(gains)).tolist()
-    return np.sort(list(dict.fromkeys(ranked))[:SHORTLIST_SIZE])
+    return np.sort(list(dict.fromkeys(ranked))[: SETTINGS.shortlist_size])
 
 
 def narrowed(model: Any, columns: np.ndarray) -> SparseBNN:
@@ -82,11 +100,8 @@ def widened_draw(guide: Posterior, model: Any, columns: np.ndarray) -> Sites:
     sites = {name: values[0] for name, values in guide.sample(1, guide.seed or 0).items()}
     if len(columns) == model.n_features:
         return sites
-    rng, shape, (narrow,) = (
-        np.random.default_rng(guide.seed),
-        model.architecture,
-        guide.structure.networks,
-    )
+    rng, shape = np.random.default_rng(guide.seed), model.architecture
+    (narrow,) = guide.structure.networks
     assert narrow.gates is not None
     positions = shape.restricted([columns, *map(np.arange, shape.widths[1:])])[1]
     mask = np.bincount(positions, sites["mask"], model.n_coefficients)
@@ -132,10 +147,10 @@ class _Pursuit:
 def _best_pairs(linear: np.ndarray, residual: np.ndarray) -> list[tuple[int, int]]:
     """The products that correlate most with `residual`, each input with its best later partner."""
     gains, partners = [], []
-    for start in range(0, linear.shape[1], _BLOCK):
-        weighted = linear[:, start : start + _BLOCK] * residual[:, None]
+    for start in range(0, linear.shape[1], SETTINGS.block):
+        weighted = linear[:, start : start + SETTINGS.block] * residual[:, None]
         sizes = np.triu(np.abs(weighted.T @ linear[:, start:]), 1)
         gains.append(sizes.max(1))
         partners.append(start + sizes.argmax(1))
-    best = np.argsort(-np.concatenate(gains))[:_PAIRS_PER_ROUND]
+    best = np.argsort(-np.concatenate(gains))[: SETTINGS.pairs_per_round]
     return list(zip(best, np.concatenate(partners)[best], strict=True))

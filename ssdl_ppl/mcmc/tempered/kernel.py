@@ -15,10 +15,18 @@ from ssdl_ppl.mcmc.tempered.density import JointDensity, Point
 from ssdl_ppl.mcmc.tempered.nuts import Report, Tuning, adapted, first_tuning, nuts_step
 from ssdl_ppl.models.activations import KINKED
 
-USUAL_ACCEPT = 0.85
 
-_MOST_REDRAWN = 6
-"""With more active coefficients, a draw of the prior hardly ever fits."""
+@dataclass(frozen=True)
+class KernelSettings:
+    """The kernel's default acceptance rate, and when it tries whole draws of the prior."""
+
+    usual_accept: float = 0.85
+    """NUTS's `target_accept`. A higher one shortens the steps, which then diverge less often."""
+    most_redrawn: int = 6
+    """With more active coefficients, a draw of the prior hardly ever fits."""
+
+
+SETTINGS = KernelSettings()
 
 
 def transition(
@@ -37,7 +45,7 @@ def transition(
         if network.gates is not None:
             gate_key = jax.random.fold_in(key, 1000 + number)
             point = moves.redraw_gates(density, point, number, beta, gate_key)
-        if network.architecture.hidden and network.n_active <= _MOST_REDRAWN:
+        if network.architecture.hidden and network.n_active <= SETTINGS.most_redrawn:
             point = moves.redraw_network(density, point, number, beta, keys.pop())
         if network.n_active == network.n_coefficients:
             continue
@@ -157,7 +165,7 @@ class KernelOptions:
         is_smooth = density.has_hidden_units and not any(
             network.architecture.activation in KINKED for network in density.networks
         )
-        accept = self.target_accept or (0.96 if is_smooth else USUAL_ACCEPT)
+        accept = self.target_accept or (0.96 if is_smooth else SETTINGS.usual_accept)
         return Chain(density, n_warmup, accept, n_temperatures, self.depth(density))
 
 
