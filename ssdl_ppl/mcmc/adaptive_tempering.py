@@ -1,14 +1,14 @@
 """Adaptive tempering SMC, for any particles, log-likelihood and Markov kernel."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import logsumexp, softmax
 
-from ssdl_ppl._runtime.types import Advance
+from ssdl_ppl._runtime.types import Advance, Array
 from ssdl_ppl.errors import DivergenceError
 
 _MOST_STAGES = 1000
@@ -23,7 +23,7 @@ class Tempered[P](NamedTuple):
 
 def temper[P](
     particles: P,
-    log_likelihood: Callable[[P], Any],
+    log_likelihood: Callable[[P], Array],
     grow: Callable[[P, float], P],
     n_parents: int,
     rng: np.random.Generator,

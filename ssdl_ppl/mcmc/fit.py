@@ -11,11 +11,12 @@ from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ssdl_ppl._runtime import checks, limits
 from ssdl_ppl._runtime.jobs import run_all
 from ssdl_ppl._runtime.progress import progress_bar
-from ssdl_ppl._runtime.types import Model, Sites
+from ssdl_ppl._runtime.types import Model, Sites, TableLike
 from ssdl_ppl.errors import ConvergenceWarning, InputError
 from ssdl_ppl.mcmc.cost import MOST_WORK, refuse_if_too_large, work
 from ssdl_ppl.mcmc.gated import sampler as gated
@@ -56,11 +57,13 @@ class MCMCSettings:
 
 SETTINGS = MCMCSettings()
 
+type Start = Posterior | Mapping[str, ArrayLike]
+
 
 def fit_mcmc(
     model: Model,
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: ArrayLike,
     *,
     n_chains: int = 4,
     n_warmup: int | None = None,
@@ -74,7 +77,7 @@ def fit_mcmc(
     n_temperatures: int | None = None,
     max_tree_depth: int | None = None,
     max_work: float | None = MOST_WORK,
-    init: Any = None,
+    init: Start | Sequence[Start] | None = None,
 ) -> Posterior:
     """Sample the tempered posterior by Markov chains, from independent draws of the prior.
 
@@ -192,7 +195,7 @@ def _stages(longest: int, n_coefficients: int) -> list[tuple[int, int]]:
     return [(length, 1 << ((length - 1) // most_kept).bit_length()) for length in lengths]
 
 
-def _starts(init: Any, structure: Structure, seeds: list[int]) -> Sequence[Sites | None]:
+def _starts(init: object, structure: Structure, seeds: list[int]) -> Sequence[Sites | None]:
     if init is None:
         return [None] * len(seeds)
     size, starts = structure.n_coefficients, []
@@ -205,7 +208,7 @@ def _starts(init: Any, structure: Structure, seeds: list[int]) -> Sequence[Sites
         sites = start if isinstance(start, Mapping) else {}
         if {name: np.shape(sites[name]) for name in shapes if name in sites} != shapes:
             raise InputError(f"init must be a posterior of this model, or sites shaped {shapes}.")
-        if (count := np.count_nonzero(start["mask"])) != structure.networks[0].n_active:
+        if (count := np.count_nonzero(sites["mask"])) != structure.networks[0].n_active:
             raise InputError(f"init has {count} active coefficients, unlike the model.")
-        starts.append(start)
+        starts.append(dict(sites))
     return starts

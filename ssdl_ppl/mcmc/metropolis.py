@@ -3,8 +3,10 @@
 import jax
 import jax.numpy as jnp
 
+from ssdl_ppl._runtime.types import Array
 
-def is_accepted(uniform: jax.Array, log_ratio: jax.Array) -> jax.Array:
+
+def is_accepted(uniform: Array, log_ratio: jax.Array) -> jax.Array:
     """The Metropolis test. An undefined ratio fails it."""
     return jnp.log1p(-uniform) < log_ratio
 

@@ -11,20 +11,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from numpy.typing import ArrayLike
 
 from ssdl_ppl._runtime import checks, limits
 from ssdl_ppl._runtime.compiling import jit_loop
 from ssdl_ppl._runtime.devices import full_precision
 from ssdl_ppl._runtime.jobs import run_all
 from ssdl_ppl._runtime.progress import progress_bar
-from ssdl_ppl._runtime.types import Advance, Model
+from ssdl_ppl._runtime.types import Advance, Array, Model, TableLike
 from ssdl_ppl.errors import ConvergenceWarning
 from ssdl_ppl.mcmc.adaptive_tempering import Tempered, temper
 from ssdl_ppl.mcmc.cost import MOST_WORK, refuse_if_too_large, work
 from ssdl_ppl.mcmc.tempered import kernel
 from ssdl_ppl.mcmc.tempered.density import JointDensity, Point
 from ssdl_ppl.mcmc.tempered.kernel import KernelOptions
-from ssdl_ppl.mcmc.tempered.nuts import Tuning, adapted, first_tuning
+from ssdl_ppl.mcmc.tempered.nuts import Report, Tuning, adapted, first_tuning
 from ssdl_ppl.mcmc.tempered.sites import as_sites
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.records import FitContext
@@ -48,8 +49,8 @@ SETTINGS = SMCSettings()
 
 def fit_smc(
     model: Model,
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: ArrayLike,
     *,
     n_particles: int | None = None,
     n_runs: int = 8,
@@ -101,7 +102,7 @@ def fit_smc(
     return posterior
 
 
-type _Particles = tuple[Point, dict[str, Any]]
+type _Particles = tuple[Point, Mapping[str, Array]]
 """Points, and their other latents on the model's scale."""
 
 
@@ -112,7 +113,7 @@ def _run(
     advance: Advance,
     rng: np.random.Generator,
 ) -> Tempered[_Particles]:
-    def joined(parts: list[Any]) -> _Particles:
+    def joined(parts: list[_Particles]) -> _Particles:
         return jax.tree.map(lambda *x: np.concatenate(x), *jax.device_get(parts))
 
     def seeds() -> list[int]:
@@ -154,12 +155,12 @@ def _from_prior(density: JointDensity, seed: int) -> tuple[_Particles, Tuning]:
 @jit_loop
 @full_precision()
 def _descendants(
-    density: JointDensity, parent: Point, beta: Any, tuning: Tuning, seed: int
+    density: JointDensity, parent: Point, beta: jax.Array, tuning: Tuning, seed: int
 ) -> tuple[_Particles, Tuning]:
     """A chain under fixed tuning, and the tuning for the next chain."""
     max_depth = KernelOptions().depth(density) - 1
 
-    def step(point: Point, key: jax.Array) -> tuple[Point, Any]:
+    def step(point: Point, key: jax.Array) -> tuple[Point, tuple[_Particles, Report]]:
         point, report, _ = kernel.transition(density, point, beta, tuning, key, max_depth)
         return point, ((point, density.latents(point)), report)
 

@@ -1,7 +1,7 @@
 """The kernel, for NumPyro's own `MCMC`."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -70,9 +70,9 @@ class SparseNUTS(MCMCKernel):
         self,
         rng_key: jax.Array,
         num_warmup: int,
-        init_params: Any,
-        model_args: tuple[Any, ...],
-        model_kwargs: dict[str, Any],
+        init_params: object,
+        model_args: tuple[object, ...],
+        model_kwargs: dict[str, object],
     ) -> SparseNUTSState:
         if init_params is not None:
             raise InputError(
@@ -92,7 +92,10 @@ class SparseNUTS(MCMCKernel):
         return jax.jit(jax.vmap(start) if self._is_vectorised else start)(rng_key)
 
     def sample(
-        self, state: SparseNUTSState, model_args: tuple[Any, ...], model_kwargs: dict[str, Any]
+        self,
+        state: SparseNUTSState,
+        model_args: tuple[object, ...],
+        model_kwargs: dict[str, object],
     ) -> SparseNUTSState:
         chain = self._chain(model_args, model_kwargs)
 
@@ -102,8 +105,8 @@ class SparseNUTS(MCMCKernel):
         return (jax.vmap(step) if self._is_vectorised else step)(state.chain)
 
     def postprocess_fn(
-        self, model_args: tuple[Any, ...], model_kwargs: dict[str, Any]
-    ) -> Callable[[Any], Any]:
+        self, model_args: tuple[object, ...], model_kwargs: dict[str, object]
+    ) -> Callable[[dict[str, jax.Array]], dict[str, jax.Array]]:
         def with_deterministic(z: dict[str, jax.Array]) -> dict[str, jax.Array]:
             trace = handlers.trace(handlers.substitute(self.model, z)).get_trace(
                 *model_args, **model_kwargs
@@ -117,7 +120,7 @@ class SparseNUTS(MCMCKernel):
     def get_diagnostics_str(self, state: SparseNUTSState) -> str:
         return f"{state.num_steps} steps of size {state.step_size:.2e}"
 
-    def _chain(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Chain:
+    def _chain(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Chain:
         density = JointDensity.of(Problem.closed(self.model, args, kwargs), self._structure)
         return self._options.chain(density, self._n_warmup)
 

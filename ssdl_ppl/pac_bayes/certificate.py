@@ -2,7 +2,10 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
 
 PRIOR_WIDTHS = (1 / 16, 1 / 4, 1.0)
 """The priors to choose among are centred on a first fit, with these multiples of its sds."""
@@ -43,7 +46,7 @@ class Certificate:
     n_rows: int
     n_prior_rows: int
     y_range: tuple[float, float] | None
-    estimator: Any = field(repr=False)
+    estimator: "BaseEstimator" = field(repr=False)
 
     def __str__(self) -> str:
         opening = (

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy.special import ndtr
@@ -24,7 +24,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.y)
 
-    def __getitem__(self, index: Any) -> "Rows":
+    def __getitem__(self, index: np.ndarray | slice) -> "Rows":
         return Rows(self.X[index], self.y[index])
 
     @cached_property
@@ -106,7 +106,9 @@ class Gaussian:
 _TINY = 1e-100
 
 
-def _expected(loss: str, mean: Any, sd: Any, y: Any) -> tuple[Any, Any, Any]:
+def _expected(
+    loss: str, mean: np.ndarray, sd: np.ndarray, y: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each row's loss under f ~ N(mean, sd²), and its derivatives in the mean and the sd."""
     sd, margin = np.maximum(sd, _TINY), y * mean
     z = ((loss == "hinge") - margin) / sd

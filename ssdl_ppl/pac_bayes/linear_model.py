@@ -1,7 +1,6 @@
 """The Gibbs posterior of a linear classifier, as a NumPyro model."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +10,7 @@ from numpyro import handlers
 
 from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.pytrees import traced
+from ssdl_ppl._runtime.types import Array
 from ssdl_ppl.likelihoods import Gibbs
 from ssdl_ppl.models.problem import log_terms
 
@@ -37,14 +37,14 @@ class LinearGibbs:
     def __post_init__(self) -> None:
         checks.positive_number("prior_variance", self.prior_variance)
 
-    def __call__(self, X: Any, y: Any = None) -> None:
+    def __call__(self, X: Array, y: Array | None = None) -> None:
         prior = dist.Normal(0.0, self.prior_variance**0.5, validate_args=False)
         theta = numpyro.sample("theta", prior.expand([X.shape[1]]).to_event(1))
         f = numpyro.deterministic("f", jnp.asarray(X) @ theta)
         with numpyro.plate("rows", len(X)):
             self.likelihood.observe(f, {}, y, len(X))
 
-    def terms(self, theta: jax.Array, X: Any, y: Any) -> tuple[jax.Array, jax.Array]:
+    def terms(self, theta: jax.Array, X: Array, y: Array) -> tuple[jax.Array, jax.Array]:
         """The log prior, and -λ × the mean loss."""
         return log_terms(
             handlers.trace(handlers.substitute(self, {"theta": theta})).get_trace(X, y)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from types import ModuleType
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -193,14 +192,19 @@ def _trained(
     return _Guide(centre, width, shift, log_ratio)
 
 
+type _Free = tuple[jax.Array, jax.Array]
+"""A guide's `shift` and `log_ratio`."""
+type _Carry = tuple[_Free, optax.OptState]
+
+
 @jit_loop
-def _descend(task: _Task, centre: Any, width: Any, seed: Any) -> tuple[jax.Array, jax.Array]:
+def _descend(task: _Task, centre: jax.Array, width: jax.Array, seed: int) -> _Free:
     """Minimise an approximation of the bound, with the smooth loss for the risk."""
     n_rows = len(task.y)
     # The bound is about risk + √(2 risk (KL + c) / n), with c near 10.
     risk = task.smooth_loss(centre, jnp.arange(n_rows)) + 1 / n_rows
 
-    def objective(free: tuple[jax.Array, jax.Array], key: jax.Array) -> jax.Array:
+    def objective(free: _Free, key: jax.Array) -> jax.Array:
         (shift, log_ratio), (row_key, draw_key) = free, jax.random.split(key)
         normal = jax.random.normal(draw_key, centre.shape)
         theta = centre + width * (shift + jnp.exp(log_ratio) * normal)
@@ -210,7 +214,7 @@ def _descend(task: _Task, centre: Any, width: Any, seed: Any) -> tuple[jax.Array
 
     optimizer = optax.adam(optax.cosine_decay_schedule(0.02, SETTINGS.n_steps))
 
-    def step(carry: tuple[Any, Any], key: jax.Array) -> tuple[tuple[Any, Any], None]:
+    def step(carry: _Carry, key: jax.Array) -> tuple[_Carry, None]:
         updates, state = optimizer.update(jax.grad(objective)(carry[0], key), carry[1])
         return (optax.apply_updates(carry[0], updates), state), None
 

@@ -3,7 +3,7 @@
 import math
 import warnings
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from numpyro.infer.hmc import hmc
 from sklearn.covariance import ledoit_wolf
 
 from ssdl_ppl._runtime.compiling import jit_loop
-from ssdl_ppl._runtime.types import Advance
+from ssdl_ppl._runtime.types import Advance, Array, Scalar
 from ssdl_ppl.errors import ConvergenceWarning
 from ssdl_ppl.mcmc.adaptive_tempering import temper
 from ssdl_ppl.mcmc.metropolis import choose, is_accepted
@@ -42,9 +42,13 @@ SETTINGS = SamplerSettings()
 
 
 class Particles(NamedTuple):
-    theta: Any
-    log_prior: Any
-    log_likelihood: Any
+    theta: Array
+    log_prior: Array
+    log_likelihood: Array
+
+
+type _State = tuple[Particles, jax.Array, jax.Array]
+"""With their whitened positions, and the step size."""
 
 
 def smc(
@@ -71,7 +75,7 @@ def smc(
     return found.particles.theta.astype(float), found.log_evidence
 
 
-def _scored(model: LinearGibbs, X: jax.Array, y: jax.Array, theta: jax.Array) -> Particles:
+def _scored(model: LinearGibbs, X: jax.Array, y: jax.Array, theta: Array) -> Particles:
     return Particles(theta, *lax.map(lambda one: model.terms(one, X, y), theta, batch_size=250))
 
 
@@ -85,10 +89,10 @@ def _moved(
     y: jax.Array,
     particles: Particles,
     factor: jax.Array,
-    beta: Any,
-    step: Any,
-    seed: Any,
-) -> tuple[Particles, Any]:
+    beta: Scalar,
+    step: Scalar,
+    seed: int,
+) -> tuple[Particles, jax.Array]:
     """Crank-Nicolson steps, whose proposal leaves a Gaussian fitted to the particles invariant.
 
     Unlike a random walk's, its step need not shrink as the inputs grow in number.
@@ -98,7 +102,7 @@ def _moved(
     def log_weight(found: Particles, white: jax.Array) -> jax.Array:
         return found.log_prior + beta * found.log_likelihood + (white**2).sum(1) / 2
 
-    def move(state: tuple[Any, ...], key: jax.Array) -> tuple[tuple[Any, ...], None]:
+    def move(state: _State, key: jax.Array) -> tuple[_State, None]:
         current, white, step = state
         step_key, test_key = jax.random.split(key)
         new = jnp.sqrt(1 - step**2) * white + step * jax.random.normal(step_key, white.shape)
@@ -143,7 +147,14 @@ def langevin(
 
 @jit_loop
 def _langevin_steps(
-    model: LinearGibbs, X: Any, y: Any, mean: Any, factor: Any, white: Any, step: Any, seed: Any
+    model: LinearGibbs,
+    X: jax.Array,
+    y: jax.Array,
+    mean: jax.Array,
+    factor: jax.Array,
+    white: jax.Array,
+    step: Scalar,
+    seed: int,
 ) -> tuple[jax.Array, jax.Array]:
     def potential(point: jax.Array) -> jax.Array:
         return -jnp.add(*model.terms(mean + factor @ point, X, y))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -71,7 +71,7 @@ def choose(
     rows: Rows,
     loss: str,
     covariance: str,
-    settings: tuple[Any, Any],
+    settings: tuple[float | str, float | str],
     groups: np.ndarray | None,
     seed: int,
     advance: Advance,
@@ -90,10 +90,10 @@ def choose(
 
     groups = np.arange(n_rows) if groups is None else groups
     if "bound" in rules or len(np.unique(groups)) < 5:
-        scores = []
-        for variance in variances:
+        scores = np.zeros((len(variances), len(lams)))
+        for row, variance in zip(scores, variances, strict=True):
             path = annealed(Choice(1, variance, 1).criterion(rows, loss), covariance, lams)
-            scores.append(_until_first_rise(path, len(lams), n_tried))
+            row[:] = _until_first_rise(path, len(lams), n_tried)
             advance(1 / len(variances))
     else:
         scores = _cross_validated(rows, loss, covariance, lams, variances, groups, seed, advance)
@@ -101,7 +101,7 @@ def choose(
     return Choice(lams[j], variances[i], n_tried)
 
 
-def _grid(name: str, setting: Any, in_theory: float) -> list[float]:
+def _grid(name: str, setting: object, in_theory: float) -> list[float]:
     """The one value that the setting fixes, or none if it is to be searched for."""
     if not isinstance(setting, str):
         return [checks.positive_number(name, setting)]
@@ -128,7 +128,7 @@ def _cross_validated(
     groups: np.ndarray,
     seed: int,
     advance: Advance,
-) -> Any:
+) -> np.ndarray:
     """The held-out error of the guide's mean, smoothed, because a count of errors is noisy."""
     folds = list(GroupKFold(5, shuffle=True, random_state=seed).split(groups, groups=groups))
     folds = folds[: math.ceil(5 * SETTINGS.rows_to_score / len(rows))]

@@ -1,19 +1,18 @@
 """One chain: it chooses the working set, runs blocks of transitions, and keeps draws."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
 from scipy import sparse
 from scipy.special import expit, softmax
 
-from ssdl_ppl._runtime.types import Advance
+from ssdl_ppl._runtime.types import Advance, Sites
 from ssdl_ppl.mcmc.gated import kernel
 from ssdl_ppl.mcmc.gated.data import ChainData, unit_columns
-from ssdl_ppl.mcmc.gated.density import GatedDensity, Point, unconstrained
+from ssdl_ppl.mcmc.gated.density import GatedDensity, HostPoint, Point, unconstrained
 from ssdl_ppl.mcmc.gated.hmc import fisher_at
 from ssdl_ppl.mcmc.gated.kernel import Stats, Tuning
 from ssdl_ppl.mcmc.gated.levels import draw_sweeps
@@ -61,7 +60,7 @@ class GatedChain:
         self,
         model: SparseBNN,
         data: ChainData,
-        sites: Mapping[str, Any],
+        sites: Sites,
         rng: np.random.Generator,
         *,
         n_warmup: int,
@@ -71,11 +70,8 @@ class GatedChain:
     ) -> None:
         """Start at `sites`. The likelihood's power rises to α over `n_cooling` transitions."""
         self.model, self.data, self.rng = model, data, rng
-        self.block_length = kernel.SETTINGS.block
-        self.n_warmup, self.n_cooling = (
-            -(-n_warmup // self.block_length) * self.block_length,
-            n_cooling,
-        )
+        self.block_length = block = kernel.SETTINGS.block
+        self.n_warmup, self.n_cooling = -(-n_warmup // block) * block, n_cooling
         self.n_leapfrogs, self.target_accept = n_leapfrogs, target_accept
         latents = {name: np.asarray(sites[name], float) for name in model.likelihood.priors()}
         self.point = Point(
@@ -128,7 +124,7 @@ class GatedChain:
             advance(self.block_length)
         return self
 
-    def _block(self) -> tuple[GatedDensity, Point, Stats]:
+    def _block(self) -> tuple[GatedDensity, HostPoint, Stats]:
         rng, is_open = self.rng, self.point.strengths > 0
         # An exact conditional draw: the mask's ones behind closed gates are placed uniformly.
         is_hidden = np.append(~is_open, False)[self.coefficient_gate]
@@ -144,9 +140,8 @@ class GatedChain:
             fisher = jax.device_put(fisher_at(density, point, self.working.is_permanent, rng))
             self.tuning = Tuning(fisher, self.n_leapfrogs, self.target_accept)
             self.next_tuning = self.n_done + max(self.n_done - self.n_warmup, self.n_done // 8) // 2
-        ages = max(self.n_done - self.n_cooling, min(self.n_done, 20)) + np.arange(
-            self.block_length
-        )
+        first_age = max(self.n_done - self.n_cooling, min(self.n_done, 20))
+        ages = first_age + np.arange(self.block_length)
         rates, is_held = 1.5 / (1 + ages) ** 0.6, self.n_done < self.n_held_open
         randoms = kernel.draw_randoms(rng, self.working, point, rates, is_held=is_held)
         if (levels := self.model.levels) is not None:
@@ -182,16 +177,20 @@ class GatedChain:
         needed = is_open | (self.open_share > 0.2)
         return Layout.of(self.model, needed, by_gate + self.open_share / 4, self.layout.width)
 
-    def _outputs(self, theta: np.ndarray, effects: Any, rows: np.ndarray) -> np.ndarray:
+    def _outputs(
+        self, theta: np.ndarray, effects: np.ndarray | None, rows: np.ndarray
+    ) -> np.ndarray:
         working, places = self.working, self.data.places
         shape, X = working.narrow.architecture, self.data.X[np.ix_(rows, working.padded_columns)]
         if places is None:
             return shape.forward(theta, X, np)
+        assert effects is not None
+        assert working.slots.of_levels is not None
         values = effects[..., places[rows]]
         return forward_filled(shape, theta, X, working.slots.of_levels, values, np)
 
     def _keep(
-        self, density: GatedDensity, iterations: np.ndarray, points: Point, stats: Stats
+        self, density: GatedDensity, iterations: np.ndarray, points: HostPoint, stats: Stats
     ) -> Kept:
         working, shape = self.working, self.working.narrow.architecture
         theta = density.coefficients(points, np)

@@ -3,58 +3,67 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from numpyro.distributions.transforms import biject_to
 
 from ssdl_ppl._runtime.pytrees import traced
+from ssdl_ppl._runtime.types import Array, Scalar, Sites
 from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.levels import filled
 from ssdl_ppl.models.slabs.gaussian import LOG_SCALE_MEAN, LOG_SCALE_SD
 
 
-class Point(NamedTuple):
-    mask: Any
-    slab: Any
+class Point[A: Array](NamedTuple):
+    """A chain's state, for the whole model or for a working set. Draws add a first axis."""
+
+    mask: A
+    slab: A
     """In units of the slab's sd."""
-    log_scales: Any
-    strengths: Any
+    log_scales: A
+    strengths: A
     """Of the gates. In a working set each stands in its gate's first slot, and the others are 0."""
-    free: Any
+    free: A
     """The likelihood's latents, unconstrained, in the order of its `priors`."""
-    effects: Any = None
+    effects: A | None = None
     """Of the levels, if the model has any."""
+
+
+type HostPoint = Point[np.ndarray]
+type TracedPoint = Point[jax.Array]
 
 
 class Slots(NamedTuple):
     """Which column of the working set is what. A gate's columns lie side by side."""
 
-    gate_slot: Any
+    gate_slot: Array
     """For each slot, the first slot of its gate."""
-    is_real: Any
+    is_real: Array
     """For each coefficient, whether it belongs to the model and not to the padding."""
-    is_rotating: Any
+    is_rotating: Array
     """For each slot."""
-    log_prior: Any
+    log_prior: Array
     """Of a set of open gates, by its size. A learned share is integrated out."""
-    log_draw_chance: Any
+    log_draw_chance: Array
     """Of drawing these rotating gates, by the number of them that are open."""
-    of_levels: Any = None
+    of_levels: Array | None = None
     """The slots of the inputs with level effects."""
 
 
 class Rows(NamedTuple):
-    X: Any
-    y: Any
-    weights: Any
+    X: Array
+    y: Array
+    weights: Array
     """The power of each row's likelihood, which is 0 for the rows that pad the table."""
-    terms: Any = None
+    terms: Array | None = None
     """Of the additive path at X, if they have been computed."""
-    places: Any = None
+    places: Array | None = None
     """Of each row's level effects. X has zeros for them."""
 
 
@@ -65,33 +74,36 @@ class GatedDensity:
     """With an input for each slot. Only its shape, slab and likelihood count."""
     rows: Rows
     """In chunks, along a first axis."""
-    n_rows: Any
+    n_rows: Scalar
     slots: Slots
 
     def with_terms(self) -> "GatedDensity":
         terms = self.model.architecture.terms(self.rows.X)
         return replace(self, rows=self.rows._replace(terms=terms))
 
-    def given(self, effects: Any) -> "GatedDensity":
+    def given(self, effects: jax.Array | None) -> "GatedDensity":
         """With the level effects, if there are any, as inputs like the others."""
         if effects is None:
             return self
+        assert self.slots.of_levels is not None
         X = filled(self.rows.X, self.slots.of_levels, effects[self.rows.places], jnp)
         return replace(self, rows=Rows(X, self.rows.y, self.rows.weights)).with_terms()
 
-    def sds(self, point: Point, xp: Any = jnp) -> Any:
+    def sds[A: (np.ndarray, jax.Array)](self, point: Point[A], xp: ModuleType = jnp) -> A:
         """What multiplies each entry of `slab`, if it is active."""
         scales = xp.exp(point.log_scales) if self.model.slab.is_learned else None
         spread = self.model.network.spread(scales, point.strengths[..., self.slots.gate_slot], xp)
         return self.model.slab.sd * spread
 
-    def coefficients(self, point: Point, xp: Any = jnp) -> Any:
+    def coefficients[A: (np.ndarray, jax.Array)](self, point: Point[A], xp: ModuleType = jnp) -> A:
         return point.mask * point.slab * self.sds(point, xp)
 
     def log_likelihood(self, theta: jax.Array, free: jax.Array) -> jax.Array:
         return self._summed(lambda rows: self.of_rows(theta, free, rows))
 
-    def log_likelihood_and_slopes(self, theta: jax.Array, free: jax.Array) -> Any:
+    def log_likelihood_and_slopes(
+        self, theta: jax.Array, free: jax.Array
+    ) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
         return self._summed(
             lambda rows: jax.value_and_grad(self.of_rows, (0, 1))(theta, free, rows)
         )
@@ -100,12 +112,12 @@ class GatedDensity:
         likelihood = self.model.likelihood
         f = self.model.architecture.forward(theta, rows.X, terms=rows.terms)
         scores = likelihood.row_scores(f, constrained(likelihood, free)[0], rows.y, self.n_rows)
-        return rows.weights @ scores
+        return jnp.matmul(rows.weights, scores)
 
-    def _summed(self, function: Callable[[Rows], Any]) -> Any:
+    def _summed[T](self, function: Callable[[Rows], T]) -> T:
         return jax.tree.map(lambda parts: parts.sum(0), lax.map(function, self.rows))
 
-    def log_hyperprior(self, point: Point) -> jax.Array:
+    def log_hyperprior(self, point: TracedPoint) -> jax.Array:
         """Of the log scales and the gates, whose open ones have Exponential(1) strengths."""
         is_open, slots = point.strengths > 0, self.slots
         log_set = slots.log_prior[is_open.sum()]
@@ -117,7 +129,7 @@ def log_scale_prior(log_scales: jax.Array) -> jax.Array:
     return -(((log_scales - LOG_SCALE_MEAN) / LOG_SCALE_SD) ** 2) / 2
 
 
-def constrained(likelihood: Likelihood, free: Any) -> tuple[dict[str, jax.Array], Any]:
+def constrained(likelihood: Likelihood, free: Array) -> tuple[dict[str, jax.Array], Scalar]:
     """The likelihood's latents, and the log prior density of `free`, which may have more axes."""
     latents, log_prior, start = {}, 0.0, 0
     for name, prior in likelihood.priors().items():
@@ -132,7 +144,7 @@ def constrained(likelihood: Likelihood, free: Any) -> tuple[dict[str, jax.Array]
 
 
 @jax.jit
-def unconstrained(likelihood: Likelihood, latents: dict[str, Any]) -> jax.Array:
+def unconstrained(likelihood: Likelihood, latents: Sites) -> jax.Array:
     priors = likelihood.priors()
     parts = [biject_to(prior.support).inv(latents[name]).ravel() for name, prior in priors.items()]
     return jnp.concatenate([jnp.zeros(0), *parts])

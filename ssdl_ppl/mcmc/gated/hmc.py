@@ -18,8 +18,9 @@ from jax.scipy.linalg import solve_triangular
 
 from ssdl_ppl._runtime import private_apis
 from ssdl_ppl._runtime.compiling import jit_loop
+from ssdl_ppl._runtime.types import Array
 from ssdl_ppl.mcmc.gated import data
-from ssdl_ppl.mcmc.gated.density import GatedDensity, Point, Rows, constrained
+from ssdl_ppl.mcmc.gated.density import GatedDensity, HostPoint, Rows, TracedPoint, constrained
 from ssdl_ppl.models.architecture import Architecture
 
 
@@ -46,17 +47,17 @@ SETTINGS = MassSettings()
 class Fisher(NamedTuple):
     """The information about the coefficients, then the latents: factorᵀ factor + residual."""
 
-    diagonal: Any
-    factor: Any
-    residual: Any
-    log_scales: Any
+    diagonal: Array
+    factor: Array
+    residual: Array
+    log_scales: Array
     """Those at which it was measured."""
-    input_root: Any
+    input_root: Array | None
     """The square root of the inputs' second moments, if `residual` is for whitened inputs."""
 
 
 @jit_loop
-def _bucket_scores(density: GatedDensity, point: Point, signs: jax.Array) -> jax.Array:
+def _bucket_scores(density: GatedDensity, point: TracedPoint, signs: jax.Array) -> jax.Array:
     """Sums of the rows' gradients with random signs, whose outer products estimate the Fisher."""
     density = density.given(point.effects)
 
@@ -70,7 +71,7 @@ def _bucket_scores(density: GatedDensity, point: Point, signs: jax.Array) -> jax
 
 
 def fisher_at(
-    density: GatedDensity, point: Point, is_permanent: np.ndarray, rng: np.random.Generator
+    density: GatedDensity, point: HostPoint, is_permanent: np.ndarray, rng: np.random.Generator
 ) -> Fisher:
     """Coefficients of rotating slots will read other columns later, so they get no factor."""
     signs = rng.choice([-1.0, 1.0], (SETTINGS.n_sketches, *density.rows.y.shape))
@@ -99,7 +100,7 @@ def fisher_at(
     return Fisher(diagonal, factor, residual, point.log_scales, input_root)
 
 
-def _input_root(X: np.ndarray, is_permanent: np.ndarray) -> np.ndarray:
+def _input_root(X: Array, is_permanent: np.ndarray) -> np.ndarray:
     """Columns that will change, as rotating ones and level effects do, count as independent."""
     X = np.reshape(X, (-1, X.shape[-1])).astype(float)
     is_known = is_permanent & X.any(0)
@@ -108,9 +109,12 @@ def _input_root(X: np.ndarray, is_permanent: np.ndarray) -> np.ndarray:
     return vectors * np.sqrt(values.clip(0) + SETTINGS.jitter) @ vectors.T
 
 
+type _Product = Callable[[Array], jax.Array]
+
+
 def _inverse_root(
     shape: Architecture, fisher: Fisher, effective_sds: jax.Array
-) -> tuple[Callable[[jax.Array], jax.Array], Callable[[jax.Array], jax.Array]]:
+) -> tuple[_Product, _Product]:
     """x ↦ Rx and x ↦ xR on the last axis, where RRᵀ inverts the mass without its factor."""
     root = (effective_sds > 0) * lax.rsqrt(1 + effective_sds**2 * fisher.residual)
     if fisher.input_root is None:
@@ -126,8 +130,8 @@ def _inverse_root(
     blocks = solve_triangular(lower, jnp.broadcast_to(identity, lower.shape), lower=True)
     blocks *= effective_sds[readers][:, None] > 0
 
-    def times(subscripts: str) -> Callable[[jax.Array], jax.Array]:
-        def product(x: jax.Array) -> jax.Array:
+    def times(subscripts: str) -> _Product:
+        def product(x: Array) -> jax.Array:
             own = jnp.einsum(subscripts, blocks, x[..., readers])
             return (root * x).at[..., readers].set(own, unique_indices=True)
 
@@ -148,11 +152,11 @@ def _gains(density: GatedDensity, changes: jax.Array) -> jax.Array:
 def hmc_proposal(
     density: GatedDensity,
     fisher: Fisher,
-    point: Point,
-    normal: jax.Array,
+    point: TracedPoint,
+    normal: Array,
     step: jax.Array,
-    n_steps: Any,
-) -> tuple[Point, jax.Array, jax.Array, jax.Array]:
+    n_steps: int,
+) -> tuple[TracedPoint, jax.Array, jax.Array, jax.Array]:
     """The end of a trajectory, the energy at its start and end, and the end's log-likelihood."""
     size = len(point.slab)
     sds = jnp.append(point.mask * density.sds(point), jnp.ones_like(point.free))
@@ -190,7 +194,7 @@ def hmc_proposal(
     def energy(state: Any) -> jax.Array:
         return state.potential_energy + 0.5 * (state.r @ state.r)
 
-    def advance(number: jax.Array, carry: Any) -> Any:
+    def advance(number: jax.Array, carry: tuple[Any, jax.Array]) -> tuple[Any, jax.Array]:
         # A first step of size 0 finds the gradient, which spares compiling it twice.
         state = leapfrog(jnp.where(number > 0, step, 0), unit, carry[0])
         return state, jnp.where(number > 0, carry[1], energy(state))

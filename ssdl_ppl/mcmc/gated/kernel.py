@@ -1,7 +1,7 @@
 """A block of transitions on one working set. The host draws every random number."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,9 @@ from jax import lax
 
 from ssdl_ppl._runtime.compiling import jit_loop
 from ssdl_ppl._runtime.devices import full_precision
+from ssdl_ppl._runtime.types import Array
 from ssdl_ppl.mcmc.gated import moves
-from ssdl_ppl.mcmc.gated.density import GatedDensity, Point
+from ssdl_ppl.mcmc.gated.density import GatedDensity, HostPoint, TracedPoint
 from ssdl_ppl.mcmc.gated.hmc import Fisher, hmc_proposal
 from ssdl_ppl.mcmc.gated.levels import Sweep, move_effects
 from ssdl_ppl.mcmc.gated.moves import Move
@@ -50,39 +51,46 @@ class Tuning(NamedTuple):
 class Randoms(NamedTuple):
     """What one transition needs."""
 
-    rate: Any
+    rate: Array
     """At which the step size adapts."""
-    normals: Any
+    normals: Array
     """For the unused slab entries and for the momentum."""
-    uniforms: Any
+    uniforms: Array
     """For the step size's jitter and for the Metropolis test."""
-    recentrings: Any
+    recentrings: tuple[Array, Array]
+    """Normals and uniforms."""
     moves: Move
-    n_moves: Any
+    n_moves: Array
     sweeps: Sweep | None = None
 
 
 class Stats(NamedTuple):
     """Under ArviZ's names where it has them."""
 
-    diverging: Any
-    energy: Any
-    n_steps: Any
-    acceptance_rate: Any
-    step_size: Any
-    swap_acceptance: Any
-    log_likelihood: Any
+    diverging: Array
+    energy: Array
+    n_steps: int | Array
+    acceptance_rate: Array
+    step_size: Array
+    swap_acceptance: Array
+    log_likelihood: Array
+
+
+type _State = tuple[TracedPoint, jax.Array]
+"""With the log step size."""
+type _Moved = tuple[TracedPoint, jax.Array, jax.Array]
+"""With its log-likelihood, and the share of the swaps accepted so far."""
 
 
 @jit_loop
 @full_precision()
 def advance(
-    density: GatedDensity, tuning: Tuning, point: Point, log_step: Any, randoms: Randoms
-) -> tuple[Any, Point, Stats]:
+    density: GatedDensity, tuning: Tuning, point: TracedPoint, log_step: jax.Array, randoms: Randoms
+) -> tuple[jax.Array, TracedPoint, Stats]:
     """The adapted log step size, and the point and statistics after each transition."""
     blank, size = density.with_terms(), len(point.slab)
 
-    def transition(carry: tuple[Point, Any], random: Randoms) -> Any:
+    def transition(carry: _State, random: Randoms) -> tuple[_State, tuple[TracedPoint, Stats]]:
         point, log_step = carry
         if random.sweeps is not None:
             point = move_effects(blank, point, random.sweeps)
@@ -103,10 +111,10 @@ def advance(
         old = density.log_likelihood(density.coefficients(point), point.free)
         point, log_likelihood = choose(accept, (proposed, new), (point, old))
 
-        def move(number: jax.Array, carry: Any) -> Any:
+        def move(number: jax.Array, carry: _Moved) -> _Moved:
             (point, old, swaps), own = carry, jax.tree.map(lambda x: x[number], random.moves)
 
-            def attempt() -> Any:
+            def attempt() -> _Moved:
                 information = tuning.fisher.diagonal[:size]
                 moved, new, accept = moves.metropolis(density, information, point, old, own)
                 return moved, new, swaps + (accept & (own.kind == moves.SWAP)) / SETTINGS.n_swaps
@@ -124,12 +132,17 @@ def advance(
         )
         return (point, log_step), (point, stats)
 
-    (_, log_step), (points, stats) = lax.scan(transition, (point, log_step), randoms)
-    return log_step, points, stats
+    (_, log_step), outputs = lax.scan(transition, (point, log_step), randoms)
+    return log_step, *outputs
 
 
 def draw_randoms(
-    rng: np.random.Generator, working: WorkingSet, point: Point, rates: np.ndarray, *, is_held: bool
+    rng: np.random.Generator,
+    working: WorkingSet,
+    point: HostPoint,
+    rates: np.ndarray,
+    *,
+    is_held: bool,
 ) -> Randoms:
     """If `is_held`, no move changes a gate."""
     block, n_normals = SETTINGS.block, len(point.slab) + len(point.free)
@@ -154,7 +167,7 @@ def _plan(
     """A row (kind, first, second, sign) for each move of one transition."""
     n_gates = 0 if is_held else SETTINGS.most_gate_moves
     gates = rng.permutation(working.first_slots)[:n_gates].tolist()
-    plan: list[Any] = [
+    plan: list[tuple[int, ...]] = [
         (kind, gate, 0, 1) for gate in gates for kind in (moves.FLIP, moves.STRENGTH)
     ]
     plan += [(moves.EXCHANGE, *pair) for pair in working.draw_pairs(rng)]

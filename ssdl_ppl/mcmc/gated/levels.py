@@ -1,14 +1,15 @@
 """Metropolis moves on a category's level effects. Given all else, its levels are independent."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ssdl_ppl.mcmc.gated.density import GatedDensity, Point, Rows, constrained
+from ssdl_ppl._runtime.types import Array
+from ssdl_ppl.mcmc.gated.density import GatedDensity, Rows, TracedPoint, constrained
 from ssdl_ppl.mcmc.metropolis import is_accepted
 from ssdl_ppl.models.levels import LevelEffects, forward_filled
 
@@ -30,12 +31,12 @@ SETTINGS = SweepSettings()
 class Sweep(NamedTuple):
     """A proposal for every level of one input. All but `number` have an entry for each effect."""
 
-    number: Any
+    number: Array
     """Of the input, among those with levels."""
-    steps: Any
+    steps: Array
     """In (0, 1] for that input's levels, and otherwise 0."""
-    normals: Any
-    uniforms: Any
+    normals: Array
+    uniforms: Array
 
 
 def draw_sweeps(
@@ -52,21 +53,32 @@ def draw_sweeps(
     return Sweep(numbers, steps * (owners == numbers[..., None]), *noise)
 
 
-def move_effects(density: GatedDensity, point: Point, sweeps: Sweep) -> Point:
+type _Scored = tuple[jax.Array, jax.Array]
+"""The effects, and each row's log-likelihood under them."""
+
+
+def move_effects(density: GatedDensity, point: TracedPoint, sweeps: Sweep) -> TracedPoint:
     """Crank-Nicolson proposals keep the prior, so that the likelihood alone decides."""
-    theta, slots = density.coefficients(point), density.slots.of_levels
+    theta, slots, all_places = (
+        density.coefficients(point),
+        density.slots.of_levels,
+        density.rows.places,
+    )
+    assert slots is not None
+    assert all_places is not None
+    assert point.effects is not None
     shape, likelihood = density.model.architecture, density.model.likelihood
     latents = constrained(likelihood, point.free)[0]
 
     def scores(effects: jax.Array) -> jax.Array:
-        def of_rows(rows: Rows) -> jax.Array:
+        def of_rows(rows: Rows) -> Array:
             f = forward_filled(shape, theta, rows.X, slots, effects[rows.places], jnp, rows.terms)
             return rows.weights * likelihood.row_scores(f, latents, rows.y, density.n_rows)
 
         return lax.map(of_rows, density.rows).ravel()
 
-    def swept(carry: tuple[jax.Array, jax.Array], sweep: Sweep) -> Any:
-        (effects, old), places = carry, density.rows.places[..., sweep.number].ravel()
+    def swept(carry: _Scored, sweep: Sweep) -> tuple[_Scored, None]:
+        (effects, old), places = carry, all_places[..., sweep.number].ravel()
         is_closed = point.strengths[density.slots.gate_slot[slots[sweep.number]]] == 0
         steps = jnp.where(is_closed, sweep.steps > 0, sweep.steps)
         proposed = jnp.sqrt(1 - steps**2) * effects + steps * sweep.normals

@@ -4,8 +4,9 @@ Where the data say little, a scale moves best with the slab fixed. Where they sa
 best with the coefficients fixed. Both kinds are used.
 """
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,8 @@ import numpy as np
 from jax import lax
 from jax.scipy.stats import norm
 
-from ssdl_ppl.mcmc.gated.density import GatedDensity, Point, log_scale_prior
+from ssdl_ppl._runtime.types import Array
+from ssdl_ppl.mcmc.gated.density import GatedDensity, TracedPoint, log_scale_prior
 from ssdl_ppl.mcmc.metropolis import choose, is_accepted
 from ssdl_ppl.models.additive import is_odd
 
@@ -26,27 +28,36 @@ _OPENING = (-1.5, 1.5)
 class Move(NamedTuple):
     """One move's kind, what it acts on, and its random numbers."""
 
-    kind: Any
-    first: Any
+    kind: jax.Array
+    first: jax.Array
     """A gate's first slot, or the number of a scale."""
-    second: Any
+    second: jax.Array
     """The first slot of the gate to exchange with."""
-    sign: Any
+    sign: jax.Array
     """Of the two gates' correlation."""
-    normal: Any
-    uniforms: Any
+    normal: jax.Array
+    uniforms: jax.Array
     """Three of them."""
+
+
+type _Proposal = Callable[[GatedDensity, TracedPoint, Move], tuple[TracedPoint, jax.Array]]
+"""The proposed point, and the log Metropolis ratio without the likelihood and hyperprior."""
 
 
 def metropolis(
     density: GatedDensity,
-    information: jax.Array,
-    point: Point,
+    information: Array,
+    point: TracedPoint,
     log_likelihood: jax.Array,
     move: Move,
-) -> tuple[Point, jax.Array, jax.Array]:
+) -> tuple[TracedPoint, jax.Array, jax.Array]:
     """The next point, its log-likelihood, and whether it is new."""
-    kinds: list[Any] = [_flip, _change_strength, _exchange, partial(_swap, information=information)]
+    kinds: list[_Proposal] = [
+        _flip,
+        _change_strength,
+        _exchange,
+        partial(_swap, information=information),
+    ]
     kinds += [_change_scale] * density.model.slab.is_learned
     branches = [partial(kind, density, point, move) for kind in kinds]
     proposed, log_ratio = lax.switch(move.kind, branches)
@@ -56,7 +67,7 @@ def metropolis(
     return choose(accept, proposed, point), jnp.where(accept, new, log_likelihood), accept
 
 
-def _flip(density: GatedDensity, point: Point, move: Move) -> tuple[Point, jax.Array]:
+def _flip(density: GatedDensity, point: TracedPoint, move: Move) -> tuple[TracedPoint, jax.Array]:
     """Close an open gate, or open a closed one."""
     old = point.strengths[move.first]
     log_strength = jnp.where(old > 0, jnp.log(old), _OPENING[0] + _OPENING[1] * move.normal)
@@ -70,17 +81,23 @@ def _log_factor(move: Move) -> jax.Array:
     return 1.5 * 30 ** -move.uniforms[1] * move.normal
 
 
-def _change_strength(density: GatedDensity, point: Point, move: Move) -> tuple[Point, jax.Array]:
+def _change_strength(
+    density: GatedDensity, point: TracedPoint, move: Move
+) -> tuple[TracedPoint, jax.Array]:
     step = _log_factor(move)
     return point._replace(strengths=point.strengths.at[move.first].mul(jnp.exp(step))), step
 
 
-def _change_scale(density: GatedDensity, point: Point, move: Move) -> tuple[Point, jax.Array]:
+def _change_scale(
+    density: GatedDensity, point: TracedPoint, move: Move
+) -> tuple[TracedPoint, jax.Array]:
     log_scales = point.log_scales.at[move.first].add(_log_factor(move))
     return point._replace(log_scales=log_scales), jnp.zeros(())
 
 
-def _exchange(density: GatedDensity, point: Point, move: Move) -> tuple[Point, jax.Array]:
+def _exchange(
+    density: GatedDensity, point: TracedPoint, move: Move
+) -> tuple[TracedPoint, jax.Array]:
     """Two correlated gates of one size trade their strengths, masks and weights."""
     shape, gate_slot = density.model.architecture, density.slots.gate_slot
     shift = (move.second - move.first) * (
@@ -100,8 +117,8 @@ def _exchange(density: GatedDensity, point: Point, move: Move) -> tuple[Point, j
 
 
 def _swap(
-    density: GatedDensity, point: Point, move: Move, information: jax.Array
-) -> tuple[Point, jax.Array]:
+    density: GatedDensity, point: TracedPoint, move: Move, information: Array
+) -> tuple[TracedPoint, jax.Array]:
     """Switch off a coefficient that does little, and switch on another at a value that does little.
 
     The new value has the variance that the data would leave it. The old coefficient is chosen in
@@ -111,7 +128,7 @@ def _swap(
     # Coefficients that the data know much about matter most, so they are tried most.
     importance = density.slots.is_real * (0.2 + jnp.log(precision).clip(max=3))
 
-    def chances(point: Point) -> jax.Array:
+    def chances(point: TracedPoint) -> jax.Array:
         """Of switching off each active coefficient, and on each other one, unnormalised."""
         density_ratio = jnp.sqrt(precision) * jnp.exp((1 - precision) * point.slab**2 / 2) + 1e-30
         return importance * jnp.stack([point.mask * density_ratio, ~point.mask])
@@ -132,12 +149,14 @@ def _pick(weights: jax.Array, uniform: jax.Array) -> jax.Array:
     return jnp.argmax(ends > uniform * ends[-1])
 
 
-def redraw_unused(density: GatedDensity, point: Point, normal: jax.Array) -> Point:
+def redraw_unused(density: GatedDensity, point: TracedPoint, normal: Array) -> TracedPoint:
     """An exact conditional draw: entries that are inactive or behind a closed gate are N(0, 1)."""
     return point._replace(slab=jnp.where(point.mask * density.sds(point) > 0, point.slab, normal))
 
 
-def recentre(density: GatedDensity, point: Point, normals: jax.Array, uniforms: jax.Array) -> Point:
+def recentre(
+    density: GatedDensity, point: TracedPoint, normals: Array, uniforms: Array
+) -> TracedPoint:
     """Move every strength, every scale, and then both, with the coefficients fixed.
 
     The likelihood does not change. Each of the random arrays has slots + scales + 1 entries.
@@ -145,9 +164,11 @@ def recentre(density: GatedDensity, point: Point, normals: jax.Array, uniforms: 
     network, width = density.model.network, len(point.strengths)
     is_live = point.mask * density.sds(point) > 0
 
-    def rescaled(slab: Any, owner: Any, own: slice, log_prior_ratio: Any) -> tuple[Any, Any]:
+    def rescaled(
+        slab: jax.Array, owner: Array, own: slice, log_prior_ratio: Callable[[jax.Array], jax.Array]
+    ) -> tuple[jax.Array, jax.Array]:
         """The accepted log factor of each gate or scale, and the slab that makes up for it."""
-        normal = normals[own]
+        normal = jnp.asarray(normals[own])
         counts, squares = (
             jax.ops.segment_sum(is_live * x, owner, len(normal)) for x in (1.0, slab**2)
         )

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import numpy as np
 from scipy import sparse
 
-from ssdl_ppl._runtime.types import Advance, Sites
+from ssdl_ppl._runtime.types import Advance, Model, Sites
 from ssdl_ppl.mcmc.gated.chain import GatedChain, Kept
 from ssdl_ppl.mcmc.gated.data import ChainData
 from ssdl_ppl.mcmc.gated.density import constrained
@@ -38,9 +37,10 @@ class GatedSettings:
 SETTINGS = GatedSettings()
 
 
-def can_sample(model: Any) -> bool:
-    is_gated = type(model) is SparseBNN and model.gates is not None
-    return is_gated and isinstance(model.slab, GaussianSlab)
+def can_sample(model: Model) -> bool:
+    if type(model) is not SparseBNN:
+        return False
+    return model.gates is not None and isinstance(model.slab, GaussianSlab)
 
 
 def work(n_rows: int, n_coefficients: int) -> float:
@@ -57,7 +57,8 @@ class GatedSampler:
     seed: int
 
     @property
-    def model(self) -> Any:
+    def model(self) -> SparseBNN:
+        assert isinstance(self.context.model, SparseBNN)
         return self.context.model
 
     def warmed_up(self, advance: Advance, start: tuple[int, Sites | None]) -> GatedChain:
@@ -83,7 +84,7 @@ class GatedSampler:
         iterations = np.concatenate([block.iteration for block in blocks])
         rows = np.flatnonzero((iterations % stride == 0) & (iterations < length))
 
-        def joined(*parts: Any) -> Any:
+        def joined(*parts: np.ndarray | sparse.csr_array) -> np.ndarray | sparse.csr_array:
             if sparse.issparse(parts[0]):
                 return sparse.vstack(parts, "csr")[rows]
             values = np.concatenate(parts)[rows]
@@ -108,6 +109,7 @@ class GatedSampler:
 
     def _latents(self, kept: Kept) -> Sites:
         model = self.model
+        assert model.gates is not None
         latents = jax.device_get(jax.jit(constrained)(model.likelihood, kept.free)[0])
         if model.levels is not None:
             latents[SITE] = kept.effects
@@ -116,22 +118,21 @@ class GatedSampler:
         if model.gates.share is None:
             # The chains integrate the share out. Given the gates, it has a beta law.
             n_open = (kept.strengths > 0).sum(1).reshape(kept.stats.energy.shape)
-            (a, b), n_closed = (
-                model.gates.share_counts(model.n_features),
-                kept.strengths.shape[1] - n_open,
-            )
+            n_closed = kept.strengths.shape[1] - n_open
+            a, b = model.gates.share_counts(model.n_features)
             shares = np.random.default_rng([self.seed, 1]).beta(a + n_open, b + n_closed)
             latents["gate_share"] = shares.clip(1e-6, 1 - 1e-4)
         return latents
 
 
-def _prior_draw(model: Any, rng: np.random.Generator) -> Sites:
+def _prior_draw(model: SparseBNN, rng: np.random.Generator) -> Sites:
+    assert model.gates is not None
     size, n_features = model.n_coefficients, model.n_features
-    sites = {
+    sites: Sites = {
         "mask": rng.permutation(size) < model.n_active,
         "slab": model.slab.draw(rng, (size,)),
         "slab_scale": rng.lognormal(LOG_SCALE_MEAN, LOG_SCALE_SD, model.network.n_scales),
-        "gate_share": rng.beta(*model.gates.share_counts(n_features)),
+        "gate_share": np.asarray(rng.beta(*model.gates.share_counts(n_features))),
         "gate": rng.logistic(size=model.gates.n_gates(n_features)),
     }
     if model.levels is not None:

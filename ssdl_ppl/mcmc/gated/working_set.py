@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 from scipy.special import betaln, gammaln
 
-from ssdl_ppl.mcmc.gated.density import Point, Slots
+from ssdl_ppl.mcmc.gated.density import HostPoint, Slots
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.gates import InputGates
 
@@ -165,13 +165,13 @@ class WorkingSet:
         pairs[:, 2] = np.where(pairs[:, 0] == pairs[:, 1], 1, pairs[:, 2])
         return pairs.tolist()
 
-    def narrowed(self, whole: Point) -> Point:
+    def narrowed(self, whole: HostPoint) -> HostPoint:
         strengths = np.zeros(self.narrow.n_features)
         strengths[self.first_slots] = whole.strengths[self.gates]
         mask = whole.mask[self.positions] & self.slots.is_real
         return whole._replace(mask=mask, slab=whole.slab[self.positions], strengths=strengths)
 
-    def widened(self, narrow: Point, whole: Point) -> Point:
+    def widened(self, narrow: HostPoint, whole: HostPoint) -> HostPoint:
         mask, slab, strengths = whole.mask.copy(), whole.slab.copy(), whole.strengths.copy()
         is_real = self.slots.is_real
         mask[self.positions[is_real]] = narrow.mask[is_real]

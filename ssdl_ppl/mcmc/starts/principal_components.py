@@ -6,7 +6,7 @@ principal components, and their weights are then spread over the columns.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy import linalg
@@ -83,8 +83,9 @@ class Components:
         narrow = replace(model, n_features=n_features, gates=InputGates(), n_terms=1, n_active=1)
         return replace(narrow, n_active=narrow.n_coefficients // 2)
 
-    def widened_draw(self, guide: Posterior, model: Any) -> Sites:
+    def widened_draw(self, guide: Posterior, model: SparseBNN) -> Sites:
         """One draw of a guide on the components, as sites of `model` with nearly its function."""
+        assert model.gates is not None
         rng, (narrow,) = np.random.default_rng(guide.seed), guide.structure.networks
         sites = {name: values[0] for name, values in guide.sample(1, guide.seed or 0).items()}
         shape, network = model.architecture, model.network

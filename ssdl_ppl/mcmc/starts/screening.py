@@ -1,7 +1,6 @@
 """Where chains start on a very wide table, on which a dense guide would only memorise the rows."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -80,28 +79,30 @@ def shortlist(X: np.ndarray, y: np.ndarray, *, is_label: bool) -> np.ndarray:
     return np.sort(list(dict.fromkeys(ranked))[: SETTINGS.shortlist_size])
 
 
-def narrowed(model: Any, columns: np.ndarray) -> SparseBNN:
+def narrowed(model: SparseBNN, columns: np.ndarray) -> SparseBNN:
     """A gated model on some of its inputs, with the same share of its coefficients active.
 
     They must include those with level effects.
     """
     if len(columns) == model.n_features:
         return model
+    assert model.gates is not None
     gates = replace(model.gates, groups=model.gates.gate_of(model.n_features)[columns])
     if (levels := model.levels) is not None:
-        levels = replace(levels, inputs=np.searchsorted(columns, levels.inputs))
+        levels = replace(levels, inputs=np.searchsorted(columns, levels.inputs).tolist())
     narrow = replace(model, n_features=len(columns), gates=gates, n_active=1, levels=levels)
     size, left_out = narrow.n_coefficients, model.n_coefficients - narrow.n_coefficients
     return replace(narrow, n_active=max(min(model.n_active, size // 2), model.n_active - left_out))
 
 
-def widened_draw(guide: Posterior, model: Any, columns: np.ndarray) -> Sites:
+def widened_draw(guide: Posterior, model: SparseBNN, columns: np.ndarray) -> Sites:
     """One draw of a guide on `columns`, as sites of the whole `model` with the same function."""
     sites = {name: values[0] for name, values in guide.sample(1, guide.seed or 0).items()}
     if len(columns) == model.n_features:
         return sites
     rng, shape = np.random.default_rng(guide.seed), model.architecture
     (narrow,) = guide.structure.networks
+    assert model.gates is not None
     assert narrow.gates is not None
     positions = shape.restricted([columns, *map(np.arange, shape.widths[1:])])[1]
     mask = np.bincount(positions, sites["mask"], model.n_coefficients)

@@ -3,12 +3,10 @@
 They only shape proposals, so an approximation here costs speed and never exactness.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
-from ssdl_ppl._runtime.types import Array
+from ssdl_ppl._runtime.types import Scalar
 from ssdl_ppl.mcmc.tempered.density import JointDensity, Point
 from ssdl_ppl.models.layers import Layer, propagate, rows_first
 from ssdl_ppl.models.network import Network
@@ -21,16 +19,16 @@ def slope_and_curvature(
     network, outputs = density.networks[number], density.outputs(point)
     architecture = network.architecture
 
-    def log_likelihood(offset: Any) -> tuple[jax.Array, Any]:
+    def log_likelihood(offset: Scalar) -> tuple[jax.Array, tuple[jax.Array, Scalar]]:
         """With `offset` added to the network's outputs. Also returns the network's arguments."""
         seen = []
 
-        def with_offset(other: Network, X: jax.Array, multipliers: Any) -> jax.Array:
+        def with_offset(other: Network, X: jax.Array, multipliers: Scalar) -> jax.Array:
             f = outputs(other, X, multipliers)
             if other.name != network.name:
                 return f
             seen.append((X, multipliers))
-            return f + (architecture.squeeze(offset) if jnp.ndim(offset) else offset)
+            return f + (offset if isinstance(offset, float) else architecture.squeeze(offset))
 
         return density.terms_given(point.free, with_offset)[1], seen[0]
 
@@ -41,13 +39,13 @@ def slope_and_curvature(
         jax.grad(lambda offset: log_likelihood(offset)[0]), no_offset
     )
 
-    def with_shifts(shifts: list[jax.Array]) -> tuple[Array, list[Array]]:
+    def with_shifts(shifts: list[jax.Array]) -> tuple[jax.Array, list[jax.Array]]:
         """The outputs if `shifts` are added to the pre-activations, and each layer's input."""
         inputs = []
 
-        def shifted(layer: tuple[Layer, jax.Array], h: Array) -> Array:
+        def shifted(layer: tuple[Layer, jax.Array], h: jax.Array) -> jax.Array:
             inputs.append(h)
-            return rows_first(layer[0], h) + layer[1]
+            return jnp.add(rows_first(layer[0], h), layer[1])
 
         pairs = zip(layers, shifts, strict=True)
         return propagate(pairs, X, shifted, architecture.activation, jnp), inputs

@@ -10,9 +10,13 @@ from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
 
 from ssdl_ppl._runtime.pytrees import traced
+from ssdl_ppl._runtime.types import Scalar
 from ssdl_ppl.models.network import Network, replace_networks
 from ssdl_ppl.models.problem import Problem, Trace, log_terms
 from ssdl_ppl.models.structure import Structure
+
+type Outputs = Callable[[Network, jax.Array, Scalar], jax.Array]
+"""Stands in for a network in the model: f, from X and the multipliers of the coefficients."""
 
 
 class Active(NamedTuple):
@@ -76,13 +80,15 @@ class JointDensity:
             log_likelihood=jnp.where(jnp.isnan(log_likelihood), -jnp.inf, log_likelihood)
         )
 
-    def outputs(self, point: Point) -> Callable[..., jax.Array]:
+    def outputs(self, point: Point) -> Outputs:
         by_name = {net.name: own for net, own in zip(self.networks, point.active, strict=True)}
         return lambda network, X, multipliers: network.architecture.forward(
             by_name[network.name].dense(network.n_coefficients) * multipliers, X
         )
 
-    def terms_given(self, free: dict[str, Any], outputs: Callable[..., Any]) -> tuple[Any, Any]:
+    def terms_given(
+        self, free: dict[str, jax.Array], outputs: Outputs
+    ) -> tuple[jax.Array, jax.Array]:
         trace, log_jacobian = self._trace(free, outputs)
         log_prior, log_likelihood = log_terms(trace)
         return log_prior + log_jacobian, log_likelihood
@@ -92,7 +98,7 @@ class JointDensity:
         trace, _ = self._trace(point.free, self.outputs(point))
         return {name: trace[name]["value"] for name in self.latent_names}
 
-    def _trace(self, free: dict[str, Any], outputs: Callable[..., Any]) -> tuple[Trace, Any]:
+    def _trace(self, free: dict[str, jax.Array], outputs: Outputs) -> tuple[Trace, Scalar]:
         log_jacobians = []
 
         def constrained(site: dict[str, Any]) -> jax.Array | None:

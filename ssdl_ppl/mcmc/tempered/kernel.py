@@ -1,7 +1,7 @@
 """One transition at one temperature, and a chain that runs a ladder of them."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -109,7 +109,9 @@ class Chain:
         betas = cooling * self._ratio() ** jnp.arange(self.n_temperatures)
         rate = jnp.where(is_warming, 0.1 * 0.03 ** jnp.maximum(2 * progress - 1, 0), 0)
 
-        def move(rung: tuple[Any, ...]) -> tuple[Point, Tuning, Report, jax.Array]:
+        def move(
+            rung: tuple[Point, jax.Array, Tuning, jax.Array, jax.Array],
+        ) -> tuple[Point, Tuning, Report, jax.Array]:
             point, beta, tuning, key, is_hot = rung
             point, report, swaps = transition(
                 self.density, point, beta, tuning, key, self.max_tree_depth, is_hot
@@ -169,7 +171,9 @@ class KernelOptions:
         return Chain(density, n_warmup, accept, n_temperatures, self.depth(density))
 
 
-def _exchanged(log_likelihood: jax.Array, betas: jax.Array, iteration: Any, key: Any) -> jax.Array:
+def _exchanged(
+    log_likelihood: jax.Array, betas: jax.Array, iteration: jax.Array, key: jax.Array
+) -> jax.Array:
     """Which rung's point each rung takes. Even and odd pairs are offered an exchange in turn."""
     rungs = jnp.arange(len(betas))
     partner = jnp.clip(rungs + jnp.where((rungs + iteration) % 2 == 0, 1, -1), 0, len(betas) - 1)

@@ -1,6 +1,6 @@
 """NumPyro's NUTS on the live coefficients and the other latents, with the mask held fixed."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,7 @@ from jax.flatten_util import ravel_pytree
 from numpyro.distributions.transforms import biject_to
 from numpyro.infer.hmc import hmc
 
+from ssdl_ppl._runtime.types import Scalar
 from ssdl_ppl.mcmc.tempered.density import JointDensity, Point
 from ssdl_ppl.mcmc.tempered.moves import is_live
 from ssdl_ppl.models.architecture import Architecture
@@ -100,7 +101,7 @@ def nuts_step(
     state = begin(start, 1, step_size, inverse_mass, max_tree_depth=depths, **fixed)
     state = sample(state._replace(i=jnp.where(is_hot, 0, 1), r=momentum, rng_key=key))
 
-    def by_group(values: Any) -> jax.Array:
+    def by_group(values: Scalar) -> jax.Array:
         return jnp.zeros_like(tuning.mass).at[group].add(jnp.where(is_moving, values, 0))
 
     report = Report(
@@ -128,7 +129,7 @@ def _coordinates(density: JointDensity, point: Point) -> tuple[jax.Array, jax.Ar
     return jnp.concatenate(groups), jnp.concatenate([*moving, jnp.ones(n_free, bool)])
 
 
-def adapted(tuning: Tuning, report: Report, target_accept: Any, rate: Any) -> Tuning:
+def adapted(tuning: Tuning, report: Report, target_accept: Scalar, rate: Scalar) -> Tuning:
     """Move the step size toward `target_accept`, and the masses toward the curvature."""
     log_step = tuning.log_step + 3 * rate * (jnp.nan_to_num(report.accept_prob) - target_accept)
     observed = report.squares / jnp.maximum(report.counts, 1e-6)

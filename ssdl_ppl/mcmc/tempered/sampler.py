@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -10,7 +10,7 @@ from jax import lax
 
 from ssdl_ppl._runtime.compiling import jit_loop
 from ssdl_ppl._runtime.devices import full_precision
-from ssdl_ppl._runtime.types import Advance, Sites
+from ssdl_ppl._runtime.types import Advance, Array, Sites
 from ssdl_ppl.mcmc.sampler import refuse_if_not_finite
 from ssdl_ppl.mcmc.tempered.density import Active
 from ssdl_ppl.mcmc.tempered.kernel import Chain, ChainState, Stats
@@ -39,7 +39,7 @@ SETTINGS = TemperedSettings()
 
 class _Draws(NamedTuple):
     active: tuple[Active, ...]
-    latents: dict[str, Any]
+    latents: dict[str, jax.Array]
     stats: Stats
 
 
@@ -118,5 +118,5 @@ class TemperedSampler:
         return replace(posterior, report=diagnostics)
 
 
-def _some_outputs(problem: Problem, sites: Mapping[str, Any]) -> jax.Array:
+def _some_outputs(problem: Problem, sites: Mapping[str, Array]) -> jax.Array:
     return outputs_of(problem, sites)[:: -(-problem.n_rows // SETTINGS.diagnosed_rows)]
