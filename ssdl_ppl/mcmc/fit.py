@@ -89,9 +89,12 @@ def fit_mcmc(
     ----------
     model : callable
         A `SparseBNN`, or a NumPyro model `model(X, y, **model_kwargs)` that calls `sparse_network`.
-    X, y : arrays
+    X : array or DataFrame of shape (rows, features)
+    y : array of shape (rows,)
     n_chains : int
+        Independent chains, whose agreement the diagnostics measure.
     n_warmup : int, optional
+        Transitions of each chain that adapt the kernel and are discarded; by default 500.
     n_draws : int, optional
         Draws kept from each chain. By default the run doubles until R-hat is below 1.01, the ESS
         above 1,000 and every sd of f known to 2.5%, or until a fixed amount of work is spent.
@@ -111,10 +114,28 @@ def fit_mcmc(
     init : posterior, dict of sites, or a list of them, optional
         For the gated kernel: the chains start from these in turn, at one draw of a posterior.
 
+    Returns
+    -------
+    Posterior
+        With `draws` and `sample_stats`, whose leading axes are (chain, draw), and `diagnostics`.
+
     Warns
     -----
     ConvergenceWarning
         If `.diagnostics.converged` is false.
+
+    Examples
+    --------
+    >>> from ssdl_ppl import SparseBNN
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(30, 2))
+    >>> y = X[:, 0] + rng.normal(0, 0.5, 30)
+    >>> model = SparseBNN(2, hidden=(), n_active=1, likelihood_power=0.9)
+    >>> posterior = fit_mcmc(model, X, y, n_draws=500, n_temperatures=1, progress=False)
+    >>> posterior.draws["mask"].shape
+    (4, 500, 3)
+    >>> posterior.feature_inclusion.round().tolist()
+    [1.0, 0.0]
     """
     started = time.perf_counter()
     problem = Problem.observed(model, X, y, model_kwargs)

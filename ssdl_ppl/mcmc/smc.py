@@ -72,10 +72,28 @@ def fit_smc(
     n_runs : int
         Independent runs, at least 2, whose spread gives the standard error.
 
+    Returns
+    -------
+    Posterior
+        With `log_evidence` and `log_evidence_se`, and `draws` whose leading axes are (run, draw).
+
     Warns
     -----
     ConvergenceWarning
         If the standard error of the log evidence is above 0.5.
+
+    Examples
+    --------
+    >>> from ssdl_ppl import SparseBNN
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(30, 2))
+    >>> y = X[:, 0] + rng.normal(0, 0.5, 30)
+    >>> model = SparseBNN(2, hidden=(), n_active=1, likelihood_power=0.9)
+    >>> posterior = fit_smc(model, X, y, n_particles=512, n_runs=4, progress=False)
+    >>> posterior.draws["mask"].shape, posterior.run_log_evidence.shape
+    ((4, 512, 3), (4,))
+    >>> posterior.feature_inclusion.round().tolist()
+    [1.0, 0.0]
     """
     started = time.perf_counter()
     problem = Problem.observed(model, X, y, model_kwargs)

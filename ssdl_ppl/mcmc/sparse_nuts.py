@@ -17,6 +17,8 @@ from ssdl_ppl.models.structure import Structure, inspect_model
 
 
 class SparseNUTSState(NamedTuple):
+    """`z` has the latent sites at rung 0, `chain` all rungs, and the rest are rung 0's `Stats`."""
+
     z: dict[str, jax.Array]
     chain: ChainState
     diverging: jax.Array
@@ -38,16 +40,35 @@ class SparseNUTS(MCMCKernel):
     Parameters
     ----------
     model : callable
+        A `SparseBNN`, or a NumPyro model that calls `sparse_network`.
     target_accept : float, optional
         By default 0.96 with smooth hidden units, and otherwise 0.85.
     n_temperatures : int, optional
-        The rungs of the ladder. 1 turns tempering off.
+        The rungs of the ladder: by default 5 with hidden units, and otherwise 2. 1 turns
+        tempering off.
     max_tree_depth : int, optional
+        Of NUTS: by default 6 with hidden units, and otherwise 9.
 
     Notes
     -----
     `extra_fields` may name `energy`, `num_steps`, `accept_prob`, `step_size`, `swap_acceptance`
     and `exchange_acceptance`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from numpyro.infer import MCMC
+    >>> from ssdl_ppl import SparseBNN
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(30, 2))
+    >>> y = X[:, 0] + rng.normal(0, 0.5, 30)
+    >>> model = SparseBNN(2, hidden=(), n_active=1, likelihood_power=0.9)
+    >>> kernel = SparseNUTS(model, n_temperatures=1)
+    >>> mcmc = MCMC(kernel, num_warmup=100, num_samples=50, progress_bar=False)
+    >>> mcmc.run(jax.random.key(0), X, y)
+    >>> masks = mcmc.get_samples()["mask"]
+    >>> masks.shape, masks.mean(0).round().tolist()
+    ((50, 3), [1.0, 0.0, 0.0])
     """
 
     sample_field = "z"
@@ -74,6 +95,21 @@ class SparseNUTS(MCMCKernel):
         model_args: tuple[object, ...],
         model_kwargs: dict[str, object],
     ) -> SparseNUTSState:
+        """Draw every rung's start from the prior. `MCMC` calls this.
+
+        Parameters
+        ----------
+        rng_key : key, or keys of shape (chains,) for vectorised chains
+        num_warmup : int
+        init_params : None
+            Anything else is refused.
+        model_args, model_kwargs
+            The model's arguments.
+
+        Returns
+        -------
+        SparseNUTSState
+        """
         if init_params is not None:
             raise InputError(
                 "SparseNUTS starts every chain from the prior, so it takes no init_params."
@@ -97,6 +133,18 @@ class SparseNUTS(MCMCKernel):
         model_args: tuple[object, ...],
         model_kwargs: dict[str, object],
     ) -> SparseNUTSState:
+        """One transition at every rung, and exchanges between neighbours. `MCMC` calls this.
+
+        Parameters
+        ----------
+        state : SparseNUTSState
+        model_args, model_kwargs
+            The model's arguments.
+
+        Returns
+        -------
+        SparseNUTSState
+        """
         chain = self._chain(model_args, model_kwargs)
 
         def step(state: ChainState) -> SparseNUTSState:
@@ -107,6 +155,19 @@ class SparseNUTS(MCMCKernel):
     def postprocess_fn(
         self, model_args: tuple[object, ...], model_kwargs: dict[str, object]
     ) -> Callable[[dict[str, jax.Array]], dict[str, jax.Array]]:
+        """How `MCMC` completes a draw.
+
+        Parameters
+        ----------
+        model_args, model_kwargs
+            The model's arguments.
+
+        Returns
+        -------
+        callable
+            Adds the model's deterministic sites, such as `f`, to a dict of its latent ones.
+        """
+
         def with_deterministic(z: dict[str, jax.Array]) -> dict[str, jax.Array]:
             trace = handlers.trace(handlers.substitute(self.model, z)).get_trace(
                 *model_args, **model_kwargs
@@ -118,6 +179,7 @@ class SparseNUTS(MCMCKernel):
         return with_deterministic
 
     def get_diagnostics_str(self, state: SparseNUTSState) -> str:
+        """The text beside `MCMC`'s progress bar."""
         return f"{state.num_steps} steps of size {state.step_size:.2e}"
 
     def _chain(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Chain:

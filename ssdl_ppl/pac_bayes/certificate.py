@@ -23,6 +23,8 @@ class Bound(NamedTuple):
 class Certificate:
     """Both bounds hold together with probability 1 - `delta`. `str` says so in a sentence.
 
+    `certify` makes one.
+
     Attributes
     ----------
     bound : float
@@ -34,8 +36,23 @@ class Certificate:
         The randomised predictor's mean loss on the `n_rows` rows that the prior did not see.
     kl : float
         From the guide to the prior, in closed form.
+    delta : float
+        The probability that anything certified is false.
+    n_rows, n_prior_rows : int
+        The rows that the bound is computed on, and the others, which set the prior.
+    y_range : (low, high) or None
+        For a regressor, the limits on the target.
     estimator
         The fitted clone.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ssdl_ppl import GibbsClassifier, certify
+    >>> X = np.random.default_rng(0).normal(size=(400, 2))
+    >>> certificate = certify(GibbsClassifier(), X, X[:, 0] > 0)
+    >>> certificate.n_rows, round(certificate.bound, 1)
+    (200, 0.1)
     """
 
     bound: float

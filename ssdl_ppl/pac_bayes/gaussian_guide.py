@@ -1,4 +1,8 @@
-"""Gaussian guides of a linear classifier, whose risks and KL have closed forms."""
+"""Gaussian guides of a linear classifier, whose risks and KL have closed forms.
+
+The gradients are closed forms in NumPy too, because SciPy's L-BFGS calls them on folds of many
+different sizes, each of which JAX would compile. `benchmarks/twins.py` measures it.
+"""
 
 import math
 from dataclasses import dataclass, replace

@@ -1,4 +1,8 @@
-"""Exact references for a linear Gibbs posterior: tempering SMC, and adjusted Langevin."""
+"""Exact references for a linear Gibbs posterior: tempering SMC, and adjusted Langevin.
+
+SMC moves its particles by a Crank-Nicolson kernel of its own, and not by that of `fit_smc`, because
+the 0-1 loss has no gradient.
+"""
 
 import math
 import warnings
