@@ -120,11 +120,8 @@ def _inverse_root(
     if fisher.input_root is None:
         return (lambda x: root * x,) * 2
     readers, identity = shape.readers(), jnp.eye(shape.n_features)
-    half = (
-        jnp.sqrt(fisher.residual[readers, None])
-        * fisher.input_root
-        * effective_sds[readers][:, None]
-    )
+    half = jnp.sqrt(fisher.residual[readers, None]) * fisher.input_root
+    half *= effective_sds[readers][:, None]
     mass = (half.mT @ half) * (1 + SETTINGS.jitter * (shape.n_features + 4) * identity) + identity
     lower = jnp.linalg.cholesky(mass)
     blocks = solve_triangular(lower, jnp.broadcast_to(identity, lower.shape), lower=True)
@@ -161,11 +158,10 @@ def hmc_proposal(
     size = len(point.slab)
     sds = jnp.append(point.mask * density.sds(point), jnp.ones_like(point.free))
     is_moving, start = sds > 0, jnp.append(point.slab, point.free)
-    # With V = `factor`, (I + VᵀV)⁻¹ has the square root I - Vᵀ L⁻ᵀ (L + I)⁻¹ V, for LLᵀ = I + VVᵀ.
-    effective_sds = sds * jnp.append(
-        _gains(density, point.log_scales - fisher.log_scales), 1 + 0 * point.free
-    )
+    gains = _gains(density, point.log_scales - fisher.log_scales)
+    effective_sds = sds * jnp.append(gains, 1 + 0 * point.free)
     root_times, times_root = _inverse_root(density.model.architecture, fisher, effective_sds)
+    # With V = `factor`, (I + VᵀV)⁻¹ has the square root I - Vᵀ L⁻ᵀ (L + I)⁻¹ V, for LLᵀ = I + VVᵀ.
     factor, identity = times_root(fisher.factor * effective_sds), jnp.eye(len(fisher.factor))
     gram = factor @ factor.T
     lower = jnp.linalg.cholesky(identity + gram + 1e-5 * identity * gram)

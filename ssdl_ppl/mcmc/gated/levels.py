@@ -59,11 +59,8 @@ type _Scored = tuple[jax.Array, jax.Array]
 
 def move_effects(density: GatedDensity, point: TracedPoint, sweeps: Sweep) -> TracedPoint:
     """Crank-Nicolson proposals keep the prior, so that the likelihood alone decides."""
-    theta, slots, all_places = (
-        density.coefficients(point),
-        density.slots.of_levels,
-        density.rows.places,
-    )
+    theta = density.coefficients(point)
+    slots, all_places = density.slots.of_levels, density.rows.places
     assert slots is not None
     assert all_places is not None
     assert point.effects is not None

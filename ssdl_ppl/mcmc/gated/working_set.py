@@ -1,6 +1,6 @@
 """The columns that a block of transitions works on, so that its cost follows the open gates.
 
-Permanent gates are in the working set of every block. The other slots rotate: they go to the
+A layout's permanent gates are in every working set. The other slots rotate: they go to the
 remaining open gates, and to closed ones drawn uniformly. The chance of that draw is part of the
 density, so the posterior stays exact whichever gates are permanent.
 """
