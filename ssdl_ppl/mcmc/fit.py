@@ -25,7 +25,7 @@ from ssdl_ppl.mcmc.sampler import Sampler
 from ssdl_ppl.mcmc.tempered.density import JointDensity
 from ssdl_ppl.mcmc.tempered.kernel import KernelOptions
 from ssdl_ppl.mcmc.tempered.sampler import TemperedSampler
-from ssdl_ppl.models.network import Network
+from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.records import FitContext
 from ssdl_ppl.models.structure import Structure
@@ -180,27 +180,28 @@ def _sampler(
     has_init: bool,
 ) -> tuple[Sampler[Any], float]:
     """The sampler that suits the problem, and what one of its transitions costs."""
-    is_gated = gated.can_sample(problem.model) and options.n_temperatures is None
-    if has_init and not is_gated:
+    model, cost = problem.model, work(problem.n_rows, structure.networks)
+    if gated.can_sample(model) and options.n_temperatures is None:
+        if has_init or cost > MOST_WORK or not _needs_tempering(model):
+            cost = gated.work(problem.n_rows, structure.n_coefficients)
+            refuse_if_too_large(cost, None if has_init else max_work)
+            assert problem.y is not None
+            data = ChainData(problem.X, problem.y, model.levels)
+            sampler = gated.GatedSampler(FitContext.of(problem), data, options, n_warmup, seed)
+            return sampler, cost / SETTINGS.gated_share
+    elif has_init:
         raise InputError(
             "init needs a SparseBNN with gates and a Gaussian slab, and no n_temperatures."
         )
-    cost = work(problem.n_rows, structure.networks)
-    if is_gated and (has_init or cost > MOST_WORK or not _needs_tempering(*structure.networks)):
-        cost = gated.work(problem.n_rows, structure.n_coefficients)
-        refuse_if_too_large(cost, None if has_init else max_work)
-        data = ChainData(problem.X, problem.y, problem.program.levels)
-        sampler = gated.GatedSampler(FitContext.of(problem), data, options, n_warmup, seed)
-        return sampler, cost / SETTINGS.gated_share
     refuse_if_too_large(cost, max_work)
     chain = options.chain(JointDensity.of(jax.device_put(problem), structure), n_warmup)
     return TemperedSampler(problem, structure, chain, seed), cost * chain.n_temperatures
 
 
-def _needs_tempering(network: Network) -> bool:
+def _needs_tempering(model: SparseBNN) -> bool:
     """A dense linear model has no mask to swap and no units to relabel."""
-    has_modes = bool(network.architecture.hidden) or network.n_active < network.n_coefficients
-    return has_modes and network.n_active <= SETTINGS.most_tempered_active
+    has_modes = bool(model.hidden) or model.n_active < model.n_coefficients
+    return has_modes and model.n_active <= SETTINGS.most_tempered_active
 
 
 def _meets_goals(found: Diagnostics) -> bool:

@@ -63,7 +63,8 @@ def smc(
     advance: Advance,
 ) -> tuple[np.ndarray, float]:
     """Draws of θ, and the log normaliser of the Gibbs posterior."""
-    X, y, step = jnp.asarray(rows.X), jnp.asarray(rows.y), 0.5
+    X, y = jnp.asarray(rows.X), jnp.asarray(rows.y)
+    step: Scalar = 0.5
 
     def grow(parents: Particles, beta: float) -> Particles:
         nonlocal step
@@ -132,7 +133,7 @@ def langevin(
 ) -> np.ndarray:
     """MALA in the coordinates that whiten `guide`, whose accuracy affects only the speed."""
     fixed = (model, jnp.asarray(rows.X), jnp.asarray(rows.y), guide.mean, guide.factor)
-    white = rng.standard_normal((SETTINGS.n_chains, len(guide.mean)))
+    white: Array = rng.standard_normal((SETTINGS.n_chains, len(guide.mean)))
     step, draws = 0.5 * len(guide.mean) ** (-1 / 3), []
     n_kept = max(-(-n_draws // SETTINGS.n_chains), 8)
     total = SETTINGS.n_warmup + n_kept

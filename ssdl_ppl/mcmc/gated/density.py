@@ -93,7 +93,7 @@ class GatedDensity:
         """What multiplies each entry of `slab`, if it is active."""
         scales = xp.exp(point.log_scales) if self.model.slab.is_learned else None
         spread = self.model.network.spread(scales, point.strengths[..., self.slots.gate_slot], xp)
-        return self.model.slab.sd * spread
+        return xp.multiply(self.model.slab.sd, spread)
 
     def coefficients[A: (np.ndarray, jax.Array)](self, point: Point[A], xp: ModuleType = jnp) -> A:
         return point.mask * point.slab * self.sds(point, xp)

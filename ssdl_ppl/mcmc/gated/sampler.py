@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeGuard
 
 import jax
 import numpy as np
@@ -37,7 +38,7 @@ class GatedSettings:
 SETTINGS = GatedSettings()
 
 
-def can_sample(model: Model) -> bool:
+def can_sample(model: Model) -> TypeGuard[SparseBNN]:
     if type(model) is not SparseBNN:
         return False
     return model.gates is not None and isinstance(model.slab, GaussianSlab)

@@ -65,6 +65,7 @@ def slope_and_curvature(
             curvatures += [(entering.T**2 @ second).ravel(), second.sum(0)]
         if architecture.n_terms:
             terms = architecture.terms(X)
+            assert terms is not None
             slopes.append((terms.T @ first).ravel())
             curvatures.append((terms.T**2 @ second).ravel())
         slope += jnp.concatenate(slopes)
