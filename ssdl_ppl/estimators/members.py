@@ -15,7 +15,7 @@ from ssdl_ppl.analysis.leave_one_out import left_out_score
 from ssdl_ppl.errors import ConvergenceWarning, InputError
 from ssdl_ppl.mcmc.fit import fit_mcmc
 from ssdl_ppl.mcmc.gated.sampler import can_sample
-from ssdl_ppl.mcmc.gated.working_set import Seating, first_width
+from ssdl_ppl.mcmc.gated.working_set import Layout, first_width
 from ssdl_ppl.mcmc.starts.principal_components import Components
 from ssdl_ppl.mcmc.starts.screening import narrowed, shortlist, widened_draw
 from ssdl_ppl.models.bnn import SparseBNN
@@ -146,7 +146,7 @@ class MemberFitter:
     def _chain_length(self, start: Sites) -> dict[str, int]:
         """Gradients fall as each costs more, though not so fast that the time stays the same."""
         is_open = self.model.network.strengths(start) > 0
-        width = Seating.of(self.model, is_open, 1.0 * is_open, first_width(*self.X.shape)).width
+        width = Layout.of(self.model, is_open, 1.0 * is_open, first_width(*self.X.shape)).width
         usual = replace(self.model.architecture, n_features=min(width, self.model.n_features))
         work = len(self.X) * usual.n_coefficients
         n_gradients = _GRADIENTS_PER_STEP * self.n_steps * min(_FULL_WORK / work, 1) ** 0.75

@@ -116,9 +116,6 @@ class Layout:
         return WorkingSet(self, np.append(self.permanent, rng.permutation(rotating)), sample)
 
 
-Seating = Layout
-
-
 class WorkingSet:
     """Some gates, laid out in slots. `sample` holds rows from which to take correlations."""
 
