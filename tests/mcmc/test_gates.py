@@ -178,7 +178,7 @@ def test_a_guide_on_components_starts_a_spectrums_network_at_the_same_function()
 def test_held_draws_come_back_as_whole_sites(chains, tmp_path):
     network, draws = chains.model.network, chains.draws
     assert (draws["mask"].sum(-1) == 3).all()
-    assert_array_equal(network.connections(draws), chains.connection_draws())
+    assert_array_equal(network.connections(draws), chains.source.connection_draws())
     assert stats.kstest(draws["slab"][draws["mask"] == 0], "norm").pvalue > 1e-3
     X, y = data(3)
     f = chains.model.forward(network.coefficients(draws), X)
