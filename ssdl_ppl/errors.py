@@ -14,7 +14,7 @@ class ConvergenceWarning(UserWarning):
 
 
 class DataWarning(UserWarning):
-    """The rows have a flaw, such as a wild value or a gap. The message says how it was treated."""
+    """The rows have a flaw, such as an outlier or a gap. The message says how it was treated."""
 
 
 class TemperingWarning(UserWarning):

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
 
 _current: ContextVar["JobGroup | None"] = ContextVar("group", default=None)
 _changed = threading.Condition()
@@ -40,7 +39,7 @@ class JobGroup:
                 _working.remove(self)
                 _changed.notify_all()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type["JobGroup"], tuple[()]]:
         """Another process cannot be told, and joblib ends its work."""
         return JobGroup, ()
 

@@ -3,39 +3,46 @@
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ssdl_ppl.errors import InputError
 
+if TYPE_CHECKING:
+    import pandas as pd
 
-def whole_number(name: str, value: Any, minimum: int = 1) -> int:
+
+def whole_number(name: str, value: object, minimum: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
     return int(value)
 
 
-def positive_number(name: str, value: Any) -> float:
+def positive_number(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
         raise InputError(f"{name} must be a positive, finite number, not {value!r}.")
     return float(value)
 
 
-def fraction(name: str, value: Any, *, allow_one: bool = False) -> float:
-    is_number = isinstance(value, Real) and not isinstance(value, bool)
-    if not (is_number and (0 < value < 1 or (allow_one and value == 1))):
+def fraction(name: str, value: object, *, allow_one: bool = False) -> float:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Real)
+        or value <= 0
+        or not (value < 1 or (allow_one and value == 1))
+    ):
         raise InputError(f"{name} must lie in (0, 1{']' if allow_one else ')'}, not {value!r}.")
     return float(value)
 
 
-def one_of(name: str, value: Any, choices: Collection[str]) -> str:
+def one_of(name: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
     return value
 
 
-def as_pandas(X: Any) -> Any:
+def as_pandas[T](X: T) -> "T | pd.DataFrame":
     """A table of another library, such as Polars or pyarrow, with its names and types."""
     if isinstance(X, np.ndarray) or hasattr(X, "iloc"):
         return X
@@ -45,7 +52,7 @@ def as_pandas(X: Any) -> Any:
     return frame.to_pandas() if isinstance(frame, narwhals.DataFrame) else X
 
 
-def finite_array(name: str, values: Any) -> np.ndarray:
+def finite_array(name: str, values: object) -> np.ndarray:
     """Return `values` as an array of numbers. Integers stay integers, for counts and labels."""
     try:
         array = np.asarray(values)
@@ -64,7 +71,7 @@ def finite_array(name: str, values: Any) -> np.ndarray:
     return array
 
 
-def inputs(X: Any) -> np.ndarray:
+def inputs(X: object) -> np.ndarray:
     """Return X as a finite matrix of floats, with a row per observation."""
     array = finite_array("X", X)
     if array.ndim != 2 or 0 in array.shape:
@@ -74,7 +81,7 @@ def inputs(X: Any) -> np.ndarray:
     return array if array.dtype.kind == "f" else array.astype(np.float64)
 
 
-def targets(y: Any, n_rows: int) -> np.ndarray:
+def targets(y: object, n_rows: int) -> np.ndarray:
     """Return y as a finite array of `n_rows` rows; a single column becomes a vector."""
     if y is None:
         raise InputError("y is needed here, but it is None.")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import jax
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
@@ -10,7 +9,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from ssdl_ppl.errors import InputError
 
 
-def accelerators() -> list[Any]:
+def accelerators() -> list[jax.Device]:
     """The GPUs or TPUs in use. Several CPU devices share the same cores, so they do not count."""
     chosen = jax.config.jax_default_device
     if chosen is None:
@@ -30,7 +29,7 @@ def full_precision() -> Iterator[None]:
         yield
 
 
-def over_rows(devices: Sequence[Any]) -> NamedSharding:
+def over_rows(devices: Sequence[jax.Device]) -> NamedSharding:
     """Gives each device an equal part of an array's first axis."""
     listed = list(devices) if isinstance(devices, Sequence) else []
     if not listed or len({item for item in listed if isinstance(item, jax.Device)}) < len(listed):
@@ -38,6 +37,6 @@ def over_rows(devices: Sequence[Any]) -> NamedSharding:
     return NamedSharding(Mesh(listed, ("rows",), (AxisType.Auto,)), PartitionSpec("rows"))
 
 
-def copied_to_each(values: Any, sharding: NamedSharding | None) -> Any:
+def copied_to_each[Tree](values: Tree, sharding: NamedSharding | None) -> Tree:
     """Place whole copies on the devices of `sharding`, or else on the default device."""
     return jax.device_put(values, sharding and sharding.update(spec=PartitionSpec()))

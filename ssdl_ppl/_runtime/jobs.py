@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import cycle
 from numbers import Integral
-from typing import Any
 
 import jax
 import joblib
@@ -19,16 +18,16 @@ from ssdl_ppl.errors import InputError
 
 
 @dataclass(frozen=True)
-class _WithSettings:
+class _WithSettings[Item, Result]:
     """A job with the caller's JAX settings, which other threads and processes do not inherit."""
 
-    job: Callable[[Any], Any]
+    job: Callable[[Item], Result]
     wide_floats: bool
     device: tuple[str, int] | None
     """A platform and a number, because a device cannot be pickled."""
     group: JobGroup
 
-    def __call__(self, number: int, item: Any) -> tuple[int, Any]:
+    def __call__(self, number: int, item: Item) -> tuple[int, Result]:
         device = self.device and jax.local_devices(backend=self.device[0])[self.device[1]]
         with self.group.running(), jax.enable_x64(self.wide_floats), jax.default_device(device):
             return number, self.job(item)
@@ -83,9 +82,9 @@ def _places(n_items: int) -> list[tuple[str, int] | None]:
     ]
 
 
-def as_finished[T](
-    job: Callable[[Any], T], items: Iterable[Any], n_jobs: int | None, *, local: bool = False
-) -> Iterator[tuple[int, T]]:
+def as_finished[Item, Result](
+    job: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None, *, local: bool = False
+) -> Iterator[tuple[int, Result]]:
     """Each item's number and `job(item)`, as they finish.
 
     With `n_jobs` None, `parallel_config` decides, or else every core works.
@@ -101,7 +100,7 @@ def as_finished[T](
     ]
     n_jobs = n_jobs or private_apis.configured_n_jobs() or -1
     n_jobs = 1 if local and len(calls) < 2 else n_jobs
-    where: dict[str, Any] = {"backend": "threading"} if local else {"prefer": "threads"}
+    where = {"backend": "threading"} if local else {"prefer": "threads"}
     parallel = joblib.Parallel(n_jobs, batch_size=1, return_as="generator_unordered", **where)
     try:
         with one_blas_thread():
@@ -110,9 +109,9 @@ def as_finished[T](
         group.cancel()
 
 
-def run_all[T](
-    job: Callable[[Any], T], items: Iterable[Any], n_jobs: int | None, *, local: bool = False
-) -> list[T]:
+def run_all[Item, Result](
+    job: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None, *, local: bool = False
+) -> list[Result]:
     """`job(item)` for each item, in the items' order."""
     results = dict(as_finished(job, items, n_jobs, local=local))
     return [results[number] for number in range(len(results))]

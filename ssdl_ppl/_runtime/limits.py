@@ -1,7 +1,5 @@
 """The largest problems that are taken on. A larger one is refused before memory is spent."""
 
-from typing import Any
-
 from ssdl_ppl._runtime import checks
 from ssdl_ppl.errors import InputError
 
@@ -27,7 +25,7 @@ def check(subject: object, advice: str, **counts: int) -> None:
             )
 
 
-def effort(name: str, value: Any, unit: str, minimum: int = 1) -> int:
+def effort(name: str, value: object, unit: str, minimum: int = 1) -> int:
     """A whole number of "steps" or "runs" that can be carried out."""
     count = checks.whole_number(name, value, minimum)
     if count > LIMITS[unit]:

@@ -6,14 +6,15 @@ are inside the functions, so that reading a workbook does not load JAX.
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import jax
+    from numpyro.infer.hmc_util import IntegratorState
     from numpyro.infer.svi import SVIState
     from openpyxl.worksheet._read_only import ReadOnlyWorksheet
 
-    from ssdl_ppl._runtime.types import Array
+    from ssdl_ppl._runtime.types import Array, Message
 
 
 @functools.cache
@@ -54,7 +55,7 @@ def mutable_site(name: str, initial: dict[str, "jax.Array"]) -> None:
     mutable(name, initial)
 
 
-def send_to_handlers(message: dict[str, Any]) -> "jax.Array":
+def send_to_handlers(message: "Message") -> "jax.Array":
     """The value that NumPyro's effect handlers give a message of a type of our own."""
     from numpyro.primitives import apply_stack
 
@@ -63,7 +64,7 @@ def send_to_handlers(message: dict[str, Any]) -> "jax.Array":
 
 def leapfrog(
     potential: Callable[["jax.Array"], "jax.Array"],
-) -> tuple[Callable[..., Any], Callable[..., Any]]:
+) -> tuple[Callable[..., "IntegratorState"], Callable[..., "IntegratorState"]]:
     """NumPyro's integrator: `begin(z, r, potential, gradient)`, `step(size, inverse_mass, state)`.
 
     Its public `hmc` kernel would compile the gradient twice, which is most of a small fit.

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
@@ -13,11 +12,11 @@ from ssdl_ppl._runtime.types import Advance
 
 
 def ignore(amount: float) -> None:
-    """Stands in for a bar."""
+    """An `Advance` that shows nothing."""
 
 
 class _Advance:
-    """Adds to the work done. Several threads may call it; sent to another process, it is mute."""
+    """Adds to the work done. Threads may share it; in another process it does nothing."""
 
     def __init__(self, bar: Progress, label: str, total: float, *, log: bool) -> None:
         self._bar, self._label, self._log = bar, label, log
@@ -32,7 +31,7 @@ class _Advance:
             self._quarters_logged = quarters
             self._bar.console.print(f"{self._label}: {25 * quarters}%", highlight=False)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return partial, (ignore,)
 
 

@@ -1,8 +1,7 @@
 """Frozen dataclasses that pass through `jax.jit` with some fields traced."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import jax
 
@@ -17,13 +16,13 @@ def traced[C: type](*names: str) -> Callable[[C], C]:
     def register(cls: C) -> C:
         static = tuple(field.name for field in dataclasses.fields(cls) if field.name not in names)
 
-        def flatten(instance: Any) -> tuple[list[Any], tuple[Any, ...]]:
+        def flatten(instance: object) -> tuple[list[object], tuple[object, ...]]:
             return [getattr(instance, n) for n in names], tuple(
                 getattr(instance, n) for n in static
             )
 
-        def unflatten(constants: tuple[Any, ...], children: Any) -> Any:
-            instance: Any = object.__new__(cls)
+        def unflatten(constants: tuple[object, ...], children: Iterable[object]) -> object:
+            instance: object = object.__new__(cls)
             vars(instance).update(zip(names + static, (*children, *constants), strict=True))
             return instance
 

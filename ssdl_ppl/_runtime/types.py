@@ -1,7 +1,7 @@
 """Type aliases that several layers share. They are evaluated lazily, so this imports nothing."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import jax
@@ -23,6 +23,9 @@ type Model = Callable[..., object]
 
 type Sites = dict[str, np.ndarray]
 """Values of a model's latent sites, by name."""
+
+type Message = dict[str, Any]
+"""What NumPyro's effect handlers are told of one site, and what a trace keeps of it."""
 
 type Advance = Callable[[float], None]
 """Adds to the work that a progress bar shows as done."""

@@ -17,9 +17,30 @@ def load(path: storage.PathLike, model: Model | None = None) -> Any:
 
     Parameters
     ----------
-    path : path
+    path : str or path
     model : callable, optional
         Needed for a posterior of your own model, because a model is code.
+
+    Returns
+    -------
+    Posterior, SparseBNNRegressor, SparseBNNClassifier, GibbsClassifier or SparseModel
+        Whichever was saved.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> import numpy as np
+    >>> from ssdl_ppl import SparseBNN, fit_svi
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(100, 4))
+    >>> y = X[:, 2] + rng.normal(0, 0.1, 100)
+    >>> model = SparseBNN(4, (), 1, likelihood_power=0.9)
+    >>> posterior = fit_svi(model, X, y, n_starts=1, progress=False)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     posterior.save(path := pathlib.Path(folder, "fit.ssdl"))
+    ...     again = load(path)
+    >>> again.model == model, again.elbo == posterior.elbo
+    (True, True)
     """
     kind, record = storage.read(path)
     if kind in KINDS:

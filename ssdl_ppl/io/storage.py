@@ -60,29 +60,29 @@ def replacing(path: PathLike) -> Iterator[Path]:
     A link is followed, a file keeps its permissions, and a pipe or device is written to.
     """
     check_writable(path := Path(path))
-    name, target = f".{uuid.uuid4().hex}{path.suffix}", Path(os.path.realpath(path))
+    name, real_path = f".{uuid.uuid4().hex}{path.suffix}", Path(os.path.realpath(path))
     if _is_stream(path):
         with tempfile.TemporaryDirectory() as folder:
             yield Path(folder, name)
             with Path(folder, name).open("rb") as content, path.open("wb") as stream:
                 shutil.copyfileobj(content, stream)
         return
-    temporary = target.with_name(name)
+    temporary = real_path.with_name(name)
     try:
-        if target.exists():
+        if real_path.exists():
             temporary.touch(0o600)
         yield temporary
-        if target.exists():
-            shutil.copymode(target, temporary)
-        temporary.replace(target)
+        if real_path.exists():
+            shutil.copymode(real_path, temporary)
+        temporary.replace(real_path)
     finally:
         temporary.unlink(missing_ok=True)
 
 
 def write(path: PathLike, kind: str, record: Record) -> None:
-    arrays: dict[str, Any] = {}
+    arrays: Record = {}
 
-    def set_aside(value: Any) -> Any:
+    def set_aside(value: object) -> object:
         if isinstance(value, np.generic):
             return value.item()
         if not hasattr(value, "__array__") or np.asarray(value).dtype.hasobject:
@@ -143,10 +143,12 @@ def _header(file: BinaryIO) -> Record:
         )
 
 
-def labels_to_record(labels: np.ndarray | None) -> Any:
+def labels_to_record(labels: np.ndarray | None) -> np.ndarray | list[object] | None:
     """An array of Python objects would need pickling, so it is stored as a list."""
     return labels.tolist() if labels is not None and labels.dtype.hasobject else labels
 
 
-def labels_from_record(record: Any) -> Any:
+def labels_from_record[Plain: np.ndarray | None](
+    record: list[object] | Plain,
+) -> np.ndarray | Plain:
     return np.array(record, dtype=object) if isinstance(record, list) else record
