@@ -3,18 +3,21 @@
 import math
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import cast
 
 import numpy as np
 
-type Activation = str | Callable[[Any], Any]
+from ssdl_ppl._runtime.types import Array
+
+type Activation = str | Callable[..., Array]
+"""A key of `NAMED`, or an elementwise JAX function."""
 
 
-def _sigmoid(u: Any, xp: ModuleType) -> Any:
+def _sigmoid(u: Array, xp: ModuleType) -> Array:
     return 0.5 + 0.5 * xp.tanh(u / 2)
 
 
-def _silu(u: Any, xp: ModuleType) -> Any:
+def _silu(u: Array, xp: ModuleType) -> Array:
     if xp is not np:
         return u * _sigmoid(u, xp)
     # NumPy's tanh takes four times as long as its exp, which overflows to the right limit.
@@ -22,12 +25,12 @@ def _silu(u: Any, xp: ModuleType) -> Any:
         return u / (1 + np.exp(-u))
 
 
-def _relu(u: Any, xp: ModuleType) -> Any:
+def _relu(u: Array, xp: ModuleType) -> Array:
     # JAX's maximum has the slope ½ at 0, which would revive dead units. NumPy's is the faster.
     return np.maximum(u, 0) if xp is np else xp.where(u > 0, u, 0)
 
 
-NAMED: dict[str, Callable[[Any, ModuleType], Any]] = {
+NAMED: dict[str, Callable[[Array, ModuleType], Array]] = {
     # The theory covers these four: they are 1-Lipschitz, with |ρ(u)| ≤ |u|.
     "relu": _relu,
     "leaky_relu": lambda u, xp: xp.where(u > 0, u, 0.01 * u),
@@ -43,5 +46,7 @@ NAMED: dict[str, Callable[[Any, ModuleType], Any]] = {
 KINKED = ("relu", "leaky_relu")
 
 
-def activate(activation: Activation, u: Any, xp: ModuleType) -> Any:
-    return NAMED[activation](u, xp) if isinstance(activation, str) else xp.asarray(activation(u))
+def activate[A: Array](activation: Activation, u: A, xp: ModuleType) -> A:
+    if isinstance(activation, str):
+        return cast(A, NAMED[activation](u, xp))
+    return xp.asarray(activation(u))

@@ -2,24 +2,25 @@
 
 from functools import cache
 from types import ModuleType
-from typing import Any
 
 import numpy as np
+
+from ssdl_ppl._runtime.types import Array
 
 _DECAY = 1.25
 """The amplitudes fall as this power of the frequency, which makes a curve continuous but rough."""
 
 
-def additive_terms(X: Any, n_terms: int, xp: ModuleType) -> Any:
+def additive_terms[A: Array](X: A, n_terms: int, xp: ModuleType) -> A:
     """Term by term, for all the inputs: (..., inputs) gives (..., n_terms × inputs).
 
     Term 0 is x. Term m makes m half-waves as sigmoid(x) runs from 0 to 1, so it is flat far from
     the data. It is centred for a standard normal x, and odd or even as m is.
     """
-    order, X = np.arange(n_terms)[:, None], X[..., None, :]
+    order, line = np.arange(n_terms)[:, None], X[..., None, :]
     amplitude = np.maximum(order / 2, 1) ** -_DECAY
-    waves = amplitude * (_waves(X, order, xp) - _normal_means(n_terms)[:, None])
-    return xp.where(order == 0, X, waves).reshape(*X.shape[:-2], -1)
+    waves = amplitude * (_waves(line, order, xp) - _normal_means(n_terms)[:, None])
+    return xp.where(order == 0, line, waves).reshape(*X.shape[:-1], -1)
 
 
 def is_odd(n_terms: int) -> np.ndarray:
@@ -33,7 +34,7 @@ def bands(n_terms: int) -> np.ndarray:
     return np.array([(order.bit_length() + 1) // 2 for order in range(n_terms)], int)
 
 
-def _waves(X: Any, order: np.ndarray, xp: ModuleType) -> Any:
+def _waves(X: Array, order: np.ndarray, xp: ModuleType) -> Array:
     """Cubic arcs within 0.02 of cos(π m sigmoid(x)). A true cosine takes far longer on a CPU."""
     turns = (1 + xp.tanh(X / 2)) * (order / 4)
     triangle = 4 * xp.abs(turns - xp.floor(turns) - 0.5) - 1

@@ -1,14 +1,16 @@
 """The shape of a network, and its forward pass on a flat vector of coefficients."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 import jax.numpy as jnp
 import numpy as np
 
 from ssdl_ppl._runtime import checks, limits
+from ssdl_ppl._runtime.types import Array
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.models import activations
 from ssdl_ppl.models.additive import additive_terms
@@ -17,7 +19,7 @@ from ssdl_ppl.theory.architectures import count_coefficients
 
 
 def ladder_width(needed: int) -> int:
-    """Every width is a compilation, so widths come from 8, 16, 32, 48, 64, 96, 128, 192, ..."""
+    """`needed`, rounded up to 8, 16, 32, 48, 64, 96, 128, ..., since each width is compiled."""
     power = max(8, 1 << (needed - 1).bit_length())
     return power * 3 // 4 if 32 < needed <= power * 3 // 4 else power
 
@@ -63,7 +65,7 @@ class Architecture:
         """Of each layer, and last of the additive path."""
         return np.array([*self.widths[:-1], self.n_features * self.n_terms])
 
-    def split(self, theta: Any) -> tuple[list[tuple[Any, Any]], Any]:
+    def split[A: Array](self, theta: A) -> tuple[list[tuple[A, A]], A]:
         """The `layers` of (..., T), and the additive path's weights, which may be empty."""
         shapes, lead = list(pairwise(self.widths)), theta.shape[:-1]
         ends = np.cumsum([(fan_in * fan_out, fan_out) for fan_in, fan_out in shapes])
@@ -75,7 +77,7 @@ class Architecture:
         ]
         return layers, path.reshape((*lead, self.n_features * self.n_terms, self.n_outputs))
 
-    def layers(self, theta: Any) -> list[tuple[Any, Any]]:
+    def layers[A: Array](self, theta: A) -> list[tuple[A, A]]:
         """Split (..., T) into weights (..., fan_in, fan_out) and biases (..., fan_out)."""
         return self.split(theta)[0]
 
@@ -104,10 +106,13 @@ class Architecture:
         layers, path = self.split(np.arange(self.n_coefficients))
         return np.vstack([layers[0][0].T, path[: self.n_features].T.reshape(-1, self.n_features)])
 
-    def terms(self, X: Any, xp: ModuleType = jnp) -> Any:
+    def terms[A: Array](self, X: A, xp: ModuleType = jnp) -> Any:
+        """The additive path's terms (..., rows, `n_terms` × inputs), or None without one."""
         return additive_terms(X, self.n_terms, xp) if self.n_terms else None
 
-    def forward(self, theta: Any, X: Any, xp: ModuleType = jnp, terms: Any = None) -> Any:
+    def forward[A: Array](
+        self, theta: A, X: Array, xp: ModuleType = jnp, terms: Array | None = None
+    ) -> A:
         """Outputs of shape (..., rows) for coefficients (..., T); several outputs add an axis.
 
         A caller that uses one X many times can pass its `terms`.
@@ -115,19 +120,20 @@ class Architecture:
         layers, path = self.split(theta)
         h = propagate(layers, X, rows_first, self.activation, xp)
         if self.n_terms:
-            terms = self.terms(X, xp) if terms is None else terms
+            terms = additive_terms(X, self.n_terms, xp) if terms is None else terms
             # XLA takes twice as long over a product with two columns as over each alone.
             is_pair = xp is jnp and path.shape[1:] == (2,)
             h = h + (xp.stack([terms @ own for own in path.T], -1) if is_pair else terms @ path)
-        return self.squeeze(h)
+        return cast(A, self.squeeze(h))
 
-    def activate(self, u: Any, xp: ModuleType = jnp) -> Any:
+    def activate[A: Array](self, u: A, xp: ModuleType = jnp) -> A:
         return activations.activate(self.activation, u, xp)
 
-    def squeeze(self, outputs: Any) -> Any:
-        return outputs[..., 0] if self.n_outputs == 1 else outputs
+    def squeeze[A: Array](self, outputs: A) -> A:
+        """Without the last axis, if there is only one output."""
+        return cast(A, outputs[..., 0]) if self.n_outputs == 1 else outputs
 
-    def reaches_output(self, mask: Any, xp: ModuleType = np) -> list[Any]:
+    def reaches_output[A: Array](self, mask: A, xp: ModuleType = np) -> list[A]:
         """Per layer of units, inputs first: whether active weights join each to an output."""
         reach = [xp.ones((*mask.shape[:-1], self.n_outputs), bool)]
         layers, path = self.split(mask != 0)
@@ -137,7 +143,7 @@ class Architecture:
             reach[0] |= path.any(-1).reshape(*mask.shape[:-1], -1, self.n_features).any(-2)
         return reach
 
-    def feeds(self, units: list[Any], xp: ModuleType = np) -> Any:
+    def feeds[A: Array](self, units: Sequence[A], xp: ModuleType = np) -> A:
         """For every coefficient, the entry in `units` (by layer) of the unit that it feeds."""
         pairs = zip(units[1:], self.widths, strict=False)
         in_layers = [xp.tile(entries, fan_in + 1) for entries, fan_in in pairs]
@@ -167,11 +173,11 @@ class Architecture:
         smaller = replace(self, n_features=len(units[0]), hidden=tuple(map(len, units[1:-1])))
         return smaller, np.concatenate(parts), units[0]
 
-    def check_inputs(self, X: Any) -> None:
+    def check_inputs(self, X: Array) -> None:
         if np.ndim(X) != 2 or np.shape(X)[1] != self.n_features:
             raise InputError(f"X must have shape (rows, {self.n_features}), not {np.shape(X)}.")
 
-    def check_budget(self, n_active: Any) -> int:
+    def check_budget(self, n_active: object) -> int:
         n_active = checks.whole_number("n_active", n_active)
         subject = f"A network with {self.n_features} input(s) and hidden={self.hidden}"
         limits.check(subject, "make it narrower", coefficients=self.n_coefficients)

@@ -1,15 +1,16 @@
 """The tempered spike-and-slab network."""
 
 from dataclasses import KW_ONLY, dataclass, fields
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
+from numpy.typing import ArrayLike
 
 from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.pytrees import traced
+from ssdl_ppl._runtime.types import Array, TableLike
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.likelihoods import Likelihood, Normal
 from ssdl_ppl.likelihoods.base import check_likelihood
@@ -36,6 +37,7 @@ class SparseBNN:
     Parameters
     ----------
     n_features : int
+        The columns of X.
     hidden : sequence of int
         The hidden widths; `()` gives a linear model.
     n_active : int
@@ -50,8 +52,8 @@ class SparseBNN:
         The theory covers "relu", "leaky_relu", "tanh" and "identity". Outside it are "sigmoid",
         "softplus", "silu", "gelu" and, unless you have checked it, your own JAX function.
     gates : InputGates, optional
-        A prior that charges for each input, with the sites `gate` and `gate_share`. Without it the
-        prior is the paper's, under which a generous S uses nearly every input.
+        A spike-and-slab prior on each input, with the sites `gate` and `gate_share`. Without it
+        the prior is the paper's, under which a generous S uses nearly every input.
     n_terms : int
         The terms of an additive path from each input straight to the outputs: a line, then waves
         of rising frequency, made for standardised inputs. Its coefficients count in T and S.
@@ -79,7 +81,9 @@ class SparseBNN:
     n_terms: int = 0
     levels: LevelEffects | None = None
 
-    def __call__(self, X: Any, y: Any = None, *, batch_size: int | None = None) -> None:
+    def __call__(
+        self, X: TableLike, y: ArrayLike | None = None, *, batch_size: int | None = None
+    ) -> None:
         X, y = self.checked(X, y)
         X, y = jnp.asarray(X), None if y is None else jnp.ravel(y)
         if batch_size is not None:
@@ -151,12 +155,29 @@ class SparseBNN:
         """T, the number of weights and biases."""
         return self.architecture.n_coefficients
 
-    def forward(self, theta: Any, X: Any) -> Any:
-        """The outputs (..., rows) for coefficients (..., T).
+    def forward(self, theta: ArrayLike, X: TableLike) -> Array:
+        """The network's outputs for given coefficients.
 
-        Coefficients run layer by layer: the weights, of shape (fan_in, fan_out) in row-major order,
-        then the biases; any additive path comes last. The result is a float64 NumPy array, except
-        under a JAX transformation. With `levels`, X must hold the effects and not level numbers.
+        Parameters
+        ----------
+        theta : array of shape (..., T)
+            Coefficients run layer by layer: the weights, of shape (fan_in, fan_out) in row-major
+            order, then the biases. The additive path, if any, comes last.
+        X : array of shape (rows, features)
+            With `levels`, it must hold the effects and not level numbers.
+
+        Returns
+        -------
+        array of shape (..., rows), or (..., rows, outputs) with several outputs
+            In float64 NumPy, except under a JAX transformation.
+
+        Examples
+        --------
+        >>> model = SparseBNN(1, (1,), 3, likelihood_power=0.5)
+        >>> model.forward([1.0, -1.0, 2.0, 0.0], [[0.0], [3.0]])  # 2 relu(x - 1)
+        array([0., 4.])
+        >>> model.forward(np.zeros((10, 4)), np.zeros((5, 1))).shape
+        (10, 5)
         """
         is_traced = isinstance(theta, jax.core.Tracer) or isinstance(X, jax.core.Tracer)
         xp = jnp if is_traced else np
@@ -169,17 +190,18 @@ class SparseBNN:
             )
         return self.architecture.forward(theta, X, xp)
 
-    def checked(self, X: Any, y: Any) -> tuple[Any, Any]:
+    def checked(self, X: object, y: object) -> tuple[Array, Array | None]:
         """The data as arrays, or an error if they do not suit the model."""
         if not isinstance(X, jax.core.Tracer):
             X = checks.inputs(X)
         self.architecture.check_inputs(X)
         if self.levels is not None and not isinstance(X, jax.core.Tracer):
             self.levels.check_inputs(X)
-        if y is not None:
-            if not isinstance(y, jax.core.Tracer):
-                y = checks.targets(y, len(X))
-                self.likelihood.check_targets(y)
-            if y.shape not in {(len(X),), (len(X), 1)}:
-                raise InputError(f"y must have shape ({len(X)},), as X does rows, not {y.shape}.")
+        if y is None:
+            return X, None
+        if not isinstance(y, jax.core.Tracer):
+            y = checks.targets(y, len(X))
+            self.likelihood.check_targets(y)
+        if y.shape not in {(len(X),), (len(X), 1)}:
+            raise InputError(f"y must have shape ({len(X)},), as X does rows, not {y.shape}.")
         return X, y

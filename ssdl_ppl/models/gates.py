@@ -3,12 +3,12 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 import numpyro.distributions as dist
 
 from ssdl_ppl._runtime import checks
+from ssdl_ppl._runtime.types import Array
 from ssdl_ppl.errors import InputError
 
 _EXPECTED_OPEN = 8
@@ -68,20 +68,25 @@ class InputGates:
         return _PRIOR_OPEN, _PRIOR_OPEN * max(1.0, self.n_gates(n_features) / _EXPECTED_OPEN)
 
 
-def strengths_of(gate: Any, share: Any, xp: ModuleType) -> Any:
-    """From the site `gate`. Its softplus is Exponential(1), and so is any excess over a level."""
+def strengths_of[A: Array](gate: A, share: float | Array, xp: ModuleType) -> A:
+    """The gates' strengths, from the site `gate`.
+
+    Its softplus is Exponential(1), and so is the excess over -log(share) where that is positive.
+    """
     excess = xp.logaddexp(gate, 0) + xp.log(share)
     return xp.where(excess > 0, excess, 0)
 
 
-def draw_gate_site(strengths: np.ndarray, share: Any, rng: np.random.Generator) -> np.ndarray:
+def draw_gate_site(
+    strengths: np.ndarray, share: float | np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     """The inverse of `strengths_of`. A closed gate's value is drawn from its prior."""
     below = rng.uniform(1e-12, 1 - 1e-5, strengths.shape) * (1 - share)
     exponential = np.where(strengths > 0, strengths - np.log(share), -np.log1p(-below))
     return exponential + np.log(-np.expm1(-exponential))
 
 
-def check_gates(gates: Any, n_features: int) -> None:
+def check_gates(gates: object, n_features: int) -> None:
     if gates is not None and not isinstance(gates, InputGates):
         raise InputError(f"gates must be None or InputGates(), not {gates!r}.")
     if gates is not None and len(gates.gate_of(n_features)) != n_features:

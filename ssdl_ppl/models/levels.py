@@ -3,13 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, Self
+from typing import Self
 
+import jax
 import numpy as np
 import numpyro.distributions as dist
 
 from ssdl_ppl._runtime import checks
+from ssdl_ppl._runtime.types import Array
 from ssdl_ppl.errors import InputError
+from ssdl_ppl.models.additive import additive_terms
 from ssdl_ppl.models.architecture import Architecture
 
 SITE = "level_effect"
@@ -57,21 +60,22 @@ class LevelEffects:
 
     @property
     def starts(self) -> np.ndarray:
-        """Of each input's effects in the site."""
+        """Where each input's effects start in the site."""
         return np.cumsum([0, *self.n_levels[:-1]])
 
     def prior(self) -> dist.Distribution:
         return dist.Normal(0.0, 1.0, validate_args=False).expand([self.size]).to_event(1)
 
-    def places(self, X: Any) -> Any:
+    def places[A: (np.ndarray, jax.Array)](self, X: A) -> A:
         """For each row and each of these inputs, where its level stands in the site."""
         return X[:, np.array(self.inputs)].astype(int) + self.starts
 
-    def blanked(self, X: Any) -> Any:
-        """With zeros for the level numbers."""
+    def blanked[A: (np.ndarray, jax.Array)](self, X: A) -> A:
+        """X with zeros for the level numbers."""
         return X * ~np.isin(range(X.shape[1]), self.inputs)
 
-    def substituted(self, X: Any, effects: Any, xp: ModuleType) -> Any:
+    def substituted[A: (np.ndarray, jax.Array)](self, X: A, effects: A, xp: ModuleType) -> A:
+        """X with each level number replaced by that level's entry in `effects`."""
         return filled(self.blanked(X), np.array(self.inputs), effects[self.places(X)], xp)
 
     def check_inputs(self, X: np.ndarray) -> None:
@@ -84,33 +88,33 @@ class LevelEffects:
                 )
 
 
-def check_level_effects(levels: Any, n_features: int) -> None:
+def check_level_effects(levels: object, n_features: int) -> None:
     if levels is not None and not isinstance(levels, LevelEffects):
         raise InputError(f"levels must be None or LevelEffects(inputs, n_levels), not {levels!r}.")
     if levels is not None and max(levels.inputs) >= n_features:
         raise InputError(f"levels has input {max(levels.inputs)}, but there are {n_features}.")
 
 
-def filled(blank: Any, inputs: Any, values: Any, xp: ModuleType) -> Any:
+def filled[A: Array](blank: Array, inputs: Array, values: A, xp: ModuleType) -> A:
     """`blank`, whose `inputs` are 0, with `values` (..., rows, inputs) there."""
     is_own = xp.arange(blank.shape[-1]) == inputs[:, None]
     return blank + (values[..., None] * is_own).sum(-2)
 
 
-def forward_filled(
+def forward_filled[A: (np.ndarray, jax.Array)](
     architecture: Architecture,
-    theta: Any,
-    blank: Any,
-    inputs: Any,
-    values: Any,
+    theta: A,
+    blank: Array,
+    inputs: Array,
+    values: Array,
     xp: ModuleType,
-    terms: Any = None,
-) -> Any:
+    terms: Array | None = None,
+) -> A:
     """The outputs at `filled`, without new additive terms for the other inputs in every draw."""
     terms = architecture.terms(blank, xp) if terms is None else terms
     f = architecture.forward(theta, filled(blank, inputs, values, xp), xp, terms)
-    if not architecture.n_terms:
+    if terms is None or not architecture.n_terms:
         return f
     sources = (architecture.n_features * xp.arange(architecture.n_terms)[:, None] + inputs).ravel()
-    changes = architecture.terms(values, xp) - terms[..., sources]
+    changes = additive_terms(values, architecture.n_terms, xp) - terms[..., sources]
     return f + architecture.squeeze(changes @ architecture.split(theta)[1][..., sources, :])

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +14,7 @@ from numpyro.handlers import Messenger
 
 from ssdl_ppl._runtime import checks, private_apis
 from ssdl_ppl._runtime.pytrees import traced
+from ssdl_ppl._runtime.types import Array, Message, TableLike
 from ssdl_ppl.distributions import UniformSubset
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.models.activations import Activation
@@ -23,6 +23,9 @@ from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.gates import InputGates, check_gates, strengths_of
 from ssdl_ppl.models.slabs.base import Slab, check_slab
 from ssdl_ppl.models.slabs.gaussian import LOG_SCALE_MEAN, LOG_SCALE_SD, STANDARD_SLAB
+
+type Multipliers = jax.Array | int
+"""What gates and learned scales multiply the coefficients by, of shape (T,). 1 without them."""
 
 _IN_A_PLATE = (
     "Call sparse_network outside every plate, because all rows share its coefficients. "
@@ -94,13 +97,15 @@ class Network:
         is_scaled = self.slab.is_learned & (source < shape.fan_ins[layer])
         return np.where(is_scaled, number, self.n_scales)
 
-    def strengths(self, sites: Mapping[str, Any], xp: ModuleType = np) -> Any:
-        """Of the gates, which are 0 where closed."""
+    def strengths[A: Array](self, sites: Mapping[str, A], xp: ModuleType = np) -> A:
+        """Each gate's strength, which is 0 where it is closed."""
         assert self.gates is not None
         share = self.gates.share or xp.asarray(sites[self.site("gate_share")])[..., None]
         return strengths_of(sites[self.site("gate")], share, xp)
 
-    def multipliers(self, sites: Mapping[str, Any], xp: ModuleType = np) -> Any:
+    def multipliers[A: (np.ndarray, jax.Array)](
+        self, sites: Mapping[str, A], xp: ModuleType = np
+    ) -> A | int:
         """Each coefficient's learned scale times its gate's strength, or 1 if there are neither."""
         scales = sites[self.site("slab_scale")] if self.slab.is_learned else None
         if self.gates is None:
@@ -108,7 +113,7 @@ class Network:
         gate_of = self.gates.gate_of(self.architecture.n_features)
         return self.spread(scales, self.strengths(sites, xp)[..., gate_of], xp)
 
-    def spread(self, scales: Any, by_input: Any, xp: ModuleType) -> Any:
+    def spread[A: Array](self, scales: A | None, by_input: A | None, xp: ModuleType) -> A | int:
         """The multipliers (..., T), from the learned scales and a strength for each input."""
         product = 1
         for values, owners in ((scales, self.scale_of), (by_input, self.architecture.input_of)):
@@ -117,21 +122,22 @@ class Network:
                 product = product * xp.concatenate([values, one], axis=-1)[..., owners()]
         return product
 
-    def coefficients(self, sites: Mapping[str, Any]) -> Any:
+    def coefficients(self, sites: Mapping[str, np.ndarray]) -> np.ndarray:
+        """mask × slab × multipliers, of shape (..., T)."""
         return sites[self.site("mask")] * sites[self.site("slab")] * self.multipliers(sites)
 
-    def connections(self, sites: Mapping[str, Any]) -> np.ndarray:
+    def connections(self, sites: Mapping[str, np.ndarray]) -> np.ndarray:
         """Whether each input's gate is open, and active weights join the input to an output."""
         reach = self.architecture.reaches_output(sites[self.site("mask")])[0]
         if self.gates is None:
             return reach
         return reach & (self.strengths(sites)[..., self.gates.gate_of(reach.shape[-1])] > 0)
 
-    def sites_of(self, coefficients: Any) -> dict[str, Any]:
+    def sites_of(self, coefficients: Array) -> dict[str, Array | int]:
         """Stand-in sites with these values of mask × slab, for `Problem.trace`."""
         return {self.site("mask"): 1, self.site("slab"): coefficients}
 
-    def __call__(self, X: jax.Array, multipliers: Any) -> jax.Array:
+    def __call__(self, X: jax.Array, multipliers: Multipliers) -> jax.Array:
         mask = numpyro.sample(self.site("mask"), self.mask_prior())
         slab = numpyro.sample(self.site("slab"), self.slab_prior())
         if jnp.ndim(mask) != 1:
@@ -141,7 +147,7 @@ class Network:
 
 def sparse_network(
     name: str | None,
-    X: Any,
+    X: TableLike,
     *,
     hidden: Sequence[int],
     n_active: int,
@@ -167,13 +173,13 @@ def sparse_network(
     n_active : int
         S, which counts weights and biases alike.
     n_outputs : int
-    slab : GaussianSlab or UniformSlab
-    activation, gates, n_terms
+        The width of the last layer.
+    slab, activation, gates, n_terms
         See `SparseBNN`.
 
     Returns
     -------
-    Array of shape (rows,), or (rows, n_outputs) with several outputs.
+    jax.Array of shape (rows,), or (rows, n_outputs) with several outputs
 
     Examples
     --------
@@ -217,6 +223,6 @@ class replace_networks(Messenger):
         self.outputs = outputs
         super().__init__()
 
-    def process_message(self, msg: dict[str, Any]) -> None:
+    def process_message(self, msg: Message) -> None:
         if msg["type"] == "sparse_network" and msg["value"] is None:
             msg["value"] = self.outputs(msg["fn"], *msg["args"], **msg["kwargs"])

@@ -1,7 +1,7 @@
 """A model together with its data, in a form that compiled code can take as an argument."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,15 +12,16 @@ from numpyro import handlers
 
 from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.pytrees import traced
-from ssdl_ppl._runtime.types import Model
+from ssdl_ppl._runtime.types import Message, Model
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.models.bnn import SparseBNN
-from ssdl_ppl.models.network import Network, replace_networks
+from ssdl_ppl.models.network import Multipliers, Network, replace_networks
 from ssdl_ppl.models.structure import Structure, inspect_model, structure_of
 
-type Trace = dict[str, dict[str, Any]]
+type Trace = dict[str, Message]
 
 _CHUNK_ROWS = 4096
+"""Rows of a long table that pass through a network at once. More take more memory."""
 
 
 @traced()
@@ -28,9 +29,9 @@ _CHUNK_ROWS = 4096
 class _OwnModel:
     """A user's model is code, so compiled functions are cached by its identity."""
 
-    function: Callable[..., Any]
+    function: Model
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> object:
         return self.function(*args, **kwargs)
 
 
@@ -40,14 +41,20 @@ class Problem:
     """`model(X, y, **model_kwargs)`. Arrays are traced, and other keyword arguments static."""
 
     program: Any
-    X: Any
+    """The model, as a pytree."""
+    X: np.ndarray
     y: Any
-    arrays: dict[str, Any]
-    constants: tuple[tuple[str, Any], ...]
+    """None for a prediction. Compiled code sees tracers in the place of every array here."""
+    arrays: dict[str, np.ndarray]
+    constants: tuple[tuple[str, object], ...]
 
     @classmethod
     def of(
-        cls, model: Any, X: Any, y: Any = None, model_kwargs: Mapping[str, Any] | None = None
+        cls,
+        model: Model,
+        X: object,
+        y: object = None,
+        model_kwargs: Mapping[str, object] | None = None,
     ) -> "Problem":
         if not callable(model):
             raise InputError(f"model must be a SparseBNN or a NumPyro model, not {model!r}.")
@@ -66,7 +73,7 @@ class Problem:
 
     @classmethod
     def observed(
-        cls, model: Any, X: Any, y: Any, model_kwargs: Mapping[str, Any] | None
+        cls, model: Model, X: object, y: object, model_kwargs: Mapping[str, object] | None
     ) -> "Problem":
         """As `of`, where y is required and every row counts."""
         if "batch_size" in (model_kwargs or {}):
@@ -76,9 +83,11 @@ class Problem:
         return problem
 
     @classmethod
-    def closed(cls, model: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> "Problem":
-        """Any call of any model, with its arguments closed over."""
-        return cls(_OwnModel(lambda *_: model(*args, **kwargs)), None, None, {}, ())
+    def closed(
+        cls, model: Model, args: tuple[object, ...], kwargs: Mapping[str, object]
+    ) -> "Problem":
+        """A call of a model with any signature. Its arguments are closed over, so it has no X."""
+        return cls(_OwnModel(lambda *_: model(*args, **kwargs)), None, None, {}, ())  # type: ignore[arg-type]
 
     @property
     def model(self) -> Model:
@@ -89,11 +98,17 @@ class Problem:
         return len(self.X)
 
     @property
+    def targets(self) -> np.ndarray:
+        """y, in a problem that is known to have it."""
+        assert self.y is not None
+        return self.y
+
+    @property
     def args(self) -> tuple[Any, ...]:
         return (self.X, self.y)
 
     @property
-    def kwargs(self) -> dict[str, Any]:
+    def kwargs(self) -> dict[str, object]:
         return self.arrays | dict(self.constants)
 
     def structure(self) -> Structure:
@@ -116,7 +131,7 @@ class Problem:
         """
         outputs = []
 
-        def forward(network: Network, X: jax.Array, multipliers: Any) -> jax.Array:
+        def forward(network: Network, X: jax.Array, multipliers: Multipliers) -> jax.Array:
             theta = sites[network.site("mask")] * sites[network.site("slab")] * multipliers
             outputs.append(_in_chunks(network, theta, X))
             return outputs[-1]
@@ -135,7 +150,7 @@ class Problem:
         self.program(*self.args, **self.kwargs)
 
 
-def _in_chunks(network: Network, theta: Any, X: jax.Array) -> jax.Array:
+def _in_chunks(network: Network, theta: jax.Array, X: jax.Array) -> jax.Array:
     """The outputs, without a long table's hidden units ever being in memory at once."""
     forward = network.architecture.forward
     if len(X) <= 4 * _CHUNK_ROWS:

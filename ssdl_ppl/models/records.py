@@ -29,7 +29,7 @@ def setting_class(name: str) -> type | None:
     return found if isinstance(found, type) and issubclass(found, _MODEL_PARTS) else None
 
 
-def encode(value: Any) -> Any:
+def encode(value: object) -> object:
     """A setting as a record. Raises `InputError` if it holds a user's own code."""
     if dataclasses.is_dataclass(value) and setting_class(type(value).__name__) is type(value):
         fields = {f.name: encode(getattr(value, f.name)) for f in dataclasses.fields(value)}
@@ -43,7 +43,8 @@ def encode(value: Any) -> Any:
     return value
 
 
-def decode(record: Any) -> Any:
+def decode(record: object) -> Any:
+    """The inverse of `encode`."""
     if not isinstance(record, dict):
         return record
     if "tuple" in record:
@@ -63,7 +64,7 @@ class FitContext:
     """What a posterior remembers of its problem: all but the values of X and y."""
 
     model: Model
-    model_kwargs: dict[str, Any]
+    model_kwargs: dict[str, object]
     x_shape: tuple[int, ...]
     y_shape: tuple[int, ...]
     y_dtype: str
@@ -71,7 +72,7 @@ class FitContext:
 
     @classmethod
     def of(cls, problem: Problem) -> "FitContext":
-        X, y = problem.args
+        X, y = problem.X, problem.targets
         return cls(problem.model, problem.kwargs, X.shape, y.shape, y.dtype.str, problem.digest())
 
     def blank_problem(self) -> Problem:

@@ -1,4 +1,7 @@
-"""Fitted networks as plain arrays. On numbers, they need only NumPy and SciPy."""
+"""Fitted networks as plain arrays. On numbers, they need only NumPy and SciPy.
+
+This repeats the prediction of `posterior/predictive.py`, because a user needs it without JAX.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -7,8 +10,10 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from ssdl_ppl._runtime import checks
+from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.io import storage
+from ssdl_ppl.models.activations import Activation
 from ssdl_ppl.models.additive import additive_terms
 from ssdl_ppl.models.layers import propagate, rows_last
 from ssdl_ppl.tables.ranges import Ranges
@@ -27,10 +32,10 @@ class PlainNetwork:
     """
 
     columns: np.ndarray
-    layers: list[Any]
-    activation: Any
+    layers: list[tuple[np.ndarray, np.ndarray]]
+    activation: Activation
     additive: np.ndarray | None = None
-    effects: list[Any] = field(default_factory=list)
+    effects: list[tuple[int, np.ndarray]] = field(default_factory=list)
 
     @property
     def n_weights(self) -> int:
@@ -38,7 +43,7 @@ class PlainNetwork:
         return int(in_layers + (0 if self.additive is None else np.count_nonzero(self.additive)))
 
     def outputs(self, inputs: np.ndarray) -> np.ndarray:
-        """Both have the rows last."""
+        """From inputs of shape (columns, rows) to (outputs, rows)."""
         inputs = inputs.copy() if self.effects else inputs
         for place, table in self.effects:
             inputs[place] = table[inputs[place].astype(int)]
@@ -52,20 +57,35 @@ class PlainNetwork:
 class SparseModel:
     """A weighted average of small networks, which gives point predictions in the user's units.
 
+    An estimator's `to_sparse` makes one. It predicts, saves and loads without JAX.
+
     Attributes
     ----------
     networks : list of PlainNetwork
     weights : array of shape (networks,)
+        Each network's share of the average.
     input_names : list of str
-    centre, scale : arrays that standardise the inputs
+    centre, scale : arrays of shape (inputs,)
+        They standardise the inputs, after any encoding.
     link : {"identity", "exp", "softmax"}
         What turns a network's outputs into its prediction. A single logit is the second class's.
-    classes : array or None
+    classes : array of shape (classes,), or None for a regression
     encoding : dict or None
         Only if the inputs had categories, dates or gaps. Predicting then needs pandas and
         scikit-learn too.
     ranges : Ranges or None
         They clip far values, and add the ranks of skewed columns, before the standardising.
+
+    Examples
+    --------
+    The line 2a + 1, which does not read b:
+
+    >>> line = PlainNetwork(np.array([0]), [(np.array([[2.0]]), np.array([1.0]))], "relu")
+    >>> model = SparseModel([line], np.ones(1), ["a", "b"], np.zeros(2), np.ones(2), "identity")
+    >>> model
+    SparseModel(1 network(s), 2 weights)
+    >>> model.predict([[3.0, 9.0]])
+    array([7.])
     """
 
     networks: list[PlainNetwork]
@@ -74,7 +94,7 @@ class SparseModel:
     centre: np.ndarray
     scale: np.ndarray
     link: str
-    classes: Any = None
+    classes: np.ndarray | None = None
     encoding: storage.Record | None = None
     ranges: Ranges | None = None
 
@@ -88,12 +108,49 @@ class SparseModel:
         """The nonzero weights and biases of all the networks."""
         return sum(network.n_weights for network in self.networks)
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The mean, or the likeliest class. A DataFrame's columns are matched by name."""
+    def predict(self, X: TableLike) -> np.ndarray:
+        """The mean, or the likeliest class.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+            A DataFrame's columns are matched by name.
+
+        Returns
+        -------
+        array of shape (rows,)
+
+        Examples
+        --------
+        >>> line = PlainNetwork(np.array([0]), [(np.array([[2.0]]), np.array([1.0]))], "relu")
+        >>> model = SparseModel([line], np.ones(1), ["a"], np.zeros(1), np.ones(1), "identity")
+        >>> model.predict([[0.0], [3.0]])
+        array([1., 7.])
+        """
         average = self._average(X)
         return average[:, 0] if self.classes is None else self.classes[average.argmax(1)]
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: TableLike) -> np.ndarray:
+        """A classifier's probability of each class.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+            A DataFrame's columns are matched by name.
+
+        Returns
+        -------
+        array of shape (rows, classes)
+            In the order of `classes`.
+
+        Examples
+        --------
+        >>> logit = PlainNetwork(np.array([0]), [(np.array([[2.0]]), np.array([0.0]))], "relu")
+        >>> one, labels = np.ones(1), np.array(["no", "yes"])
+        >>> model = SparseModel([logit], one, ["a"], np.zeros(1), one, "softmax", labels)
+        >>> model.predict_proba([[0.0], [1.0]]).round(2).tolist()
+        [[0.5, 0.5], [0.12, 0.88]]
+        """
         if self.classes is None:
             raise InputError("predict_proba is for a classifier, and this model is a regression.")
         return self._average(X)
@@ -116,7 +173,7 @@ class SparseModel:
             raise InputError(f"X must have shape (rows, {len(self.input_names)}), not {X.shape}.")
         return X
 
-    def _average(self, X: Any) -> np.ndarray:
+    def _average(self, X: TableLike) -> np.ndarray:
         X = self._design(X)
         used = np.unique(np.concatenate([network.columns for network in self.networks]))
         places = [np.searchsorted(used, network.columns) for network in self.networks]
@@ -135,7 +192,23 @@ class SparseModel:
         return np.exp(f) if self.link == "exp" else f
 
     def save(self, path: storage.PathLike) -> None:
-        """Write one file, which `SparseModel.load` opens without JAX."""
+        """Write one file, which `SparseModel.load` opens without JAX.
+
+        Parameters
+        ----------
+        path : str or path
+            A file that exists is replaced, once the new one is complete.
+
+        Examples
+        --------
+        >>> import pathlib, tempfile
+        >>> line = PlainNetwork(np.array([0]), [(np.array([[2.0]]), np.array([1.0]))], "relu")
+        >>> model = SparseModel([line], np.ones(1), ["a"], np.zeros(1), np.ones(1), "identity")
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     model.save(pathlib.Path(folder, "line.ssdl"))
+        ...     [path.name for path in pathlib.Path(folder).iterdir()]
+        ['line.ssdl']
+        """
         classes = storage.labels_to_record(self.classes)
         networks = [vars(network) for network in self.networks]
         plain = {
@@ -147,6 +220,26 @@ class SparseModel:
 
     @classmethod
     def load(cls, path: storage.PathLike) -> Self:
+        """Open a file that `save` wrote. This imports no JAX, and runs no code from the file.
+
+        Parameters
+        ----------
+        path : str or path
+
+        Returns
+        -------
+        SparseModel
+
+        Examples
+        --------
+        >>> import pathlib, tempfile
+        >>> line = PlainNetwork(np.array([0]), [(np.array([[2.0]]), np.array([1.0]))], "relu")
+        >>> model = SparseModel([line], np.ones(1), ["a"], np.zeros(1), np.ones(1), "identity")
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     model.save(path := pathlib.Path(folder, "line.ssdl"))
+        ...     SparseModel.load(path).predict([[3.0]])
+        array([7.])
+        """
         kind, record = storage.read(path)
         if kind != cls.kind:
             raise InputError(f"{path} holds a {kind}. Open it with ssdl_ppl.load.")

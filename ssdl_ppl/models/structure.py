@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,15 +9,19 @@ import numpy as np
 import numpyro
 from numpyro import handlers
 from numpyro.distributions import Distribution, HalfCauchy, Uniform, Unit
+from numpyro.distributions.constraints import Constraint
 from numpyro.infer import init_to_median
 
 from ssdl_ppl._runtime.compiling import handler_lock
 from ssdl_ppl._runtime.pytrees import traced
-from ssdl_ppl._runtime.types import Model
+from ssdl_ppl._runtime.types import Array, Message, Model
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.levels import SITE
-from ssdl_ppl.models.network import Network, replace_networks
+from ssdl_ppl.models.network import Multipliers, Network, replace_networks
+
+_MEDIAN_DRAWS = 101
+"""Draws that estimate a prior's median. It only starts a guide, so a rough one serves."""
 
 
 @traced("support", "typical")
@@ -27,8 +30,8 @@ class Latent:
     """A continuous latent site that is no slab, such as `noise_sd` or `gate`."""
 
     name: str
-    support: Any
-    typical: Any
+    support: Constraint
+    typical: Array
     """Where a guide starts it: near the prior's median, unless it is a network's own."""
     batch_ndim: int
     plates: tuple[tuple[str, int, int], ...]
@@ -79,14 +82,16 @@ def _median(prior: Distribution) -> jax.Array:
         return jnp.asarray(prior.scale, float)
     if isinstance(prior, Uniform):
         return prior.mean
-    return jnp.median(prior.sample(jax.random.key(0), (101,)), axis=0)
+    return jnp.median(prior.sample(jax.random.key(0), (_MEDIAN_DRAWS,)), axis=0)
 
 
-def inspect_model(model: Model, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Structure:
+def inspect_model(
+    model: Model, args: tuple[object, ...], kwargs: Mapping[str, object]
+) -> Structure:
     """Run `model` once, hidden from any handlers outside, and list what it samples."""
     networks: list[Network] = []
 
-    def record(network: Network, X: jax.Array, multipliers: Any) -> jax.Array:
+    def record(network: Network, X: jax.Array, multipliers: Multipliers) -> jax.Array:
         networks.append(network)
         # A stand-in site shows which plates and scales surround the call, without a costly draw.
         numpyro.sample(network.site("mask"), Unit(np.zeros(())), obs=np.zeros(0))
@@ -97,7 +102,7 @@ def inspect_model(model: Model, args: tuple[Any, ...], kwargs: Mapping[str, Any]
         handler_lock,
         handlers.block(),
         handlers.trace() as trace,
-        handlers.substitute(substitute_fn=init_to_median(num_samples=101)),
+        handlers.substitute(substitute_fn=init_to_median(num_samples=_MEDIAN_DRAWS)),
         handlers.seed(rng_seed=0),
         replace_networks(record),
     ):
@@ -121,7 +126,7 @@ def inspect_model(model: Model, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     return Structure(tuple(networks), tuple(latents), tuple(observed), has_density)
 
 
-def _latent(site: dict[str, Any], trace: Mapping[str, Any]) -> Latent:
+def _latent(site: Message, trace: Mapping[str, Message]) -> Latent:
     name = site["name"]
     if site["fn"].support.is_discrete:
         raise InputError(f"The latent site {name!r} is discrete. Sum it out, or observe it.")

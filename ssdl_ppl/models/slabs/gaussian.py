@@ -1,8 +1,9 @@
 """The Gaussian slab."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -21,14 +22,24 @@ LOG_SCALE_MEAN, LOG_SCALE_SD = -1.0, 1.0
 
 @dataclass(frozen=True)
 class GaussianSlab(Slab):
-    """N(0, scale²).
+    """The prior N(0, scale²) for an active coefficient.
 
-    With `scale="learned"` the site `slab` is standard normal, and the site `slab_scale` multiplies
-    the weights. It has a LogNormal(-1, 1) entry for each hidden layer, for each output's weights,
-    and for each output and band of frequencies of the additive path. Biases stay N(0, 1).
+    Parameters
+    ----------
+    scale : float or "learned"
+        With "learned" the site `slab` is standard normal, and the site `slab_scale` multiplies the
+        weights. It has a LogNormal(-1, 1) entry for each hidden layer, for each output's weights,
+        and for each output and band of frequencies of the additive path. Biases stay N(0, 1).
+
+    Examples
+    --------
+    >>> GaussianSlab(0.5).sd
+    0.5
+    >>> GaussianSlab("learned").is_learned
+    True
     """
 
-    scale: Any = 1.0
+    scale: float | Literal["learned"] = 1.0
 
     def __post_init__(self) -> None:
         if isinstance(self.scale, str):
@@ -42,7 +53,7 @@ class GaussianSlab(Slab):
 
     @property
     def sd(self) -> float:
-        return 1.0 if self.is_learned else self.scale
+        return 1.0 if isinstance(self.scale, str) else self.scale
 
     def distribution(self) -> dist.Distribution:
         return dist.Normal(0.0, self.sd, validate_args=False)
@@ -58,12 +69,12 @@ class GaussianSlab(Slab):
         return mean, np.log(sd / self.sd) / SPREAD_GAIN
 
 
-def _flattened(slab: GaussianSlab) -> tuple[list[Any], bool]:
+def _flattened(slab: GaussianSlab) -> tuple[list[object], bool]:
     """A number is traced, so that another one compiles nothing."""
     return [] if slab.is_learned else [slab.scale], slab.is_learned
 
 
-def _unflattened(is_learned: bool, children: Any) -> GaussianSlab:
+def _unflattened(is_learned: bool, children: Sequence[object]) -> GaussianSlab:
     slab = object.__new__(GaussianSlab)
     vars(slab)["scale"] = "learned" if is_learned else children[0]
     return slab

@@ -19,7 +19,18 @@ from ssdl_ppl.models.slabs.base import SPREAD_GAIN, Slab
 @traced()
 @dataclass(frozen=True)
 class UniformSlab(Slab):
-    """The uniform law on [-bound, bound]. The theory asks for a bound of at least 2."""
+    """The uniform prior on [-bound, bound] for an active coefficient.
+
+    Parameters
+    ----------
+    bound : float
+        Positive. The theory asks for at least 2.
+
+    Examples
+    --------
+    >>> round(UniformSlab(3).sd, 3)
+    1.732
+    """
 
     bound: float = 2.0
 
