@@ -8,6 +8,8 @@ from jax.scipy.linalg import solve_triangular
 from jax.scipy.stats import norm
 from numpyro.distributions import Distribution, constraints
 
+from ssdl_ppl._runtime.types import Array
+
 
 class CorrelatedSlab(Distribution):
     """loc + scale × noise, where the noise at `index` is `mixing` @ N(0, I), and else N(0, 1)."""
@@ -21,7 +23,7 @@ class CorrelatedSlab(Distribution):
     }
     pytree_data_fields = ("loc", "scale", "index", "mixing")
 
-    def __init__(self, independent: Distribution, index: jax.Array, mixing: jax.Array) -> None:
+    def __init__(self, independent: Distribution, index: Array, mixing: Array) -> None:
         self.loc, self.scale = independent.base_dist.loc, independent.base_dist.scale
         self.index, self.mixing = index, mixing
         super().__init__(event_shape=self.loc.shape, validate_args=False)

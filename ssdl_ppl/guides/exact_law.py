@@ -1,8 +1,13 @@
-"""The exact law of a fitted guide, on the host. Every reported figure is computed from it."""
+"""The exact law of a fitted guide, on the host.
 
-from typing import Any, NamedTuple, Protocol
+It repeats the guide's NumPyro distributions in float64 NumPy, because every reported figure is
+computed from it, and JAX works in float32 by default.
+"""
+
+from typing import NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ssdl_ppl._runtime.types import Array
 from ssdl_ppl.distributions.fitted_mask import FittedMask
@@ -16,7 +21,7 @@ class ActiveDraws(NamedTuple):
     log_ratio: np.ndarray
     """log q - log prior of each draw. Its mean is the KL."""
 
-    def over(self, inactive: np.ndarray, values: Any = None) -> np.ndarray:
+    def over(self, inactive: np.ndarray, values: ArrayLike | None = None) -> np.ndarray:
         """Write `values`, by default the drawn ones, into `inactive` of shape (draws, T)."""
         np.put_along_axis(
             inactive, self.positions, self.values if values is None else values, axis=1

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +10,7 @@ import numpyro
 
 from ssdl_ppl._runtime import private_apis
 from ssdl_ppl._runtime.pytrees import traced
+from ssdl_ppl._runtime.types import Array
 from ssdl_ppl.distributions.hashed_noise import Noise
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.guides.exact_law import FittedLaw
@@ -21,7 +21,7 @@ TRAINING_SITE = "sparse_training_state"
 """The `mutable` site in which `SparseELBO` counts its steps."""
 
 DENSE_SHARE = 0.99
-"""The share of the coefficients that is active when training starts."""
+"""The share of the coefficients that is active at first. At 1 their logits would be infinite."""
 
 
 @traced("families", "latents")
@@ -32,7 +32,7 @@ class FactorisedGuide:
     families: tuple[Family, ...]
     latents: tuple[LatentFactor, ...]
 
-    def __call__(self, *args: Any, **kwargs: Any) -> None:
+    def __call__(self, *args: object, **kwargs: object) -> None:
         private_apis.mutable_site(TRAINING_SITE, self.training_state())
         # Without a `seed` handler there is no key, but then every site is substituted.
         key = numpyro.prng_key()
@@ -84,7 +84,7 @@ class FactorisedGuide:
             params |= {f"{factor.latent.name}_{role}": value for role, value in own.items()}
         return params
 
-    def check_params(self, params: Mapping[str, Any]) -> None:
+    def check_params(self, params: Mapping[str, Array]) -> None:
         for name, expected in self.initial_params(np.zeros).items():
             if name not in params or np.shape(params[name]) != expected.shape:
                 raise InputError(
@@ -97,17 +97,17 @@ class FactorisedGuide:
         """A family's parameters under their site names."""
         return {family.network.site(role): value for role, value in own.items()}
 
-    def by_family(self, params: Mapping[str, Any]) -> list[tuple[Family, Params]]:
+    def by_family(self, params: Mapping[str, Array]) -> list[tuple[Family, Params]]:
         """Each family with its own parameters, named by role."""
         return [(family, family.own_params(params)) for family in self.families]
 
-    def by_latent(self, params: Mapping[str, Any]) -> list[tuple[LatentFactor, Params]]:
+    def by_latent(self, params: Mapping[str, Array]) -> list[tuple[LatentFactor, Params]]:
         return [
             (factor, {role: params[f"{factor.latent.name}_{role}"] for role in ("loc", "spread")})
             for factor in self.latents
         ]
 
-    def fitted_laws(self, params: Mapping[str, Any]) -> list[FittedLaw]:
+    def fitted_laws(self, params: Mapping[str, Array]) -> list[FittedLaw]:
         """Each network's exact law, in float64 on the host."""
         return [
             family.fitted({role: np.asarray(value, np.float64) for role, value in own.items()})
@@ -115,7 +115,7 @@ class FactorisedGuide:
         ]
 
     def latent_normals(
-        self, params: Mapping[str, Any], rng: np.random.Generator, n_draws: int
+        self, params: Mapping[str, Array], rng: np.random.Generator, n_draws: int
     ) -> list[np.ndarray]:
         """The standard normals behind `n_draws` exact draws of each other latent."""
         return [

@@ -11,11 +11,13 @@ import numpyro.distributions as dist
 from numpyro.distributions.transforms import biject_to
 
 from ssdl_ppl._runtime.pytrees import traced
+from ssdl_ppl._runtime.types import Array
 from ssdl_ppl.guides.families.base import Params
 from ssdl_ppl.models.slabs.base import SPREAD_GAIN
 from ssdl_ppl.models.structure import Latent
 
 _INITIAL_LOG_SD = -3.0
+"""A narrow start keeps the first gradients from being noisy; a narrower one is slow to widen."""
 
 
 @traced("latent")
@@ -41,17 +43,17 @@ class LatentFactor:
                 stack.enter_context(numpyro.plate(name, size, dim=dim))
             numpyro.sample(latent.name, law)
 
-    def draw(self, params: Params, normal: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def draw(self, params: Params, normal: Array) -> tuple[jax.Array, jax.Array]:
         """The value at a standard `normal` draw, and an unbiased estimate of the entropy."""
         log_sd = SPREAD_GAIN * params["spread"]
         free, value = self._free(params, normal), self.value(params, normal)
-        stretch = biject_to(self.latent.support).log_abs_det_jacobian(free, value)
-        return value, (log_sd + jnp.log(2 * jnp.pi * jnp.e) / 2).sum() + stretch.sum()
+        log_jacobian = biject_to(self.latent.support).log_abs_det_jacobian(free, value)
+        return value, (log_sd + jnp.log(2 * jnp.pi * jnp.e) / 2).sum() + log_jacobian.sum()
 
     @jax.jit
-    def value(self, params: Params, normal: jax.Array) -> jax.Array:
+    def value(self, params: Params, normal: Array) -> jax.Array:
         return biject_to(self.latent.support)(self._free(params, normal))
 
     @staticmethod
-    def _free(params: Params, normal: jax.Array) -> jax.Array:
+    def _free(params: Params, normal: Array) -> Array:
         return params["loc"] + jnp.exp(SPREAD_GAIN * params["spread"]) * normal

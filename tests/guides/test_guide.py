@@ -1,4 +1,4 @@
-"""The guide's exact law and ELBO against closed forms, and its use with stock NumPyro."""
+"""The guide's exact law and ELBO against closed forms, and its use with NumPyro's own tools."""
 
 import jax
 import numpy as np
@@ -78,7 +78,7 @@ def test_elbo_of_a_linear_model(given, expected):
 
 
 @pytest.mark.parametrize("letter", "ac")
-def test_stock_svi_and_predictive(letter):
+def test_numpyros_svi_and_predictive(letter):
     model, X, y, truth = tiny_case(letter)
     guide = SpikeSlabGuide(model)
     svi = SVI(model, guide, numpyro.optim.Adam(0.01), SparseELBO(3000))
@@ -109,7 +109,7 @@ POOR_OPTIMUM = pytest.mark.xfail(reason="One start in about eight misses; this o
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("seed", [0, 1, pytest.param(2, marks=POOR_OPTIMUM)])
-def test_stock_svi_learns_friedmans_function_among_100_inputs(seed):
+def test_numpyros_svi_learns_friedmans_function_among_100_inputs(seed):
     X, y = friedman(6000, 100, seed)
     X, scale, y = standardised(X), y.std(), standardised(y)
     model = SparseBNN(100, (32, 32), 60, likelihood_power=0.99)

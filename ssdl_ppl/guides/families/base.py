@@ -3,14 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from types import ModuleType
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import Distribution
 
-from ssdl_ppl._runtime.types import Array
+from ssdl_ppl._runtime.types import Array, Scalar
 from ssdl_ppl.distributions.hashed_noise import Noise
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.guides.exact_law import FittedLaw
@@ -18,9 +18,11 @@ from ssdl_ppl.models.network import Network
 from ssdl_ppl.models.slabs.base import SlabFactors
 from ssdl_ppl.models.slabs.gaussian import GaussianSlab
 
-type Params = dict[str, Any]
+type Params = dict[str, Array]
+"""A guide's unconstrained parameters: NumPy's on the host, and JAX's in a training step."""
 
-type Normals = Callable[[tuple[int, ...]], Any]
+type Normals = Callable[[tuple[int, ...]], Array]
+"""Gives standard normals of a shape."""
 
 type Fit = Callable[[jax.Array, jax.Array | None], jax.Array]
 """Maps the coefficients' means and variances (None: exact values) to a tempered log-likelihood."""
@@ -32,8 +34,8 @@ class Phase(NamedTuple):
     budget: jax.Array
     """How many coefficients are active on average. It falls to S."""
     tilt: jax.Array
-    """The shift of the mask logits that spends the budget."""
-    kl_weight: jax.Array
+    """The shift of the mask logits that makes the probabilities sum to the budget."""
+    kl_weight: Scalar
     hard: jax.Array
     """Whether the mask law is frozen and the slab trains under exact draws from it."""
 
@@ -51,14 +53,15 @@ class Family(ABC):
     harden_at: ClassVar[float] = 0.8
     """The share of a run after which, by default, the mask law is frozen."""
     step_multiple: ClassVar[int] = 1
+    """It multiplies the default number of steps."""
 
     def __init__(self, network: Network) -> None:
         self.network = network
 
-    def own_params(self, params: Mapping[str, Any]) -> Params:
+    def own_params(self, params: Mapping[str, Array]) -> Params:
         return {role: params[self.network.site(role)] for role in self.roles}
 
-    def factors(self, params: Params) -> SlabFactors:
+    def factors(self, params: Mapping[str, Array]) -> SlabFactors:
         loc, spread = params["slab_loc"], params["slab_spread"]
         return self.network.slab.factors(loc, spread, array_module(loc))
 
@@ -80,9 +83,10 @@ class Family(ABC):
 
     @abstractmethod
     def objective(self, params: Params, phase: Phase, noise: Noise, fit: Fit) -> jax.Array:
-        """A noisy value to climb. It need not be a bound."""
+        """A noisy objective to maximise. It need not be a bound."""
 
     def tilt(self, params: Params, budget: jax.Array, previous: jax.Array) -> jax.Array:
+        """The `Phase.tilt` for this budget. `previous` is the last step's."""
         return previous
 
     def recentred(self, params: Params) -> Params:

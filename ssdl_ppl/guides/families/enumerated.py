@@ -2,9 +2,10 @@
 
 import itertools
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, ClassVar, cast
+from typing import ClassVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -32,10 +33,25 @@ from ssdl_ppl.guides.families.base import (
 from ssdl_ppl.models.network import Network
 from ssdl_ppl.models.slabs.gaussian import GaussianFactors
 
-MOST_MASKS = 2000
 LOGIT_GAIN = 5.0
-_INITIAL_LOG_SD = -2.0
-_N_NOISE_DRAWS = 4
+"""Logits move this much faster than means. It is part of the saved format."""
+
+
+@dataclass(frozen=True)
+class EnumerationSettings:
+    """The size, start and steps of an enumerated guide."""
+
+    most_masks: int = 2000
+    """Every step runs the model for each mask, so its cost grows with their number."""
+    initial_log_sd: float = -2.0
+    """Of the slabs. A wider start has noisier gradients, and a narrower one is slow to widen."""
+    n_noise_draws: int = 4
+    """Of each mask's slab in a step, in antithetic pairs. More are less noisy, and slower."""
+    largest_logit_error: int = 3
+    """A logit's distance from its optimum is clipped to this, so that no mask dominates a step."""
+
+
+SETTINGS = EnumerationSettings()
 
 
 @lru_cache(maxsize=16)
@@ -55,10 +71,10 @@ class EnumeratedFamily(Family):
 
     def __post_init__(self) -> None:
         size, n_active = self.network.n_coefficients, self.network.n_active
-        if math.comb(size, n_active) > MOST_MASKS:
+        if math.comb(size, n_active) > SETTINGS.most_masks:
             raise InputError(
-                f"mask='enumerated' takes up to {MOST_MASKS} masks, and there are more with "
-                f"{n_active} of {size} coefficients active. Use mask='moments'."
+                f"mask='enumerated' takes up to {SETTINGS.most_masks} masks, and there are more "
+                f"with {n_active} of {size} coefficients active. Use mask='moments'."
             )
 
     @property
@@ -70,11 +86,11 @@ class EnumeratedFamily(Family):
             "mask_score": np.zeros(len(self.masks)),
             "slab_loc": self.network.slab.sd * normal(self.masks.shape),
             "slab_spread": np.zeros(self.masks.shape)
-            + self.network.slab.spread_for(_INITIAL_LOG_SD),
+            + self.network.slab.spread_for(SETTINGS.initial_log_sd),
         }
 
     def mask_law(self, params: Params) -> ListedSubsets:
-        logits = LOGIT_GAIN * params["mask_score"]
+        logits = jnp.asarray(LOGIT_GAIN * params["mask_score"])
         return ListedSubsets(logits, jnp.asarray(self.masks), self.network.n_coefficients)
 
     def slab_law(self, params: Params, mask: jax.Array) -> Distribution:
@@ -85,13 +101,13 @@ class EnumeratedFamily(Family):
     def fitted(self, params: Params) -> "EnumeratedLaw":
         return EnumeratedLaw(self, params)
 
-    def slab_kls(self, params: Params) -> Any:
+    def slab_kls(self, params: Params) -> Array:
         """Each mask's KL(slab ‖ prior)."""
         return self.factors(params).kl().sum(-1)
 
     def draw_slabs(
         self, params: Params, rng: np.random.Generator, rows: np.ndarray
-    ) -> tuple[Any, Any]:
+    ) -> tuple[Array, Array]:
         """Exact draws of the slabs of the masks in `rows`, and log q - log prior of each."""
         values, log_ratio = self.factors(params).draw(rng, rows)
         return values, log_ratio.sum(-1)
@@ -102,7 +118,7 @@ class EnumeratedFamily(Family):
 
     def objective(self, params: Params, phase: Phase, noise: Noise, fit: Fit) -> jax.Array:
         offsets = jnp.stack(
-            [self._noisy_offsets(params, noise) for _ in range(_N_NOISE_DRAWS // 2)]
+            [self._noisy_offsets(params, noise) for _ in range(SETTINGS.n_noise_draws // 2)]
         )
         values = self.factors(params).mean + jnp.concatenate([offsets, -offsets])
         fit_masks = jax.vmap(lambda own, row: fit(self._dense(own, row), None))
@@ -113,13 +129,13 @@ class EnumeratedFamily(Family):
         weights = lax.stop_gradient(jnp.where(phase.hard, jnp.exp(log_q), 1 / len(log_q)))
         fixed = lax.stop_gradient(elbos)
         bound = jnp.exp(log_q) @ (fixed - log_q) - math.log(len(log_q))
-        # Likewise the logits chase their optimum, the masks' ELBOs, at a pace that q cannot stall.
-        chase = (
-            lax.stop_gradient(jnp.clip(jax.nn.log_softmax(fixed) - log_q, -3, 3))
-            @ params["mask_score"]
-        )
-        pull = weights @ elbos + jnp.where(phase.hard, bound, chase)
-        return lax.stop_gradient(bound - pull) + pull
+        # Likewise the logits move toward their optimum, the masks' ELBOs, however small q is.
+        most = SETTINGS.largest_logit_error
+        errors = lax.stop_gradient(jnp.clip(jax.nn.log_softmax(fixed) - log_q, -most, most))
+        toward_optimum = errors @ params["mask_score"]
+        surrogate = weights @ elbos + jnp.where(phase.hard, bound, toward_optimum)
+        # The value is the bound's, and the gradient the surrogate's.
+        return lax.stop_gradient(bound - surrogate) + surrogate
 
     def warm_start(self, params: Params, earlier: Family, fitted: Params) -> Params:
         return params | {role: fitted[role] for role in self.roles if role in fitted}
@@ -127,7 +143,7 @@ class EnumeratedFamily(Family):
     def can_start_from(self, earlier: Family) -> bool:
         return isinstance(earlier, EnumeratedFamily) and earlier.masks.shape == self.masks.shape
 
-    def _dense(self, values: jax.Array, row: jax.Array) -> jax.Array:
+    def _dense(self, values: Array, row: jax.Array) -> jax.Array:
         return jnp.zeros(self.network.n_coefficients).at[jnp.asarray(self.masks)[row]].set(values)
 
 
@@ -147,10 +163,10 @@ class EnumeratedFullFamily(EnumeratedFamily):
         shape = (*self.masks.shape, self.network.n_active)
         return super().initial_params(normal) | {"slab_factor": np.zeros(shape)}
 
-    def factors(self, params: Params) -> GaussianFactors:
+    def factors(self, params: Mapping[str, Array]) -> GaussianFactors:
         return cast(GaussianFactors, super().factors(params))
 
-    def _mixing(self, params: Params) -> Any:
+    def _mixing(self, params: Params) -> Array:
         size = self.network.n_active
         return params["slab_factor"] * np.tri(size, k=-1) + np.eye(size)
 
@@ -159,24 +175,26 @@ class EnumeratedFullFamily(EnumeratedFamily):
         index, mixing = jnp.asarray(self.masks)[row], self._mixing(params)[row]
         return CorrelatedSlab(super().slab_law(params, mask), index, mixing)
 
-    def slab_kls(self, params: Params) -> Any:
+    def slab_kls(self, params: Params) -> Array:
         mixing = self._mixing(params)
         return self.factors(params).correlated_kl(mixing, array_module(mixing)).sum(-1)
 
     def draw_slabs(
         self, params: Params, rng: np.random.Generator, rows: np.ndarray
-    ) -> tuple[Any, Any]:
+    ) -> tuple[Array, Array]:
         factors, normal = self.factors(params), rng.standard_normal(self.masks[rows].shape)
         noise = np.einsum("mij,mj->mi", self._mixing(params)[rows], normal)
         values = factors.mean[rows] + factors.sd[rows] * noise
         return values, factors.log_ratio(values, normal, rows).sum(-1)
 
-    def _noisy_offsets(self, params: Params, noise: Noise) -> jax.Array:
+    def _noisy_offsets(self, params: Params, noise: Noise) -> Array:
         mixed = (self._mixing(params) * noise.normal(self.masks.shape)[:, None, :]).sum(-1)
         return self.factors(params).sd * mixed
 
 
 class EnumeratedLaw:
+    """The `FittedLaw` of an enumerated guide."""
+
     def __init__(self, family: EnumeratedFamily, params: Params) -> None:
         self.family, self.params = family, params
         log_q = log_softmax(LOGIT_GAIN * params["mask_score"])

@@ -14,7 +14,7 @@ from ssdl_ppl.guides.families.base import Phase
 from ssdl_ppl.guides.families.moments import MomentsFamily
 
 _DECIDED = 0.1
-"""A coin is decided if its less likely side has a smaller chance than this."""
+"""An entry of the mask is decided if its less likely value has a smaller chance than this."""
 
 
 @traced("network")
@@ -24,19 +24,21 @@ class RelaxedFamily(MomentsFamily):
 
     It departs from the textbook estimator twice, since that leaves essential weights at p ≈ 0.95,
     hundreds of nats short. A logit's slope is |γ - p| / 2, not p(1-p), which in expectation is the
-    trapezoid rule between γ = 0 and γ = 1. And decided coins enter through their moments, because
-    they flip too rarely for Adam to learn what a flip costs.
+    trapezoid rule between γ = 0 and γ = 1. And decided entries enter through their moments,
+    because they flip too rarely for Adam to learn what a flip costs.
     """
 
     mask: ClassVar = "relaxed"
 
-    def gate(self, coins: jax.Array, phase: Phase, noise: Noise) -> jax.Array:
-        mask = self.draw_mask(coins, jnp.round(phase.budget), noise)
-        fixed, chance = lax.stop_gradient(coins), jax.nn.sigmoid(coins)
-        drawn = mask + lax.stop_gradient(jnp.abs(mask - chance)) / 2 * (coins - fixed)
+    def mask_value(self, tilted: jax.Array, phase: Phase, noise: Noise) -> jax.Array:
+        mask = self.draw_mask(tilted, jnp.round(phase.budget), noise)
+        fixed, chance = lax.stop_gradient(tilted), jax.nn.sigmoid(tilted)
+        drawn = mask + lax.stop_gradient(jnp.abs(mask - chance)) / 2 * (tilted - fixed)
         return jnp.where(phase.hard | (jax.nn.sigmoid(-jnp.abs(fixed)) > _DECIDED), drawn, chance)
 
-    def gated_moments(self, gate: jax.Array, mean: Array, sd: Array) -> tuple[jax.Array, jax.Array]:
-        # A drawn gate has no variance, and must not get a gradient through one.
-        gate_variance = jnp.where((gate == 0) | (gate == 1), 0, gate * (1 - gate))
-        return gate * mean, gate * sd**2 + gate_variance * mean**2
+    def masked_moments(
+        self, mask: jax.Array, mean: Array, sd: Array
+    ) -> tuple[jax.Array, jax.Array]:
+        # A drawn entry has no variance, and must not get a gradient through one.
+        mask_variance = jnp.where((mask == 0) | (mask == 1), 0, mask * (1 - mask))
+        return mask * mean, mask * sd**2 + mask_variance * mean**2
