@@ -1,5 +1,6 @@
 """Adding weights and units to a linearised network."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -7,10 +8,27 @@ from scipy import linalg
 
 from ssdl_ppl.svi.rewiring.linearised import Linearised
 
-_N_UNITS_OFFERED, _N_WEIGHTS_OFFERED = 64, 32
+
+@dataclass(frozen=True)
+class GrowingSettings:
+    """The candidates of one round of forward selection."""
+
+    n_units: int = 64
+    """Random new units. More hold a better one, but the selection's cost grows as their square."""
+    n_weights: int = 32
+    """Vacant weights, with the same trade."""
+    cost_divisor: int = 4
+    """A new unit's other coefficients have yet to be tuned, so costs count this much less."""
+    log_jitter_sd: int = 2
+    """Noise in the weights' ranking, because one much like a live weight shows little gradient."""
+    weight_norm: int = 2
+    """Of a new unit's weights, and at most of its bias, in prior sds. More costs more KL."""
 
 
-class _Offer(NamedTuple):
+SETTINGS = GrowingSettings()
+
+
+class _Candidate(NamedTuple):
     """A new coefficient, with the inputs of the new unit that it leaves, if it leaves one."""
 
     position: int
@@ -25,15 +43,15 @@ class _Offer(NamedTuple):
 
 def grown(point: Linearised, room: int, rng: np.random.Generator) -> Linearised:
     """Add about `room` coefficients, by forward selection on what the live ones cannot explain."""
-    offers = _weights_offered(point, rng) + _units_offered(point, rng)
-    if not offers:
+    candidates = _candidate_weights(point, rng) + _candidate_units(point, rng)
+    if not candidates:
         return point
     variance = point.problem.prior_sd**2
-    columns = np.array([offer.column for offer in offers])
+    columns = np.array([candidate.column for candidate in candidates])
     overlap = point.row_precision * (point.jacobian @ columns.T)
     absorbed = linalg.cho_solve(linalg.cho_factor(point.precision), overlap)
-    curvature = point.row_precision * (columns @ columns.T) + np.eye(len(offers)) / variance
-    sizes = np.array([1 + len(offer.incoming) for offer in offers])
+    curvature = point.row_precision * (columns @ columns.T) + np.eye(len(candidates)) / variance
+    sizes = np.array([1 + len(candidate.incoming) for candidate in candidates])
     costs = sizes * np.log(variance * curvature.diagonal()) / 2
     curvature -= overlap.T @ absorbed
     slope = point.row_precision * (columns @ point.residual) - absorbed.T @ point.slope
@@ -42,18 +60,18 @@ def grown(point: Linearised, room: int, rng: np.random.Generator) -> Linearised:
     places = architecture.layers(np.arange(len(theta)))
     widths = architecture.widths
     dead = [np.setdiff1d(range(w), u).tolist() for w, u in zip(widths, point.units, strict=True)]
-    is_open = np.ones(len(offers), bool)
+    is_open = np.ones(len(candidates), bool)
     while room > 0 and is_open.any():
         gains = slope**2 / np.maximum(curvature.diagonal(), 1 / variance) / 2
-        # The other coefficients of a new unit have yet to be tuned, so it is let in at a discount.
-        best = int(np.argmax(np.where(is_open, (gains - costs / 4) / np.sqrt(sizes), -np.inf)))
-        offer, position, is_open[best] = offers[best], offers[best].position, False
-        if offer.depth:
-            if not dead[offer.depth]:
+        net_gains = (gains - costs / SETTINGS.cost_divisor) / np.sqrt(sizes)
+        best = int(np.argmax(np.where(is_open, net_gains, -np.inf)))
+        chosen, position, is_open[best] = candidates[best], candidates[best].position, False
+        if chosen.depth:
+            if not dead[chosen.depth]:
                 continue
-            unit, (weights, bias) = dead[offer.depth].pop(), places[offer.depth - 1]
-            theta[[*weights[list(offer.sources), unit], bias[unit]]] = offer.incoming
-            position = places[offer.depth][0][unit, offer.destination]
+            unit, (weights, bias) = dead[chosen.depth].pop(), places[chosen.depth - 1]
+            theta[[*weights[list(chosen.sources), unit], bias[unit]]] = chosen.incoming
+            position = places[chosen.depth][0][unit, chosen.destination]
         # Nonzero marks it live, and the steps that follow find its value.
         theta[position], room = 1e-8, room - sizes[best]
         share = curvature[best] / max(curvature[best, best], 1 / variance)
@@ -61,7 +79,7 @@ def grown(point: Linearised, room: int, rng: np.random.Generator) -> Linearised:
     return point.problem.at(theta)
 
 
-def _weights_offered(point: Linearised, rng: np.random.Generator) -> list[_Offer]:
+def _candidate_weights(point: Linearised, rng: np.random.Generator) -> list[_Candidate]:
     """The vacant places between live units, or from any input, with the steepest slopes."""
     architecture, found = point.problem.architecture, []
     for depth, (weights, bias) in enumerate(architecture.layers(np.arange(len(point.theta)))):
@@ -70,21 +88,21 @@ def _weights_offered(point: Linearised, rng: np.random.Generator) -> list[_Offer
         entering = np.vstack([entering, np.ones(len(point.residual))])
         effects = point.effects[depth]
         places = np.vstack([weights[sources], bias])[:, point.units[depth + 1]]
-        promise = (entering @ (effects * point.residual).T) ** 2
-        promise /= entering**2 @ effects.T**2 + 1e-12
-        # Chance plays a part, because a place much like a live one shows little slope.
-        promise = promise * rng.lognormal(0, 2, promise.shape) * (point.theta[places] == 0)
-        for flat in np.argsort(-promise, axis=None)[:_N_WEIGHTS_OFFERED]:
-            i, j = np.unravel_index(flat, promise.shape)
-            found += [(promise[i, j], places[i, j], entering[i], effects[j])]
-    found = sorted(found, key=lambda item: -item[0])[:_N_WEIGHTS_OFFERED]
-    return [_Offer(int(place), a * b) for promise, place, a, b in found if promise > 0]
+        priority = (entering @ (effects * point.residual).T) ** 2
+        priority /= entering**2 @ effects.T**2 + 1e-12
+        jitter = rng.lognormal(0, SETTINGS.log_jitter_sd, priority.shape)
+        priority = priority * jitter * (point.theta[places] == 0)
+        for flat in np.argsort(-priority, axis=None)[: SETTINGS.n_weights]:
+            i, j = np.unravel_index(flat, priority.shape)
+            found += [(priority[i, j], places[i, j], entering[i], effects[j])]
+    found = sorted(found, key=lambda item: -item[0])[: SETTINGS.n_weights]
+    return [_Candidate(int(place), a * b) for priority, place, a, b in found if priority > 0]
 
 
-def _units_offered(point: Linearised, rng: np.random.Generator) -> list[_Offer]:
-    """Random units of one or two sources, each with its bend at one of the rows."""
-    problem, offers = point.problem, []
-    widths = problem.architecture.widths
+def _candidate_units(point: Linearised, rng: np.random.Generator) -> list[_Candidate]:
+    """Random units of one or two sources, each with its kink at one of the rows."""
+    problem, candidates = point.problem, []
+    widths, norm = problem.architecture.widths, SETTINGS.weight_norm * problem.prior_sd
     depths = [
         depth
         for depth in range(1, len(widths) - 1)
@@ -92,18 +110,18 @@ def _units_offered(point: Linearised, rng: np.random.Generator) -> list[_Offer]:
         and len(point.units[depth - 1])
         and len(point.units[depth + 1])
     ]
-    for depth in rng.choice(depths, _N_UNITS_OFFERED).tolist() if depths else []:
+    for depth in rng.choice(depths, SETTINGS.n_units).tolist() if depths else []:
         entering = point.inputs[depth - 1]
         slots = rng.permutation(len(entering))[: rng.integers(1, 3)]
         weights = rng.normal(size=len(slots))
-        weights *= min(2 * problem.prior_sd, problem.bound) / np.linalg.norm(weights)
+        weights *= min(norm, problem.bound) / np.linalg.norm(weights)
         before = weights @ entering[slots]
         bias = -rng.choice(before) + 1e-8
-        shrink = min(1, 2 * problem.prior_sd / abs(bias), problem.bound / abs(bias))
+        shrink = min(1, norm / abs(bias), problem.bound / abs(bias))
         destination = rng.integers(len(point.units[depth + 1]))
         after = problem.architecture.activate(shrink * (before + bias), np)
-        offers.append(
-            _Offer(
+        candidates.append(
+            _Candidate(
                 0,
                 after * point.effects[depth][destination],
                 depth,
@@ -112,4 +130,4 @@ def _units_offered(point: Linearised, rng: np.random.Generator) -> list[_Offer]:
                 tuple(shrink * np.append(weights, bias)),
             )
         )
-    return offers
+    return candidates

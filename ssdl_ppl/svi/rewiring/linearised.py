@@ -1,4 +1,8 @@
-"""A network with Gaussian noise, linearised about its coefficients, in float64 on the host."""
+"""A network with Gaussian noise, linearised about its coefficients, in float64 on the host.
+
+It has its own NumPy backward pass, because the set of live coefficients changes at every step, and
+JAX would compile each shape. `benchmarks/twins.py` measures it.
+"""
 
 import math
 from dataclasses import dataclass
@@ -11,9 +15,24 @@ from scipy import linalg
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.layers import propagate, rows_last
 
-FIRST_DAMPING = 30.0
-"""A precision added to the hidden layers, whose linearisation holds for small steps only."""
-_NUDGE = 1e-6
+
+@dataclass(frozen=True)
+class LevenbergSettings:
+    """The linearisation, and the damped Gauss-Newton steps on it."""
+
+    first_damping: float = 30.0
+    """A precision added to the hidden layers, whose linearisation holds for small steps only."""
+    damping_rise: int = 10
+    """It multiplies the damping after a step that failed. More gives up sooner on long steps."""
+    damping_fall: int = 4
+    """It divides the damping after a step that gained. More risks a failure at the next."""
+    least_gain: float = 0.05
+    """In nats. The descent stops after a step that gains less."""
+    difference_step: float = 1e-6
+    """For an activation's derivative. A larger one crosses more kinks; a smaller loses digits."""
+
+
+SETTINGS = LevenbergSettings()
 
 
 @dataclass(frozen=True)
@@ -73,10 +92,10 @@ class Linearised:
     @cached_property
     def effects(self) -> list[np.ndarray]:
         """The output's derivative in the pre-activation of each layer's live destinations."""
-        effects = [np.ones((1, len(self.residual)))]
+        effects, step = [np.ones((1, len(self.residual)))], SETTINGS.difference_step
         for depth in range(len(self._weights) - 1, 0, -1):
-            nudged = self.problem.architecture.activate(self._before[depth - 1] + _NUDGE, np)
-            gain = (nudged - self.inputs[depth]) / _NUDGE
+            shifted = self.problem.architecture.activate(self._before[depth - 1] + step, np)
+            gain = (shifted - self.inputs[depth]) / step
             effects.insert(0, (self._weights[depth] @ effects[0]) * gain)
         return effects
 
@@ -100,8 +119,9 @@ class Linearised:
 
     @cached_property
     def slope(self) -> np.ndarray:
-        pull = self.row_precision * (self.jacobian @ self.residual)
-        return pull - self.values / self.problem.prior_sd**2
+        """The gradient of the log posterior."""
+        of_likelihood = self.row_precision * (self.jacobian @ self.residual)
+        return of_likelihood - self.values / self.problem.prior_sd**2
 
     @cached_property
     def costs(self) -> np.ndarray:
@@ -122,13 +142,14 @@ class Linearised:
 
     def descended(self, n_steps: int) -> "Linearised":
         """Levenberg steps towards the posterior's mode on these live coefficients."""
-        point, damping = self._with_best_output(), FIRST_DAMPING
+        point, damping = self._with_best_output(), SETTINGS.first_damping
         for _ in range(n_steps):
             while (gain := point._gain_of(trial := point._stepped(damping))) <= 0:
-                if (damping := damping * 10) > point.precision.diagonal().max(initial=0):
+                damping *= SETTINGS.damping_rise
+                if damping > point.precision.diagonal().max(initial=0):
                     return point
-            point, damping = trial, damping / 4
-            if gain < 0.05:
+            point, damping = trial, damping / SETTINGS.damping_fall
+            if gain < SETTINGS.least_gain:
                 break
         return point
 

@@ -1,28 +1,47 @@
 """Removing coefficients from a linearised network."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy import linalg
 
-from ssdl_ppl.svi.rewiring.linearised import FIRST_DAMPING, Linearised
+from ssdl_ppl.svi.rewiring import linearised
+from ssdl_ppl.svi.rewiring.linearised import Linearised
 
-_MOST_SPARED = 4
+
+@dataclass(frozen=True)
+class PruningSettings:
+    """How removals are checked."""
+
+    most_spared: int = 4
+    """After this many single removals have failed their check, only the budget forces more."""
+    n_descent_steps: int = 2
+    """Levenberg steps before a batch is checked. More recover more of its loss, and are slower."""
+    loss_multiple: int = 2
+    """A batch may lose this multiple of what was predicted. More keeps worse removals."""
+    loss_margin: int = 1
+    """It may also lose this many nats, so that a removal predicted to be free can pass."""
+
+
+SETTINGS = PruningSettings()
 
 
 def pruned(point: Linearised, budget: int) -> Linearised:
-    """Drop what does not pay for itself, and the least useful above the budget.
+    """Drop the coefficients that lower the score, and the least useful above the budget.
 
-    The linearisation can badly misjudge a removal, so each batch is checked, and halved if it
-    loses more than was foreseen.
+    The linearisation can be far off about a removal, so each batch is checked, and halved if it
+    loses more than was predicted.
     """
     stride = len(point.live)
     spared: list[int] = []
-    while len(spared) < _MOST_SPARED or len(point.live) > budget:
-        cut, removed, foreseen = _surgery(point, budget, stride, spared)
+    while len(spared) < SETTINGS.most_spared or len(point.live) > budget:
+        cut, removed, predicted = _surgery(point, budget, stride, spared)
         if not removed:
             break
-        cut = cut.descended(2)
-        is_forced = len(spared) >= _MOST_SPARED and len(removed) == 1
-        if point.score - cut.score <= 2 * max(foreseen, 0) + 1 or is_forced:
+        cut = cut.descended(SETTINGS.n_descent_steps)
+        is_forced = len(spared) >= SETTINGS.most_spared and len(removed) == 1
+        allowed = SETTINGS.loss_multiple * max(predicted, 0) + SETTINGS.loss_margin
+        if point.score - cut.score <= allowed or is_forced:
             point, stride = cut, 2 * len(removed)
         elif len(removed) > 1:
             stride = len(removed) // 2
@@ -36,7 +55,7 @@ def _surgery(
 ) -> tuple[Linearised, list[int], float]:
     """The optimal brain surgeon: the coefficients that stay make up for each that goes.
 
-    Returns the network, the positions removed, and the loss of score that is foreseen.
+    Returns the network, the positions removed, and the loss of score that is predicted.
     """
     stride = max(point.problem.architecture.widths) + 1
     feeds = (point.layer + 1) * stride + point.destination
@@ -44,7 +63,7 @@ def _surgery(
     n_units = stride * len(point.units)
     covariance = _covariance_at_fixed_scales(point, feeds)
     values, kept = point.values.copy(), np.ones(len(point.live), bool)
-    reluctance = 1e12 * np.isin(point.live, spared)
+    penalty = 1e12 * np.isin(point.live, spared)
 
     def hold(number: int, change: float) -> None:
         share = covariance[number] / max(covariance[number, number], 1e-300)
@@ -53,14 +72,14 @@ def _surgery(
         kept[number] = False
 
     removed: list[int] = []
-    foreseen = 0.0
+    predicted = 0.0
     while kept.any() and len(removed) < most:
         # A unit's last outgoing weight takes the unit's incoming ones with it.
         is_last = np.bincount(leaves, kept, n_units)[leaves] == 1
         freed = 1 + is_last * np.bincount(feeds, kept, n_units)[leaves]
         saved = point.costs + is_last * np.bincount(feeds, kept * point.costs, n_units)[leaves]
         loss = values**2 / np.maximum(covariance.diagonal(), 1e-30) / 2 - saved
-        price = np.where(kept, loss / freed + reluctance, np.inf)
+        price = np.where(kept, loss / freed + penalty, np.inf)
         cheapest = int(np.argmin(price))
         if price[cheapest] > 0 and kept.sum() <= budget:
             break
@@ -70,8 +89,8 @@ def _surgery(
             hold(number, 0.0)
         hold(cheapest, -values[cheapest])
         removed.append(int(point.live[cheapest]))
-        foreseen += loss[cheapest]
-    return point.with_values(values * kept) if removed else point, removed, foreseen
+        predicted += loss[cheapest]
+    return point.with_values(values * kept) if removed else point, removed, predicted
 
 
 def _covariance_at_fixed_scales(point: Linearised, feeds: np.ndarray) -> np.ndarray:
@@ -82,6 +101,7 @@ def _covariance_at_fixed_scales(point: Linearised, feeds: np.ndarray) -> np.ndar
     norms = np.sqrt(np.bincount(feeds, point.values**2))[feeds]
     direction = ~point.is_output * point.values / norms
     held = (feeds[:, None] == feeds) * np.outer(direction, direction)
-    stiffness = point.precision.diagonal().max(initial=1)
-    curvature = point.precision + stiffness * held + np.diag(FIRST_DAMPING * ~point.is_output)
+    norm_precision = point.precision.diagonal().max(initial=1)
+    damping = np.diag(linearised.SETTINGS.first_damping * ~point.is_output)
+    curvature = point.precision + norm_precision * held + damping
     return linalg.cho_solve(linalg.cho_factor(curvature), np.eye(len(feeds)))

@@ -1,7 +1,7 @@
 """From a fitted guide to the search, and back to the parameters of a guide."""
 
 import math
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,12 +14,21 @@ from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.svi.rewiring.linearised import LeastSquares
 from ssdl_ppl.svi.rewiring.search import rewired
 
-_SURE_LOGIT = 30.0
-_INSIDE_BOUND = 0.97
-"""A uniform factor needs room on both sides of its mean."""
+
+@dataclass(frozen=True)
+class WarmStartSettings:
+    """How the search's result becomes a guide."""
+
+    sure_logit: float = 30.0
+    """The logits' largest size. With a smaller one, more draws leave the mask that was found."""
+    inside_bound: float = 0.97
+    """The search's share of a uniform slab's bound. A factor needs room on both sides."""
 
 
-def can_rewire(model: Any) -> bool:
+SETTINGS = WarmStartSettings()
+
+
+def can_rewire(model: object) -> bool:
     return (
         isinstance(model, SparseBNN)
         and model.is_as_in_paper
@@ -39,15 +48,17 @@ def rewired_params(
     problem: Problem, theta: np.ndarray, like: Params, rng: np.random.Generator
 ) -> Params:
     """Search from `theta`, and centre a guide on the result. `like` has the guide's other sites."""
-    model: Any = problem.model
+    model = problem.model
+    assert isinstance(model, SparseBNN)
+    assert isinstance(model.likelihood, Normal)
     least_squares = LeastSquares(
         model.architecture,
         np.ascontiguousarray(problem.X.T, float),
-        problem.y.astype(float),
+        problem.targets.astype(float),
         model.likelihood_power,
         model.likelihood.sd,
         model.slab.sd,
-        _INSIDE_BOUND * getattr(model.slab, "bound", math.inf),
+        SETTINGS.inside_bound * getattr(model.slab, "bound", math.inf),
     )
     found = rewired(least_squares.at(theta.astype(float)), model.n_active, rng)
 
@@ -56,11 +67,11 @@ def rewired_params(
     matters = architecture.feeds(architecture.reaches_output(found.theta))
     precision = prior_precision + matters * found.row_precision * problem.n_rows
     precision[found.live] = found.precision.diagonal()
-    logits = np.where(matters, -_SURE_LOGIT, 0.0)
+    logits = np.where(matters, -SETTINGS.sure_logit, 0.0)
     logits[found.live] = found.precision.diagonal() * found.values**2 / 2 - found.costs
     loc, spread = model.slab.params_for(found.theta, precision**-0.5)
     params = {
-        "mask_score": logits.clip(max=_SURE_LOGIT) / LOGIT_GAIN,
+        "mask_score": logits.clip(max=SETTINGS.sure_logit) / LOGIT_GAIN,
         "slab_loc": loc,
         "slab_spread": spread,
     }
