@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +15,7 @@ from ssdl_ppl.posterior.guide_draws import CustomGuideDraws, GuideDraws
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.reports import ELBOReport
 from ssdl_ppl.posterior.source import DrawSource
-from ssdl_ppl.svi.elbo import N_BLOCKS, Estimate, block_size, exact_elbo
+from ssdl_ppl.svi.elbo import Estimate, exact_elbo, n_reported_draws
 
 
 def as_posterior(
@@ -27,9 +26,9 @@ def as_posterior(
     y: ArrayLike,
     *,
     seed: int = 0,
-    model_kwargs: Mapping[str, Any] | None = None,
+    model_kwargs: Mapping[str, object] | None = None,
 ) -> Posterior:
-    """Turn the result of stock `SVI` into a posterior, and measure its ELBO on (X, y).
+    """Turn the result of NumPyro's own `SVI` into a posterior, and measure its ELBO on (X, y).
 
     Parameters
     ----------
@@ -40,8 +39,35 @@ def as_posterior(
         out the mask when S = T, as `AutoNormal` on `handlers.block(..., hide=["mask"])` does.
     params : dict
         `SVIRunResult.params`.
-    X, y : arrays
+    X, y : arrays of shapes (rows, features) and (rows,)
         The training data.
+    seed : int
+        For the draws that estimate the ELBO.
+    model_kwargs : dict, optional
+        The model's other arguments.
+
+    Returns
+    -------
+    Posterior
+        With `elbo` and `elbo_se`.
+
+    Raises
+    ------
+    DivergenceError
+        If the ELBO is not finite.
+
+    Examples
+    --------
+    >>> import jax, optax
+    >>> from numpyro.infer import SVI
+    >>> from ssdl_ppl import SparseBNN, SparseELBO
+    >>> X = np.random.default_rng(0).normal(size=(100, 4))
+    >>> model = SparseBNN(4, (), 1, likelihood_power=0.9)
+    >>> guide = SpikeSlabGuide(model)
+    >>> svi = SVI(model, guide, optax.adam(0.01), SparseELBO(1000))
+    >>> params = svi.run(jax.random.key(0), 1000, X, X[:, 2], progress_bar=False).params
+    >>> as_posterior(model, guide, params, X, X[:, 2]).sample_coefficients(10).shape
+    (10, 5)
     """
     problem = Problem.observed(model, X, y, model_kwargs)
     structure, rng = problem.structure(), np.random.default_rng(seed)
@@ -54,7 +80,7 @@ def as_posterior(
         kind, source = "variational", GuideDraws(structure, guide, params)
     else:
         kind, source = "sampled", CustomGuideDraws(structure, problem, guide, params)
-        n_draws = N_BLOCKS * block_size(problem.n_rows, structure.n_coefficients)
+        n_draws = n_reported_draws(problem.n_rows, structure.n_coefficients)
         elbo = Estimate.of_mean(source.log_weights(rng, n_draws))
     if not math.isfinite(elbo.value):
         raise DivergenceError(

@@ -2,7 +2,6 @@
 
 import inspect
 from dataclasses import dataclass, replace
-from typing import Any
 
 import jax
 import numpy as np
@@ -12,29 +11,50 @@ from numpyro.handlers import Messenger
 
 from ssdl_ppl._runtime import checks, devices
 from ssdl_ppl._runtime.pytrees import traced
+from ssdl_ppl._runtime.types import Message, Model
 from ssdl_ppl.distributions.hashed_noise import Noise
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.problem import Problem
 
-_LEAST_CAPACITY = 4096
+
+@dataclass(frozen=True)
+class BatchSettings:
+    """The default rows per step, and the padding of a table."""
+
+    rows: int = 128
+    """More rows give a less noisy gradient, and a slower step."""
+    long_table: int = 16_384
+    """Past this many rows the posterior is narrow enough to need a less noisy gradient."""
+    long_table_rows: int = 512
+    """The batch of such a table."""
+    accelerator_multiple: int = 8
+    """Below a few thousand rows, a step on a GPU costs only its launches."""
+    fewest_batches: int = 2
+    """A user's model takes all its rows unless they exceed this many batches: little is saved."""
+    least_capacity: int = 4096
+    """Tables up to this length are padded to it, and share compiled code. More takes memory."""
 
 
-def choose_batch_size(problem: Problem, given: int | None) -> int:
-    """Rows per step. By default a `SparseBNN` repeats the rows of a small table to fill a batch."""
+SETTINGS = BatchSettings()
+
+
+def choose_batch_size(problem: Problem, given: int | None, *, repeats_rows: bool = True) -> int:
+    """Rows per step. With `repeats_rows`, a `SparseBNN` fills its default batch on any table."""
     n_rows = problem.n_rows
     takes_batches = "batch_size" in inspect.signature(problem.model).parameters
     if given is not None:
         if checks.whole_number("batch_size", given) < n_rows and not takes_batches:
             raise InputError("For minibatches the model needs a batch_size argument for its plate.")
         return min(int(given), n_rows)
-    size = 128 if n_rows <= 16_384 else 512
+    if n_rows < SETTINGS.rows and not repeats_rows:
+        return n_rows
+    size = SETTINGS.rows if n_rows <= SETTINGS.long_table else SETTINGS.long_table_rows
     if devices.accelerators():
-        # Below a few thousand rows, a step on a GPU costs only its launches.
-        size *= 8
+        size *= SETTINGS.accelerator_multiple
     if isinstance(problem.model, SparseBNN):
         return size
-    return size if takes_batches and n_rows > 2 * size else n_rows
+    return size if takes_batches and n_rows > SETTINGS.fewest_batches * size else n_rows
 
 
 @dataclass(frozen=True)
@@ -61,8 +81,8 @@ def _in_batches(problem: Problem, batch_size: int) -> Problem:
         return batched
     # Compiling takes longer than most fits, so tables of different lengths are given one shape.
     n_rows = problem.n_rows
-    capacity = max(_LEAST_CAPACITY, 1 << (n_rows - 1).bit_length())
-    X, y = (_padded(values, capacity) for values in problem.args)
+    capacity = max(SETTINGS.least_capacity, 1 << (n_rows - 1).bit_length())
+    X, y = (_padded(values, capacity) for values in (problem.X, problem.targets))
     # The plate multiplies by capacity / batch_size, where n_rows / batch_size is due. A mean
     # loss is divided by the capacity, which already makes up for that.
     share = n_rows / capacity if problem.model.likelihood.has_density else 1
@@ -86,7 +106,7 @@ class _FirstRows:
     model: SparseBNN
     n_rows: int
 
-    def __call__(self, X: jax.Array, y: jax.Array, *, batch_size: int, **kwargs: Any) -> None:
+    def __call__(self, X: jax.Array, y: jax.Array, *, batch_size: int, **kwargs: object) -> None:
         rows = Noise(numpyro.prng_key()).rows(self.n_rows, batch_size)
         with numpyro.handlers.substitute(data={"rows": rows}):
             self.model(X, y, batch_size=batch_size, **kwargs)
@@ -97,7 +117,7 @@ class _shard_rows(Messenger):
         self.sharding = sharding
         super().__init__()
 
-    def process_message(self, msg: dict[str, Any]) -> None:
+    def process_message(self, msg: Message) -> None:
         if msg["type"] == "sparse_network":
             msg["args"] = jax.lax.with_sharding_constraint(msg["args"], self.sharding)
 
@@ -107,9 +127,9 @@ class _shard_rows(Messenger):
 class _Sharded:
     """A model whose networks split their rows over devices. XLA then sums the gradients."""
 
-    program: Any
+    program: Model
     sharding: NamedSharding
 
-    def __call__(self, *args: Any, **kwargs: Any) -> None:
+    def __call__(self, *args: object, **kwargs: object) -> None:
         with _shard_rows(self.sharding):
             self.program(*args, **kwargs)

@@ -1,5 +1,7 @@
 """Making one guide out of several starts."""
 
+from dataclasses import dataclass
+
 import jax
 import numpy as np
 
@@ -10,7 +12,22 @@ from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.svi.elbo import block_size, exact_elbo, score_draws
 from ssdl_ppl.svi.starts import Run
 
-_DRAWS_OVER_ALL_MASKS = 20_000
+
+@dataclass(frozen=True)
+class BestStartSettings:
+    """The draws that compare starts. More make a wrong choice rarer, and take longer."""
+
+    n_blocks: int = 2
+    """Of draws for each start's ELBO, which only ranks the starts and is not reported."""
+    draws_over_all_masks: int = 20_000
+    """An enumerated guide's masks share at least this many."""
+    fewest_draws_per_mask: int = 32
+    """With many masks, each still gets this many."""
+    n_final_estimates: int = 4
+    """The estimates that are averaged for the masks' probabilities, in which their error stays."""
+
+
+SETTINGS = BestStartSettings()
 
 
 def best_of(
@@ -19,7 +36,9 @@ def best_of(
     """The run with the highest ELBO. An enumerated guide takes each mask's best slab instead."""
     best = runs[0]
     if len(runs) > 1:
-        elbos = [exact_elbo(problem, guide, run.params, rng, n_blocks=2).value for run in runs]
+        elbos = [
+            exact_elbo(problem, guide, run.params, rng, SETTINGS.n_blocks).value for run in runs
+        ]
         best = runs[int(np.argmax(np.nan_to_num(elbos, nan=-np.inf)))]
     family, *others = guide.families
     if others or not isinstance(family, EnumeratedFamily):
@@ -37,7 +56,8 @@ def best_of(
     )
     params = best.params | guide.named(family, merged)
     # Given the slabs, the best probabilities are proportional to exp(each mask's ELBO).
-    elbo = np.mean([_mask_elbos(problem, guide, family, params, rng) for _ in range(4)], axis=0)
+    repeats = range(SETTINGS.n_final_estimates)
+    elbo = np.mean([_mask_elbos(problem, guide, family, params, rng) for _ in repeats], axis=0)
     score = ((elbo - elbo.max()).clip(min=-1e4) / LOGIT_GAIN).astype(merged["mask_score"].dtype)
     return best._replace(params=params | guide.named(family, {"mask_score": score}))
 
@@ -53,7 +73,8 @@ def _mask_elbos(
     law = family.fitted(family.own_params(params) | {"mask_score": np.zeros(len(family.masks))})
     n_masks, size = len(family.masks), family.network.n_coefficients
     block = block_size(problem.n_rows, size)
-    n_blocks = -(-max(_DRAWS_OVER_ALL_MASKS, 32 * n_masks) // block)
+    n_draws = max(SETTINGS.draws_over_all_masks, SETTINGS.fewest_draws_per_mask * n_masks)
+    n_blocks = -(-n_draws // block)
     all_rows, weights = np.arange(n_blocks * block) % n_masks, []
     for rows in all_rows.reshape(n_blocks, block):
         draws, normals = law.draw_given(rng, rows), guide.latent_normals(params, rng, block)

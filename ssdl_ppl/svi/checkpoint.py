@@ -3,7 +3,6 @@
 import hashlib
 import threading
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -14,6 +13,9 @@ from ssdl_ppl.io import storage
 
 KIND = "checkpoint"
 
+type History = list[list[float]]
+"""A row for each chunk of steps: the step, budget, objective, ELBO and its standard error."""
+
 
 class Checkpoint:
     """Each start's latest state and history. With no path it stores nothing.
@@ -22,9 +24,9 @@ class Checkpoint:
     `repr`. A file with another identity is refused, and left as it is.
     """
 
-    def __init__(self, path: storage.PathLike | None, identity: Any) -> None:
+    def __init__(self, path: storage.PathLike | None, identity: object) -> None:
         self._path, self._lock = path, threading.Lock()
-        self._starts: dict[str, Any] = {}
+        self._starts: dict[str, storage.Record] = {}
         if path is None:
             return
         storage.check_writable(path)
@@ -41,7 +43,7 @@ class Checkpoint:
                 )
             self._starts = record["starts"]
 
-    def restore(self, number: int, fresh: SVIState) -> tuple[SVIState, list[list[Any]]]:
+    def restore(self, number: int, fresh: SVIState) -> tuple[SVIState, History]:
         saved = self._starts.get(str(number))
         if saved is None:
             return fresh, []
@@ -49,11 +51,10 @@ class Checkpoint:
         if [leaf.shape for leaf in leaves] != [leaf.shape for leaf in saved["leaves"]]:
             raise InputError(f"{self._path} is the checkpoint of a fit with another optimizer.")
         state = jax.tree.unflatten(shape, jax.device_put(saved["leaves"]))
-        return state._replace(rng_key=jax.random.wrap_key_data(saved["key"])), list(
-            saved["history"]
-        )
+        key = jax.random.wrap_key_data(saved["key"])
+        return state._replace(rng_key=key), list(saved["history"])
 
-    def store(self, number: int, state: SVIState, history: list[list[Any]]) -> None:
+    def store(self, number: int, state: SVIState, history: History) -> None:
         if self._path is None:
             return
         entry = {

@@ -1,7 +1,7 @@
 """Late steps on the live units and inputs alone, so that their cost follows S and not T."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import jax
 import numpy as np
@@ -9,6 +9,7 @@ from numpyro.infer.svi import SVIState
 from scipy.special import expit, logit
 
 from ssdl_ppl._runtime.private_apis import optax_params
+from ssdl_ppl._runtime.types import Array
 from ssdl_ppl.guides.factorised import TRAINING_SITE
 from ssdl_ppl.guides.families.base import Params
 from ssdl_ppl.guides.families.moments import LOGIT_GAIN, MomentsFamily
@@ -17,10 +18,21 @@ from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.svi.trainer import Trainer
 
-_LEAST_USE = 0.01
-"""A unit is live if about this share of the masks join it to an output."""
 _WORTH_COMPILING = 4e10
-"""Coefficients left out × steps × rows, counting a coefficient's own update as 128 rows."""
+"""The least saving, in coefficients left out × steps × rows. Benchmark scripts set it by name."""
+
+
+@dataclass(frozen=True)
+class CompactionSettings:
+    """Which units are left out, and what that saves."""
+
+    least_use: float = 0.01
+    """A unit is live if about this share of the masks join it to an output."""
+    update_rows: int = 128
+    """A coefficient's own update counts as this many more rows in each step."""
+
+
+SETTINGS = CompactionSettings()
 
 
 @dataclass(frozen=True)
@@ -39,10 +51,10 @@ class Compaction:
     @classmethod
     def if_worthwhile(cls, whole: Trainer, problem: Problem, state: SVIState) -> Self | None:
         """For a run whose budget has reached S."""
-        model: Any = problem.model
+        model = problem.model
         family, *_ = whole.guide.families
         is_usual = type(family) is MomentsFamily and whole.optimizer is None
-        work = whole.n_steps * (whole.feed.batch_size + 128)
+        work = whole.n_steps * (whole.feed.batch_size + SETTINGS.update_rows)
         if not (is_usual and isinstance(model, SparseBNN) and model.is_as_in_paper):
             return None
         if work * model.n_coefficients < _WORTH_COMPILING:
@@ -60,7 +72,7 @@ class Compaction:
             problem=whole.feed(replace(problem, program=model, X=problem.X[:, columns])),
             guide=replace(whole.guide, families=(MomentsFamily(network),)),
         )
-        return cls(trainer, positions, architecture.feeds(uses) <= _LEAST_USE)
+        return cls(trainer, positions, architecture.feeds(uses) <= SETTINGS.least_use)
 
     def advance(self, state: SVIState, n_updates: int) -> tuple[SVIState, Params, jax.Array]:
         """As `Trainer.advance`, on the whole network's state."""
@@ -69,7 +81,7 @@ class Compaction:
         part = jax.tree.map(lambda x: x[self.positions] if self._is_whole(x) else x, before)
         part, _, objective = self.trainer.advance(part, n_updates)
 
-        def merged(old: Any, new: Any) -> Any:
+        def merged(old: Array, new: Array) -> Array:
             if not self._is_whole(old):
                 return new
             values = np.array(old)
@@ -93,7 +105,7 @@ class Compaction:
         for role, value in (("mask_score", score), ("slab_loc", loc), ("slab_spread", spread)):
             optax_params(state)[role][self.is_spare] = value
 
-    def _is_whole(self, values: Any) -> bool:
+    def _is_whole(self, values: Array) -> bool:
         return values.shape == self.is_spare.shape
 
 
@@ -115,4 +127,5 @@ def _uses(architecture: Architecture, chances: np.ndarray) -> list[np.ndarray]:
 
 def _most_used(use: np.ndarray) -> np.ndarray:
     """The live units, and as many others as fill a width of the ladder."""
-    return np.sort(np.argsort(-use, kind="stable")[: ladder_width(int((use > _LEAST_USE).sum()))])
+    n_live = int((use > SETTINGS.least_use).sum())
+    return np.sort(np.argsort(-use, kind="stable")[: ladder_width(n_live)])

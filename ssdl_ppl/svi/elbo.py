@@ -1,8 +1,9 @@
 """The ELBO of the exact guide: hard masks, true Gaussian noise and all rows."""
 
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +12,30 @@ from jax import lax
 
 from ssdl_ppl._runtime.compiling import handler_lock
 from ssdl_ppl._runtime.devices import full_precision
+from ssdl_ppl._runtime.types import Array
 from ssdl_ppl.guides.factorised import FactorisedGuide
 from ssdl_ppl.models.problem import Problem, log_terms
 
-N_BLOCKS = 12
-"""A reported ELBO takes this many blocks of draws, and a checkpoint one."""
 
-_BLOCK_WORK = 2e7
-"""Multiplications per block, which fixes the number of draws at a given size."""
+@dataclass(frozen=True)
+class ELBOSettings:
+    """How many draws estimate an ELBO. More give a smaller standard error, and take longer."""
+
+    n_blocks: int = 12
+    """A reported ELBO takes this many blocks of draws, and a checkpoint one."""
+    block_work: float = 2e7
+    """Multiplications per block, which fixes the number of draws at a given size."""
+    draw_rows: int = 1000
+    """Drawing a coefficient costs about as much as using it on this many rows."""
+    fewest_draws: int = 16
+    """In a block, so that a single block has a usable standard error."""
+    fewest_costly_draws: int = 4
+    """That floor where one draw exceeds `block_work`. The control variate needs two per half."""
+    most_draws: int = 1024
+    """In a block, which bounds a small problem's time and memory."""
+
+
+SETTINGS = ELBOSettings()
 
 
 class Estimate(NamedTuple):
@@ -33,20 +50,30 @@ class Estimate(NamedTuple):
 
 
 def block_size(n_rows: int, n_coefficients: int) -> int:
-    # Drawing a coefficient costs about as much as using it on a thousand rows.
-    work = (n_rows + 1000) * n_coefficients
-    return int(np.clip(_BLOCK_WORK / work, 16 if work < _BLOCK_WORK else 4, 1024))
+    """The draws in one block."""
+    work = (n_rows + SETTINGS.draw_rows) * n_coefficients
+    fewest = SETTINGS.fewest_draws if work < SETTINGS.block_work else SETTINGS.fewest_costly_draws
+    return int(np.clip(SETTINGS.block_work / work, fewest, SETTINGS.most_draws))
+
+
+def n_reported_draws(n_rows: int, n_coefficients: int) -> int:
+    return SETTINGS.n_blocks * block_size(n_rows, n_coefficients)
 
 
 @jax.jit
 @full_precision()
 def score_draws(
-    problem: Problem, guide: FactorisedGuide, params: Any, coefficients: Any, normals: Any
+    problem: Problem,
+    guide: FactorisedGuide,
+    params: Mapping[str, Array],
+    coefficients: Sequence[Array],
+    normals: Sequence[Array],
 ) -> jax.Array:
     """Per draw, the tempered log-likelihood less the KL of the latents outside the networks."""
 
-    def score(draw: tuple[Any, Any]) -> jax.Array:
-        sites, entropy = dict(params), jnp.zeros(())
+    def score(draw: tuple[Sequence[Array], Sequence[Array]]) -> jax.Array:
+        sites: dict[str, Array | int] = dict(params)
+        entropy = jnp.zeros(())
         for family, theta in zip(guide.families, draw[0], strict=True):
             sites |= family.network.sites_of(theta)
         for (factor, own), normal in zip(guide.by_latent(params), draw[1], strict=True):
@@ -61,9 +88,9 @@ def score_draws(
 def exact_elbo(
     problem: Problem,
     guide: FactorisedGuide,
-    params: Mapping[str, Any],
+    params: Mapping[str, Array],
     rng: np.random.Generator,
-    n_blocks: int = N_BLOCKS,
+    n_blocks: int | None = None,
 ) -> Estimate:
     """α E log-likelihood - KL, with the networks' KL in closed form. NaN if it is not finite."""
     if not all(np.isfinite(value).all() for value in jax.tree.leaves(params)):
@@ -72,7 +99,7 @@ def exact_elbo(
     sizes = [family.network.n_coefficients for family in guide.families]
     n_draws = block_size(problem.n_rows, sum(sizes))
     scores, log_ratios = [], []
-    for _ in range(n_blocks):
+    for _ in range(n_blocks or SETTINGS.n_blocks):
         draws = [law.draw(rng, n_draws) for law in laws]
         thetas = [draw.over(np.zeros((n_draws, T))) for draw, T in zip(draws, sizes, strict=True)]
         normals = guide.latent_normals(params, rng, n_draws)
@@ -83,7 +110,7 @@ def exact_elbo(
 
 
 def _with_control(values: np.ndarray, control: np.ndarray) -> Estimate:
-    """The mean of `values`, steadied by a `control` of mean zero.
+    """The mean of `values`, with a control variate of mean zero.
 
     The sampled KL tracks the log-likelihood closely when the guide is good. Each half of the draws
     takes its slope from the other, which keeps the estimate unbiased.
@@ -91,9 +118,9 @@ def _with_control(values: np.ndarray, control: np.ndarray) -> Estimate:
     if not np.isfinite(values).all():
         return Estimate(math.nan, math.nan)
     halves = (slice(0, None, 2), slice(1, None, 2))
-    steadied = []
+    adjusted = []
     for own, other in (halves, halves[::-1]):
         centred = control[other] - control[other].mean()
         slope = np.clip(centred @ values[other] / (centred @ centred + 1e-12), 0, 1)
-        steadied.append(values[own] - slope * control[own])
-    return Estimate.of_mean(np.concatenate(steadied))
+        adjusted.append(values[own] - slope * control[own])
+    return Estimate.of_mean(np.concatenate(adjusted))

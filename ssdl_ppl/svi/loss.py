@@ -11,23 +11,24 @@ from numpyro import handlers
 from numpyro.infer.elbo import ELBO
 
 from ssdl_ppl._runtime import limits
-from ssdl_ppl._runtime.types import Model
+from ssdl_ppl._runtime.types import Array, Message, Model, Scalar
 from ssdl_ppl.distributions.hashed_noise import Noise
 from ssdl_ppl.errors import ConvergenceWarning, InputError
 from ssdl_ppl.guides.factorised import TRAINING_SITE, FactorisedGuide
-from ssdl_ppl.guides.families.base import Phase
+from ssdl_ppl.guides.families.base import Params, Phase
 from ssdl_ppl.guides.spike_slab import SpikeSlabGuide
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.layers import propagate
-from ssdl_ppl.models.network import Network, replace_networks
+from ssdl_ppl.models.network import Multipliers, Network, replace_networks
 from ssdl_ppl.models.problem import log_terms
 from ssdl_ppl.svi.schedule import Schedule
 
 type Moments = dict[str | None, tuple[jax.Array, jax.Array | None]]
+"""By network name: its coefficients' means and variances, or exact values and None."""
 
 
 class SparseELBO(ELBO):
-    """The loss that trains a `SpikeSlabGuide` under stock `SVI`.
+    """The loss that trains a `SpikeSlabGuide` under NumPyro's own `SVI`.
 
     Its value is a training objective and **not a bound**: it can lie above the log evidence. For
     the ELBO, pass the result to `as_posterior`.
@@ -73,10 +74,11 @@ class SparseELBO(ELBO):
         rng_key: jax.Array,
         param_map: dict[str, Any],
         model: Model,
-        guide: Any,
-        *args: Any,
-        **kwargs: Any,
-    ) -> dict[str, Any]:
+        guide: object,
+        *args: object,
+        **kwargs: object,
+    ) -> dict[str, object]:
+        """What `SVI` calls at each step. `param_map` has the parameters and the mutable state."""
         if isinstance(guide, SpikeSlabGuide):
             guide = guide.factorised(*args, **kwargs)
         if not isinstance(guide, FactorisedGuide):
@@ -94,10 +96,10 @@ class SparseELBO(ELBO):
     def _phases(
         self,
         guide: FactorisedGuide,
-        params: Mapping[str, Any],
-        state: Mapping[str, Any],
+        params: Mapping[str, Array],
+        state: Mapping[str, jax.Array],
         schedule: Schedule,
-        progress: Any,
+        progress: Scalar,
     ) -> list[Phase]:
         if self.n_steps is None:
             _warn_of_collapse(guide)
@@ -111,9 +113,12 @@ class SparseELBO(ELBO):
 
 
 def _with_gates_held(
-    guide: FactorisedGuide, params: Mapping[str, Any], is_held: Any
-) -> dict[str, Any]:
-    """A closed gate has no gradient, so one that closed before its input was tried stays closed."""
+    guide: FactorisedGuide, params: Mapping[str, Array], is_held: bool | jax.Array
+) -> Params:
+    """The parameters, with no gradient for the input gates while `is_held`.
+
+    A closed gate has no gradient, so one that closed before its input was tried would stay closed.
+    """
     networks = [family.network for family in guide.families]
     sites = {network.site(role) for network in networks for role in ("gate", "gate_share")}
     held = dict(params)
@@ -129,9 +134,9 @@ def _with_gates_held(
 class _Step:
     """One noisy evaluation of the objective."""
 
-    run_model: Callable[[], Any]
+    run_model: Callable[[], object]
     guide: FactorisedGuide
-    params: Mapping[str, Any]
+    params: Params
     phases: list[Phase]
     key: jax.Array
     noise: Noise
@@ -158,8 +163,8 @@ class _Step:
 
         return expected({}) + entropy
 
-    def _log_joint(self, values: dict[str, Any], moments: Moments) -> jax.Array:
-        def outputs(network: Network, X: jax.Array, multipliers: Any) -> jax.Array:
+    def _log_joint(self, values: Params, moments: Moments) -> jax.Array:
+        def outputs(network: Network, X: jax.Array, multipliers: Multipliers) -> jax.Array:
             mean, variance = moments[network.name]
             mean = mean * multipliers
             if variance is None:
@@ -167,7 +172,7 @@ class _Step:
             variance = variance * multipliers**2
             return _noisy_forward(network.architecture, mean, variance, X, self.noise)
 
-        def minibatch(site: dict[str, Any]) -> jax.Array | None:
+        def minibatch(site: Message) -> jax.Array | None:
             # NumPyro's own draw costs O(rows) a step.
             is_subsampled = site["type"] == "plate" and site["value"] is None
             return self.noise.rows(*site["args"]) if is_subsampled else None
@@ -187,13 +192,12 @@ class _Step:
 def _noisy_forward(
     architecture: Architecture, mean: jax.Array, variance: jax.Array, X: jax.Array, noise: Noise
 ) -> jax.Array:
-    """Draw pre-activations, not weights: every row's own noise gives a steadier gradient."""
+    """Local reparametrisation: each row draws its pre-activations, for a less noisy gradient."""
     (means, path), (variances, path_variance) = map(architecture.split, (mean, variance))
 
     def drawn(depth: int, h: jax.Array) -> jax.Array:
         (weights, bias), (weight_variance, bias_variance) = means[depth], variances[depth]
-        if architecture.n_terms and depth == len(architecture.hidden):
-            terms = architecture.terms(X)
+        if depth == len(architecture.hidden) and (terms := architecture.terms(X)) is not None:
             bias, bias_variance = bias + terms @ path, bias_variance + terms**2 @ path_variance
         # The floor keeps the root's gradient finite at a unit with nothing active.
         sd = jnp.sqrt(h**2 @ weight_variance + bias_variance + 1e-12)

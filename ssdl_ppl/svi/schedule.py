@@ -1,13 +1,14 @@
 """The dense-to-sparse schedule."""
 
 from dataclasses import dataclass
-from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.pytrees import traced
+from ssdl_ppl._runtime.types import Scalar
 from ssdl_ppl.errors import InputError
 
 
@@ -28,6 +29,14 @@ class Schedule:
         From here on the mask law is frozen, and the slab trains under exact draws from it.
     first_kl_weight : float
         The KL's weight up to `shrink_from`, in (0, 1].
+
+    Examples
+    --------
+    Halfway through its fall from 1,000 to S = 10:
+
+    >>> schedule = Schedule(shrink_from=0.2, shrink_until=0.6)
+    >>> round(float(schedule.budget(0.4, 1000, 10))), round(float(schedule.kl_weight(0.4)), 3)
+    (100, 0.1)
     """
 
     shrink_from: float = 0.1
@@ -52,18 +61,21 @@ class Schedule:
 
     @classmethod
     def for_any_optimiser(cls, harden_at: float) -> "Schedule":
-        """No dense phase, because with stock Adam it overfits inputs that are noise."""
+        """No dense phase, because with Adam's defaults it overfits inputs that are noise."""
         return cls(0.0, harden_at * 5 / 8, harden_at, first_kl_weight=0.05)
 
-    def shrunk(self, progress: Any) -> Any:
-        """How far the budget has come, from 0 to 1."""
+    def shrunk(self, progress: Scalar) -> Scalar:
+        """How far the budget has fallen, from 0 to 1, after the share `progress` of the steps."""
         share = (progress - self.shrink_from) / (self.shrink_until - self.shrink_from)
         return (np if isinstance(share, float) else jnp).clip(share, 0, 1)
 
-    def budget(self, progress: Any, first: Any, n_active: Any) -> Any:
+    def budget[A: (np.ndarray, jax.Array)](
+        self, progress: Scalar, first: A, n_active: A | int
+    ) -> A:
         """It falls from `first` to S. If `first` is smaller, it is S throughout."""
         excess = (first > n_active) * (first / n_active - 1)
         return n_active * (1 + excess) ** (1 - self.shrunk(progress))
 
-    def kl_weight(self, progress: Any) -> Any:
+    def kl_weight(self, progress: Scalar) -> Scalar:
+        """It rises from `first_kl_weight` to 1."""
         return self.first_kl_weight ** (1 - self.shrunk(progress))

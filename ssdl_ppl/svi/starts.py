@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -17,16 +17,31 @@ from ssdl_ppl.svi.compaction import Compaction
 from ssdl_ppl.svi.elbo import Estimate
 from ssdl_ppl.svi.rewiring.warm_start import likeliest_coefficients, rewired_params
 from ssdl_ppl.svi.schedule import Schedule
-from ssdl_ppl.svi.trainer import LEARNING_RATE, Trainer
-
-N_CHUNKS = 10
-"""Between chunks the host reports progress, measures the ELBO and writes the checkpoint."""
-_MOST_STEPS_AT_ONCE = 2000
-"""Compiled code cannot be interrupted."""
-REWIRED_SHARE = 0.3
-"""The run that follows rewiring takes this share of a start's steps."""
+from ssdl_ppl.svi.trainer import Trainer
 
 type Measure = Callable[[Params, np.random.Generator], Estimate]
+
+
+@dataclass(frozen=True)
+class StartSettings:
+    """How a start's steps are divided, and the run that follows rewiring."""
+
+    n_chunks: int = 10
+    """Between chunks the host reports progress, measures the ELBO and writes the checkpoint."""
+    most_steps_at_once: int = 2000
+    """Compiled code cannot be interrupted."""
+    rewired_share: float = 0.3
+    """The run that follows rewiring takes this share of a start's steps. It starts near a mode."""
+    rewired_rate_divisor: int = 10
+    """Its learning rate is this much smaller, so as not to undo what the search found."""
+
+
+SETTINGS = StartSettings()
+
+
+def total_steps(n_starts: int, n_steps: int, *, rewire: bool) -> float:
+    """Of a whole fit, for its progress bar."""
+    return (n_starts + rewire * SETTINGS.rewired_share) * n_steps
 
 
 class Start(NamedTuple):
@@ -47,6 +62,8 @@ class Run(NamedTuple):
 
 @dataclass(frozen=True)
 class Runner:
+    """What the starts of one fit share."""
+
     trainer: Trainer
     problem: Problem
     """With all its rows, unlike the trainer's."""
@@ -70,15 +87,15 @@ class Runner:
         return runner._train(number, params, rng)
 
     def rewire(self, number: int, best: Run) -> Run:
-        """Search on from the earlier fit, or else from `best`, and train gently from there."""
+        """Search on from the earlier fit, or else from `best`, then train at a low rate."""
         guide, rng = self.trainer.guide, np.random.default_rng([self.seed, number])
         theta = likeliest_coefficients(*self.start or (guide, best.params))
         params = rewired_params(self.problem, theta, best.params, rng)
         trainer = replace(
             self.trainer,
             schedule=Schedule.default(guide.harden_at, warm=True),
-            n_steps=math.ceil(REWIRED_SHARE * self.trainer.n_steps),
-            peak_rate=LEARNING_RATE / 10,
+            n_steps=math.ceil(SETTINGS.rewired_share * self.trainer.n_steps),
+            peak_rate=self.trainer.peak_rate / SETTINGS.rewired_rate_divisor,
         )
         runner = replace(self, trainer=trainer, start=Start(guide, params))
         return runner._train(number, params, rng)
@@ -87,9 +104,10 @@ class Runner:
         trainer = self.trainer
         state = trainer.start(int(rng.integers(2**31)), params, self._first_budgets())
         state, history = self.checkpoint.restore(number, state)
-        step = history[-1][0] if history else 0
+        step = int(history[-1][0]) if history else 0
         self.advance(step)
-        ends = np.unique(np.ceil(np.linspace(0, trainer.n_steps, N_CHUNKS + 1)).astype(int))
+        edges = np.linspace(0, trainer.n_steps, SETTINGS.n_chunks + 1)
+        ends = np.unique(np.ceil(edges).astype(int))
         for end in ends[ends > step].tolist():
             if history and not math.isfinite(history[-1][2]):
                 break
@@ -97,8 +115,8 @@ class Runner:
             if self._has_shrunk(step):
                 part = Compaction.if_worthwhile(trainer, self.problem, state)
             objective = 0.0
-            for first in range(step, end, _MOST_STEPS_AT_ONCE):
-                count = min(end - first, _MOST_STEPS_AT_ONCE)
+            for first in range(step, end, SETTINGS.most_steps_at_once):
+                count = min(end - first, SETTINGS.most_steps_at_once)
                 state, params, mean = (part or trainer).advance(state, count)
                 objective += float(mean) * (count / (end - step))
                 self.advance(count)
@@ -120,7 +138,7 @@ class Runner:
     def _has_shrunk(self, step: int) -> bool:
         return step > 0 and self._budget(step) <= self._budget(self.trainer.n_steps) + 1e-6
 
-    def _report(self, number: int, step: int, params: Params, objective: float) -> list[Any]:
+    def _report(self, number: int, step: int, params: Params, objective: float) -> list[float]:
         """A row of the history."""
         elbo = (math.nan, math.nan)
         if self._has_shrunk(step) and math.isfinite(objective):

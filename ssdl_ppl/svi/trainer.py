@@ -1,8 +1,8 @@
 """The compiled pieces of `fit_svi`: a start, and a chunk of NumPyro's SVI updates."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -22,10 +22,27 @@ from ssdl_ppl.svi.batches import Feed
 from ssdl_ppl.svi.loss import SparseELBO
 from ssdl_ppl.svi.schedule import Schedule
 
-LEARNING_RATE = 0.015
-_LAST_RATE_SHARE = 0.01
-_SECOND_MOMENT_DECAY = 0.99
-"""Gradients shrink by orders of magnitude as a coefficient fades; Adam's usual 0.999 lags."""
+if TYPE_CHECKING:
+    from numpyro.optim import _NumPyroOptim
+
+type Optimizer = optax.GradientTransformation | _NumPyroOptim
+
+
+@dataclass(frozen=True)
+class TrainerSettings:
+    """The default Adam, and when a step uses several cores."""
+
+    learning_rate: float = 0.015
+    """Until the budget is S. A larger one moves sooner, and leaves more noise in the parameters."""
+    last_rate_share: float = 0.01
+    """The rate then decays to this share of it, so that the last steps average out that noise."""
+    second_moment_decay: float = 0.99
+    """Gradients shrink by orders of magnitude as a coefficient fades; Adam's usual 0.999 lags."""
+    large_step: float = 2e6
+    """Past this T × rows per step, a product is worth spreading over the CPU's cores."""
+
+
+SETTINGS = TrainerSettings()
 
 
 @traced("problem", "guide", "schedule", "n_steps", "peak_rate")
@@ -39,18 +56,21 @@ class Trainer:
     guide: FactorisedGuide
     schedule: Schedule
     n_steps: int
-    optimizer: Any
+    optimizer: Optimizer | None
     """None for Adam with a rate that decays once the budget is S."""
-    peak_rate: float = LEARNING_RATE
+    peak_rate: float = field(default_factory=lambda: SETTINGS.learning_rate)
 
     def _learning_rate(self, step: jax.Array) -> jax.Array:
         start = self.schedule.shrink_until
         # In shares of the decay, because Optax cannot take a traced number of steps.
         decayed = jnp.clip((step / self.n_steps - start) / (1 - start + 1e-6), 0, 1)
-        return self.peak_rate * optax.cosine_decay_schedule(1.0, 1, _LAST_RATE_SHARE)(decayed)
+        cosine = optax.cosine_decay_schedule(1.0, 1, SETTINGS.last_rate_share)
+        return self.peak_rate * cosine(decayed)
 
-    def _initialised(self, key: jax.Array, params: Any = None) -> tuple[SVI, SVIState]:
-        optimizer = self.optimizer or optax.adam(self._learning_rate, b2=_SECOND_MOMENT_DECAY)
+    def _initialised(self, key: jax.Array, params: Params | None = None) -> tuple[SVI, SVIState]:
+        optimizer = self.optimizer or optax.adam(
+            self._learning_rate, b2=SETTINGS.second_moment_decay
+        )
         loss = SparseELBO(self.n_steps, self.schedule)
         svi = SVI(self.problem.program, self.guide, optimizer, loss)
         return svi, svi.init(key, *self.problem.args, init_params=params, **self.problem.kwargs)
@@ -63,12 +83,12 @@ class Trainer:
 
     def _is_large(self) -> bool:
         size = sum(family.network.n_coefficients for family in self.guide.families)
-        return size * self.feed.batch_size > 2e6
+        return size * self.feed.batch_size > SETTINGS.large_step
 
     @partial(jit_loop, is_large=_is_large)
-    def advance(self, state: SVIState, n_updates: Any) -> tuple[SVIState, Params, jax.Array]:
+    def advance(self, state: SVIState, n_updates: int) -> tuple[SVIState, Params, jax.Array]:
         """The state, parameters and mean objective after `n_updates` steps on the device."""
-        # Only `init` teaches an SVI object the constraints; its work is compiled away.
+        # Only `init` gives an SVI object the constraints; its work is compiled away.
         svi, _ = self._initialised(state.rng_key)
 
         def update(_: jax.Array, carry: tuple[SVIState, jax.Array]) -> tuple[SVIState, jax.Array]:

@@ -69,11 +69,11 @@ def test_a_linear_fit_is_a_posterior_and_not_a_pruned_network():
 
 
 @pytest.mark.parametrize("letter", "bc")
-def test_stock_trace_graph_elbo_agrees(letter):
+def test_numpyros_trace_graph_elbo_agrees(letter):
     assert_numpyro_elbo_agrees(tiny_fit(letter), *tiny_case(letter)[1:3])
 
 
-def test_stock_trace_graph_elbo_agrees_with_learned_noise():
+def test_numpyros_trace_graph_elbo_agrees_with_learned_noise():
     assert_numpyro_elbo_agrees(hinges_fit(), *two_hinges(1000, 0))
 
 
