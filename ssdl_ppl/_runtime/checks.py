@@ -3,14 +3,11 @@
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from ssdl_ppl.errors import InputError
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 def whole_number(name: str, value: object, minimum: int = 1) -> int:
@@ -42,8 +39,8 @@ def one_of(name: str, value: object, choices: Collection[str]) -> str:
     return value
 
 
-def as_pandas[T](X: T) -> "T | pd.DataFrame":
-    """A table of another library, such as Polars or pyarrow, with its names and types."""
+def as_pandas(X: object) -> Any:
+    """A Polars, pyarrow or like table as a DataFrame. Anything else is returned as it is."""
     if isinstance(X, np.ndarray) or hasattr(X, "iloc"):
         return X
     import narwhals

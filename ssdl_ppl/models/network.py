@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import ModuleType
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -109,18 +110,18 @@ class Network:
         """Each coefficient's learned scale times its gate's strength, or 1 if there are neither."""
         scales = sites[self.site("slab_scale")] if self.slab.is_learned else None
         if self.gates is None:
-            return self.spread(scales, None, xp)
+            return 1 if scales is None else self.spread(scales, None, xp)
         gate_of = self.gates.gate_of(self.architecture.n_features)
         return self.spread(scales, self.strengths(sites, xp)[..., gate_of], xp)
 
-    def spread[A: Array](self, scales: A | None, by_input: A | None, xp: ModuleType) -> A | int:
-        """The multipliers (..., T), from the learned scales and a strength for each input."""
+    def spread[A: Array](self, scales: A | None, by_input: A | None, xp: ModuleType) -> A:
+        """The multipliers (..., T), from the learned scales, a strength for each input, or both."""
         product = 1
         for values, owners in ((scales, self.scale_of), (by_input, self.architecture.input_of)):
             if values is not None:
                 one = xp.ones((*values.shape[:-1], 1), values.dtype)
                 product = product * xp.concatenate([values, one], axis=-1)[..., owners()]
-        return product
+        return cast(A, product)
 
     def coefficients(self, sites: Mapping[str, np.ndarray]) -> np.ndarray:
         """mask × slab × multipliers, of shape (..., T)."""

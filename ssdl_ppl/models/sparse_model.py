@@ -4,7 +4,7 @@ This repeats the prediction of `posterior/predictive.py`, because a user needs i
 """
 
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -155,8 +155,8 @@ class SparseModel:
             raise InputError("predict_proba is for a classifier, and this model is a regression.")
         return self._average(X)
 
-    def _design(self, X: Any) -> np.ndarray:
-        X = checks.as_pandas(X)
+    def _design(self, table: TableLike) -> np.ndarray:
+        X = checks.as_pandas(table)
         names = [str(name) for name in getattr(X, "columns", ())]
         by_name = bool(set(self.input_names) & set(names))
         if self.encoding is not None:
