@@ -3,7 +3,6 @@
 import functools
 import threading
 from collections.abc import Callable
-from typing import Any
 
 import jax
 
@@ -13,28 +12,28 @@ handler_lock = threading.RLock()
 """NumPyro's stack of handlers is global, so one thread at a time may run or trace a model."""
 
 
-def jit_loop(
-    function: Callable[..., Any], is_large: Callable[[Any], bool] = lambda first: False
-) -> Callable[..., Any]:
+def jit_loop[R](
+    function: Callable[..., R], is_large: Callable[..., bool] = lambda first: False
+) -> Callable[..., R]:
     """`jax.jit` with `loop_options`, safe to call from several threads. It cannot be nested.
 
     `is_large` tells from the first argument whether a product is worth spreading over the cores.
     """
 
     @functools.wraps(function)
-    def traced(*args: Any, **kwargs: Any) -> Any:
+    def traced(*args: object, **kwargs: object) -> R:
         with handler_lock:
             return function(*args, **kwargs)
 
     # Deferred, because importing the package must not start JAX's backend.
     @functools.cache
-    def compiled(large: bool) -> Callable[..., Any]:
+    def compiled(large: bool) -> Callable[..., R]:
         return jax.jit(traced, compiler_options=private_apis.loop_options(large))
 
     setup_lock = threading.Lock()
 
     @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: object, **kwargs: object) -> R:
         with setup_lock:
             jitted = compiled(is_large(args[0]))
         return jitted(*args, **kwargs)

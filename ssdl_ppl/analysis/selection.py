@@ -237,9 +237,8 @@ class _Search:
         work = self.problem.n_rows * model.n_active * (model.n_active + 100)
         effort["rewire"] = can_rewire(model) and work <= _MOST_REWIRING_WORK
         try:
-            return fit_svi(
-                model, *self.problem.args, seed=self.seed, progress=False, n_jobs=1, **effort
-            )
+            X, y = self.problem.X, self.problem.targets
+            return fit_svi(model, X, y, seed=self.seed, progress=False, n_jobs=1, **effort)
         except Exception as error:  # One candidate, whatever ails it, must not end the search.
             return f"{type(error).__name__}: {error}"
 

@@ -22,6 +22,7 @@ from ssdl_ppl.mcmc.gated.data import ChainData
 from ssdl_ppl.mcmc.tempered.density import JointDensity
 from ssdl_ppl.mcmc.tempered.kernel import KernelOptions
 from ssdl_ppl.mcmc.tempered.sampler import TemperedSampler
+from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.records import FitContext
 from ssdl_ppl.models.structure import Structure
@@ -112,7 +113,8 @@ def fit_mcmc(
     if is_gated and (init is not None or cost > MOST_WORK or not _needs_tempering(model)):
         cost = gated.work(problem.n_rows, structure.n_coefficients)
         refuse_if_too_large(cost, max_work if init is None else None)
-        table, cost = ChainData(problem.X, problem.y, problem.program.levels), cost / _GATED_SHARE
+        assert isinstance(model, SparseBNN)
+        table, cost = ChainData(problem.X, problem.targets, model.levels), cost / _GATED_SHARE
         sampler = gated.GatedSampler(FitContext.of(problem), table, settings, n_warmup, seed)
     else:
         refuse_if_too_large(cost, max_work)

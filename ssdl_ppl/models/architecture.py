@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from types import ModuleType
-from typing import Any, cast
+from typing import cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -106,7 +106,7 @@ class Architecture:
         layers, path = self.split(np.arange(self.n_coefficients))
         return np.vstack([layers[0][0].T, path[: self.n_features].T.reshape(-1, self.n_features)])
 
-    def terms[A: Array](self, X: A, xp: ModuleType = jnp) -> Any:
+    def terms[A: Array](self, X: A, xp: ModuleType = jnp) -> A | None:
         """The additive path's terms (..., rows, `n_terms` × inputs), or None without one."""
         return additive_terms(X, self.n_terms, xp) if self.n_terms else None
 

@@ -40,10 +40,10 @@ class _OwnModel:
 class Problem:
     """`model(X, y, **model_kwargs)`. Arrays are traced, and other keyword arguments static."""
 
-    program: Any
+    program: Model
     """The model, as a pytree."""
     X: np.ndarray
-    y: Any
+    y: np.ndarray | None
     """None for a prediction. Compiled code sees tracers in the place of every array here."""
     arrays: dict[str, np.ndarray]
     constants: tuple[tuple[str, object], ...]
@@ -104,7 +104,7 @@ class Problem:
         return self.y
 
     @property
-    def args(self) -> tuple[Any, ...]:
+    def args(self) -> tuple[np.ndarray, np.ndarray | None]:
         return (self.X, self.y)
 
     @property

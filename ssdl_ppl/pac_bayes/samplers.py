@@ -107,6 +107,7 @@ def langevin(
     advance: Advance,
 ) -> np.ndarray:
     """MALA in the coordinates that whiten `guide`, whose accuracy affects only the speed."""
+    white: np.ndarray | jax.Array
     fixed = (model, jnp.asarray(rows.X), jnp.asarray(rows.y), guide.mean, guide.factor)
     white = rng.standard_normal((_N_CHAINS, len(guide.mean)))
     step, draws = 0.5 * len(guide.mean) ** (-1 / 3), []

@@ -65,7 +65,7 @@ def of_posterior(
         variables,
         coords,
         problem.X,
-        problem.y,
+        problem.targets,
         pointwise,
         method=posterior.kind,
         likelihood_power=posterior.likelihood_power(problem),

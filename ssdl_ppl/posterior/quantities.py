@@ -39,9 +39,8 @@ def powers_of(problem: Problem, sites: Mapping[str, Any]) -> jax.Array:
 def replicate_of(problem: Problem, sites: Mapping[str, Any]) -> jax.Array:
     """A new draw of y."""
     law = _target_site(problem, sites)["fn"]
-    rows = law.expand(
-        jnp.broadcast_shapes(law.batch_shape, problem.y.shape[: problem.y.ndim - law.event_dim])
-    )
+    y = problem.targets
+    rows = law.expand(jnp.broadcast_shapes(law.batch_shape, y.shape[: y.ndim - law.event_dim]))
     return rows.sample(jax.random.key(sites[SEED_ENTRY]))
 
 

@@ -65,8 +65,7 @@ def slope_and_curvature(
             first, second = effect * row_slope[:, k, None], effect**2 * row_curvature
             slopes += [(entering.T @ first).ravel(), first.sum(0)]
             curvatures += [(entering.T**2 @ second).ravel(), second.sum(0)]
-        if architecture.n_terms:
-            terms = architecture.terms(X)
+        if (terms := architecture.terms(X)) is not None:
             slopes.append((terms.T @ first).ravel())
             curvatures.append((terms.T**2 @ second).ravel())
         slope += jnp.concatenate(slopes)
