@@ -10,14 +10,14 @@ _FAULT = re.compile(r"Error (reading|writing) persistent compilation cache entry
 
 
 def use_cache() -> None:
-    """JAX reads these on import, and the user's own values win."""
+    """Set the variables that JAX reads on import, unless the user has set them."""
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ssdl_ppl"
     os.environ.setdefault(_FOLDER, str(folder))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
-def mended(warning: str) -> bool:
-    """Whether JAX complains of the cache. It never replaces a damaged entry, so this removes it."""
+def handle_warning(warning: str) -> bool:
+    """Whether it concerns the cache. JAX never replaces a damaged entry, so this removes it."""
     if (fault := _FAULT.match(warning)) and fault[1] == "reading":
         for entry in Path(os.environ[_FOLDER]).glob(f"{fault[2]}-*-cache"):
             with suppress(OSError):

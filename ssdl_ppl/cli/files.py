@@ -1,8 +1,8 @@
 """The files that a command reads and writes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from ssdl_ppl.cli import terminal
 from ssdl_ppl.cli.options import Columns, Reading
@@ -14,7 +14,7 @@ from ssdl_ppl.tables.reading import read_table
 
 
 def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path]) -> None:
-    """Before any work is done."""
+    """Refuse, before any work, an output that is not writable or is another of these files."""
     taken = [path.resolve() for path in inputs]
     for path in filter(None, outputs):
         storage.check_writable(path)
@@ -24,19 +24,19 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path]) -> Non
 
 
 def conventions(reading: Reading) -> Conventions:
-    marks = {name: tuple(getattr(reading, name) or ()) for name in ("missing", "not_missing")}
-    options: dict[str, Any] = vars(reading) | marks
-    return Conventions(**options)
+    missing, not_missing = tuple(reading.missing or ()), tuple(reading.not_missing or ())
+    return replace(Conventions(**vars(reading)), missing=missing, not_missing=not_missing)
 
 
 def training_data(
-    path: Path, reading: Reading, columns: Columns, **options: Any
+    path: Path, reading: Reading, columns: Columns, *, task: str | None, group: str | None = None
 ) -> training.TrainingData:
+    """Read the table and choose its columns, with each decision noted on standard error."""
     found = read_table(path, conventions(reading))
     for message in found.notes:
         terminal.note(message)
     given = {name: value for name, value in vars(columns).items() if value is not None}
-    data = training.training_data(found, **given, **options)
+    data = training.training_data(found, **given, task=task, group=group)
     for message in data.notes[len(found.notes) :]:
         terminal.note(message)
     return data

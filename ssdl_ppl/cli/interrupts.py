@@ -20,23 +20,23 @@ def exiting_on_interrupt() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    (heard, told), has_unwound = socket.socketpair(), threading.Event()
+    (receiver, sender), has_unwound = socket.socketpair(), threading.Event()
 
     def watch() -> None:
-        while numbers := heard.recv(64):
+        while numbers := receiver.recv(64):
             if signal.SIGINT in numbers:
                 has_unwound.wait(_GRACE_SECONDS)
                 Console(stderr=True).show_cursor()
                 os._exit(_STATUS)
 
-    told.setblocking(False)
-    earlier = signal.set_wakeup_fd(told.fileno())
+    sender.setblocking(False)
+    earlier = signal.set_wakeup_fd(sender.fileno())
     (watcher := threading.Thread(target=watch, daemon=True)).start()
     try:
         yield
     finally:
         signal.set_wakeup_fd(earlier)
         has_unwound.set()
-        told.close()
+        sender.close()
         watcher.join()
-        heard.close()
+        receiver.close()

@@ -5,9 +5,10 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
+from typer.models import OptionInfo
 
 TablePath = Annotated[
     Path,
@@ -29,17 +30,17 @@ Task = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
 
-def settings_option(help: str) -> Any:
+def settings_option(help: str) -> OptionInfo:
     return typer.Option("--set", metavar="NAME=VALUE", help=help)
 
 
-def _of_columns(help: str) -> Any:
+def _of_columns(help: str) -> OptionInfo:
     return typer.Option(metavar="COL", help=help, rich_help_panel="Columns: repeat for several")
 
 
-def _of_reading(metavar: str, help: str, **options: Any) -> Any:
+def _of_reading(metavar: str, help: str, min: int | None = None) -> OptionInfo:
     panel = "Reading the table, where it does not say"
-    return typer.Option(metavar=metavar, help=help, rich_help_panel=panel, **options)
+    return typer.Option(metavar=metavar, help=help, rich_help_panel=panel, min=min)
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     }
 
     @functools.wraps(command)
-    def gathered(**values: Any) -> None:
+    def gathered(**values: object) -> None:
         for name, fields in groups.items():
             values[name] = own[name].annotation(**{field: values.pop(field) for field in fields})
         command(**values)

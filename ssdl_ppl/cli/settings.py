@@ -5,13 +5,15 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.models.records import setting_class
+
+type Arguments = dict[str, Any]
+"""Keyword arguments as the user wrote them. The function that takes them checks them."""
 
 MODEL_SETTINGS = ("hidden", "n_active", "likelihood_power", "activation", "slab", "likelihood")
 
 
-def parse_settings(pairs: Sequence[str], names: Collection[str]) -> dict[str, Any]:
-    settings = {}
+def parse_settings(pairs: Sequence[str], names: Collection[str]) -> Arguments:
+    settings: Arguments = {}
     for pair in pairs:
         name, equals, text = (part.strip() for part in pair.partition("="))
         if not equals or name not in names:
@@ -23,8 +25,10 @@ def parse_settings(pairs: Sequence[str], names: Collection[str]) -> dict[str, An
     return settings
 
 
-def _value(text: str) -> Any:
+def _value(text: str) -> object:
     """A Python literal, a slab or likelihood such as `Normal(sd=0.5)`, or else plain text."""
+    from ssdl_ppl.models.records import setting_class
+
     try:
         node = ast.parse(text, mode="eval").body
         if not (isinstance(node, ast.Call) and (cls := setting_class(ast.unparse(node.func)))):

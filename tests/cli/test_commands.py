@@ -195,11 +195,19 @@ def test_settings_are_parsed_and_never_run():
     }
 
 
-def test_help_does_not_import_jax():
-    command = [sys.executable, "-X", "importtime", "-m", "ssdl_ppl", "--help"]
-    result = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "predict" in result.stdout
-    assert "jax" not in result.stderr
+@pytest.mark.parametrize(
+    ("command", "words", "unwanted"),
+    [
+        ("--help", "predict", {"jax", "numpy", "pandas", "sklearn"}),
+        ("fit t.csv --target y --dry-run", "regression", {"jax"}),
+    ],
+)
+def test_a_quick_command_imports_no_heavy_library(tmp_path, command, words, unwanted):
+    (tmp_path / "t.csv").write_text("x,y\n0.5,1.5\n0.1,2.5\n0.3,0.5\n")
+    arguments = [sys.executable, "-X", "importtime", "-m", "ssdl_ppl", *command.split()]
+    result = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert words in result.stdout
+    assert not unwanted & {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
 
 
 @pytest.mark.exhaustive

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import FILES, ssdl
 
 import ssdl_ppl
-from ssdl_ppl.cli.predicting import _table
+from ssdl_ppl.cli.new_rows import read_as_trained
 from ssdl_ppl.tables.conventions import Conventions
 
 ODD = "\x1b[31m" + "цвет"
@@ -97,7 +97,7 @@ def test_a_percent_is_the_same_from_a_workbook(folder):
     header, row = ["mass", "share", "day", "name"], [1500, 0.05, "2020-01-03", "да"]
     estimator = ssdl_ppl.load(folder / "model")
     book = workbook(folder / "new.xlsx", header, row, 2)
-    table = _table(estimator, book, Conventions(header_row=1))
+    table = read_as_trained(estimator, book, Conventions(header_row=1))
     assert table.read("share").tolist() == [5, 5]
 
 

@@ -14,7 +14,7 @@ from support import assert_numpyro_elbo_agrees, standardised, two_hinges
 
 import ssdl_ppl
 from ssdl_ppl import SparseBNNRegressor, UniformSlab, likelihoods
-from ssdl_ppl.cli.holding_out import held_out_split
+from ssdl_ppl.cli.held_out import held_out_split
 from ssdl_ppl.estimators import members
 
 NAMES = list("abcdefghij")

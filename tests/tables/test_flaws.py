@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from ssdl_ppl.cli import holding_out
+from ssdl_ppl.cli import held_out
 from ssdl_ppl.tables.encoding import table_of
 from ssdl_ppl.tables.imputation import Imputation
 from ssdl_ppl.tables.inputs import Inputs
@@ -116,7 +116,7 @@ def test_copies_stay_on_one_side_of_a_split(rng, is_grouped):
     X = pd.DataFrame(rng.normal(size=(200, 2))[rows])
     groups = np.arange(len(rows)) // 4 if is_grouped else None
     data = TrainingData(X, X.sum(axis=1), groups, "regression", [], {}, "t.csv")
-    train, test = holding_out._split(data, 0)
+    train, test = held_out._split(data, 0)
     assert len(test)
     for units in [rows, groups][: 1 + is_grouped]:
         assert not set(units[train]) & set(units[test])

@@ -3,9 +3,9 @@
 import base64
 import io
 import warnings
+from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import matplotlib.pyplot as plt
@@ -13,16 +13,30 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ssdl_ppl._version import __version__
-from ssdl_ppl.cli import terminal
-from ssdl_ppl.cli.holding_out import Trial
+from ssdl_ppl.cli import summaries
+from ssdl_ppl.cli.held_out import HeldOutFit
 from ssdl_ppl.cli.report import figures, verdicts
 from ssdl_ppl.errors import DataWarning
+from ssdl_ppl.estimators.base import SparseEstimator
 from ssdl_ppl.io import storage
 
-_MOST_EFFECTS, _MOST_INPUTS, _MOST_CONFUSED = 6, 40, 12
+
+@dataclass(frozen=True)
+class ReportSettings:
+    most_effects: int = 6
+    """Partial dependence plots. Each takes many predictions, and lengthens the page."""
+    most_inputs: int = 40
+    """Rows of the table of inputs. One more row stands for the rest."""
+    most_classes: int = 12
+    """With more, the confusion matrix is too wide to read, and is left out."""
 
 
-def write_report(path: Path, estimator: Any, X: pd.DataFrame, trial: Trial | None) -> None:
+SETTINGS = ReportSettings()
+
+
+def write_report(
+    path: Path, estimator: SparseEstimator, X: pd.DataFrame, held_out: HeldOutFit | None
+) -> None:
     summary = estimator.summary()
     summary["share"] = summary["importance"] / (summary["importance"].sum() or 1)
     used = summary.index[summary["inclusion"] > 0.5].tolist()
@@ -34,23 +48,23 @@ def write_report(path: Path, estimator: Any, X: pd.DataFrame, trial: Trial | Non
         trace = figures.elbo_trace(estimator)
         drawn = {
             "effects": {
-                name: _address(estimator.plot_partial_dependence(X, name))
-                for name in used[:_MOST_EFFECTS]
+                name: _data_uri(estimator.plot_partial_dependence(X, name))
+                for name in used[: SETTINGS.most_effects]
             },
-            "network": _address(estimator.plot_network()) if used else None,
-            "trace": trace and _address(trace),
-            "held_out": trial and _held_out(trial),
+            "network": _data_uri(estimator.plot_network()) if used else None,
+            "trace": trace and _data_uri(trace),
+            "held_out": held_out and _held_out_section(held_out),
         }
     source = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     page = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True).render(
         about=estimator.provenance_,
         used=used,
         law=verdicts.of_likelihood(estimator.likelihood_),
-        inputs=list(summary.head(_MOST_INPUTS).itertuples()),
-        other_inclusion=summary["inclusion"].iloc[_MOST_INPUTS:].tolist(),
-        sets=terminal.set_rows(estimator),
+        inputs=list(summary.head(SETTINGS.most_inputs).itertuples()),
+        other_inclusion=summary["inclusion"].iloc[SETTINGS.most_inputs :].tolist(),
+        sets=summaries.credible_set_rows(estimator),
         diagnostics=estimator.diagnostics_,
-        members=[terminal.MEMBER_HEADER, *terminal.member_rows(estimator)],
+        members=[summaries.MEMBER_HEADER, *summaries.member_rows(estimator)],
         settings=estimator.get_params(),
         version=__version__,
         **drawn,
@@ -59,32 +73,34 @@ def write_report(path: Path, estimator: Any, X: pd.DataFrame, trial: Trial | Non
         temporary.write_text(page, encoding="utf-8")
 
 
-def _held_out(trial: Trial) -> dict[str, Any]:
-    estimator: Any = trial.estimator
-    scores = trial.scores
-    part = {"n_rows": scores["n_rows"], "scores": terminal.score_rows(scores)}
+def _held_out_section(held_out: HeldOutFit) -> dict[str, object]:
+    estimator, scores = held_out.estimator, held_out.scores
+    part: dict[str, object] = {"n_rows": scores["n_rows"], "scores": summaries.score_rows(scores)}
     if "error" not in scores:
-        calibration = "coverage95" in scores and _address(figures.coverage(trial))
+        calibration = "coverage95" in scores and _data_uri(figures.coverage(held_out))
         return part | {
             "verdict": verdicts.of_regression(scores),
-            "fit": _address(figures.predicted_against_observed(trial)),
+            "fit": _data_uri(figures.predicted_against_observed(held_out)),
             "calibration": calibration,
             "calibration_verdict": calibration and verdicts.of_coverage(scores),
         }
-    predicted, sureness = estimator.predict(trial.X), estimator.predict_proba(trial.X).max(1)
-    is_right = predicted == trial.y.to_numpy()
-    if len(estimator.classes_) <= _MOST_CONFUSED:
-        part["confusion"] = pd.crosstab(trial.y.to_numpy(), predicted).reindex(
+    predicted, confidence = (
+        estimator.predict(held_out.X),
+        estimator.predict_proba(held_out.X).max(1),
+    )
+    is_right = predicted == held_out.y.to_numpy()
+    if len(estimator.classes_) <= SETTINGS.most_classes:
+        part["confusion"] = pd.crosstab(held_out.y.to_numpy(), predicted).reindex(
             index=estimator.classes_, columns=estimator.classes_, fill_value=0
         )
     return part | {
         "verdict": verdicts.of_classification(scores),
-        "calibration": _address(figures.reliability(sureness, is_right)),
-        "calibration_verdict": verdicts.of_sureness(sureness, is_right),
+        "calibration": _data_uri(figures.reliability(confidence, is_right)),
+        "calibration_verdict": verdicts.of_confidence(confidence, is_right),
     }
 
 
-def _address(figure: Figure) -> str:
+def _data_uri(figure: Figure) -> str:
     image = io.BytesIO()
     figure.savefig(image, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Type")))
     plt.close(figure)

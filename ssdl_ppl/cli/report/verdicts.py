@@ -8,7 +8,7 @@ from scipy import stats
 
 from ssdl_ppl.likelihoods import HeteroscedasticMixture, Hurdle, Likelihood, Positive
 
-_SURPRISE = 0.025
+_TAIL_PROBABILITY = 0.025
 """A count this far into either tail is not put down to chance."""
 _LAWS: dict[type, str] = {
     HeteroscedasticMixture: "The noise is taken to be symmetric, and may have heavy tails.",
@@ -47,7 +47,7 @@ def of_coverage(scores: Mapping[str, float]) -> str:
     opening = f"The 95% intervals hold the true value for {coverage:.1%} of the rows"
     if "expected95" in scores:
         opening += f" (with their bounds, they should for {scores['expected95']:.1%})"
-    return opening + _judged(
+    return opening + _binomial_test(
         round(coverage * n_rows),
         n_rows,
         scores.get("expected95", 0.95),
@@ -56,24 +56,25 @@ def of_coverage(scores: Mapping[str, float]) -> str:
     )
 
 
-def of_sureness(sureness: np.ndarray, is_right: np.ndarray) -> str:
+def of_confidence(confidence: np.ndarray, is_right: np.ndarray) -> str:
     opening = (
-        f"On average the model is {sureness.mean():.1%} sure of the class that it names, and it is "
-        f"right for {is_right.mean():.1%} of the rows"
+        f"On average the model is {confidence.mean():.1%} sure of the class that it names, and "
+        f"it is right for {is_right.mean():.1%} of the rows"
     )
-    return opening + _judged(
+    return opening + _binomial_test(
         int(is_right.sum()),
         len(is_right),
-        min(float(sureness.mean()), 1),
-        "so it is too sure of itself",
-        "so it is on the cautious side",
+        min(float(confidence.mean()), 1),
+        "so it is overconfident",
+        "so it is underconfident",
     )
 
 
-def _judged(count: int, n_rows: int, chance: float, if_few: str, if_many: str) -> str:
-    law = stats.binom(n_rows, chance)
-    if law.cdf(count) < _SURPRISE:
+def _binomial_test(count: int, n_rows: int, probability: float, if_few: str, if_many: str) -> str:
+    """The end of a sentence, by where `count` lies in Binomial(n_rows, probability)."""
+    law = stats.binom(n_rows, probability)
+    if law.cdf(count) < _TAIL_PROBABILITY:
         return f", {if_few}."
-    if law.sf(count - 1) < _SURPRISE:
+    if law.sf(count - 1) < _TAIL_PROBABILITY:
         return f", {if_many}."
     return f", which is as close as {n_rows} rows can tell."

@@ -2,35 +2,52 @@
 
 import json
 import warnings
-from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-import numpy as np
-import pandas as pd
-from sklearn.ensemble import ExtraTreesRegressor
+import typer
 
-from ssdl_ppl._runtime import checks
-from ssdl_ppl.analysis.comparison import Comparison, compare
-from ssdl_ppl.analysis.figures import plot_comparisons
 from ssdl_ppl.cli import terminal
-from ssdl_ppl.cli.settings import MODEL_SETTINGS, parse_settings
+from ssdl_ppl.cli.options import (
+    AsJson,
+    Columns,
+    Reading,
+    Seed,
+    TablePath,
+    settings_option,
+    with_groups,
+)
+from ssdl_ppl.cli.settings import MODEL_SETTINGS, Arguments, parse_settings
 from ssdl_ppl.errors import TemperingWarning
-from ssdl_ppl.guides.spike_slab import SpikeSlabGuide
-from ssdl_ppl.io import storage
-from ssdl_ppl.mcmc.fit import fit_mcmc
-from ssdl_ppl.mcmc.smc import fit_smc
-from ssdl_ppl.models.bnn import SparseBNN
-from ssdl_ppl.models.slabs.gaussian import GaussianSlab
-from ssdl_ppl.posterior.posterior import Posterior
-from ssdl_ppl.svi.fit import fit_svi
-from ssdl_ppl.tables.inputs import standardised_design
-from ssdl_ppl.tables.scaling import Scaling, TargetScaling
-from ssdl_ppl.tables.training import TrainingData
+
+if TYPE_CHECKING:
+    import numpy as np
+    import pandas as pd
+
+    from ssdl_ppl.analysis.comparison import Comparison
+    from ssdl_ppl.models.bnn import SparseBNN
+    from ssdl_ppl.posterior.posterior import Posterior
+    from ssdl_ppl.tables.training import TrainingData
+
+
+@dataclass(frozen=True)
+class CompareSettings:
+    """The defaults of `--set`. A larger problem is more like the user's, but slower to sample."""
+
+    max_rows: int = 200
+    """Every step of the samplers reads all the rows."""
+    max_inputs: int = 6
+    """Each input adds coefficients, and so masks for the chains to visit."""
+    n_active: int = 12
+    """Or half of the coefficients, if that is fewer, so that the network is sparse."""
+    n_particles: int = 512
+    """More give a more precise log evidence, in more time."""
+
+
+SETTINGS = CompareSettings()
 
 _RUN_SETTINGS = ("max_rows", "max_inputs", "n_draws", "n_particles", "max_work")
-_N_ACTIVE = 12
 _COLUMNS = {
     "mean_error": "Mean error",
     "sd_ratio": "Sd ratio",
@@ -40,10 +57,30 @@ _COLUMNS = {
 }
 
 
-def run(data: TrainingData, out: Path, pairs: Sequence[str], seed: int, as_json: bool) -> None:
-    settings = parse_settings(pairs, MODEL_SETTINGS + _RUN_SETTINGS)
-    X, y, y_scale = _small_table(data, settings, seed)
-    model = _model(X.shape[1], y_scale, settings)
+@with_groups
+def compare(
+    table: TablePath,
+    columns: Columns,
+    reading: Reading,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the results.")],
+    settings: Annotated[
+        list[str] | None, settings_option("A setting, as in n_active=8 or max_rows=400.")
+    ] = None,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Check variational fits of a small network against its exact posterior. Takes minutes."""
+    import pandas as pd
+
+    from ssdl_ppl.analysis import comparison
+    from ssdl_ppl.analysis.figures import plot_comparisons
+    from ssdl_ppl.cli import files
+    from ssdl_ppl.io import storage
+
+    data = files.training_data(table, reading, columns, task="regression")
+    given = parse_settings(settings or [], MODEL_SETTINGS + _RUN_SETTINGS)
+    X, y, y_scale = _small_table(data, given, seed)
+    model = _model(X.shape[1], y_scale, given)
     out.mkdir(parents=True, exist_ok=True)
     storage.check_writable(out / "comparison.csv")
     chosen = (
@@ -55,12 +92,14 @@ def run(data: TrainingData, out: Path, pairs: Sequence[str], seed: int, as_json:
     terminal.note(chosen)
     terminal.note_device()
 
-    fits = _fit_all(model, X, y, settings, seed)
+    fits = _fit_all(model, X, y, given, seed)
     reference, smc = fits["mcmc"], fits["smc"]
     comparisons = [
-        compare(fit, reference, X, evidence=smc) for fit in fits.values() if fit is not reference
+        comparison.compare(fit, reference, X, evidence=smc)
+        for fit in fits.values()
+        if fit is not reference
     ]
-    table = pd.concat([comparison.to_frame() for comparison in comparisons], ignore_index=True)
+    scores = pd.concat([c.to_frame() for c in comparisons], ignore_index=True)
     for name, fit in fits.items():
         # Said once below, not once for each file.
         with (
@@ -69,7 +108,7 @@ def run(data: TrainingData, out: Path, pairs: Sequence[str], seed: int, as_json:
         ):
             fit.to_arviz(X, y, n_draws=500).to_netcdf(temporary)
     with storage.replacing(out / "comparison.csv") as temporary:
-        table.to_csv(temporary, index=False)
+        scores.to_csv(temporary, index=False)
     with storage.replacing(out / "comparison.png") as temporary:
         plot_comparisons(comparisons).savefig(temporary, dpi=120)
     terminal.note(f"Wrote comparison.csv, comparison.png and a netCDF file for each fit to {out}")
@@ -78,17 +117,24 @@ def run(data: TrainingData, out: Path, pairs: Sequence[str], seed: int, as_json:
     if as_json:
         network = {name: getattr(model, name) for name in MODEL_SETTINGS[:4]}
         result = {"network": network, "n_rows": len(X), "inputs": list(X)}
-        print(json.dumps(result | {"fits": json.loads(table.to_json(orient="records"))}, indent=2))
+        print(json.dumps(result | {"fits": json.loads(scores.to_json(orient="records"))}, indent=2))
     else:
         _show(comparisons, reference, smc)
 
 
 def _small_table(
-    data: TrainingData, settings: dict[str, Any], seed: int
-) -> tuple[pd.DataFrame, np.ndarray, float]:
+    data: "TrainingData", given: Arguments, seed: int
+) -> "tuple[pd.DataFrame, np.ndarray, float]":
     """Random rows and the inputs that a forest finds most useful, standardised; and y's scale."""
-    max_rows = checks.whole_number("max_rows", settings.get("max_rows", 200), minimum=2)
-    max_inputs = checks.whole_number("max_inputs", settings.get("max_inputs", 6))
+    import numpy as np
+    from sklearn.ensemble import ExtraTreesRegressor
+
+    from ssdl_ppl._runtime import checks
+    from ssdl_ppl.tables.inputs import standardised_design
+    from ssdl_ppl.tables.scaling import Scaling, TargetScaling
+
+    max_rows = checks.whole_number("max_rows", given.get("max_rows", SETTINGS.max_rows), minimum=2)
+    max_inputs = checks.whole_number("max_inputs", given.get("max_inputs", SETTINGS.max_inputs))
     shuffled = np.random.default_rng(seed).permutation(len(data.y))
     X = standardised_design(data.X)
     if X.shape[1] > max_inputs:
@@ -101,30 +147,38 @@ def _small_table(
     return Scaling.of_inputs(X.to_numpy()).apply(X), scaling.apply(y), scaling.scale
 
 
-def _model(n_features: int, y_scale: float, settings: dict[str, Any]) -> SparseBNN:
+def _model(n_features: int, y_scale: float, given: Arguments) -> "SparseBNN":
+    from ssdl_ppl.models.bnn import SparseBNN
+
     # Small and smooth, which lets the chains mix.
-    defaults: dict[str, Any] = {
+    defaults: Arguments = {
         "hidden": (6,),
         "n_active": 1,
         "activation": "tanh",
         "likelihood_power": 0.99,
     }
     model = SparseBNN(
-        n_features, **defaults | {k: v for k, v in settings.items() if k in MODEL_SETTINGS}
+        n_features, **defaults | {k: v for k, v in given.items() if k in MODEL_SETTINGS}
     )
-    n_active = settings.get("n_active", min(_N_ACTIVE, -(-model.n_coefficients // 2)))
+    n_active = given.get("n_active", min(SETTINGS.n_active, -(-model.n_coefficients // 2)))
     return replace(model, n_active=n_active, likelihood=model.likelihood.rescaled(y_scale))
 
 
 def _fit_all(
-    model: SparseBNN, X: Any, y: Any, settings: dict[str, Any], seed: int
-) -> dict[str, Posterior]:
-    def given(*names: str) -> dict[str, Any]:
-        return {name: settings[name] for name in names if name in settings}
+    model: "SparseBNN", X: "pd.DataFrame", y: "np.ndarray", given: Arguments, seed: int
+) -> "dict[str, Posterior]":
+    from ssdl_ppl.guides.spike_slab import SpikeSlabGuide
+    from ssdl_ppl.mcmc.fit import fit_mcmc
+    from ssdl_ppl.mcmc.smc import fit_smc
+    from ssdl_ppl.models.slabs.gaussian import GaussianSlab
+    from ssdl_ppl.svi.fit import fit_svi
 
-    particles: dict[str, Any] = {"n_particles": 512} | given("n_particles", "max_work")
+    def passed(*names: str) -> Arguments:
+        return {name: given[name] for name in names if name in given}
+
+    particles: Arguments = {"n_particles": SETTINGS.n_particles} | passed("n_particles", "max_work")
     fits: dict[str, Posterior] = {
-        "mcmc": fit_mcmc(model, X, y, seed=seed, **given("n_draws", "max_work")),
+        "mcmc": fit_mcmc(model, X, y, seed=seed, **passed("n_draws", "max_work")),
         "smc": fit_smc(model, X, y, seed=seed, **particles),
     }
     for covariance in (
@@ -135,7 +189,10 @@ def _fit_all(
     return fits
 
 
-def _show(comparisons: list[Comparison], reference: Any, smc: Any) -> None:
+def _show(comparisons: "list[Comparison]", reference: Any, smc: Any) -> None:
+    import numpy as np
+    import pandas as pd
+
     def cell(value: float) -> str:
         return "" if np.isnan(value) else f"{value:.2f}"
 

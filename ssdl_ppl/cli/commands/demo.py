@@ -1,14 +1,12 @@
 """`ssdl demo`."""
 
 from pathlib import Path
+from typing import Annotated
 
-from sklearn.datasets import load_diabetes
+import typer
 
-from ssdl_ppl.cli import holding_out, terminal
-from ssdl_ppl.estimators.regressor import SparseBNNRegressor
-from ssdl_ppl.io import storage
-from ssdl_ppl.tables.cells import Table
-from ssdl_ppl.tables.training import training_data
+from ssdl_ppl.cli import summaries, terminal
+from ssdl_ppl.cli.options import Seed
 
 _NAMES = {
     "bp": "blood_pressure",
@@ -22,7 +20,21 @@ _NAMES = {
 }
 
 
-def run(out: Path | None, seed: int) -> None:
+def demo(
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Also save the data and the model here.")
+    ] = None,
+    seed: Seed = 0,
+) -> None:
+    """Fit real data on diabetes, and score the fit on patients that it has not seen."""
+    from sklearn.datasets import load_diabetes
+
+    from ssdl_ppl.cli import held_out
+    from ssdl_ppl.estimators.regressor import SparseBNNRegressor
+    from ssdl_ppl.io import storage
+    from ssdl_ppl.tables.cells import Table
+    from ssdl_ppl.tables.training import training_data
+
     if out is not None:
         out.mkdir(parents=True, exist_ok=True)
         storage.check_writable(out / "diabetes.ssdl")
@@ -35,17 +47,17 @@ def run(out: Path | None, seed: int) -> None:
     )
     terminal.note_device()
     estimator = SparseBNNRegressor(random_state=seed, verbose=True)
-    trial = holding_out.trial(estimator, data, seed)
-    assert trial is not None
-    terminal.show_fit(estimator, trial.scores)
+    scored = held_out.fit_and_score(estimator, data, seed)
+    assert scored is not None
+    summaries.show_fit(estimator, scored.scores)
     if out is not None:
         from ssdl_ppl.cli.report import write_report
 
-        fitted = {"n_rows": estimator.provenance_["n_rows"], "held_out": trial.scores}
+        fitted = {"n_rows": estimator.provenance_["n_rows"], "held_out": scored.scores}
         estimator.provenance_ = data.description() | fitted
         estimator.save(out / "diabetes.ssdl")
         with storage.replacing(out / "diabetes.csv") as temporary:
             table.to_csv(temporary, index=False)
-        write_report(out / "diabetes.html", estimator, data.X, trial)
+        write_report(out / "diabetes.html", estimator, data.X, scored)
         terminal.note(f"Saved the data, the model and a report, {out / 'diabetes.html'}.")
         terminal.note(f"Next: ssdl predict {out / 'diabetes.ssdl'} {out / 'diabetes.csv'}")

@@ -1,6 +1,7 @@
 """Scoring a fit on rows that it never saw."""
 
 import warnings
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -16,13 +17,24 @@ from ssdl_ppl.estimators.scores import scores_of
 from ssdl_ppl.tables.repeats import originals, row_numbers
 from ssdl_ppl.tables.training import TrainingData
 
-_HELD_OUT_SHARE, _MOST_HELD_OUT, _FEWEST_TO_SPLIT = 0.2, 4000, 10
+
+@dataclass(frozen=True)
+class HeldOutSettings:
+    share: float = 0.2
+    """A larger share gives steadier scores, of a fit that is less like the one to all the rows."""
+    most_rows: int = 4000
+    """About this many at most, which limits the time to score a long table."""
+    fewest_groups: int = 10
+    """With fewer, the scores would rest on one or two groups."""
+
+
+SETTINGS = HeldOutSettings()
 
 type Split = tuple[np.ndarray, np.ndarray]
 
 
-class Trial(NamedTuple):
-    """A fit to some rows, and the other rows."""
+class HeldOutFit(NamedTuple):
+    """An estimator fitted to some rows, the rows held out from it, and its scores on those."""
 
     estimator: SparseEstimator
     X: pd.DataFrame
@@ -30,11 +42,11 @@ class Trial(NamedTuple):
     scores: dict[str, float]
 
 
-def trial(estimator: SparseEstimator, data: TrainingData, seed: int) -> Trial | None:
-    """Fit `estimator` to part of the rows, and score it on the rest. Remarks join the notes."""
+def fit_and_score(estimator: SparseEstimator, data: TrainingData, seed: int) -> HeldOutFit | None:
+    """Fit `estimator` to part of the rows, and score it on the rest. This adds to `data.notes`."""
     split = _split(data, seed)
     if split is None:
-        _remark(data, "There are too few rows, groups or rows of a class to hold any out.")
+        _add_note(data, "There are too few rows, groups or rows of a class to hold any out.")
         return None
     train, test = split
     terminal.note(f"Fitting {len(train)} rows, with {len(test)} held out.")
@@ -43,19 +55,19 @@ def trial(estimator: SparseEstimator, data: TrainingData, seed: int) -> Trial | 
     # The fit to all the rows reports their flaws.
     with warnings.catch_warnings(action="ignore", category=DataWarning):
         estimator.fit(data.X.iloc[train], data.y.iloc[train], groups)
-        return Trial(estimator, X, y, scores_of(estimator, X, y))
+        return HeldOutFit(estimator, X, y, scores_of(estimator, X, y))
 
 
 def held_out_split(groups: np.ndarray, seed: int) -> Split | None:
     """Rows to train on and rows to score, with each group on one side. None if too few."""
-    if len(np.unique(groups)) < _FEWEST_TO_SPLIT:
+    if len(np.unique(groups)) < SETTINGS.fewest_groups:
         return None
-    share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / len(groups))
+    share = min(SETTINGS.share, SETTINGS.most_rows / len(groups))
     splitter = GroupShuffleSplit(1, test_size=share, random_state=seed)
     return next(splitter.split(groups, groups=groups))
 
 
-def _remark(data: TrainingData, message: str) -> None:
+def _add_note(data: TrainingData, message: str) -> None:
     data.notes.append(message)
     terminal.note(message)
 
@@ -73,14 +85,14 @@ def _split(data: TrainingData, seed: int) -> Split | None:
 
 
 def _units(data: TrainingData) -> np.ndarray:
-    """A number for each row, which the rows that must stay on its side share."""
+    """A label for each row. Rows of one group, and copies of a row, share theirs."""
     columns = [*(values for _, values in data.X.items()), data.y]
     copies = row_numbers(columns)
     # Where few rows are even possible, copies are coincidences, and new rows will be such too.
     if data.groups is not None or copies.max() < len(copies) / 4:
         copies = originals(columns)
     if n_copies := len(copies) - len(np.unique(copies)):
-        _remark(data, f"{n_copies} row(s) repeat an earlier one; copies are held out together.")
+        _add_note(data, f"{n_copies} row(s) repeat an earlier one; copies are held out together.")
     if data.groups is None or not n_copies:
         return copies if data.groups is None else data.groups
     groups = row_numbers([data.groups])

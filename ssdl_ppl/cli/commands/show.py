@@ -1,43 +1,40 @@
-"""`ssdl show` and `ssdl fit --dry-run`."""
+"""`ssdl show`."""
 
 import json
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from ssdl_ppl.cli import terminal
-from ssdl_ppl.io import storage
-from ssdl_ppl.tables.training import TrainingData
+from ssdl_ppl.cli import summaries, terminal
+from ssdl_ppl.cli.options import AsJson, ModelPath
 
-
-def dry_run(data: TrainingData, as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(data.description(), indent=2))
-    else:
-        _show_table(data.description())
+if TYPE_CHECKING:
+    from ssdl_ppl.io.storage import Record
 
 
-def saved(path: Path, as_json: bool) -> None:
-    header = storage.read_whole(path)
+def show(model: ModelPath, as_json: AsJson = False) -> None:
+    """Show a saved model's settings, columns, scores and versions."""
+    from ssdl_ppl.io import storage
+
+    header = storage.read_whole(model)
     about = {name: header[name] for name in ("kind", "format_version", "versions")}
     estimator, content = None, header["content"]
     if "settings" in content:
         from ssdl_ppl.io.loading import load
 
-        estimator = load(path)
+        estimator = load(model)
         roles = {column.name: column.kind for column in estimator._inputs.encoding.columns}
         about |= {"columns": roles} | estimator.provenance_
         about["settings"] = {name: str(value) for name, value in estimator.get_params().items()}
         if hasattr(estimator, "feature_inclusion_"):
-            about |= terminal.input_facts(estimator)
+            about |= summaries.input_facts(estimator)
     elif "setting" in content:
         about |= _of_posterior(content)
     if as_json:
         print(json.dumps(about, indent=2))
         return
-    print(terminal.printable(f"{path.name} holds a {about['kind'].replace('_', ' ')}."))
-    _show_table(about)
-    if "features" in about:
-        terminal.show_fit(estimator, about.get("held_out"))
+    print(terminal.printable(f"{model.name} holds a {about['kind'].replace('_', ' ')}."))
+    summaries.show_data(about)
+    if estimator is not None and "features" in about:
+        summaries.show_fit(estimator, about.get("held_out"))
     for title in ("notes", "warnings"):
         if about.get(title):
             print(f"\n{title.title()}", *map(terminal.printable, about[title]), sep="\n- ")
@@ -49,7 +46,7 @@ def saved(path: Path, as_json: bool) -> None:
             terminal.show_table(title, ("", ""), pairs.items())
 
 
-def _of_posterior(content: storage.Record) -> dict[str, Any]:
+def _of_posterior(content: "Record") -> "Record":
     from ssdl_ppl.models.records import decode
 
     settings = {"model": decode(content["setting"]["model"]) or "your own", "seed": content["seed"]}
@@ -58,23 +55,3 @@ def _of_posterior(content: storage.Record) -> dict[str, Any]:
         settings["ELBO"] = "{:.2f} ± {:.2f}".format(*content["elbo"])
     n_rows = content["setting"]["x_shape"][0]
     return {"n_rows": n_rows, "settings": {name: str(value) for name, value in settings.items()}}
-
-
-def _show_table(about: dict[str, Any]) -> None:
-    rows = [
-        (label, f"{about[key]:.6g}" if isinstance(about[key], float) else str(about[key]))
-        for key, label in (
-            ("table", "Table"),
-            ("task", "Task"),
-            ("target", "Target"),
-            ("n_rows", "Rows"),
-            ("target_mean", "Mean of the target"),
-        )
-        if about.get(key) is not None
-    ]
-    rows += [(f"Rows of {label}", str(count)) for label, count in about.get("classes", {}).items()]
-    if rows:
-        terminal.show_table("Data", ("", ""), rows)
-    if "columns" in about:
-        columns = [(str(j), *pair) for j, pair in enumerate(about["columns"].items(), 1)]
-        terminal.show_table("Columns", ("", "Name", "Read as"), columns)

@@ -1,0 +1,127 @@
+"""`ssdl fit`."""
+
+import json
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ssdl_ppl import errors
+from ssdl_ppl.cli import summaries, terminal
+from ssdl_ppl.cli.options import (
+    AsJson,
+    Columns,
+    Reading,
+    Seed,
+    TablePath,
+    Task,
+    settings_option,
+    with_groups,
+)
+from ssdl_ppl.cli.settings import parse_settings
+
+if TYPE_CHECKING:
+    from ssdl_ppl.tables.training import TrainingData
+
+
+@with_groups
+def fit(
+    table: TablePath,
+    columns: Columns,
+    reading: Reading,
+    out: Annotated[
+        Path | None, typer.Option(metavar="MODEL", help="Where to save the model.")
+    ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Also write a page about the fit.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show how the table is read, and fit nothing.")
+    ] = False,
+    task: Task = None,
+    group: Annotated[
+        str | None,
+        typer.Option(metavar="COL", help="Keep rows with one value here together in splits."),
+    ] = None,
+    settings: Annotated[
+        list[str] | None, settings_option("An estimator argument, as in hidden=16,16.")
+    ] = None,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Score a fit on a held-out fifth of the rows, then fit all of them and save the model."""
+    from ssdl_ppl.cli import files
+
+    if out is None and not dry_run:
+        raise errors.InputError("Give --out MODEL to save the model, or --dry-run to fit nothing.")
+    files.check_outputs([out, report], [table])
+    data = files.training_data(table, reading, columns, group=group, task=task)
+    if out is not None and not dry_run:
+        _fit_and_save(data, out, report, settings or [], seed, as_json)
+    elif as_json:
+        print(json.dumps(data.description(), indent=2))
+    else:
+        summaries.show_data(data.description())
+
+
+def _fit_and_save(
+    data: "TrainingData",
+    out: Path,
+    report: Path | None,
+    settings: Sequence[str],
+    seed: int,
+    as_json: bool,
+) -> None:
+    from sklearn.base import clone
+
+    from ssdl_ppl.cli import held_out
+    from ssdl_ppl.estimators.classifier import SparseBNNClassifier
+    from ssdl_ppl.estimators.regressor import SparseBNNRegressor
+
+    kind = SparseBNNRegressor if data.task == "regression" else SparseBNNClassifier
+    estimator = kind(random_state=seed, verbose=True)
+    estimator.set_params(**parse_settings(settings, estimator.get_params()))
+    terminal.note_device()
+    with _own_warnings() as messages:
+        # Diagnostics of a fit that is not kept would pass for those of the model.
+        with warnings.catch_warnings(action="ignore", category=errors.ConvergenceWarning):
+            scored = held_out.fit_and_score(clone(estimator), data, seed)
+        terminal.note(f"Fitting all {len(data.y)} rows.")
+        estimator.fit(data.X, data.y, data.groups)
+    for message in messages:
+        terminal.note(f"Warning: {message}")
+    scores = scored.scores if scored else None
+    estimator.provenance_ = data.description() | {"warnings": messages, "held_out": scores}
+    estimator.save(out)
+    terminal.note(f"Saved {out}")
+    if report is not None:
+        from ssdl_ppl.cli.report import write_report
+
+        terminal.note("Drawing the report.")
+        write_report(report, estimator, data.X, scored)
+        terminal.note(f"Wrote {report}")
+    if as_json:
+        facts = summaries.input_facts(estimator) | {"n_active": estimator.n_active_}
+        print(json.dumps(estimator.provenance_ | facts, indent=2))
+    else:
+        summaries.show_fit(estimator, scores)
+
+
+@contextmanager
+def _own_warnings() -> Iterator[list[str]]:
+    """Collect this package's warnings. Other libraries' concern the machine, and pass through."""
+    messages: list[str] = []
+    show = warnings.showwarning
+
+    def collect(message: Warning | str, category: type[Warning], *rest: Any, **more: Any) -> None:
+        if category.__module__ != errors.__name__:
+            show(message, category, *rest, **more)
+        elif str(message) not in messages:
+            messages.append(str(message))
+
+    with warnings.catch_warnings():
+        warnings.showwarning = collect
+        yield messages

@@ -1,0 +1,82 @@
+"""Reading new rows as a model's training table was read, and noting where they differ from it."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ssdl_ppl.errors import InputError
+from ssdl_ppl.estimators.tabular import TableEstimator
+from ssdl_ppl.tables.cells import Table
+from ssdl_ppl.tables.conventions import Conventions
+from ssdl_ppl.tables.encoding import UNSEEN, Column
+from ssdl_ppl.tables.reading import read_table
+
+_LEAST_INCLUSION = 0.05
+"""An input with a lower inclusion probability barely acts, so it is never noted as out of range."""
+_LAYOUT = ("sheet", "separator", "header_row", "encoding")
+
+
+def read_as_trained(estimator: TableEstimator, path: Path, given: Conventions) -> Table:
+    """Read as the training table was, wherever neither an option nor the file says otherwise."""
+    fitted = estimator.provenance_.get("reading") or {}
+    # Models from before format 3, and from Python, have met a workbook's numbers as it stores them.
+    own = replace(
+        given,
+        missing=given.missing or tuple(fitted.get("missing", ())),
+        not_missing=given.not_missing or tuple(fitted.get("not_missing", ())),
+        fitted=fitted,
+        as_shown=bool(fitted),
+        keeps_empty_rows=True,
+    )
+    layout = {
+        n: fitted[n] for n in _LAYOUT if fitted.get(n) is not None and getattr(given, n) is None
+    }
+    if not layout:
+        return read_table(path, own)
+    names = [
+        column.name for column in estimator._inputs.encoding.columns if column.kind != "unused"
+    ]
+    for conventions in (own, replace(own, **layout)):
+        with suppress(InputError):
+            if all(map((table := read_table(path, conventions)).find, names)):
+                return table
+    return read_table(path, own)
+
+
+def model_inputs(estimator: TableEstimator, table: Table) -> pd.DataFrame:
+    """The model's columns, typed as they were in training, and under its names."""
+    columns = estimator._inputs.encoding.columns
+    if not estimator._inputs.is_named:
+        if table.cells.shape[1] != len(columns):
+            raise InputError(
+                f"The model was fitted without column names, so {table.source} must have exactly "
+                f"its {len(columns)} inputs, not {table.cells.shape[1]} columns."
+            )
+        table = replace(table, cells=table.cells.set_axis(estimator.input_names_, axis=1))
+
+    def read(column: Column) -> pd.Series | float:
+        if column.kind == "unused":
+            return np.nan
+        return column.read(table, table.column(column.name, by_number=False))
+
+    return pd.DataFrame({column.name: read(column) for column in columns}, table.cells.index)
+
+
+def row_notes(estimator: TableEstimator, codes: np.ndarray) -> list[str]:
+    """For each row, the inputs that are out of range, imputed or an unseen category."""
+    kinds = np.array([column.kind for column in estimator._inputs.encoding.columns])
+    is_category, (low, high) = kinds == "category", estimator.feature_range_
+    matters = getattr(estimator, "feature_inclusion_", 1) > _LEAST_INCLUSION
+    flags = {
+        "out of range": ((low > codes) | (high < codes)) & matters & ~is_category,
+        "imputed": np.isnan(codes),
+        "unseen category": (codes == UNSEEN) & is_category,
+    }
+    names, notes = np.array(estimator.input_names_, dtype=object), [""] * len(codes)
+    for row in np.flatnonzero(np.any([flag.any(1) for flag in flags.values()], axis=0)):
+        found = {label: names[flag[row]] for label, flag in flags.items()}
+        notes[row] = "; ".join(f"{k}: {', '.join(own)}" for k, own in found.items() if len(own))
+    return notes
