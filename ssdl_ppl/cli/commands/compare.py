@@ -4,7 +4,7 @@ import json
 import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -189,7 +189,7 @@ def _fit_all(
     return fits
 
 
-def _show(comparisons: "list[Comparison]", reference: Any, smc: Any) -> None:
+def _show(comparisons: "list[Comparison]", reference: "Posterior", smc: "Posterior") -> None:
     import numpy as np
     import pandas as pd
 

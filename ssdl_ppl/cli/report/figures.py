@@ -81,9 +81,10 @@ def _in_percent(figure: Figure, axes: Axes) -> Figure:
 
 def elbo_trace(estimator: SparseEstimator) -> Figure | None:
     """None if the members have no guides, or reached their budget too late to show a trend."""
-    members = estimator.posteriors_
-    histories = [m.history.dropna(subset="elbo") for m in members if hasattr(m, "history")]
-    if len(histories) < len(members) or max(map(len, histories)) < 2:
+    if not all(hasattr(member, "history") for member in estimator.posteriors_):
+        return None
+    histories = [member.history.dropna(subset="elbo") for member in estimator.posteriors_]
+    if max(map(len, histories)) < 2:
         return None
     figure, axes = _blank()
     for number, history in enumerate(histories):
