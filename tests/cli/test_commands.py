@@ -1,7 +1,10 @@
+import ast
+import importlib.util
 import io
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -208,6 +211,14 @@ def test_a_quick_command_imports_no_heavy_library(tmp_path, command, words, unwa
     result = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert words in result.stdout
     assert not unwanted & {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+
+
+def test_the_modules_that_commands_import_late_exist():
+    """mypy ignores a missing module, and an import inside a function fails only when it runs."""
+    for path in (Path(ssdl_ppl.__file__).parent / "cli").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.ImportFrom):
+                assert importlib.util.find_spec(node.module), f"{path.name}: {node.module}"
 
 
 @pytest.mark.exhaustive
