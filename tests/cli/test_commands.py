@@ -1,7 +1,10 @@
+import ast
+import importlib.util
 import io
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -195,11 +198,27 @@ def test_settings_are_parsed_and_never_run():
     }
 
 
-def test_help_does_not_import_jax():
-    command = [sys.executable, "-X", "importtime", "-m", "ssdl_ppl", "--help"]
-    result = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "predict" in result.stdout
-    assert "jax" not in result.stderr
+@pytest.mark.parametrize(
+    ("command", "words", "unwanted"),
+    [
+        ("--help", "predict", {"jax", "numpy", "pandas", "sklearn"}),
+        ("fit t.csv --target y --dry-run", "regression", {"jax"}),
+    ],
+)
+def test_a_quick_command_imports_no_heavy_library(tmp_path, command, words, unwanted):
+    (tmp_path / "t.csv").write_text("x,y\n0.5,1.5\n0.1,2.5\n0.3,0.5\n")
+    arguments = [sys.executable, "-X", "importtime", "-m", "ssdl_ppl", *command.split()]
+    result = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert words in result.stdout
+    assert not unwanted & {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+
+
+def test_the_modules_that_commands_import_late_exist():
+    """mypy ignores a missing module, and an import inside a function fails only when it runs."""
+    for path in (Path(ssdl_ppl.__file__).parent / "cli").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.ImportFrom):
+                assert importlib.util.find_spec(node.module), f"{path.name}: {node.module}"
 
 
 @pytest.mark.exhaustive
