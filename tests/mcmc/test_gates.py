@@ -115,7 +115,7 @@ def test_the_guides_elbo_is_a_true_and_close_bound():
 
 
 @pytest.mark.slow
-def test_stock_nuts_matches_enumeration():
+def test_numpyros_nuts_matches_enumeration():
     mcmc = MCMC(SparseNUTS(linear(3)), num_warmup=300, num_samples=5000, progress_bar=False)
     mcmc.run(jax.random.key(0), *data(3))
     sites = {name: np.asarray(values) for name, values in mcmc.get_samples().items()}
@@ -190,7 +190,7 @@ def test_held_draws_come_back_as_whole_sites(chains, tmp_path):
 
 
 @pytest.mark.slow
-def test_visiting_columns_leave_the_posterior_exact(monkeypatch):
+def test_rotating_columns_leave_the_posterior_exact(monkeypatch):
     """Two of six columns are permanent, and three of the others are drawn for each block."""
     usual = working_set.Layout.of
 

@@ -98,7 +98,7 @@ def test_slope_and_curvature_match_automatic_differentiation():
     ("chain_method", "n_chains"),
     [("sequential", 1), pytest.param("vectorized", 2, marks=pytest.mark.exhaustive)],
 )
-def test_stock_mcmc(chain_method, n_chains):
+def test_numpyros_mcmc(chain_method, n_chains):
     model, X, y, truth = tiny_case("a")
     sizes = {"num_warmup": 300, "num_samples": 6000 // n_chains, "num_chains": n_chains}
     mcmc = MCMC(SparseNUTS(model), chain_method=chain_method, progress_bar=False, **sizes)

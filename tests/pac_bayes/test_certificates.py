@@ -97,7 +97,7 @@ def test_without_its_kl_the_networks_certificate_fails_often(monkeypatch):
     ],
     ids=repr,
 )
-def test_fair_coins_cannot_be_certified(estimator):
+def test_random_labels_cannot_be_certified(estimator):
     y = np.random.default_rng(1).integers(2, size=600)
     certificate = certify(estimator, two_hinges(600, 0)[0], y)
     assert certificate.bound >= 0.5

@@ -12,7 +12,7 @@ from ssdl_ppl._runtime.progress import progress_bar
 
 
 def test_jobs_within_jobs_stop_when_their_caller_does():
-    has_begun, is_abandoned, has_stopped = (threading.Event() for _ in range(3))
+    has_begun, is_abandoned, has_stopped, has_left = (threading.Event() for _ in range(4))
 
     def inner(_):
         with progress_bar("", 1, show=False) as advance:
@@ -27,12 +27,17 @@ def test_jobs_within_jobs_stop_when_their_caller_does():
         if number:
             has_begun.wait()
             raise ZeroDivisionError
-        run_all(inner, range(2), 2, local=True)
+        try:
+            run_all(inner, range(2), 2, local=True)
+        finally:
+            has_left.set()
 
     with pytest.raises(ZeroDivisionError):
         run_all(outer, range(2), 2)
     is_abandoned.set()
     assert has_stopped.wait(60)
+    # Until then it limits BLAS, which the next test would see.
+    assert has_left.wait(60)
 
 
 def test_overlapping_callers_give_blas_its_threads_back():
