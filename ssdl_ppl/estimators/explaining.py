@@ -11,9 +11,12 @@ from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators.tabular import TableEstimator
-from ssdl_ppl.explain import effects, inclusion
+from ssdl_ppl.explain import inclusion
 from ssdl_ppl.explain.distillation import anchors_near
+from ssdl_ppl.explain.expectations import Expectations
+from ssdl_ppl.explain.importance import permutation_importance
 from ssdl_ppl.explain.inclusion import column_draws
+from ssdl_ppl.explain.partial_dependence import grid_for, partial_dependence
 from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.predictive import Mixture
@@ -58,9 +61,9 @@ class Explaining(TableEstimator):
     def _summarised(self, *arguments: Any, **options: Any) -> np.ndarray:
         return self._mixture.map_rows(*arguments, show=self._show, n_jobs=self.n_jobs, **options)
 
-    def _expectations(self, n_draws: int | None = None) -> effects.Expectations:
+    def _expectations(self, n_draws: int | None = None) -> Expectations:
         mixture = self._mixture if n_draws is None else self._mixture.thinned(n_draws)
-        return effects.Expectations(
+        return Expectations(
             lambda X: self._expected(mixture, Design(self._inputs.standardised(X))),
             mixture.draw_weights,
         )
@@ -87,7 +90,7 @@ class Explaining(TableEstimator):
             rng.permutation(len(y))[:most_rows],
             self._expectations(_DRAWS_FOR_A_MEAN),
         )
-        return effects.permutation_importance(
+        return permutation_importance(
             expectations, X[rows], y[rows], self._shuffled_columns(), rng, **options
         )
 
@@ -207,8 +210,8 @@ class Explaining(TableEstimator):
         X, n_points = self._codes(X), checks.whole_number("n_points", n_points, minimum=2)
         position, level = self._position(column), checks.fraction("level", level)
         own = self._inputs.encoding.columns[position]
-        grid = effects.grid_for(own, X[:, position], n_points)
-        tables = effects.partial_dependence(self._expectations(), X, position, grid, level)
+        grid = grid_for(own, X[:, position], n_points)
+        tables = partial_dependence(self._expectations(), X, position, grid, level)
         tables = [table.assign(value=own.values(grid)) for table in tables]
         if len(tables) == 1:
             return tables[0]
