@@ -11,6 +11,7 @@ from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.theory.architectures import widest_in_paper
 
 _MOST_ACTIVE = 128
+"""The largest default S. Each doubling adds a candidate for every architecture."""
 
 
 def default_candidates(

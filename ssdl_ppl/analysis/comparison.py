@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _QUANTILES = (np.arange(200) + 0.5) / 200
+"""The midpoint rule for the Wasserstein distance, an integral over the quantiles' levels."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 _MOST_INPUTS_SHOWN = 12
+"""Each gets a bar for every fit, in a panel of fixed height."""
 
 
 def plot_comparisons(comparisons: Sequence[Any]) -> Figure:

@@ -1,4 +1,4 @@
-"""What the sparse estimators share: settings, members, inclusion and saving."""
+"""What the sparse estimators share: parameters, members, inclusion and saving."""
 
 import warnings
 from functools import cached_property
@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ssdl_ppl._runtime import checks, limits
 from ssdl_ppl.errors import ConvergenceWarning, InputError
-from ssdl_ppl.estimators.defaults import is_papers, model_for, n_members_of, papers_settings
+from ssdl_ppl.estimators.defaults import is_papers, model_for, n_members_of, papers_params
 from ssdl_ppl.estimators.exporting import Exporting
 from ssdl_ppl.estimators.members import MemberFitter, diagnose
 from ssdl_ppl.estimators.training import Split, Training
@@ -88,13 +88,13 @@ class SparseEstimator(Exporting):
 
     def _fit_members(self, training: Training, y: np.ndarray, likelihood: Likelihood) -> None:
         """`y` is the target as the likelihood reads it."""
-        X, settings = training.inputs.standardised(training.codes), self.get_params(deep=False)
+        X, params = training.inputs.standardised(training.codes), self.get_params(deep=False)
         levels = LevelEffects.if_any(training.inputs.encoding.n_effects)
-        model = model_for(settings, len(X), training.inputs.owners, likelihood, levels)
+        model = model_for(params, len(X), training.inputs.owners, likelihood, levels)
         n_steps, seed = limits.effort("n_steps", self.n_steps, "steps"), self._seed()
         options = self.mcmc_options or {}
         fitter = MemberFitter(model, X, y, n_steps, options, self.n_jobs, self._show)
-        posteriors = fitter.fit(self.method, n_members_of(settings), seed)
+        posteriors = fitter.fit(self.method, n_members_of(params), seed)
         self._learn_inputs(training)
         self._adopt(posteriors, Mixture.of(posteriors, seed))
         if (ranges := self._inputs.ranges) is not None:
@@ -106,10 +106,10 @@ class SparseEstimator(Exporting):
 
     def _fit_certified(self, split: Split, delta: float, rng: np.random.Generator) -> Bound:
         """Fit one guide under the paper's prior to some rows, and continue it on the others."""
-        settings, (X, y) = self.get_params(deep=False), split.prior_rows
+        params, (X, y) = self.get_params(deep=False), split.prior_rows
         n_inputs = len(Inputs.learn(X)[0].encoding.owners)
-        self.set_params(**papers_settings(settings, len(y), n_inputs)).fit(X, y)
-        self.set_params(**settings)
+        self.set_params(**papers_params(params, len(y), n_inputs)).fit(X, y)
+        self.set_params(**params)
         (first,), unseen = self.posteriors_, self._standardised(split.bound_rows[0])
         task = self._certified_task(split)
         bound, posterior, mixture = certify_network(first, unseen, *task, delta, rng, self._show)

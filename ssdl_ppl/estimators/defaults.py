@@ -1,7 +1,7 @@
-"""The one model that an estimator's settings stand for."""
+"""The one model that an estimator's parameters stand for."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,82 +14,104 @@ from ssdl_ppl.models.gates import InputGates
 from ssdl_ppl.models.levels import LevelEffects
 from ssdl_ppl.models.slabs.gaussian import GaussianSlab
 
-_HIDDEN, _WIDER, _LONG_TABLE = (16, 16), (32, 16), 4000
-_SMALL, _MOST_SMALL_ACTIVE = (6,), 24
-_FEWEST_TERMS, _MOST_TERMS = 6, 256
-_MOST_TERM_CELLS = 4e7
-"""Rows × inputs × terms. Every draw behind an ELBO computes them all."""
+
+@dataclass(frozen=True)
+class AutoSettings:
+    """What "auto" stands for in the size of a network."""
+
+    hidden: tuple[int, ...] = (16, 16)
+    """Wider layers fit more, and every gradient costs more."""
+    wider: tuple[int, ...] = (32, 16)
+    """For a long table, whose rows can inform more coefficients."""
+    long_table: int = 4000
+    """The rows above which the network is `wider`."""
+    small: tuple[int, ...] = (6,)
+    """For MCMC under a slab that is not Gaussian, whose kernel needs a small network."""
+    most_small_active: int = 24
+    """That kernel's work for each transition grows with S."""
+    fewest_terms: int = 6
+    """Of the additive path, so that an input of a wide table still gets a curve."""
+    most_terms: int = 256
+    """More resolve finer detail, and each is a coefficient for every input and output."""
+    most_term_cells: float = 4e7
+    """Rows × inputs × terms. Every draw behind an ELBO computes them all."""
+
+
+SETTINGS = AutoSettings()
 
 
 def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
-def n_members_of(settings: Mapping[str, Any]) -> int:
-    is_sampled = checks.one_of("method", settings["method"], ("svi", "mcmc")) == "mcmc"
-    if is_auto(settings["n_members"]):
+def n_members_of(params: Mapping[str, Any]) -> int:
+    is_sampled = checks.one_of("method", params["method"], ("svi", "mcmc")) == "mcmc"
+    if is_auto(params["n_members"]):
         return 1 if is_sampled else 4
-    return limits.effort("n_members", settings["n_members"], "runs")
+    return limits.effort("n_members", params["n_members"], "runs")
 
 
-def activation_of(settings: Mapping[str, Any]) -> Any:
+def activation_of(params: Mapping[str, Any]) -> Any:
     """One member of a given shape keeps to the theory, which does not cover SiLU."""
-    if not is_auto(settings["activation"]):
-        return settings["activation"]
-    return "relu" if n_members_of(settings) == 1 and not is_auto(settings["hidden"]) else "silu"
+    if not is_auto(params["activation"]):
+        return params["activation"]
+    return "relu" if n_members_of(params) == 1 and not is_auto(params["hidden"]) else "silu"
 
 
-def is_papers(settings: Mapping[str, Any]) -> bool:
+def is_papers(params: Mapping[str, Any]) -> bool:
     """Whether they ask for one posterior under the paper's prior, on the table as it is."""
-    is_shaped = not is_auto(settings["hidden"]) and not is_auto(settings["n_active"])
-    return n_members_of(settings) == 1 and is_shaped
+    is_shaped = not is_auto(params["hidden"]) and not is_auto(params["n_active"])
+    return n_members_of(params) == 1 and is_shaped
 
 
-def has_spare_coefficients(settings: Mapping[str, Any]) -> bool:
+def has_spare_coefficients(params: Mapping[str, Any]) -> bool:
     """For the additive path, and for noise that depends on the inputs."""
-    hidden = _HIDDEN if is_auto(settings["hidden"]) else Architecture(1, settings["hidden"]).hidden
-    return is_auto(settings["n_active"]) and bool(hidden) and not _is_small(settings)
+    hidden = (
+        SETTINGS.hidden if is_auto(params["hidden"]) else Architecture(1, params["hidden"]).hidden
+    )
+    return is_auto(params["n_active"]) and bool(hidden) and not _is_small(params)
 
 
-def _is_small(settings: Mapping[str, Any]) -> bool:
+def _is_small(params: Mapping[str, Any]) -> bool:
     # The gated kernel needs a Gaussian slab, and the general one a small network.
-    return settings["method"] == "mcmc" and not isinstance(settings["slab"], GaussianSlab | None)
+    return params["method"] == "mcmc" and not isinstance(params["slab"], GaussianSlab | None)
 
 
-def papers_settings(settings: Mapping[str, Any], n_rows: int, n_inputs: int) -> dict[str, Any]:
+def papers_params(params: Mapping[str, Any], n_rows: int, n_inputs: int) -> dict[str, Any]:
     """What to change so that the fit is one guide under the paper's prior, as `certify` needs."""
-    hidden = _HIDDEN if is_auto(settings["hidden"]) else settings["hidden"]
-    size, n_active = Architecture(n_inputs, hidden).n_coefficients, settings["n_active"]
+    hidden = SETTINGS.hidden if is_auto(params["hidden"]) else params["hidden"]
+    size, n_active = Architecture(n_inputs, hidden).n_coefficients, params["n_active"]
     if is_auto(n_active):
         n_active = min(int(np.clip(n_rows / 4, 32, 128)), size)
-    elif is_auto(settings["hidden"]):
+    elif is_auto(params["hidden"]):
         n_active = min(checks.whole_number("n_active", n_active), size)
-    shape = {"hidden": hidden, "n_active": n_active, "activation": activation_of(settings)}
+    shape = {"hidden": hidden, "n_active": n_active, "activation": activation_of(params)}
     return shape | {"n_members": 1}
 
 
 def model_for(
-    settings: Mapping[str, Any],
+    params: Mapping[str, Any],
     n_rows: int,
     owners: np.ndarray,
     likelihood: Likelihood,
     levels: LevelEffects | None = None,
 ) -> SparseBNN:
     """`owners` has the table's column for each input."""
-    hidden, n_active, is_small = settings["hidden"], settings["n_active"], _is_small(settings)
-    usual = _SMALL if is_small else _WIDER if n_rows > _LONG_TABLE else _HIDDEN
+    hidden, n_active, is_small = params["hidden"], params["n_active"], _is_small(params)
+    usual = SETTINGS.wider if n_rows > SETTINGS.long_table else SETTINGS.hidden
+    usual = SETTINGS.small if is_small else usual
     model = SparseBNN(
         len(owners),
         usual if is_auto(hidden) else hidden,
         1,
-        likelihood_power=settings["likelihood_power"],
-        slab=settings["slab"] or GaussianSlab(),
+        likelihood_power=params["likelihood_power"],
+        slab=params["slab"] or GaussianSlab(),
         likelihood=likelihood,
-        activation=activation_of(settings),
+        activation=activation_of(params),
         levels=levels,
     )
-    if not is_papers(settings):
-        slab = settings["slab"] or GaussianSlab("learned")
+    if not is_papers(params):
+        slab = params["slab"] or GaussianSlab("learned")
         model = replace(model, gates=InputGates(groups=owners.tolist()), slab=slab)
     if not is_auto(n_active):
         budget = checks.whole_number("n_active", n_active)
@@ -97,12 +119,14 @@ def model_for(
             model, n_active=min(budget, model.n_coefficients) if is_auto(hidden) else budget
         )
     if is_small:
-        return replace(model, n_active=min(_MOST_SMALL_ACTIVE, -(-model.n_coefficients // 2)))
+        return replace(
+            model, n_active=min(SETTINGS.most_small_active, -(-model.n_coefficients // 2))
+        )
     if not model.hidden:
         return replace(model, n_active=model.n_coefficients)
     # A curve as rough as Brownian motion needs about √n terms. More columns share fewer.
     wanted = 1.3 * n_rows**0.5 / len(owners) ** 0.75
-    affordable = min(_MOST_TERM_CELLS / (n_rows * len(owners)), _MOST_TERMS)
-    n_terms = max(min(wanted, affordable), _FEWEST_TERMS)
+    affordable = min(SETTINGS.most_term_cells / (n_rows * len(owners)), SETTINGS.most_terms)
+    n_terms = max(min(wanted, affordable), SETTINGS.fewest_terms)
     model = replace(model, n_terms=int(n_terms))
     return replace(model, n_active=model.n_coefficients // 2)

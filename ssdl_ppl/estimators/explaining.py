@@ -1,5 +1,6 @@
 """What a sparse estimator can show of itself."""
 
+from dataclasses import dataclass
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -26,10 +27,22 @@ from ssdl_ppl.tables.imputation import Imputation
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_DRAWS_FOR_A_MEAN = 48
-_ROWS_AT_FIT, _MOST_ROWS = 512, 4000
-_LEAST_ANCHORED = 0.05
-"""`to_sparse` leaves out the inputs that are less likely than this."""
+
+@dataclass(frozen=True)
+class ExplanationSettings:
+    """How many draws and rows an explanation uses. More are slower, and less noisy."""
+
+    importance_draws: int = 48
+    """An importance needs only the mean prediction, but needs it again for every shuffle."""
+    rows_at_fit: int = 512
+    """For `feature_importances_`, which every fit pays for."""
+    most_rows: int = 4000
+    """For `importance`, the columns' correlations, and the points that `to_sparse` matches."""
+    least_exported_inclusion: float = 0.05
+    """`to_sparse` leaves out the inputs that are less likely than this."""
+
+
+SETTINGS = ExplanationSettings()
 
 
 class Explaining(TableEstimator):
@@ -78,7 +91,7 @@ class Explaining(TableEstimator):
 
     def _shuffled_columns(self) -> np.ndarray:
         """Those that the draws behind an importance use."""
-        members = self._mixture.thinned(_DRAWS_FOR_A_MEAN).members
+        members = self._mixture.thinned(SETTINGS.importance_draws).members
         owners = self._owners[np.concatenate([member.used_inputs() for member in members])]
         return np.unique(owners[owners >= 0])
 
@@ -86,23 +99,21 @@ class Explaining(TableEstimator):
         self, X: np.ndarray, y: np.ndarray, most_rows: int, seed: int, **options: Any
     ) -> pd.DataFrame:
         rng = np.random.default_rng(seed)
-        rows, expectations = (
-            rng.permutation(len(y))[:most_rows],
-            self._expectations(_DRAWS_FOR_A_MEAN),
-        )
+        rows = rng.permutation(len(y))[:most_rows]
+        expectations = self._expectations(SETTINGS.importance_draws)
         return permutation_importance(
             expectations, X[rows], y[rows], self._shuffled_columns(), rng, **options
         )
 
     def _learn_explanations(self, X: np.ndarray, y: np.ndarray) -> None:
         """Take from the training rows what is needed to explain the fit without them."""
-        table = self._importance(X, y, _ROWS_AT_FIT, 0, n_repeats=1, level=0.95)
+        table = self._importance(X, y, SETTINGS.rows_at_fit, 0, n_repeats=1, level=0.95)
         self.feature_importances_ = table["importance"].to_numpy().clip(0)
         rng = np.random.default_rng(0)
-        design = self._inputs.standardised(X[rng.permutation(len(X))[:_MOST_ROWS]])
+        design = self._inputs.standardised(X[rng.permutation(len(X))[: SETTINGS.most_rows]])
         self._correlated = inclusion.correlated_pairs(design, self._owners, self.feature_inclusion_)
         chances = np.append(self.feature_inclusion_, 0)[self._owners]
-        inputs = np.flatnonzero(chances >= min(_LEAST_ANCHORED, chances.max()))
+        inputs = np.flatnonzero(chances >= min(SETTINGS.least_exported_inclusion, chances.max()))
         is_numbered = np.isin(inputs, list(self._inputs.encoding.n_effects))
         self._anchors = {
             "inputs": inputs,
@@ -193,7 +204,7 @@ class Explaining(TableEstimator):
         total = max(len(self._shuffled_columns()), 1)
         with progress_bar("Shuffling", total, show=self._show) as advance:
             table = self._importance(
-                X, y, _MOST_ROWS, seed, n_repeats=n_repeats, level=level, advance=advance
+                X, y, SETTINGS.most_rows, seed, n_repeats=n_repeats, level=level, advance=advance
             )
         table.index = pd.Index(self.input_names_, name="input")
         return table.sort_values("importance", ascending=False, kind="stable")

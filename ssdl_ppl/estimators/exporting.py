@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from xarray import DataTree
 
 _MOST_DRAWN_WEIGHTS = 60
+"""With more lines, a figure of the network is hard to read."""
 
 
 class Exporting(Explaining):

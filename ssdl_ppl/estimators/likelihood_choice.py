@@ -1,5 +1,6 @@
 """The law of a regressor's target, and the units in which the model sees it."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -9,13 +10,24 @@ from ssdl_ppl.likelihoods import HeteroscedasticMixture, Hurdle, Likelihood, Pos
 from ssdl_ppl.tables.ranges import Ranges
 from ssdl_ppl.tables.scaling import TargetScaling
 
-_LEAST_SKEW, _NEAR_ZERO = 1.0, 4.0
-"""A target is an amount if it is this skewed, and its mean is within so many sds of zero."""
-_LEAST_ZEROS = 0.1
-_FEWEST_SIZES = 6
-"""With fewer different values a target is a rating or a flag, and has no shape to speak of."""
-_FARTHEST = 100.0
-"""In standardised units. So far out in Student's tail, a row's exact value has no influence."""
+
+@dataclass(frozen=True)
+class LikelihoodChoiceSettings:
+    """What in a target's values calls for a law other than symmetric noise."""
+
+    least_skew: float = 1.0
+    """A target is an amount if it is this skewed, and is near zero."""
+    near_zero: float = 4.0
+    """The most sds from zero to an amount's mean. Farther off, the bound at zero shapes little."""
+    least_zero_share: float = 0.1
+    """For a hurdle, which spends an output of the network on the probability of a zero."""
+    fewest_values: int = 6
+    """With fewer different values a target is a rating or a flag, and has no shape to speak of."""
+    farthest: float = 100.0
+    """In standardised units. So far out in Student's tail, a row's exact value has no effect."""
+
+
+SETTINGS = LikelihoodChoiceSettings()
 
 
 class ScaledTarget(NamedTuple):
@@ -43,13 +55,13 @@ def chosen(y: np.ndarray) -> ScaledTarget:
     is_amount, has_zeros = _is_amount(y, usual), _has_many_zeros(y)
     if not (is_amount or has_zeros):
         scaling = TargetScaling.of(usual)
-        values = scaling.apply(y).clip(-_FARTHEST, _FARTHEST)
+        values = scaling.apply(y).clip(-SETTINGS.farthest, SETTINGS.farthest)
         return ScaledTarget(scaling, values, HeteroscedasticMixture(_resolution(values) / 2))
     scaling = _by_size(y)
     values = scaling.apply(y)
     least_scale = _resolution(values[values != 0]) / 2
     if values.min() < 0:
-        values = values.clip(-_FARTHEST, _FARTHEST)
+        values = values.clip(-SETTINGS.farthest, SETTINGS.farthest)
         return ScaledTarget(scaling, values, Hurdle(HeteroscedasticMixture(least_scale)))
     law = Positive(least_scale)
     return ScaledTarget(scaling, values, law if values.all() else Hurdle(law))
@@ -70,18 +82,20 @@ def _is_outlying(y: np.ndarray) -> np.ndarray:
 
 
 def _is_amount(y: np.ndarray, usual: np.ndarray) -> bool:
-    if y.min() < 0 < y.max() or len(np.unique(usual)) < _FEWEST_SIZES:
+    if y.min() < 0 < y.max() or len(np.unique(usual)) < SETTINGS.fewest_values:
         return False
     sizes = np.abs(usual)
-    return bool(sizes.mean() < _NEAR_ZERO * sizes.std() and skew(sizes) > _LEAST_SKEW)
+    return bool(
+        sizes.mean() < SETTINGS.near_zero * sizes.std() and skew(sizes) > SETTINGS.least_skew
+    )
 
 
 def _has_many_zeros(y: np.ndarray) -> bool:
     """Far more than rounding would give any one value."""
     counts = np.unique(y[y != 0], return_counts=True)[1]
-    if len(counts) < _FEWEST_SIZES:
+    if len(counts) < SETTINGS.fewest_values:
         return False
-    return bool((y == 0).sum() >= max(_LEAST_ZEROS * len(y), 3 * counts.max()))
+    return bool((y == 0).sum() >= max(SETTINGS.least_zero_share * len(y), 3 * counts.max()))
 
 
 def _by_size(y: np.ndarray) -> TargetScaling:

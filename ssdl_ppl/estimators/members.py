@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -27,17 +27,57 @@ from ssdl_ppl.svi.fit import fit_svi
 from ssdl_ppl.svi.schedule import Schedule
 from ssdl_ppl.tables.ranges import Ranges
 
-MOST_CHAIN_ROWS = 50_000
-"""A transition reads every row. Beyond this many, the guides are used alone."""
-_BRIEF, _BRIEF_SHARE = Schedule(first_kl_weight=0.1), 0.5
-"""A guide that only starts a chain: its schedule, and its share of `n_steps`."""
-_PATIENT, _PATIENT_SHARE = Schedule(0.75, 0.93, 0.96, first_kl_weight=0.001), 1.5
-"""A long dense phase finds interactions with no main effect, which a chain seldom stumbles on."""
-_PATIENT_ROWS_PER_INPUT, _MOST_PATIENT_COLUMNS = 25, 24
-"""With fewer rows or more columns, that phase would memorise the rows through idle inputs."""
-_GRADIENTS_PER_STEP, _FULL_WORK = 4, 2.5e5
-"""Up to this many rows × coefficients, a chain takes so many gradients for each of `n_steps`."""
-_FEWEST_TRANSITIONS, _KEPT_DRAWS = 50, 750
+
+@dataclass(frozen=True)
+class MemberSettings:
+    """Whether chains run, and how the guides that start them are trained."""
+
+    most_chain_rows: int = 50_000
+    """A transition reads every row. Beyond this many, the guides are used alone."""
+    short_dense: Schedule = field(default=Schedule(first_kl_weight=0.1))
+    """The usual dense phase, for a guide that only has to start a chain."""
+    short_dense_steps: float = 0.5
+    """Its steps, as a multiple of `n_steps`. The chain finishes the fit."""
+    long_dense: Schedule = field(default=Schedule(0.75, 0.93, 0.96, first_kl_weight=0.001))
+    """A long dense phase finds interactions with no main effect, which a chain seldom does."""
+    long_dense_steps: float = 1.5
+    """Its steps, as a multiple of `n_steps`. Most of them go to the dense phase."""
+    long_dense_rows_per_input: int = 25
+    """With fewer, a long dense phase would memorise the rows through irrelevant inputs."""
+    most_long_dense_columns: int = 24
+    """With more, it would do the same."""
+
+
+SETTINGS = MemberSettings()
+
+
+@dataclass(frozen=True)
+class ChainLengthSettings:
+    """How `n_steps` becomes a chain's gradients, and how those are divided into transitions."""
+
+    gradients_per_step: int = 4
+    """For each of `n_steps`. It divides the effort between the guide and its chain."""
+    full_work: float = 2.5e5
+    """Up to this many rows × coefficients, a chain takes all of those gradients."""
+    work_exponent: float = 0.75
+    """Beyond it they fall with this power of the work. At 1, the time would stay the same."""
+    fewest_transitions: int = 50
+    """Trajectories are shortened before a chain has fewer, since gates move only between them."""
+    least_depth: int = 3
+    """Of the NUTS tree. Shorter trajectories come close to a random walk."""
+    most_depth: int = 6
+    """Longer trajectories move the weights farther, and leave fewer moves of the gates."""
+    most_small_depth: int = 5
+    """For a linear model, or a small table, whose uncertain gates need many moves."""
+    small_table: int = 500
+    """A table with fewer rows counts as small."""
+    warmup_share: float = 0.25
+    """Of the transitions. More adapts the kernel better, and keeps fewer draws."""
+    most_draws: int = 750
+    """A longer chain is thinned, which bounds the memory and the saved file."""
+
+
+CHAIN_LENGTH = ChainLengthSettings()
 
 
 @dataclass(frozen=True)
@@ -63,7 +103,7 @@ class MemberFitter:
             warnings.simplefilter("ignore", ConvergenceWarning)
             if method == "mcmc":
                 return [self._chains({"seed": own}) for own in seeds]
-            if can_sample(self.model) and len(self.X) <= MOST_CHAIN_ROWS:
+            if can_sample(self.model) and len(self.X) <= SETTINGS.most_chain_rows:
                 return self._continued(seeds)
             n_starts = None if n_members == 1 else 1
             return self._guides(self.model, self.X, seeds, n_steps=self.n_steps, n_starts=n_starts)
@@ -117,11 +157,13 @@ class MemberFitter:
         """How to train a guide that starts a chain."""
         assert self.model.gates is not None
         n_inputs = self.model.n_features
-        is_narrow = self.model.gates.n_gates(n_inputs) <= _MOST_PATIENT_COLUMNS
-        has_rows = len(self.X) >= _PATIENT_ROWS_PER_INPUT * n_inputs
+        is_narrow = self.model.gates.n_gates(n_inputs) <= SETTINGS.most_long_dense_columns
+        has_rows = len(self.X) >= SETTINGS.long_dense_rows_per_input * n_inputs
         if self.model.hidden and is_narrow and has_rows:
-            return {"n_steps": math.ceil(_PATIENT_SHARE * self.n_steps), "schedule": _PATIENT}
-        return {"n_steps": math.ceil(_BRIEF_SHARE * self.n_steps), "schedule": _BRIEF}
+            schedule, multiple = SETTINGS.long_dense, SETTINGS.long_dense_steps
+        else:
+            schedule, multiple = SETTINGS.short_dense, SETTINGS.short_dense_steps
+        return {"n_steps": math.ceil(multiple * self.n_steps), "schedule": schedule}
 
     def _guides(self, model: SparseBNN, X: np.ndarray, seeds: list[int], **options: Any) -> Any:
         def guide(seed: int) -> Posterior:
@@ -144,17 +186,18 @@ class MemberFitter:
             raise
 
     def _chain_length(self, start: Sites) -> dict[str, int]:
-        """Gradients fall as each costs more, though not so fast that the time stays the same."""
+        """Arguments of `fit_mcmc`. A chain gets fewer gradients as each one costs more."""
         is_open = self.model.network.strengths(start) > 0
         width = Layout.of(self.model, is_open, 1.0 * is_open, first_width(*self.X.shape)).width
         usual = replace(self.model.architecture, n_features=min(width, self.model.n_features))
-        work = len(self.X) * usual.n_coefficients
-        n_gradients = _GRADIENTS_PER_STEP * self.n_steps * min(_FULL_WORK / work, 1) ** 0.75
-        # Gates move between trajectories, so small tables, which leave them in doubt, get many.
-        deepest = 5 if len(self.X) < 500 or not self.model.hidden else 6
-        depth = int(np.clip(np.log2(n_gradients / _FEWEST_TRANSITIONS), 3, deepest))
-        length = max(int(n_gradients) >> depth, _FEWEST_TRANSITIONS)
-        n_warmup, thinning = length // 4, -(-length // _KEPT_DRAWS)
+        work, rule = len(self.X) * usual.n_coefficients, CHAIN_LENGTH
+        share = min(rule.full_work / work, 1) ** rule.work_exponent
+        n_gradients = rule.gradients_per_step * self.n_steps * share
+        is_small = len(self.X) < rule.small_table or not self.model.hidden
+        depths = rule.least_depth, rule.most_small_depth if is_small else rule.most_depth
+        depth = int(np.clip(np.log2(n_gradients / rule.fewest_transitions), *depths))
+        length = max(int(n_gradients) >> depth, rule.fewest_transitions)
+        n_warmup, thinning = int(rule.warmup_share * length), -(-length // rule.most_draws)
         n_draws = (length - n_warmup) // thinning
         return {
             "n_warmup": n_warmup,

@@ -13,6 +13,7 @@ from matplotlib.lines import Line2D
 from ssdl_ppl.models.sparse_model import PlainNetwork
 
 _MOST_BARS = 20
+"""The figure grows with each, and should fit on a page."""
 
 
 def plot_importance(table: pd.DataFrame, loss: str) -> Figure:

@@ -1,6 +1,7 @@
 """Which columns act: the Monte Carlo error of each probability, credible sets and selection."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpyro.diagnostics import effective_sample_size
@@ -9,9 +10,20 @@ from scipy import sparse
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.thinning import thinned
 
-LEAST_CORRELATION = 0.5
-"""Every two columns of a credible set correlate at least this strongly."""
-_MOST_CORRELATED, _CORRELATED_ROWS = 2000, 5000
+
+@dataclass(frozen=True)
+class CredibleSetSettings:
+    """Which columns may share a credible set."""
+
+    least_correlation: float = 0.5
+    """Every two columns of a credible set correlate at least this strongly."""
+    most_inputs: int = 2000
+    """Only the likeliest are compared, since the correlation matrix grows with their square."""
+    most_rows: int = 5000
+    """Rows that estimate the correlations. More are slower, and less noisy."""
+
+
+SETTINGS = CredibleSetSettings()
 
 
 def standard_errors(acts: np.ndarray) -> np.ndarray:
@@ -34,11 +46,12 @@ def correlated_pairs(X: np.ndarray, owners: np.ndarray, inclusion: np.ndarray) -
     Two categories count as correlated if some two of their indicators are.
     """
     chances = np.where(owners >= 0, inclusion[owners], 0)
-    inputs = np.argsort(-chances, kind="stable")[: min(np.count_nonzero(chances), _MOST_CORRELATED)]
-    sample = X[:: -(-len(X) // _CORRELATED_ROWS), inputs]
+    n_inputs = min(np.count_nonzero(chances), SETTINGS.most_inputs)
+    inputs = np.argsort(-chances, kind="stable")[:n_inputs]
+    sample = X[:: -(-len(X) // SETTINGS.most_rows), inputs]
     sample = sample - sample.mean(0)
     sample /= np.linalg.norm(sample, axis=0) + 1e-12
-    pairs = owners[inputs][np.argwhere(np.abs(sample.T @ sample) >= LEAST_CORRELATION)]
+    pairs = owners[inputs][np.argwhere(np.abs(sample.T @ sample) >= SETTINGS.least_correlation)]
     return np.unique(pairs[pairs[:, 0] < pairs[:, 1]], axis=0)
 
 

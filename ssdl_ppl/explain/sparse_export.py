@@ -15,13 +15,22 @@ from ssdl_ppl.posterior.guide_draws import GuideDraws
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.svi.rewiring.warm_start import likeliest_coefficients
 
-_N_STARTS, _SHAKE = 16, 0.5
-_LEAST_SIGNAL = 0.5
-"""A coefficient whose mean is within this many sds of 0 is one that the guide does not use."""
+
+@dataclass(frozen=True)
+class ExportSettings:
+    """Where a small network's fit starts, and what it reads."""
+
+    n_starts: int = 16
+    """Posterior draws, of which the closest starts the fit. Each costs one forward pass."""
+    jitter: float = 0.5
+    """Of a dense start, in units of 1/√fan-in. More revives units, but blurs the draw."""
+    least_signal: float = 0.5
+    """A coefficient whose mean is within this many sds of 0 is one that the guide does not use."""
+    profile_rows: int = 4
+    """A level's score comes from its predictions in this many rows."""
 
 
-_PROFILE_ROWS = 4
-"""A level's score comes from its predictions in this many rows."""
+SETTINGS = ExportSettings()
 
 
 @dataclass(frozen=True)
@@ -84,7 +93,7 @@ class SparseExport:
             rows[:, column] = range(n_levels)
             return self.expected(rows).mean(1)
 
-        profiles = np.hstack([predicted(row) for row in X[:_PROFILE_ROWS]])
+        profiles = np.hstack([predicted(row) for row in X[: SETTINGS.profile_rows]])
         scores = np.linalg.svd(profiles - profiles.mean(0), full_matrices=False)[0][:, 0]
         return scores * n_levels**0.5
 
@@ -97,7 +106,7 @@ def plain_network(posterior: Any, shift: float = 0.0, scale: float = 1.0) -> Pla
     model = posterior.model
     if isinstance(source := posterior.source, GuideDraws):
         theta = likeliest_coefficients(source.factorised, posterior.params).astype(float)
-        theta *= np.abs(theta) > _LEAST_SIGNAL * source.slab_factors().sd
+        theta *= np.abs(theta) > SETTINGS.least_signal * source.slab_factors().sd
     else:
         best = np.argmin(posterior.sample_stats["energy"])
         theta = (posterior.pooled["mask"][best] * posterior.pooled["slab"][best]).astype(float)
@@ -120,7 +129,8 @@ def distilled(
         targets = logs - logs.mean(1, keepdims=True)
         if architecture.n_outputs == 1:
             targets, weights = np.diff(logs), weights[:, 1:]
-    task, sites = Distillation(architecture, rows, targets, weights), posterior.sample(_N_STARTS)
+    task = Distillation(architecture, rows, targets, weights)
+    sites = posterior.sample(SETTINGS.n_starts)
     thetas = posterior.structure.networks[0].coefficients(sites)[:, kept]
     best = np.argmin([task.loss(theta) for theta in thetas])
     starts = [(thetas[best].astype(float), sites["mask"][best, kept] != 0)]
@@ -144,7 +154,7 @@ def _with_every_unit(
     layer = architecture.positions()[0]
     in_layers = layer <= len(architecture.hidden)
     shake = np.random.default_rng(0).normal(size=len(theta)) / architecture.fan_ins[layer] ** 0.5
-    return theta + _SHAKE * in_layers * shake, mask | in_layers
+    return theta + SETTINGS.jitter * in_layers * shake, mask | in_layers
 
 
 def _predicting_part(model: Any, inputs: np.ndarray) -> tuple[Architecture, np.ndarray]:

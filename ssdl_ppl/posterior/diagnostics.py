@@ -6,10 +6,22 @@ import numpy as np
 
 from ssdl_ppl.io.storage import Record
 
-MOST_RHAT = 1.05
-LEAST_ESS = 100
-MOST_DIVERGENT_SHARE = 0.05
-MOST_INCLUSION_SPREAD = 0.25
+
+@dataclass(frozen=True)
+class ConvergenceSettings:
+    """The limits beyond which a fit warns. Tighter ones catch more, and need longer runs."""
+
+    most_rhat: float = 1.05
+    """The largest of many R-hats is tested, so this is looser than the usual 1.01 for one."""
+    least_ess: int = 100
+    """At this size, a mean's Monte Carlo error is a tenth of the posterior's sd."""
+    most_divergent_share: float = 0.05
+    """Divergences mark regions that a chain misses. At 0, one of them would fail a long run."""
+    most_inclusion_spread: float = 0.25
+    """Chains may predict alike from different inputs, which the R-hat of f does not show."""
+
+
+SETTINGS = ConvergenceSettings()
 
 
 @dataclass(frozen=True)
@@ -52,16 +64,18 @@ class Diagnostics:
     @property
     def problems(self) -> list[str]:
         divergent, spread = self.n_divergent / self.n_draws, self.inclusion_spread
+        most_rhat, least_ess = SETTINGS.most_rhat, SETTINGS.least_ess
+        most_divergent, most_spread = SETTINGS.most_divergent_share, SETTINGS.most_inclusion_spread
         tests = [
-            (self.max_rhat < MOST_RHAT, f"R-hat reaches {self.max_rhat:.3f} (limit {MOST_RHAT})"),
-            (self.min_ess >= LEAST_ESS, f"the ESS falls to {self.min_ess:.0f} (limit {LEAST_ESS})"),
+            (self.max_rhat < most_rhat, f"R-hat reaches {self.max_rhat:.3f} (limit {most_rhat})"),
+            (self.min_ess >= least_ess, f"the ESS falls to {self.min_ess:.0f} (limit {least_ess})"),
             (
-                divergent <= MOST_DIVERGENT_SHARE,
-                f"{divergent:.1%} of the draws diverged (limit {MOST_DIVERGENT_SHARE:.0%})",
+                divergent <= most_divergent,
+                f"{divergent:.1%} of the draws diverged (limit {most_divergent:.0%})",
             ),
             (
-                spread <= MOST_INCLUSION_SPREAD,
-                f"chains differ by {spread:.2f} in inclusion (limit {MOST_INCLUSION_SPREAD})",
+                spread <= most_spread,
+                f"chains differ by {spread:.2f} in inclusion (limit {most_spread})",
             ),
         ]
         return [problem for passed, problem in tests if not passed]
@@ -105,8 +119,8 @@ class GuideDiagnostics(Diagnostics):
     @property
     def problems(self) -> list[str]:
         found = [self.unsettled.partition(". Raise")[0]] if self.unsettled else []
-        if (spread := self.inclusion_spread) > MOST_INCLUSION_SPREAD:
-            found += [f"guides differ by {spread:.2f} in inclusion (limit {MOST_INCLUSION_SPREAD})"]
+        if (spread := self.inclusion_spread) > (limit := SETTINGS.most_inclusion_spread):
+            found += [f"guides differ by {spread:.2f} in inclusion (limit {limit})"]
         return found
 
     def __str__(self) -> str:

@@ -26,11 +26,26 @@ from ssdl_ppl.posterior.thinning import pooled, thinned
 from ssdl_ppl.tables import imputation
 from ssdl_ppl.tables.design import Design
 
-N_DRAWS = 400
-_CHUNK_ROWS, _BLOCK_ROWS = 128, 2048
-_LONG_TABLE = 20_000
-"""From here on, compiling the networks pays."""
-_SETTINGS = ("architecture", "likelihood", "levels")
+_ENCODED_FIELDS = ("architecture", "likelihood", "levels")
+
+
+@dataclass(frozen=True)
+class PredictionSettings:
+    """How many draws stand for the posterior, and how a table's rows are batched."""
+
+    n_draws: int = 400
+    """Of all members together. Time and file size grow with them, and Monte Carlo error falls."""
+    fewest_member_draws: int = 50
+    """So that each of many members still shows its own spread."""
+    chunk_rows: int = 128
+    """The one shape that is compiled. Larger chunks make fewer calls, and pad a short X more."""
+    block_rows: int = 2048
+    """Of one job. Smaller blocks balance the threads better, at more overhead."""
+    long_table: int = 20_000
+    """From this many rows on, compiling the networks pays."""
+
+
+SETTINGS = PredictionSettings()
 
 
 @dataclass(frozen=True)
@@ -121,7 +136,7 @@ class Mixture:
     @classmethod
     def of(cls, posteriors: Sequence[Posterior], seed: int) -> "Mixture":
         # Equal counts give every fit the same shapes, so prediction compiles once.
-        n_draws = max(N_DRAWS // len(posteriors), 50)
+        n_draws = max(SETTINGS.n_draws // len(posteriors), SETTINGS.fewest_member_draws)
         members = (
             MemberDraws.of(posterior, posterior.sample(n_draws, seed + number), 1 / len(posteriors))
             for number, posterior in enumerate(posteriors)
@@ -175,11 +190,11 @@ class Mixture:
         **options: Any,
     ) -> np.ndarray:
         """`summary(laws, per_row, **options)` on chunks of one size; its first axis is the rows."""
-        is_long = len(X) > _LONG_TABLE
+        is_long = len(X) > SETTINGS.long_table
         members = [member.on_ladder() for member in self.members] if is_long else self.members
 
         def of_block(start: int) -> np.ndarray:
-            parts, stop = [], min(start + _BLOCK_ROWS, len(X))
+            parts, stop = [], min(start + SETTINGS.block_rows, len(X))
             for rows in _chunks(start, stop):
                 laws = _laws(X, members, rows, compiled=is_long)
                 extra = () if per_row is None else (per_row[rows],)
@@ -187,7 +202,7 @@ class Mixture:
             advance(stop - start)
             return np.concatenate(parts)[: stop - start]
 
-        starts = range(0, len(X), _BLOCK_ROWS)
+        starts = range(0, len(X), SETTINGS.block_rows)
         with (
             jax.enable_x64(True),
             progress_bar("Predicting", len(X), show=show if is_long else False) as advance,
@@ -196,14 +211,14 @@ class Mixture:
 
     def to_record(self) -> list[Record]:
         return [
-            vars(member) | {name: records.encode(getattr(member, name)) for name in _SETTINGS}
+            vars(member) | {name: records.encode(getattr(member, name)) for name in _ENCODED_FIELDS}
             for member in self.members
         ]
 
     @classmethod
     def from_record(cls, record: list[Record]) -> "Mixture":
         def member(item: Record) -> MemberDraws:
-            decoded = {name: records.decode(item[name]) for name in _SETTINGS}
+            decoded = {name: records.decode(item[name]) for name in _ENCODED_FIELDS}
             return MemberDraws(**item | decoded)
 
         return cls(tuple(map(member, record)))
@@ -226,8 +241,8 @@ def _laws(
 
 def _chunks(start: int, stop: int) -> Iterator[np.ndarray]:
     """Row numbers in chunks, the last one filled up with its last row."""
-    for first in range(start, stop, _CHUNK_ROWS):
-        yield np.minimum(np.arange(first, first + _CHUNK_ROWS), stop - 1)
+    for first in range(start, stop, SETTINGS.chunk_rows):
+        yield np.minimum(np.arange(first, first + SETTINGS.chunk_rows), stop - 1)
 
 
 _forward = jax.jit(Architecture.forward, static_argnums=0)

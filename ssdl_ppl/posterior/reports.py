@@ -13,6 +13,29 @@ _MOST_EVIDENCE_SE = 0.5
 """Above this the runs' estimates are so skewed that their mean is probably too low."""
 
 
+@dataclass(frozen=True)
+class SettlingSettings:
+    """How much an ELBO may rise at the end of a run that counts as settled."""
+
+    early_share: float = 0.8
+    """The final ELBO is compared with this share of the run. The message's "fifth" is the rest."""
+    fewest_steps: int = 300
+    """A shorter run can look level because it has not yet left its starting plateau."""
+    rise: float = 1
+    """Nats that always pass. A falling learning rate alone gains some, by damping the noise."""
+    rise_per_row: float = 0.04
+    """Further nats for each row, since the log-likelihood is a sum over the rows."""
+    rise_per_active: float = 0.1
+    """Further nats for each active coefficient, since each has noise of its own to lose."""
+    full_steps: int = 6000
+    """A shorter run has less time to move, so there a smaller rise already shows a steep slope."""
+    n_standard_errors: float = 3
+    """Of the two ELBOs' difference, so that Monte Carlo error alone seldom raises a warning."""
+
+
+SETTINGS = SettlingSettings()
+
+
 @dataclass(frozen=True, eq=False)
 class ELBOReport:
     elbo: float
@@ -26,20 +49,21 @@ class ELBOReport:
         return f"elbo={self.elbo:.2f} ± {self.elbo_se:.2f}"
 
     def convergence_problem(self) -> str | None:
-        """Compare the final ELBO with the best of those measured in the first four fifths."""
+        """Compare the final ELBO with the best of those measured early in the run."""
         if not len(self.history):
             return None
         step, budget, _, elbo, se = self.history.T
-        early = np.flatnonzero((step <= 0.8 * step[-1]) & np.isfinite(elbo))
-        # A very short run can look level because it has not yet left its starting plateau.
-        if not len(early) or step[-1] < 300:
+        early = np.flatnonzero((step <= SETTINGS.early_share * step[-1]) & np.isfinite(elbo))
+        if not len(early) or step[-1] < SETTINGS.fewest_steps:
             return f"The ELBO cannot have settled in {step[-1]:.0f} steps. Raise n_steps."
         best = early[np.argmax(elbo[early])]
-        # The falling learning rate alone gains a little, by stilling the parameters. A short run
-        # has little time to move, so there a smaller rise already shows a steep slope.
-        brevity = min(math.sqrt(step[-1] / 6000), 1)
-        noise = 3 * math.hypot(se[best], se[-1])
-        allowed = brevity * (1 + 0.04 * self.n_rows + 0.1 * budget[-1]) + noise
+        rise = (
+            SETTINGS.rise
+            + SETTINGS.rise_per_row * self.n_rows
+            + SETTINGS.rise_per_active * budget[-1]
+        )
+        noise = SETTINGS.n_standard_errors * math.hypot(se[best], se[-1])
+        allowed = min(math.sqrt(step[-1] / SETTINGS.full_steps), 1) * rise + noise
         if elbo[-1] - elbo[best] <= allowed:
             return None
         return (

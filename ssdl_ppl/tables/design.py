@@ -12,6 +12,7 @@ from ssdl_ppl.tables.imputation import Imputation
 from ssdl_ppl.tables.inputs import Inputs
 
 _MOST_CELLS_AT_ONCE = 4_000_000
+"""Completions are standardised in batches of about this size, which bounds the memory."""
 _LARGEST_INPUT = 1e50
 """In sds, for a model that takes its inputs as they are. A variance must not overflow."""
 

@@ -1,6 +1,7 @@
 import pickle
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -167,7 +168,7 @@ def test_a_short_fit_warns_and_names_what_to_raise():
 
 
 def test_a_table_too_long_for_chains_says_so(monkeypatch):
-    monkeypatch.setattr(members, "MOST_CHAIN_ROWS", 599)
+    monkeypatch.setattr(members, "SETTINGS", replace(members.SETTINGS, most_chain_rows=599))
     estimator = quick().fit(*frame(600, 0))
     assert estimator.diagnostics_.method == "svi"
     assert "No chains ran" in str(estimator.diagnostics_)
