@@ -94,7 +94,7 @@ def compare(
 
     Parameters
     ----------
-    posterior : the fit to judge
+    posterior : the fit to assess
     reference : usually a result of `fit_mcmc` or `fit_smc`
     X : array or DataFrame
     evidence : a result of `fit_smc`, optional
@@ -108,8 +108,10 @@ def compare(
     for name, value in (("posterior", posterior), ("reference", reference)):
         if not isinstance(value, Posterior):
             raise InputError(f"{name} must be a result of a fitter or as_posterior, not {value!r}.")
-    if doubt := reference.convergence_problem():
-        warnings.warn(f"The reference is in doubt. {doubt}", ConvergenceWarning, stacklevel=2)
+    if problem := reference.convergence_problem():
+        warnings.warn(
+            f"The reference has not converged. {problem}", ConvergenceWarning, stacklevel=2
+        )
     n_draws = checks.whole_number("n_draws", n_draws, minimum=4)
     ours, theirs = (_outputs(p, X, n_draws, seed, model_kwargs) for p in (posterior, reference))
     if ours.shape[2:] != theirs.shape[2:]:
@@ -125,9 +127,8 @@ def compare(
     def mean_error(difference: np.ndarray) -> float:
         return float(np.sqrt(np.nanmean((difference / scale) ** 2)))
 
-    transport = np.abs(np.quantile(ours, _QUANTILES, 0) - np.quantile(theirs, _QUANTILES, 0)).mean(
-        0
-    )
+    differences = np.quantile(ours, _QUANTILES, 0) - np.quantile(theirs, _QUANTILES, 0)
+    transport = np.abs(differences).mean(0)
     gap, gap_se = _elbo_gap(posterior, evidence or reference)
     inclusion = {"fit": posterior.feature_inclusion, "reference": reference.feature_inclusion}
     names = [f"x{j}" for j in range(len(inclusion["fit"]))]
@@ -148,7 +149,7 @@ def compare(
         sd_ratio=float(np.nanmedian(ours.std(0) / scale)),
         wasserstein=float(np.nanmean(transport / scale)),
         noise_floor=mean_error(halves[0].mean((0, 1)) - halves[1].mean((0, 1))),
-        reference_converged=doubt is None,
+        reference_converged=problem is None,
         elbo=getattr(posterior, "elbo", math.nan),
         elbo_gap=gap,
         elbo_gap_se=gap_se,
@@ -170,11 +171,11 @@ def _outputs(
 
 
 def _elbo_gap(posterior: Any, evidence: Any) -> tuple[float, float]:
-    same_target = (
+    is_same_problem = (
         posterior.model == evidence.model
         and posterior.context.data_hash == evidence.context.data_hash
     )
-    if not (same_target and hasattr(posterior, "elbo") and hasattr(evidence, "log_evidence")):
+    if not (is_same_problem and hasattr(posterior, "elbo") and hasattr(evidence, "log_evidence")):
         return math.nan, math.nan
     return evidence.log_evidence - posterior.elbo, math.hypot(
         evidence.log_evidence_se, posterior.elbo_se

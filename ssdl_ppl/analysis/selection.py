@@ -55,11 +55,12 @@ class Selection:
     best : posterior
         The guide with the winning score.
     spread : posterior
-        The winner before its mask was pinned, whose inclusion probabilities are not just 0 and 1.
+        The winner with its fitted law of the mask, whose inclusion is not just 0 or 1.
     table : DataFrame
         A row for each candidate, the best first: `hidden`, `activation`, `n_active`, `elbo`,
         `elbo_se`, `log_prior`, `score`, how far it is `behind` the winner, whether it is `close`
-        to it, whether its ELBO `settled`, the `spread_elbo` before pinning, and any `failure`.
+        to it, whether its ELBO `settled`, the `spread_elbo` under the fitted law of the mask, and
+        any `failure`.
     posteriors : list
         The fit behind each row, or None where it failed.
     """
@@ -127,9 +128,9 @@ def select_architecture(
         How many fits run at once; by default one per core. Under `joblib.parallel_config` they go
         to its backend, such as a Dask cluster. Neither changes the result.
     masks : {"single", "spread"}
-        Which guides compete. "single" pins each fit to its likeliest mask, so that every
-        coefficient pays for its place and the smallest adequate S wins. "spread" keeps the fitted
-        law of the mask. Its ELBO is higher, but coefficients that do nothing earn entropy there,
+        Which guides compete. "single" reduces each fit to its likeliest mask, so that every
+        coefficient is charged in the KL and the smallest adequate S wins. "spread" keeps the fitted
+        law of the mask. Its ELBO is higher, but coefficients that do nothing add entropy there,
         so it hardly tells an adequate S from a wasteful one. Theorem 5 covers both.
     n_starts, n_steps : int
         As for `fit_svi`.
@@ -172,8 +173,8 @@ def select_architecture(
         log_priors,
         score,
     )
-    if doubt := selection.spread.convergence_problem():
-        warnings.warn(f"The winner is in doubt. {doubt}", ConvergenceWarning, stacklevel=2)
+    if problem := selection.spread.convergence_problem():
+        warnings.warn(f"The winner has not converged. {problem}", ConvergenceWarning, stacklevel=2)
     return selection
 
 
@@ -247,7 +248,7 @@ class _Search:
         try:
             X, y = self.problem.X, self.problem.targets
             return fit_svi(model, X, y, seed=self.seed, progress=False, n_jobs=1, **effort)
-        except Exception as error:  # One candidate, whatever ails it, must not end the search.
+        except Exception as error:  # One failed candidate must not end the search.
             return f"{type(error).__name__}: {error}"
 
     def _file(self, model: SparseBNN, init: Any) -> Path | None:
@@ -276,11 +277,11 @@ def _ranked(
             "elbo": fit.elbo if fit else math.nan,
             "elbo_se": fit.elbo_se if fit else math.nan,
             "log_prior": log_priors[model],
-            "settled": unpinned is not None and unpinned.convergence_problem() is None,
-            "spread_elbo": unpinned.elbo if unpinned else math.nan,
+            "settled": spread_fit is not None and spread_fit.convergence_problem() is None,
+            "spread_elbo": spread_fit.elbo if spread_fit else math.nan,
             "failure": "" if fit else outcome,
         }
-        for (model, outcome), fit, unpinned in zip(outcomes.items(), fits, spread, strict=True)
+        for (model, outcome), fit, spread_fit in zip(outcomes.items(), fits, spread, strict=True)
     )
     if not any(fits):
         raise DivergenceError(f"Every candidate failed. The first: {table['failure'].iloc[0]}")

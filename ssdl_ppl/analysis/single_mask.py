@@ -14,11 +14,11 @@ from ssdl_ppl.svi.elbo import exact_elbo
 
 
 def on_single_mask(data: Problem, seed: int, fit: Any) -> Posterior:
-    """Pin to the likeliest mask, with its improbable coefficients moved to dead units.
+    """Reduce the guide to its likeliest mask, with improbable coefficients moved to dead units.
 
-    Spare coefficients are spread so thinly over the dead places that a weight on noise can outrank
-    each of them. The move is given up if it loses more than a place costs, log(T/S) each, as when
-    identical inputs share one weight.
+    The coefficients that S leaves over are spread so thinly across the dead units that a weight on
+    noise can be likelier than each of them. The move is undone if it lowers the ELBO by more than
+    the prior charges, log(T/S) for each, as when identical inputs share one weight.
     """
     source = fit.source
     (family,), model = source.factorised.families, fit.model
@@ -31,11 +31,12 @@ def on_single_mask(data: Problem, seed: int, fit: Any) -> Posterior:
         return replace(fit, source=GuideDraws(fit.structure, source.guide, params), report=report)
 
     score, is_probable = fit.params["mask_score"], fit.inclusion_probability > 0.5
-    is_doubtful = architecture.feeds(architecture.reaches_output(is_probable)) & ~is_probable
+    is_live = architecture.feeds(architecture.reaches_output(is_probable))
+    is_improbable = is_live & ~is_probable
     likeliest = at(score)
-    n_doubtful = (is_doubtful & (likeliest.params["mask_score"] > 0)).sum()
-    if not n_doubtful:
+    n_moved = (is_improbable & (likeliest.params["mask_score"] > 0)).sum()
+    if not n_moved:
         return likeliest
-    leaner = at(score - (np.ptp(score) + 1) * is_doubtful)
-    price = n_doubtful * math.log(model.n_coefficients / model.n_active)
-    return leaner if likeliest.elbo - leaner.elbo < price else likeliest
+    leaner = at(score - (np.ptp(score) + 1) * is_improbable)
+    prior_cost = n_moved * math.log(model.n_coefficients / model.n_active)
+    return leaner if likeliest.elbo - leaner.elbo < prior_cost else likeliest

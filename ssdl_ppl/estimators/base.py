@@ -69,7 +69,7 @@ class SparseEstimator(Exporting):
         self.repeats = repeats
 
     def _screened(self, X: Any, y: Any, groups: Any) -> Training:
-        """The arguments of `fit`, with tamed inputs and without copies."""
+        """The arguments of `fit`, with outlying inputs clipped and repeated rows dropped."""
         is_robust = not is_papers(self.get_params(deep=False))
         training = self._training(X, y, groups, is_robust=is_robust)
         if checks.one_of("repeats", self.repeats, ("auto", "keep")) == "auto" and is_robust:
@@ -123,7 +123,7 @@ class SparseEstimator(Exporting):
         """The targets of the bound's rows and the loss to bound, in the model's units."""
         raise NotImplementedError
 
-    def _warn_of_disagreement(self) -> None:
+    def _warn_unless_converged(self) -> None:
         if not (problems := "; ".join(self.diagnostics_.problems)):
             return
         setting = "n_draws in mcmc_options" if self.method == "mcmc" else "n_steps"
@@ -133,26 +133,26 @@ class SparseEstimator(Exporting):
     def _adopt(
         self, posteriors: list[Posterior], mixture: Mixture, loss: CertifiedLoss | None = None
     ) -> None:
-        """Become the even mixture of members that were fitted to standardised inputs."""
+        """Set the fitted attributes from members of equal weight, fitted to standardised inputs."""
         self.posteriors_, self._mixture, self.certified_loss_ = posteriors, mixture, loss
         self.weights_ = np.full(len(posteriors), 1 / len(posteriors))
         self._path, self._imputation = [], None
         self.feature_inclusion_ = self._column_draws().mean((0, 1))
-        self.__dict__.pop("_agreement", None)
+        self.__dict__.pop("_convergence", None)
 
     @property
     def feature_inclusion_se_(self) -> np.ndarray:
-        return self._agreement[0]
+        return self._convergence[0]
 
     @property
     def diagnostics_(self) -> Diagnostics:
-        return self._agreement[1]
+        return self._convergence[1]
 
     @cached_property
-    def _agreement(self) -> tuple[np.ndarray, Diagnostics]:
+    def _convergence(self) -> tuple[np.ndarray, Diagnostics]:
         check_is_fitted(self)
-        acts = self._column_draws()
-        return standard_errors(acts), diagnose(self.posteriors_, acts.mean(1))
+        included = self._column_draws()
+        return standard_errors(included), diagnose(self.posteriors_, included.mean(1))
 
     @property
     def _has_density(self) -> bool:

@@ -50,7 +50,7 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
         self._fit_members(training, numbers, self._likelihood_for(len(classes)))
         self.classes_ = classes
         self._learn_explanations(training.codes, numbers)
-        self._warn_of_disagreement()
+        self._warn_unless_converged()
         return self
 
     def _likelihood_for(self, n_classes: int) -> Likelihood:
@@ -69,7 +69,7 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
         return numbers
 
     def _expected(self, mixture: Mixture, X: Design) -> np.ndarray:
-        return mixture.map_rows(summaries.chances, X, n_classes=len(self.classes_))
+        return mixture.map_rows(summaries.probabilities_by_draw, X, n_classes=len(self.classes_))
 
     def _certified_task(self, split: Split) -> tuple[np.ndarray, CertifiedLoss]:
         y = split.bound_rows[1]

@@ -65,7 +65,7 @@ def is_papers(params: Mapping[str, Any]) -> bool:
 
 
 def has_spare_coefficients(params: Mapping[str, Any]) -> bool:
-    """For the additive path, and for noise that depends on the inputs."""
+    """Whether S is left open for an additive path, and for noise that depends on the inputs."""
     hidden = (
         SETTINGS.hidden if is_auto(params["hidden"]) else Architecture(1, params["hidden"]).hidden
     )

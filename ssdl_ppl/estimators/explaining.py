@@ -90,7 +90,7 @@ class Explaining(TableEstimator):
         return np.where(np.isfinite(self._inputs.scaling.scale), self._inputs.owners, -1)
 
     def _shuffled_columns(self) -> np.ndarray:
-        """Those that the draws behind an importance use."""
+        """The columns that the draws behind an importance use. Any other has an importance of 0."""
         members = self._mixture.thinned(SETTINGS.importance_draws).members
         owners = self._owners[np.concatenate([member.used_inputs() for member in members])]
         return np.unique(owners[owners >= 0])
@@ -112,8 +112,10 @@ class Explaining(TableEstimator):
         rng = np.random.default_rng(0)
         design = self._inputs.standardised(X[rng.permutation(len(X))[: SETTINGS.most_rows]])
         self._correlated = inclusion.correlated_pairs(design, self._owners, self.feature_inclusion_)
-        chances = np.append(self.feature_inclusion_, 0)[self._owners]
-        inputs = np.flatnonzero(chances >= min(SETTINGS.least_exported_inclusion, chances.max()))
+        probabilities = np.append(self.feature_inclusion_, 0)[self._owners]
+        inputs = np.flatnonzero(
+            probabilities >= min(SETTINGS.least_exported_inclusion, probabilities.max())
+        )
         is_numbered = np.isin(inputs, list(self._inputs.encoding.n_effects))
         self._anchors = {
             "inputs": inputs,
@@ -171,15 +173,18 @@ class Explaining(TableEstimator):
             No column is in two sets, and any two in a set correlate at 0.5 or more.
         """
         check_is_fitted(self)
-        acts, level = self._column_draws(), checks.fraction("level", level)
-        weights = np.repeat(self.weights_, acts[..., 0].size // len(self.weights_))
-        acts = acts.reshape(len(weights), -1)
-        found = inclusion.credible_sets(acts, weights / weights.sum(), self._correlated, level)
-        rows = [(tuple(self.input_names_[j] for j in own), chance) for own, chance in found]
+        included, level = self._column_draws(), checks.fraction("level", level)
+        weights = np.repeat(self.weights_, included[..., 0].size // len(self.weights_))
+        included = included.reshape(len(weights), -1)
+        weights = weights / weights.sum()
+        found = inclusion.credible_sets(included, weights, self._correlated, level)
+        rows = [
+            (tuple(self.input_names_[j] for j in own), probability) for own, probability in found
+        ]
         return pd.DataFrame(rows, columns=["columns", "probability"]).astype({"probability": float})
 
     def select_features(self, fdr: float = 0.1) -> list[str]:
-        """The longest list of columns whose expected share of idle ones is at most `fdr`.
+        """The longest list of columns whose expected share of false ones is at most `fdr`.
 
         The likeliest come first.
         """

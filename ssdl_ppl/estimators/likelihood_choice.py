@@ -38,7 +38,7 @@ class ScaledTarget(NamedTuple):
 
 
 def under(likelihood: Likelihood, y: np.ndarray, *, is_log: bool) -> ScaledTarget:
-    """For a law that the settings name."""
+    """The target, scaled to suit a likelihood that the user gave."""
     if likelihood.target == "real":
         scaling = TargetScaling.of(y, is_log)
     elif likelihood.target == "amount":
@@ -51,7 +51,7 @@ def under(likelihood: Likelihood, y: np.ndarray, *, is_log: bool) -> ScaledTarge
 
 def chosen(y: np.ndarray) -> ScaledTarget:
     """The default: a hurdle for many zeros, `Positive` for skew, and else symmetric noise."""
-    usual = y[~_is_outlying(y)]
+    usual = y[~_is_beyond_ends(y)]
     is_amount, has_zeros = _is_amount(y, usual), _has_many_zeros(y)
     if not (is_amount or has_zeros):
         scaling = TargetScaling.of(usual)
@@ -67,17 +67,17 @@ def chosen(y: np.ndarray) -> ScaledTarget:
     return ScaledTarget(scaling, values, law if values.all() else Hurdle(law))
 
 
-def is_wild(y: np.ndarray) -> np.ndarray:
+def is_outlier(y: np.ndarray) -> np.ndarray:
     """Which targets are far from all the others. A long tail that ends in them does not count."""
-    wild = _is_outlying(y)
-    if wild.any() and _is_amount(y, y[~wild]):
+    is_far = _is_beyond_ends(y)
+    if is_far.any() and _is_amount(y, y[~is_far]):
         logs = np.log(np.abs(y[y != 0]))[:, None]
         ranges = Ranges.of(logs)
-        wild[y != 0] &= (logs > ranges.medians + 2 * ranges.reaches[1])[:, 0]
-    return wild
+        is_far[y != 0] &= (logs > ranges.medians + 2 * ranges.reaches[1])[:, 0]
+    return is_far
 
 
-def _is_outlying(y: np.ndarray) -> np.ndarray:
+def _is_beyond_ends(y: np.ndarray) -> np.ndarray:
     return Ranges.of(y[:, None]).is_beyond(y[:, None], 0)[:, 0]
 
 
@@ -91,7 +91,7 @@ def _is_amount(y: np.ndarray, usual: np.ndarray) -> bool:
 
 
 def _has_many_zeros(y: np.ndarray) -> bool:
-    """Far more than rounding would give any one value."""
+    """Whether zeros are far commoner than rounding would make any one value."""
     counts = np.unique(y[y != 0], return_counts=True)[1]
     if len(counts) < SETTINGS.fewest_values:
         return False
@@ -99,9 +99,9 @@ def _has_many_zeros(y: np.ndarray) -> bool:
 
 
 def _by_size(y: np.ndarray) -> TargetScaling:
-    """Zero stays zero. Losses, which are never positive, are mirrored."""
+    """Divide by the mean size, so that zero stays zero. A y that is never positive is mirrored."""
     sizes = np.abs(y[y != 0]) if y.any() else np.ones(1)
-    unit = float(sizes[~_is_outlying(sizes)].mean())
+    unit = float(sizes[~_is_beyond_ends(sizes)].mean())
     return TargetScaling(0.0, -unit if y.min() < 0 >= y.max() else unit)
 
 

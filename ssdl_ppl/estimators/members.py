@@ -125,14 +125,14 @@ class MemberFitter:
 
     def _starts(self, seeds: list[int]) -> tuple[Any, list[Sites]]:
         """The guides, and a draw of the whole model from each."""
-        options = {"n_starts": 1} | self._training()
+        options = {"n_starts": 1} | self._guide_options()
         if components := Components.if_collinear(self.model, self.X):
             narrow, scores = components.narrowed(self.model), components.scores(self.X)
             guides = self._guides(narrow, scores, seeds, **options)
             return guides, [components.widened_draw(guide, self.model) for guide in guides]
         is_label, y = self.model.likelihood.target == "label", self.y[:, None].astype(float)
-        tamed = self.y if is_label else Ranges.of(y).clipped(y)[:, 0]
-        columns = shortlist(self.X, tamed, is_label=is_label)
+        clipped = self.y if is_label else Ranges.of(y).clipped(y)[:, 0]
+        columns = shortlist(self.X, clipped, is_label=is_label)
         if self.model.levels is not None:
             columns = np.union1d(columns, self.model.levels.inputs)
         narrow = narrowed(self.model, columns)
@@ -153,7 +153,7 @@ class MemberFitter:
             for i in range(source.n_chains)
         ]
 
-    def _training(self) -> dict[str, Any]:
+    def _guide_options(self) -> dict[str, Any]:
         """How to train a guide that starts a chain."""
         assert self.model.gates is not None
         n_inputs = self.model.n_features
@@ -208,11 +208,11 @@ class MemberFitter:
 
 
 def diagnose(posteriors: Sequence[Posterior], chain_inclusion: np.ndarray) -> Diagnostics:
-    """Of several runs of `fit_mcmc`, those of the worst."""
+    """The diagnostics of the run with the worst R-hat, or of the guides if no chains ran."""
     if hasattr(posteriors[0], "diagnostics"):
         worst = max((own.diagnostics for own in posteriors), key=lambda own: own.max_rhat)
         return replace(worst, chain_inclusion=chain_inclusion)
-    doubts = [doubt for own in posteriors if (doubt := own.convergence_problem())]
+    problems = [problem for own in posteriors if (problem := own.convergence_problem())]
     return GuideDiagnostics.of(
-        chain_inclusion, doubts[0] if 2 * len(doubts) > len(posteriors) else None
+        chain_inclusion, problems[0] if 2 * len(problems) > len(posteriors) else None
     )

@@ -143,23 +143,22 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         training, likelihood = self._screened(X, y, groups), self._checked_likelihood()
         y = checks.targets(training.y, len(training.y)).astype(np.float64)
         is_log = self.target_transform is not None
-        is_open = self.likelihood is None and not is_log
-        is_open &= has_spare_coefficients(self.get_params(deep=False))
+        is_automatic = self.likelihood is None and not is_log
+        is_automatic &= has_spare_coefficients(self.get_params(deep=False))
         scaled = (
             likelihood_choice.chosen(y)
-            if is_open
+            if is_automatic
             else likelihood_choice.under(likelihood, y, is_log=is_log)
         )
-        is_wild = (
-            likelihood_choice.is_wild(y) if is_open else likelihood_choice.is_wild(scaled.values)
-        )
-        data_warnings.of_outlying_targets(is_wild, y, training.labels, is_absorbed=is_open)
+        is_outlier = likelihood_choice.is_outlier(y if is_automatic else scaled.values)
+        data_warnings.of_outlying_targets(is_outlier, y, training.labels, is_absorbed=is_automatic)
+        usual = ~is_outlier
         inputs = pilot_regression.with_value_effects(training.inputs, training.codes, y)
-        inputs = pilot_regression.with_better_tails(inputs, training.codes[~is_wild], y[~is_wild])
+        inputs = pilot_regression.with_better_tails(inputs, training.codes[usual], y[usual])
         self._fit_members(training._replace(inputs=inputs), scaled.values, scaled.likelihood)
         self._y_scaling = scaled.scaling
-        self._learn_explanations(training.codes[~is_wild], y[~is_wild])
-        self._warn_of_disagreement()
+        self._learn_explanations(training.codes[usual], y[usual])
+        self._warn_unless_converged()
         return self
 
     def _checked_likelihood(self) -> Likelihood:

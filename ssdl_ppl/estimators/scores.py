@@ -15,7 +15,10 @@ def share_inside(values: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> fl
 
 
 def regression_scores(estimator: SparseBNNRegressor, X: Any, y: Any) -> dict[str, float]:
-    """A bound that falls on an atom of the law takes in all of it, so more coverage is expected."""
+    """Errors, log density and the coverage of intervals.
+
+    An interval that ends on an atom of the law covers more than its level: see `expected50`.
+    """
     y = np.asarray(y, float)
     squared_error = np.mean((estimator.predict(X) - y) ** 2)
     scores = {
@@ -47,8 +50,8 @@ def classification_scores(estimator: Any, X: Any, y: Any) -> dict[str, float]:
         "majority_error": float(1 - np.unique(y, return_counts=True)[1].max() / len(y)),
     }
     if hasattr(estimator, "predict_proba") and (known := numbers >= 0).any():
-        chances = estimator.predict_proba(X)[known, numbers[known]]
-        scores["log_loss"] = float(-np.log(chances.clip(1e-15)).mean())
+        probabilities = estimator.predict_proba(X)[known, numbers[known]]
+        scores["log_loss"] = float(-np.log(probabilities.clip(1e-15)).mean())
     return scores
 
 

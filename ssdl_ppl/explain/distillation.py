@@ -57,11 +57,11 @@ def _jacobian(architecture: Architecture, theta: jax.Array, X: jax.Array) -> jax
 
 @dataclass(frozen=True)
 class Distillation:
-    """`targets` and their `weights` have the shape (rows, outputs)."""
+    """The `outputs` to match at X, and their errors' `weights`, have the shape (rows, outputs)."""
 
     architecture: Architecture
     X: np.ndarray
-    targets: np.ndarray
+    outputs: np.ndarray
     weights: np.ndarray
 
     @property
@@ -76,7 +76,7 @@ class Distillation:
 
     def _errors(self, theta: np.ndarray) -> np.ndarray:
         f = self.architecture.forward(theta, self.X[self._rows], np)
-        errors = self.weights[self._rows] * (f.reshape(len(f), -1) - self.targets[self._rows])
+        errors = self.weights[self._rows] * (f.reshape(len(f), -1) - self.outputs[self._rows])
         return errors.ravel() / len(f) ** 0.5
 
     def loss(self, theta: np.ndarray) -> float:
@@ -107,7 +107,7 @@ class Distillation:
     def _prunings(
         self, theta: np.ndarray, support: np.ndarray, count: int, most_rise: float = np.inf
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Ways to drop up to `count` weights, each with its support, from the boldest on.
+        """Ways to drop up to `count` weights, each with its support, by rising ridge.
 
         Each weight dropped is the one that the others best make up for, as in the optimal brain
         surgeon of Hassibi and Stork. That trusts a quadratic, which is wrong about a product of
@@ -117,11 +117,11 @@ class Distillation:
         is_optional = ~np.isin(support, self._last_biases)
         for ridge in SETTINGS.pruning_ridges:
             inverse = linalg.inv(curvature + ridge * np.eye(len(support)))
-            values, is_kept, spare = theta[support], np.ones(len(support), bool), most_rise
+            values, is_kept, allowed_rise = theta[support], np.ones(len(support), bool), most_rise
             for _ in range(count):
                 rises = values**2 / inverse.diagonal().clip(1e-300)
                 least = np.where(is_kept & is_optional, rises, np.inf).argmin()
-                if (spare := spare - rises[least]) < 0:
+                if (allowed_rise := allowed_rise - rises[least]) < 0:
                     break
                 column = inverse[:, least] / inverse[least, least]
                 values, is_kept[least] = values - values[least] * column, False
@@ -138,13 +138,13 @@ class Distillation:
         support = support[np.argsort(-sizes, kind="stable")[: SETTINGS.most_fitted]]
         theta = self._fitted(np.bincount(support, theta[support], len(theta)), support, 50)
         loss = self.loss(theta)
-        spare = max(loss / 2, SETTINGS.tolerance)
-        ways = self._prunings(theta, support, len(support) - shape.n_outputs, spare)
-        harmless = (way for way in ways if self.loss(way[0]) <= loss + spare)
+        allowed_rise = max(loss / 2, SETTINGS.tolerance)
+        prunings = self._prunings(theta, support, len(support) - shape.n_outputs, allowed_rise)
+        harmless = (own for own in prunings if self.loss(own[0]) <= loss + allowed_rise)
         theta, support = next(harmless, (theta, support))
         while n_weights is not None and len(support) > n_weights:
             count = min(len(support) - n_weights, int(SETTINGS.pruned_share * len(support)) + 1)
-            ways = self._prunings(theta, support, count)
-            theta, support = min(ways, key=lambda way: self.loss(way[0]))
+            prunings = self._prunings(theta, support, count)
+            theta, support = min(prunings, key=lambda own: self.loss(own[0]))
             theta = self._fitted(theta, support, 3)
         return self._fitted(theta, support, 40)

@@ -79,8 +79,8 @@ def plot_network(
         values = weights[sources, destinations]
         if depth < len(network.layers) - 1:
             # Each unit goes near its sources, so that fewer lines cross.
-            pull = heights[depth] @ np.abs(weights) / (np.abs(weights).sum(0) + 1e-12)
-            heights[depth + 1] = heights[depth + 1][np.argsort(np.argsort(-pull))]
+            source_heights = heights[depth] @ np.abs(weights) / (np.abs(weights).sum(0) + 1e-12)
+            heights[depth + 1] = heights[depth + 1][np.argsort(np.argsort(-source_heights))]
         ends = zip(heights[depth][sources], heights[depth + 1][destinations], strict=True)
         lines = LineCollection(
             [[(depth, a), (depth + 1, b)] for a, b in ends],

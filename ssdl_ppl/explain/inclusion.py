@@ -26,15 +26,15 @@ class CredibleSetSettings:
 SETTINGS = CredibleSetSettings()
 
 
-def standard_errors(acts: np.ndarray) -> np.ndarray:
-    """Of the mean of `acts`, (chains, draws, columns).
+def standard_errors(included: np.ndarray) -> np.ndarray:
+    """Monte Carlo errors of inclusion, from indicators of shape (chains, draws, columns).
 
     It is the larger of two estimates: from the effective sample size, and from the chains' means.
     """
-    errors, means = np.zeros(acts.shape[2]), acts.mean(1)
-    varying = np.flatnonzero(acts.any((0, 1)) & ~acts.all((0, 1)))
+    errors, means = np.zeros(included.shape[2]), included.mean(1)
+    varying = np.flatnonzero(included.any((0, 1)) & ~included.all((0, 1)))
     if len(varying):
-        values = acts[..., varying].astype(float)
+        values = included[..., varying].astype(float)
         ess = effective_sample_size(values)
         errors[varying] = values.std((0, 1)) / np.sqrt(np.where(ess > 0, ess, values[..., 0].size))
     return np.maximum(errors, means.std(0) / np.sqrt(max(len(means) - 1, 1)))
@@ -45,9 +45,9 @@ def correlated_pairs(X: np.ndarray, owners: np.ndarray, inclusion: np.ndarray) -
 
     Two categories count as correlated if some two of their indicators are.
     """
-    chances = np.where(owners >= 0, inclusion[owners], 0)
-    n_inputs = min(np.count_nonzero(chances), SETTINGS.most_inputs)
-    inputs = np.argsort(-chances, kind="stable")[:n_inputs]
+    probabilities = np.where(owners >= 0, inclusion[owners], 0)
+    n_inputs = min(np.count_nonzero(probabilities), SETTINGS.most_inputs)
+    inputs = np.argsort(-probabilities, kind="stable")[:n_inputs]
     sample = X[:: -(-len(X) // SETTINGS.most_rows), inputs]
     sample = sample - sample.mean(0)
     sample /= np.linalg.norm(sample, axis=0) + 1e-12
@@ -56,54 +56,57 @@ def correlated_pairs(X: np.ndarray, owners: np.ndarray, inclusion: np.ndarray) -
 
 
 def credible_sets(
-    acts: np.ndarray, weights: np.ndarray, pairs: np.ndarray, level: float
+    included: np.ndarray, weights: np.ndarray, pairs: np.ndarray, level: float
 ) -> list[tuple[list[int], float]]:
     """Disjoint sets of correlated columns, each with the probability that one of them acts.
 
-    `acts` is (draws, columns), and `weights` are the draws'. From each column in turn, likeliest
-    first, a set grows by the column that adds most. The smallest sets are taken first.
+    `included` is (draws, columns), and `weights` are the draws'. From each column in turn,
+    likeliest first, a set grows by the column that adds most. The smallest sets are taken first.
     """
-    partners: dict[int, set[int]] = {column: set() for column in range(acts.shape[1])}
+    partners: dict[int, set[int]] = {column: set() for column in range(included.shape[1])}
     for first, second in pairs.tolist():
         partners[first].add(second)
         partners[second].add(first)
 
-    def chance(columns: Sequence[int]) -> float:
-        return min(float(weights @ acts[:, columns].any(1)), 1.0)
+    def probability(columns: Sequence[int]) -> float:
+        return min(float(weights @ included[:, columns].any(1)), 1.0)
 
-    def grown(seed: int, free: set[int]) -> list[int] | None:
-        columns, offered = [seed], partners[seed] & free
-        if chance([seed, *offered]) < level:
+    def grown(first: int, free: set[int]) -> list[int] | None:
+        columns, eligible = [first], partners[first] & free
+        if probability([first, *eligible]) < level:
             return None
-        while chance(columns) < level:
-            if not offered:
+        while probability(columns) < level:
+            if not eligible:
                 return None
-            columns.append(max(sorted(offered), key=lambda other: chance([*columns, other])))
-            offered &= partners[columns[-1]]
+            columns.append(max(sorted(eligible), key=lambda other: probability([*columns, other])))
+            eligible &= partners[columns[-1]]
         for column in columns[:-1]:
-            if chance(rest := [other for other in columns if other != column]) >= level:
+            if probability(rest := [other for other in columns if other != column]) >= level:
                 columns = rest
         return sorted(columns)
 
-    found, free = [], set(np.flatnonzero(acts.any(0)).tolist())
-    while candidates := [own for seed in sorted(free) if (own := grown(seed, free))]:
+    found, free = [], set(np.flatnonzero(included.any(0)).tolist())
+    while candidates := [own for first in sorted(free) if (own := grown(first, free))]:
         smallest = min(map(len, candidates))
-        for columns in sorted(candidates, key=lambda own: -chance(own)):
+        for columns in sorted(candidates, key=lambda own: -probability(own)):
             if len(columns) == smallest and free.issuperset(columns):
-                found.append((columns, chance(columns)))
+                found.append((columns, probability(columns)))
                 free -= set(columns)
     return found
 
 
 def selected(inclusion: np.ndarray, fdr: float) -> np.ndarray:
-    """The most columns, likeliest first, whose mean chance of being idle is at most `fdr`."""
+    """The most columns, likeliest first, whose mean probability of not acting is at most `fdr`."""
     order = np.argsort(-inclusion, kind="stable")
     false_share = np.cumsum(1 - inclusion[order]) / np.arange(1, len(order) + 1)
     return order[(false_share <= fdr + 1e-12) & (inclusion[order] > 0)]
 
 
 def column_draws(posteriors: Sequence[Posterior], owners: np.ndarray, n_columns: int) -> np.ndarray:
-    """Whether each of the table's columns acts, as (chains, draws, columns). No owner is -1."""
+    """Whether each of the table's columns acts, as (chains, draws, columns).
+
+    `owners` has each input's column, or -1 for an input that counts for none.
+    """
     draws = [posterior.source.connection_draws() for posterior in posteriors]
     shortest = min(own.shape[1] for own in draws)
     chains = [chain[thinned(len(chain), shortest)] for own in draws for chain in own]

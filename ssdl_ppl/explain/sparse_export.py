@@ -57,19 +57,20 @@ class SparseExport:
     ) -> list[PlainNetwork]:
         """One on `inputs` for each chosen member, matched at X; with `n_weights`, only the best."""
         by_draw, n_members = self.expected(X), len(self.posteriors)
-        said = by_draw.reshape(len(X), n_members, -1, by_draw.shape[-1]).mean(2)
+        predictions = by_draw.reshape(len(X), n_members, -1, by_draw.shape[-1]).mean(2)
         # A member's mask suits its own mean best, and all those means average to the prediction.
         if n_weights is not None or sorted(chosen) != list(range(n_members)):
-            said[:] = np.einsum("ijk,j->ik", said, self.weights)[:, None]
+            predictions[:] = np.einsum("ijk,j->ik", predictions, self.weights)[:, None]
         if self.link != "softmax":
-            said = ((np.log(said) if self.link == "exp" else said) - self.shift) / self.scale
+            predictions = np.log(predictions) if self.link == "exp" else predictions
+            predictions = (predictions - self.shift) / self.scale
         effects = {j: self._level_scores(X, j) for j in self.n_levels if j in inputs}
         X = X.copy()
         for j, table in effects.items():
             X[:, j] = table[X[:, j].astype(int)]
 
         def fitted(number: int) -> tuple[float, PlainNetwork]:
-            posterior, own = self.posteriors[number], said[:, number]
+            posterior, own = self.posteriors[number], predictions[:, number]
             loss, architecture, theta = distilled(posterior, inputs, X[:, inputs], own, n_weights)
             advance(1)
             network = as_plain(architecture, theta, self.shift, self.scale)
@@ -115,21 +116,26 @@ def plain_network(posterior: Any, shift: float = 0.0, scale: float = 1.0) -> Pla
 
 
 def distilled(
-    posterior: Any, inputs: np.ndarray, rows: np.ndarray, said: np.ndarray, n_weights: int | None
+    posterior: Any,
+    inputs: np.ndarray,
+    rows: np.ndarray,
+    predictions: np.ndarray,
+    n_weights: int | None,
 ) -> tuple[float, Architecture, np.ndarray]:
-    """A network on `inputs` that gives `said` at `rows`: its loss, its shape and its coefficients.
+    """The loss, shape and coefficients of a network on `inputs` fitted to predictions at `rows`.
 
-    `said` holds standardised outputs, or the probabilities of the classes.
+    `predictions` holds standardised outputs, or the probabilities of the classes.
     """
     architecture, kept = _predicting_part(posterior.model, inputs)
-    targets, weights = said, np.ones_like(said)
+    outputs, weights = predictions, np.ones_like(predictions)
     if posterior.model.likelihood.target == "label":
         # An error in a logit matters as far as it moves a probability.
-        logs, weights = np.log(said.clip(1e-4)), np.sqrt(said * (1 - said) + 0.01)
-        targets = logs - logs.mean(1, keepdims=True)
+        logs = np.log(predictions.clip(1e-4))
+        weights = np.sqrt(predictions * (1 - predictions) + 0.01)
+        outputs = logs - logs.mean(1, keepdims=True)
         if architecture.n_outputs == 1:
-            targets, weights = np.diff(logs), weights[:, 1:]
-    task = Distillation(architecture, rows, targets, weights)
+            outputs, weights = np.diff(logs), weights[:, 1:]
+    task = Distillation(architecture, rows, outputs, weights)
     sites = posterior.sample(SETTINGS.n_starts)
     thetas = posterior.structure.networks[0].coefficients(sites)[:, kept]
     best = np.argmin([task.loss(theta) for theta in thetas])
@@ -150,11 +156,11 @@ def distilled(
 def _with_every_unit(
     architecture: Architecture, theta: np.ndarray, mask: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The layers made dense, and shaken so that no unit is idle. The additive path stays."""
+    """The layers made dense, with noise so that no unit is dead. The additive path stays."""
     layer = architecture.positions()[0]
     in_layers = layer <= len(architecture.hidden)
-    shake = np.random.default_rng(0).normal(size=len(theta)) / architecture.fan_ins[layer] ** 0.5
-    return theta + SETTINGS.jitter * in_layers * shake, mask | in_layers
+    noise = np.random.default_rng(0).normal(size=len(theta)) / architecture.fan_ins[layer] ** 0.5
+    return theta + SETTINGS.jitter * in_layers * noise, mask | in_layers
 
 
 def _predicting_part(model: Any, inputs: np.ndarray) -> tuple[Architecture, np.ndarray]:

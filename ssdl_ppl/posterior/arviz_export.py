@@ -41,8 +41,8 @@ def of_posterior(
         [f"x{j}" for j in range(problem.X.shape[1])] if columns is None else list(map(str, columns))
     )
 
-    def per_row(reading: Any) -> Variable:
-        values = posterior.evaluate(reading, problem, sites)
+    def per_row(quantity: Any) -> Variable:
+        values = posterior.evaluate(quantity, problem, sites)
         return (*_DRAWN, "row", "output")[: values.ndim + 1], values.reshape(
             *shape, *values.shape[1:]
         )

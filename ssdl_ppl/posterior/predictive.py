@@ -77,7 +77,7 @@ class MemberDraws:
             return self
         return replace(self, levels=model.levels, effects=sites[SITE].astype(np.float32))
 
-    def some(self, draws: Any) -> "MemberDraws":
+    def subset(self, draws: Any) -> "MemberDraws":
         latents = {name: values[draws] for name, values in self.latents.items()}
         effects = None if self.levels is None else self.effects[draws]
         return replace(
@@ -87,7 +87,7 @@ class MemberDraws:
     def used_inputs(self) -> np.ndarray:
         return self.columns[self.architecture.reaches_output(self.coefficients)[0].any(0)]
 
-    def on_ladder(self) -> "MemberDraws":
+    def padded(self) -> "MemberDraws":
         """The same functions, padded with zeros to widths that other fits will share."""
         *own, outputs = self.architecture.widths
         n_features, *hidden = map(ladder_width, own)
@@ -167,13 +167,13 @@ class Mixture:
     def thinned(self, n_draws: int) -> "Mixture":
         """The same members with about `n_draws` in all. Each member's are in a random order."""
         each = slice(-(-n_draws // len(self.members)))
-        return Mixture(tuple(member.some(each) for member in self.members))
+        return Mixture(tuple(member.subset(each) for member in self.members))
 
     def resampled(self, n_draws: int, rng: np.random.Generator) -> tuple["Mixture", np.ndarray]:
         """Draws of equal weight, and the number of each one's member."""
         counts = rng.multinomial(n_draws, [member.weight for member in self.members])
         members = tuple(
-            replace(member.some(np.arange(n) % len(member.coefficients)), weight=n / n_draws)
+            replace(member.subset(np.arange(n) % len(member.coefficients)), weight=n / n_draws)
             for member, n in zip(self.members, counts, strict=True)
             if n
         )
@@ -191,7 +191,7 @@ class Mixture:
     ) -> np.ndarray:
         """`summary(laws, per_row, **options)` on chunks of one size; its first axis is the rows."""
         is_long = len(X) > SETTINGS.long_table
-        members = [member.on_ladder() for member in self.members] if is_long else self.members
+        members = [member.padded() for member in self.members] if is_long else self.members
 
         def of_block(start: int) -> np.ndarray:
             parts, stop = [], min(start + SETTINGS.block_rows, len(X))
@@ -235,7 +235,7 @@ def _laws(
     for number, X in enumerate(design.completions(distinct)):
         draws = slice(number, None, imputation.SETTINGS.n_completions)
         for member, law in zip(members, laws, strict=True):
-            law.f[draws, places] = member.some(draws).outputs(X)[:, inverse]
+            law.f[draws, places] = member.subset(draws).outputs(X)[:, inverse]
     return laws
 
 

@@ -40,13 +40,13 @@ def _predictions(laws: list[RowLaws], log_units: Any = None) -> tuple[Any, Any]:
 
 @jax.jit
 def means(laws: list[RowLaws], log_units: Any = None) -> jax.Array:
-    """(rows, draws)."""
+    """Each draw's prediction, of shape (rows, draws)."""
     return _predictions(laws, log_units)[0].T
 
 
 @partial(jax.jit, static_argnames="n_classes")
-def chances(laws: list[RowLaws], n_classes: int) -> jax.Array:
-    """(rows, draws, classes). Under a Gibbs likelihood they are 0 and 1."""
+def probabilities_by_draw(laws: list[RowLaws], n_classes: int) -> jax.Array:
+    """Of the classes, (rows, draws, classes). Under a Gibbs likelihood they are 0 and 1."""
 
     def of_class(label: jax.Array) -> jax.Array:
         return jnp.exp(jnp.concatenate([law.distribution.log_prob(label) for law in laws])).T
@@ -80,8 +80,9 @@ def vote_shares(laws: list[RowLaws], n_classes: int) -> jax.Array:
 
 @partial(jax.jit, static_argnames="n_classes")
 def probabilities(laws: list[RowLaws], n_classes: int) -> jax.Array:
+    by_draw = probabilities_by_draw(laws, n_classes)
     # Rounding can take a sum of weights past 1, which scikit-learn's scores refuse.
-    return jnp.einsum("ijk,j->ik", chances(laws, n_classes), _weights(laws)).clip(max=1)
+    return jnp.einsum("ijk,j->ik", by_draw, _weights(laws)).clip(max=1)
 
 
 @jax.jit

@@ -78,7 +78,7 @@ def test_unknown_cells_widen_the_intervals(spoiled, change, said, most_rmse):
 
 
 @pytest.mark.filterwarnings("ignore::ssdl_ppl.DataWarning")
-def test_saved_and_sparse_models_tame_their_inputs_alike(spoiled, tmp_path):
+def test_saved_and_sparse_models_clip_their_inputs_alike(spoiled, tmp_path):
     estimator, (X, y) = spoiled[0], orchard(300, 2)
     gappy = X.assign(pests=X["pests"].where(X["idle"] < 0.8))
     for model in (estimator, estimator.to_sparse()):

@@ -87,16 +87,16 @@ def test_the_law_follows_the_target(name):
     chosen = likelihood_choice.chosen(y)
     assert type(chosen.likelihood) is law
     chosen.likelihood.check_targets(chosen.values)
-    is_wild = likelihood_choice.is_wild(y)
-    assert np.flatnonzero(is_wild).tolist() == [1000] * ("typing" in name)
-    assert_allclose(chosen.scaling.undo(chosen.values)[~is_wild], y[~is_wild], atol=1e-9)
+    is_outlier = likelihood_choice.is_outlier(y)
+    assert np.flatnonzero(is_outlier).tolist() == [1000] * ("typing" in name)
+    assert_allclose(chosen.scaling.undo(chosen.values)[~is_outlier], y[~is_outlier], atol=1e-9)
 
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_wild_amount_is_found_and_does_not_set_the_units(sign):
     y = sign * np.random.default_rng(0).lognormal(size=500)
     spoiled = np.append(y, sign * 1e5)
-    assert np.flatnonzero(likelihood_choice.is_wild(spoiled)).tolist() == [500]
+    assert np.flatnonzero(likelihood_choice.is_outlier(spoiled)).tolist() == [500]
     assert_allclose(likelihood_choice.chosen(spoiled).scaling.scale, y.mean(), rtol=0.1)
 
 
