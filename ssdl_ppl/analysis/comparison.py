@@ -4,12 +4,13 @@ import math
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from ssdl_ppl._runtime import checks
+from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import ConvergenceWarning, InputError
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.quantities import outputs_of
@@ -83,12 +84,12 @@ class Comparison:
 def compare(
     posterior: Posterior,
     reference: Posterior,
-    X: Any,
+    X: TableLike,
     *,
     evidence: Posterior | None = None,
     n_draws: int = 8000,
     seed: int = 0,
-    model_kwargs: Mapping[str, Any] | None = None,
+    model_kwargs: Mapping[str, object] | None = None,
 ) -> Comparison:
     """Compare the laws of f at the rows of X. Weights are not compared: they are not identified.
 
@@ -132,8 +133,8 @@ def compare(
     gap, gap_se = _elbo_gap(posterior, evidence or reference)
     inclusion = {"fit": posterior.feature_inclusion, "reference": reference.feature_inclusion}
     names = [f"x{j}" for j in range(len(inclusion["fit"]))]
-    if len(getattr(X, "columns", ())) == len(names):
-        names = list(map(str, X.columns))
+    if len(columns := getattr(X, "columns", ())) == len(names):
+        names = list(map(str, columns))
     moments = {
         "mean": ours.mean(0),
         "sd": ours.std(0),
@@ -161,7 +162,11 @@ def compare(
 
 
 def _outputs(
-    posterior: Posterior, X: Any, n_draws: int, seed: int, model_kwargs: Any
+    posterior: Posterior,
+    X: TableLike,
+    n_draws: int,
+    seed: int,
+    model_kwargs: Mapping[str, object] | None,
 ) -> np.ndarray:
     """f, of shape (chains, draws, rows × outputs)."""
     n_chains = posterior.source.n_chains
@@ -170,13 +175,12 @@ def _outputs(
     return f.reshape(n_chains, len(f) // n_chains, -1)
 
 
-def _elbo_gap(posterior: Any, evidence: Any) -> tuple[float, float]:
+def _elbo_gap(posterior: Posterior, evidence: Posterior) -> tuple[float, float]:
     is_same_problem = (
         posterior.model == evidence.model
         and posterior.context.data_hash == evidence.context.data_hash
     )
     if not (is_same_problem and hasattr(posterior, "elbo") and hasattr(evidence, "log_evidence")):
         return math.nan, math.nan
-    return evidence.log_evidence - posterior.elbo, math.hypot(
-        evidence.log_evidence_se, posterior.elbo_se
-    )
+    error = math.hypot(evidence.log_evidence_se, posterior.elbo_se)
+    return evidence.log_evidence - posterior.elbo, error

@@ -1,17 +1,19 @@
 """Figures. Users' names are drawn as they are, never as mathematics."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
+
+from ssdl_ppl.analysis.comparison import Comparison
 
 _MOST_INPUTS_SHOWN = 12
 """Each gets a bar for every fit, in a panel of fixed height."""
 
 
-def plot_comparisons(comparisons: Sequence[Any]) -> Figure:
+def plot_comparisons(comparisons: Sequence[Comparison]) -> Figure:
     """Several fits against one reference, a colour for each."""
     figure, (means, sds, inputs) = plt.subplots(1, 3, figsize=(13, 4.2), layout="constrained")
     reference = comparisons[0].inclusion["reference"].sort_values(ascending=False, kind="stable")
@@ -52,7 +54,7 @@ def plot_comparisons(comparisons: Sequence[Any]) -> Figure:
     return figure
 
 
-def plot_scores(table: Any) -> Figure:
+def plot_scores(table: pd.DataFrame) -> Figure:
     """A selection's scores, as nats behind the winner so that near ties stay visible."""
     figure, axes = plt.subplots(figsize=(7, 4.4), layout="constrained")
     scored = table.dropna(subset="score")

@@ -3,16 +3,21 @@
 import math
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
+from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import ApproximationWarning, InputError
 from ssdl_ppl.posterior.arviz_export import of_posterior
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.predictive import MemberDraws
 from ssdl_ppl.posterior.quantities import powers_of
+
+if TYPE_CHECKING:
+    from arviz_stats.utils import ELPDData
 
 _SCORED_ROWS = 512
 """For `left_out_score`: enough to compare members, at a cost that no table can raise."""
@@ -20,13 +25,13 @@ _SCORED_ROWS = 512
 
 def loo(
     posterior: Posterior,
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: ArrayLike,
     *,
     n_draws: int | None = None,
     seed: int = 0,
-    model_kwargs: Mapping[str, Any] | None = None,
-) -> Any:
+    model_kwargs: Mapping[str, object] | None = None,
+) -> "ELPDData":
     """Estimate each training row's log density under the posterior fitted without it.
 
     Leaving row i out reweights the draws by p_i^-α, while its score is the untempered p_i.

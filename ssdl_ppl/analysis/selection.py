@@ -3,17 +3,19 @@
 import hashlib
 import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from ssdl_ppl._runtime import checks, limits
 from ssdl_ppl._runtime.jobs import as_finished
 from ssdl_ppl._runtime.progress import progress_bar
+from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.analysis.candidates import checked_candidates, default_candidates, paths_of
 from ssdl_ppl.analysis.single_mask import on_single_mask
 from ssdl_ppl.errors import ConvergenceWarning, DivergenceError, InputError
@@ -31,6 +33,9 @@ if TYPE_CHECKING:
 
 type _Outcome = Posterior | str
 """A fit, or why there is none."""
+
+type _Job = tuple[SparseBNN, Posterior | None]
+"""A candidate, and the fit that it starts from, if any."""
 
 
 @dataclass(frozen=True)
@@ -97,8 +102,8 @@ class Selection:
 
 
 def select_architecture(
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: ArrayLike,
     candidates: Iterable[SparseBNN] | None = None,
     *,
     prior: str = "open",
@@ -205,8 +210,8 @@ class _Search:
             best = dict(zip(models, cold, strict=True))
             # The paths go down in step, so that each round is a set of independent jobs.
             for rank in range(1, max(map(len, paths))):
-                jobs = [(path[rank], best[path[rank - 1]]) for path in paths if rank < len(path)]
-                jobs = [(model, init) for model, init in jobs if not isinstance(init, str)]
+                steps = [(path[rank], best[path[rank - 1]]) for path in paths if rank < len(path)]
+                jobs = [(model, init) for model, init in steps if not isinstance(init, str)]
                 for (model, _), warm in zip(
                     jobs, self._fit_all(jobs, n_jobs, partial(advance, 0.5)), strict=True
                 ):
@@ -216,7 +221,7 @@ class _Search:
         return best
 
     def _fit_all(
-        self, jobs: list[tuple[SparseBNN, Any]], n_jobs: int | None, done: Any
+        self, jobs: Sequence[_Job], n_jobs: int | None, done: Callable[[], None]
     ) -> list[_Outcome]:
         """The caller's process reads and writes the folder, so workers need no shared disk."""
         files = [self._file(*job) for job in jobs]
@@ -236,7 +241,7 @@ class _Search:
             done()
         return [outcomes[number] for number in range(len(jobs))]
 
-    def _fit(self, job: tuple[SparseBNN, Any]) -> _Outcome:
+    def _fit(self, job: _Job) -> _Outcome:
         model, init = job
         effort: dict[str, Any] = (
             {"n_starts": self.n_starts, "n_steps": self.n_steps}
@@ -251,7 +256,7 @@ class _Search:
         except Exception as error:  # One failed candidate must not end the search.
             return f"{type(error).__name__}: {error}"
 
-    def _file(self, model: SparseBNN, init: Any) -> Path | None:
+    def _file(self, model: SparseBNN, init: Posterior | None) -> Path | None:
         """Named by all that decides the fit, so that a changed search reuses nothing stale."""
         if self.folder is None:
             return None
@@ -265,7 +270,7 @@ class _Search:
 def _ranked(
     outcomes: dict[SparseBNN, _Outcome],
     log_priors: dict[SparseBNN, float],
-    scored: Callable[[Any], Any],
+    scored: Callable[[Posterior], Posterior],
 ) -> Selection:
     spread = [None if isinstance(outcome, str) else outcome for outcome in outcomes.values()]
     fits = [fit and scored(fit) for fit in spread]

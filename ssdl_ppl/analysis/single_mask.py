@@ -2,18 +2,19 @@
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
+from ssdl_ppl._runtime.types import Array
+from ssdl_ppl.guides.families.moments import MomentsFamily
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.posterior.guide_draws import GuideDraws
-from ssdl_ppl.posterior.posterior import Posterior
+from ssdl_ppl.posterior.posterior import Posterior, bnn_of
 from ssdl_ppl.posterior.reports import ELBOReport
 from ssdl_ppl.svi.elbo import exact_elbo
 
 
-def on_single_mask(data: Problem, seed: int, fit: Any) -> Posterior:
+def on_single_mask(data: Problem, seed: int, fit: Posterior) -> Posterior:
     """Reduce the guide to its likeliest mask, with improbable coefficients moved to dead units.
 
     The coefficients that S leaves over are spread so thinly across the dead units that a weight on
@@ -21,10 +22,12 @@ def on_single_mask(data: Problem, seed: int, fit: Any) -> Posterior:
     the prior charges, log(T/S) for each, as when identical inputs share one weight.
     """
     source = fit.source
-    (family,), model = source.factorised.families, fit.model
+    assert isinstance(source, GuideDraws)
+    (family,), model = source.factorised.families, bnn_of(fit)
+    assert isinstance(family, MomentsFamily)
     problem, architecture = Problem.of(model, *data.args), model.architecture
 
-    def at(score: np.ndarray) -> Posterior:
+    def at(score: Array) -> Posterior:
         params = family.on_likeliest_mask(fit.params | {"mask_score": score})
         elbo = exact_elbo(problem, source.factorised, params, np.random.default_rng(seed))
         report = ELBOReport(*elbo, problem.n_rows, training=fit.training)

@@ -1,23 +1,29 @@
 """What the sparse estimators share: parameters, members, inclusion and saving."""
 
 import warnings
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from ssdl_ppl._runtime import checks, limits
+from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import ConvergenceWarning, InputError
-from ssdl_ppl.estimators.defaults import is_papers, model_for, n_members_of, papers_params
+from ssdl_ppl.estimators.defaults import Auto, is_papers, model_for, n_members_of, papers_params
 from ssdl_ppl.estimators.exporting import Exporting
 from ssdl_ppl.estimators.members import MemberFitter, diagnose
+from ssdl_ppl.estimators.tabular import RandomStateLike
 from ssdl_ppl.estimators.training import Split, Training
 from ssdl_ppl.explain.inclusion import standard_errors
 from ssdl_ppl.io import storage
 from ssdl_ppl.likelihoods import Likelihood
+from ssdl_ppl.models.activations import Activation
 from ssdl_ppl.models.levels import LevelEffects
+from ssdl_ppl.models.slabs.base import Slab
 from ssdl_ppl.pac_bayes.certificate import Bound
 from ssdl_ppl.pac_bayes.losses import CertifiedLoss, ClippedSquaredLoss, ZeroOneLoss
 from ssdl_ppl.pac_bayes.network_certificate import certify_network
@@ -37,18 +43,18 @@ class SparseEstimator(Exporting):
 
     def __init__(
         self,
-        hidden: Any = "auto",
-        n_active: int | str = "auto",
+        hidden: Sequence[int] | Auto = "auto",
+        n_active: int | Auto = "auto",
         *,
         likelihood_power: float = 0.99,
-        slab: Any = None,
-        activation: Any = "auto",
+        slab: Slab | None = None,
+        activation: Activation = "auto",
         likelihood: Likelihood | None = None,
         method: str = "svi",
-        n_members: int | str = "auto",
+        n_members: int | Auto = "auto",
         n_steps: int = 6000,
-        mcmc_options: dict[str, Any] | None = None,
-        random_state: Any = None,
+        mcmc_options: dict[str, object] | None = None,
+        random_state: RandomStateLike = None,
         n_jobs: int | None = None,
         verbose: bool | None = None,
         repeats: str = "auto",
@@ -68,7 +74,7 @@ class SparseEstimator(Exporting):
         self.verbose = verbose
         self.repeats = repeats
 
-    def _screened(self, X: Any, y: Any, groups: Any) -> Training:
+    def _screened(self, X: TableLike, y: ArrayLike, groups: ArrayLike | None) -> Training:
         """The arguments of `fit`, with outlying inputs clipped and repeated rows dropped."""
         is_robust = not is_papers(self.get_params(deep=False))
         training = self._training(X, y, groups, is_robust=is_robust)

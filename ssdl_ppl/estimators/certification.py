@@ -1,11 +1,11 @@
 """`certify`: its checks and its split of the rows. The bounds are in `pac_bayes`."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 from ssdl_ppl._runtime import checks
+from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators.classifier import SparseBNNClassifier
 from ssdl_ppl.estimators.gibbs import GibbsClassifier
@@ -14,14 +14,16 @@ from ssdl_ppl.estimators.training import Split
 from ssdl_ppl.pac_bayes.certificate import Certificate
 from ssdl_ppl.tables import labels
 
+type Certifiable = GibbsClassifier | SparseBNNClassifier | SparseBNNRegressor
+
 _FEWEST_ROWS = 8
 """Maurer's inequality needs this many."""
 
 
 def certify(
-    estimator: Any,
-    X: Any,
-    y: Any,
+    estimator: Certifiable,
+    X: TableLike,
+    y: ArrayLike,
     *,
     delta: float = 0.05,
     seed: int = 0,
@@ -81,7 +83,7 @@ def certify(
     return Certificate(bound, vote_bound, risk, kl, delta, len(second), n_prior, y_range, fitted)
 
 
-def _check_estimator(estimator: Any) -> None:
+def _check_estimator(estimator: object) -> None:
     if not isinstance(estimator, GibbsClassifier | SparseBNNClassifier | SparseBNNRegressor):
         raise InputError(
             "certify takes a GibbsClassifier, SparseBNNClassifier or SparseBNNRegressor, "
@@ -98,7 +100,9 @@ def _check_estimator(estimator: Any) -> None:
         )
 
 
-def _checked_range(estimator: Any, y: np.ndarray, y_range: Any) -> tuple[float, float] | None:
+def _checked_range(
+    estimator: Certifiable, y: np.ndarray, y_range: object
+) -> tuple[float, float] | None:
     if not isinstance(estimator, SparseBNNRegressor):
         if y_range is not None:
             raise InputError("y_range is for a regressor. A classifier's loss is bounded already.")

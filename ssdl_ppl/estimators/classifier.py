@@ -1,12 +1,14 @@
 """The scikit-learn classifier."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from ssdl_ppl._runtime import checks
+from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators.base import SparseEstimator
 from ssdl_ppl.estimators.training import Split
@@ -39,7 +41,7 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
     kind = "classifier"
     _link = "softmax"
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+    def fit(self, X: TableLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Fit the posterior. Rows with one label in `groups` are left out together in `path_`."""
         training = self._screened(X, y, groups)
         classes, numbers = labels.learn_classes(training.y)
@@ -61,7 +63,7 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
             raise InputError(f"y has {n_classes} classes, which {likelihood!r} does not model.")
         return likelihood
 
-    def _targets(self, y: Any, n_rows: int) -> np.ndarray:
+    def _targets(self, y: ArrayLike, n_rows: int) -> np.ndarray:
         numbers = labels.class_numbers(self.classes_, y, n_rows)
         if (numbers < 0).any():
             unseen = np.ravel(y)[numbers < 0].tolist()[0]
@@ -75,12 +77,12 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
         y = split.bound_rows[1]
         return labels.class_numbers(self.classes_, y, len(y)), ZeroOneLoss()
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: TableLike) -> np.ndarray:
         """Each class's predictive probability, of shape (rows, classes)."""
         X = self._design(X)
         return self._summarised(summaries.probabilities, X, n_classes=len(self.classes_))
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: TableLike) -> np.ndarray:
         """The likeliest class. After `certify`, the class that most networks vote for."""
         check_is_fitted(self)
         if self.certified_loss_ is not None:
@@ -91,7 +93,7 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
         return self.classes_[shares.argmax(1)]
 
     def sample_predictive(
-        self, X: Any, n_draws: int, noise: bool = True, *, seed: int = 0
+        self, X: TableLike, n_draws: int, noise: bool = True, *, seed: int = 0
     ) -> np.ndarray:
         """Joint draws of the labels, (n_draws, rows); without `noise`, of each network's vote."""
         X = self._design(X)
@@ -99,7 +101,7 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
         numbers = self._summarised(summaries.draws, X, np.arange(len(X)), **options)
         return self.classes_[numbers.T.astype(int)]
 
-    def log_predictive_density(self, X: Any, y: Any) -> np.ndarray:
+    def log_predictive_density(self, X: TableLike, y: ArrayLike) -> np.ndarray:
         """The log probability of each row's label, with the untempered likelihood."""
         X = self._design(X)
         self._require_density("log_predictive_density")

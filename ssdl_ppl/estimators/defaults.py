@@ -1,18 +1,36 @@
 """The one model that an estimator's parameters stand for."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Literal, TypedDict
 
 import numpy as np
 
 from ssdl_ppl._runtime import checks, limits
 from ssdl_ppl.likelihoods import Likelihood
+from ssdl_ppl.models.activations import Activation
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.gates import InputGates
 from ssdl_ppl.models.levels import LevelEffects
+from ssdl_ppl.models.slabs.base import Slab
 from ssdl_ppl.models.slabs.gaussian import GaussianSlab
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeIs
+
+type Auto = Literal["auto"]
+
+
+class Params(TypedDict):
+    """Those of a sparse estimator's `get_params()` that decide its model."""
+
+    hidden: tuple[int, ...] | Auto
+    n_active: int | Auto
+    likelihood_power: float
+    slab: Slab | None
+    activation: Activation
+    method: str
+    n_members: int | Auto
 
 
 @dataclass(frozen=True)
@@ -40,31 +58,31 @@ class AutoSettings:
 SETTINGS = AutoSettings()
 
 
-def is_auto(value: Any) -> bool:
+def is_auto(value: object) -> "TypeIs[Auto]":
     return isinstance(value, str) and value == "auto"
 
 
-def n_members_of(params: Mapping[str, Any]) -> int:
+def n_members_of(params: Params) -> int:
     is_sampled = checks.one_of("method", params["method"], ("svi", "mcmc")) == "mcmc"
     if is_auto(params["n_members"]):
         return 1 if is_sampled else 4
     return limits.effort("n_members", params["n_members"], "runs")
 
 
-def activation_of(params: Mapping[str, Any]) -> Any:
+def activation_of(params: Params) -> Activation:
     """One member of a given shape keeps to the theory, which does not cover SiLU."""
     if not is_auto(params["activation"]):
         return params["activation"]
     return "relu" if n_members_of(params) == 1 and not is_auto(params["hidden"]) else "silu"
 
 
-def is_papers(params: Mapping[str, Any]) -> bool:
+def is_papers(params: Params) -> bool:
     """Whether they ask for one posterior under the paper's prior, on the table as it is."""
     is_shaped = not is_auto(params["hidden"]) and not is_auto(params["n_active"])
     return n_members_of(params) == 1 and is_shaped
 
 
-def has_spare_coefficients(params: Mapping[str, Any]) -> bool:
+def has_spare_coefficients(params: Params) -> bool:
     """Whether S is left open for an additive path, and for noise that depends on the inputs."""
     hidden = (
         SETTINGS.hidden if is_auto(params["hidden"]) else Architecture(1, params["hidden"]).hidden
@@ -72,12 +90,12 @@ def has_spare_coefficients(params: Mapping[str, Any]) -> bool:
     return is_auto(params["n_active"]) and bool(hidden) and not _is_small(params)
 
 
-def _is_small(params: Mapping[str, Any]) -> bool:
+def _is_small(params: Params) -> bool:
     # The gated kernel needs a Gaussian slab, and the general one a small network.
     return params["method"] == "mcmc" and not isinstance(params["slab"], GaussianSlab | None)
 
 
-def papers_params(params: Mapping[str, Any], n_rows: int, n_inputs: int) -> dict[str, Any]:
+def papers_params(params: Params, n_rows: int, n_inputs: int) -> dict[str, object]:
     """What to change so that the fit is one guide under the paper's prior, as `certify` needs."""
     hidden = SETTINGS.hidden if is_auto(params["hidden"]) else params["hidden"]
     size, n_active = Architecture(n_inputs, hidden).n_coefficients, params["n_active"]
@@ -90,7 +108,7 @@ def papers_params(params: Mapping[str, Any], n_rows: int, n_inputs: int) -> dict
 
 
 def model_for(
-    params: Mapping[str, Any],
+    params: Params,
     n_rows: int,
     owners: np.ndarray,
     likelihood: Likelihood,

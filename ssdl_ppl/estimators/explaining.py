@@ -1,15 +1,19 @@
 """What a sparse estimator can show of itself."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.progress import progress_bar
+from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators.tabular import TableEstimator
 from ssdl_ppl.explain import inclusion
@@ -59,7 +63,7 @@ class Explaining(TableEstimator):
     _anchors: dict[str, np.ndarray] | None
     """Where `to_sparse` matches the predictions. Files before format 3 have none."""
 
-    def _targets(self, y: Any, n_rows: int) -> np.ndarray:
+    def _targets(self, y: ArrayLike, n_rows: int) -> np.ndarray:
         """A user's y, checked, as numbers in its own units or as class numbers."""
         raise NotImplementedError
 
@@ -67,12 +71,20 @@ class Explaining(TableEstimator):
         """For standardised X: (rows, draws, 1) means in y's units, or class probabilities."""
         raise NotImplementedError
 
-    def _design(self, X: Any) -> Design:
+    def _design(self, X: TableLike) -> Design:
         codes = self._codes(X)
         return Design.of(codes, self._inputs, self._imputation, self.feature_inclusion_ > 0)
 
-    def _summarised(self, *arguments: Any, **options: Any) -> np.ndarray:
-        return self._mixture.map_rows(*arguments, show=self._show, n_jobs=self.n_jobs, **options)
+    def _summarised(
+        self,
+        summary: Callable[..., jax.Array],
+        X: Design,
+        per_row: np.ndarray | None = None,
+        **options: object,
+    ) -> np.ndarray:
+        return self._mixture.map_rows(
+            summary, X, per_row, show=self._show, n_jobs=self.n_jobs, **options
+        )
 
     def _expectations(self, n_draws: int | None = None) -> Expectations:
         mixture = self._mixture if n_draws is None else self._mixture.thinned(n_draws)
@@ -90,7 +102,7 @@ class Explaining(TableEstimator):
         return np.where(np.isfinite(self._inputs.scaling.scale), self._inputs.owners, -1)
 
     def _shuffled_columns(self) -> np.ndarray:
-        """The columns that the draws behind an importance use. Any other has an importance of 0."""
+        """The columns that the draws behind an importance use. It is 0 for the others."""
         members = self._mixture.thinned(SETTINGS.importance_draws).members
         owners = self._owners[np.concatenate([member.used_inputs() for member in members])]
         return np.unique(owners[owners >= 0])
@@ -129,7 +141,7 @@ class Explaining(TableEstimator):
         member = self._mixture.members[int(self.weights_.argmax())]
         return member.likelihood.rescaled(1 / abs(self._output_units()[1]))
 
-    def _output_units(self, posterior: Any = None) -> tuple[float, float]:
+    def _output_units(self, posterior: Posterior | None = None) -> tuple[float, float]:
         """The shift and scale from a network's output to the link's argument.
 
         With a `posterior`, for a network that is its mean and was not fitted to the predictions.
@@ -193,7 +205,7 @@ class Explaining(TableEstimator):
         return [self.input_names_[j] for j in chosen]
 
     def importance(
-        self, X: Any, y: Any, *, n_repeats: int = 5, level: float = 0.95, seed: int = 0
+        self, X: TableLike, y: ArrayLike, *, n_repeats: int = 5, level: float = 0.95, seed: int = 0
     ) -> pd.DataFrame:
         """How much the loss rises when each input is shuffled, best on rows that were not fitted.
 
@@ -215,7 +227,7 @@ class Explaining(TableEstimator):
         return table.sort_values("importance", ascending=False, kind="stable")
 
     def partial_dependence(
-        self, X: Any, column: str | int, *, n_points: int = 25, level: float = 0.95
+        self, X: TableLike, column: str | int, *, n_points: int = 25, level: float = 0.95
     ) -> pd.DataFrame:
         """The prediction as one input varies, averaged over up to 200 rows of X.
 
@@ -234,8 +246,8 @@ class Explaining(TableEstimator):
         pairs = zip(tables, self.classes_, strict=True)
         return pd.concat([table.assign(label=label) for table, label in pairs], ignore_index=True)
 
-    def _position(self, column: Any) -> int:
-        if column in self.input_names_:
+    def _position(self, column: object) -> int:
+        if isinstance(column, str) and column in self.input_names_:
             return self.input_names_.index(column)
         if isinstance(column, Integral) and 0 <= int(column) < self.n_features_in_:
             return int(column)
@@ -243,14 +255,14 @@ class Explaining(TableEstimator):
             f"column must be a name or lie in 0..{self.n_features_in_ - 1}, not {column!r}."
         )
 
-    def plot_importance(self, X: Any, y: Any, **options: Any) -> "Figure":
+    def plot_importance(self, X: TableLike, y: ArrayLike, **options: Any) -> "Figure":
         """Draw `importance`."""
         from ssdl_ppl.explain.figures import plot_importance
 
         loss = "log loss" if hasattr(self, "classes_") else "mean squared error"
         return plot_importance(self.importance(X, y, **options), loss)
 
-    def plot_partial_dependence(self, X: Any, column: str | int, **options: Any) -> "Figure":
+    def plot_partial_dependence(self, X: TableLike, column: str | int, **options: Any) -> "Figure":
         """Draw `partial_dependence`, above marks where the input's deciles lie."""
         from ssdl_ppl.explain.figures import plot_effect
 

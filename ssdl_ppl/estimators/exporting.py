@@ -1,6 +1,7 @@
 """A sparse estimator in other forms: plain networks, and an ArviZ tree."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.progress import progress_bar
+from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators.explaining import Explaining
 from ssdl_ppl.explain.sparse_export import SparseExport, plain_network
@@ -30,12 +32,17 @@ class Exporting(Explaining):
     def _link(self) -> str:
         raise NotImplementedError
 
-    def _per_draw(self, mixture: Mixture, X: Design, y: np.ndarray, seed: int) -> Any:
+    def _per_draw(
+        self, mixture: Mixture, X: Design, y: np.ndarray, seed: int
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Each draw's log density of `_targets`, and its replicate of them, both (rows, draws)."""
         rows = np.column_stack([np.arange(len(y)), y])
-        return np.moveaxis(mixture.map_rows(summaries.per_draw, X, rows, seed=seed), 1, 0)
+        values = mixture.map_rows(summaries.per_draw, X, rows, seed=seed)
+        return values[:, 0], values[:, 1]
 
-    def to_sparse(self, members: Any = None, *, n_weights: int | None = None) -> SparseModel:
+    def to_sparse(
+        self, members: int | Sequence[int] | None = None, *, n_weights: int | None = None
+    ) -> SparseModel:
         """Small networks that are fitted to what `predict` says, and predict with NumPy alone.
 
         They give no intervals. Each starts from a draw of one member.
@@ -103,7 +110,9 @@ class Exporting(Explaining):
         title = f"Member {member}: {network.n_weights} weights and biases"
         return plot_network(network, self.encoded_names_, classes, title)
 
-    def to_arviz(self, X: Any, y: Any, *, n_draws: int = 1000, seed: int = 0) -> "DataTree":
+    def to_arviz(
+        self, X: TableLike, y: ArrayLike, *, n_draws: int = 1000, seed: int = 0
+    ) -> "DataTree":
         """The chains in order, in the user's units, with classes as numbers.
 
         `posterior` has `f`, which is the mean or the class probabilities, and each draw's

@@ -1,17 +1,20 @@
 """The linear PAC-Bayes classifier."""
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import ndtr
 from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ssdl_ppl._runtime import checks, limits
 from ssdl_ppl._runtime.jobs import one_blas_thread
 from ssdl_ppl._runtime.progress import progress_bar
+from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.estimators.tabular import TableEstimator
+from ssdl_ppl.estimators.tabular import RandomStateLike, TableEstimator
 from ssdl_ppl.estimators.training import Split
 from ssdl_ppl.io.storage import Record, labels_from_record, labels_to_record
 from ssdl_ppl.pac_bayes import solvers, tuning
@@ -92,7 +95,7 @@ class GibbsClassifier(ClassifierMixin, TableEstimator):
         covariance: str = "isotropic",
         inverse_temperature: float | str = "auto",
         prior_variance: float | str = "auto",
-        random_state: Any = None,
+        random_state: RandomStateLike = None,
         *,
         solver: str = "lbfgs",
         n_steps: int = 10_000,
@@ -110,7 +113,7 @@ class GibbsClassifier(ClassifierMixin, TableEstimator):
         self.n_draws = n_draws
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+    def fit(self, X: TableLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Rows with one label in `groups` stay in one fold."""
         self._check_settings()
         training = self._training(X, y, groups)
@@ -161,7 +164,7 @@ class GibbsClassifier(ClassifierMixin, TableEstimator):
         if self.loss == "zero_one" and self.solver != "lbfgs":
             raise InputError(f"solver={self.solver!r} needs a convex loss. Use loss='hinge'.")
 
-    def _design(self, X: Any) -> np.ndarray:
+    def _design(self, X: TableLike) -> np.ndarray:
         return _with_ones(self._standardised(X))
 
     @property
@@ -177,16 +180,16 @@ class GibbsClassifier(ClassifierMixin, TableEstimator):
     def intercept_(self) -> np.ndarray:
         return self._mean[-1] - self.coef_ @ self._inputs.scaling.centre
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: TableLike) -> np.ndarray:
         """The posterior mean of θ·x. It is at least 0 for the second class."""
         return self._design(X) @ self._mean
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: TableLike) -> np.ndarray:
         """For a Gaussian guide this is also the majority vote of its draws."""
         is_second = self.decision_function(X) >= 0
         return self.classes_[is_second.astype(int)]
 
-    def vote_share(self, X: Any) -> np.ndarray:
+    def vote_share(self, X: TableLike) -> np.ndarray:
         """The share of the posterior that predicts the second class. It is not calibrated."""
         design = self._design(X)
         if self.draws_ is None:
@@ -207,7 +210,7 @@ class GibbsClassifier(ClassifierMixin, TableEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "classes_")
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         return tags

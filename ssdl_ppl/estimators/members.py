@@ -88,7 +88,7 @@ class MemberFitter:
     X: np.ndarray
     y: np.ndarray
     n_steps: int
-    mcmc_options: Mapping[str, Any]
+    mcmc_options: Mapping[str, object]
     n_jobs: int | None
     show: bool | None
 
@@ -123,7 +123,7 @@ class MemberFitter:
             for number, draws in enumerate(mixture.members)
         ]
 
-    def _starts(self, seeds: list[int]) -> tuple[Any, list[Sites]]:
+    def _starts(self, seeds: list[int]) -> tuple[list[Posterior], list[Sites]]:
         """The guides, and a draw of the whole model from each."""
         options = {"n_starts": 1} | self._guide_options()
         if components := Components.if_collinear(self.model, self.X):
@@ -153,7 +153,7 @@ class MemberFitter:
             for i in range(source.n_chains)
         ]
 
-    def _guide_options(self) -> dict[str, Any]:
+    def _guide_options(self) -> dict[str, int | Schedule]:
         """How to train a guide that starts a chain."""
         assert self.model.gates is not None
         n_inputs = self.model.n_features
@@ -165,7 +165,9 @@ class MemberFitter:
             schedule, multiple = SETTINGS.short_dense, SETTINGS.short_dense_steps
         return {"n_steps": math.ceil(multiple * self.n_steps), "schedule": schedule}
 
-    def _guides(self, model: SparseBNN, X: np.ndarray, seeds: list[int], **options: Any) -> Any:
+    def _guides(
+        self, model: SparseBNN, X: np.ndarray, seeds: list[int], **options: Any
+    ) -> list[Posterior]:
         def guide(seed: int) -> Posterior:
             fit = fit_svi(
                 model, X, self.y, seed=seed, progress=False, n_jobs=self.n_jobs, **options

@@ -1,23 +1,31 @@
 """The scikit-learn regressor."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import astuple
-from typing import Any, Self
+from typing import Any, Literal, Self, overload
 
+import jax
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 
 from ssdl_ppl._runtime import checks
+from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators import likelihood_choice
 from ssdl_ppl.estimators.base import SparseEstimator
-from ssdl_ppl.estimators.defaults import has_spare_coefficients
+from ssdl_ppl.estimators.defaults import Auto, has_spare_coefficients
+from ssdl_ppl.estimators.tabular import RandomStateLike
 from ssdl_ppl.estimators.training import Split
 from ssdl_ppl.io.storage import Record
 from ssdl_ppl.likelihoods import HeteroscedasticNormal, Hurdle, Likelihood, Normal
 from ssdl_ppl.likelihoods.base import check_likelihood
+from ssdl_ppl.models.activations import Activation
+from ssdl_ppl.models.slabs.base import Slab
 from ssdl_ppl.pac_bayes.losses import CertifiedLoss, ClippedSquaredLoss
 from ssdl_ppl.posterior import summaries
+from ssdl_ppl.posterior.posterior import Posterior, bnn_of
 from ssdl_ppl.posterior.predictive import Mixture
 from ssdl_ppl.tables import data_warnings, pilot_regression
 from ssdl_ppl.tables.design import Design
@@ -103,18 +111,18 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
 
     def __init__(
         self,
-        hidden: Any = "auto",
-        n_active: int | str = "auto",
+        hidden: Sequence[int] | Auto = "auto",
+        n_active: int | Auto = "auto",
         *,
         likelihood_power: float = 0.99,
-        slab: Any = None,
-        activation: Any = "auto",
+        slab: Slab | None = None,
+        activation: Activation = "auto",
         likelihood: Likelihood | None = None,
         method: str = "svi",
-        n_members: int | str = "auto",
+        n_members: int | Auto = "auto",
         n_steps: int = 6000,
-        mcmc_options: dict[str, Any] | None = None,
-        random_state: Any = None,
+        mcmc_options: dict[str, object] | None = None,
+        random_state: RandomStateLike = None,
         n_jobs: int | None = None,
         verbose: bool | None = None,
         target_transform: str | None = None,
@@ -138,7 +146,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         )
         self.target_transform = target_transform
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+    def fit(self, X: TableLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Fit the posterior. Rows with one label in `groups` are left out together in `path_`."""
         training, likelihood = self._screened(X, y, groups), self._checked_likelihood()
         y = checks.targets(training.y, len(training.y)).astype(np.float64)
@@ -176,12 +184,12 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         return likelihood
 
     @classmethod
-    def of_posterior(cls, posterior: Any, X: Any, y: Any) -> Self:
+    def of_posterior(cls, posterior: Posterior, X: TableLike, y: ArrayLike) -> Self:
         """Wrap the posterior of a `SparseBNN` that was fitted to X and y, both standardised.
 
         The result takes and gives values in the units of X and y, as a fitted regressor does.
         """
-        model, self = posterior.model, cls(n_members=1, random_state=posterior.seed)
+        model, self = bnn_of(posterior), cls(n_members=1, random_state=posterior.seed)
         training = self._training(X, y, None)
         y = training.y.astype(np.float64)
         self._y_scaling = TargetScaling.of(y)
@@ -193,7 +201,17 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         self._learn_explanations(training.codes, y)
         return self
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
+    @overload
+    def predict(self, X: TableLike, return_std: Literal[False] = False) -> np.ndarray: ...
+    @overload
+    def predict(self, X: TableLike, return_std: Literal[True]) -> tuple[np.ndarray, np.ndarray]: ...
+    @overload
+    def predict(
+        self, X: TableLike, return_std: bool
+    ) -> np.ndarray | tuple[np.ndarray, np.ndarray]: ...
+    def predict(
+        self, X: TableLike, return_std: bool = False
+    ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
         """The predictive mean and, if asked, the predictive sd, which includes the noise."""
         X, scaling = self._design(X), self._y_scaling
         if return_std:
@@ -205,7 +223,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         mean, sd = scaling.undo_mean(mean), sd if scaling.is_log else sd * abs(scaling.scale)
         return (mean, sd) if return_std else mean
 
-    def predict_interval(self, X: Any, level: float = 0.95, noise: bool = True) -> np.ndarray:
+    def predict_interval(self, X: TableLike, level: float = 0.95, noise: bool = True) -> np.ndarray:
         """Central quantiles of the predictive law, (rows, 2); without `noise`, of the mean."""
         X, tail = self._design(X), (1 - checks.fraction("level", level)) / 2
         levels = np.array([tail, 1 - tail])
@@ -217,19 +235,19 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         return bounds if self._y_scaling.scale > 0 else bounds[:, ::-1]
 
     def sample_predictive(
-        self, X: Any, n_draws: int, noise: bool = True, *, seed: int = 0
+        self, X: TableLike, n_draws: int, noise: bool = True, *, seed: int = 0
     ) -> np.ndarray:
         """Joint draws of y, of shape (n_draws, rows); without `noise`, of its mean."""
         X = self._design(X)
         n_draws = checks.whole_number("n_draws", n_draws)
-        options: Any = {"seed": seed, "n_draws": n_draws, "noise": noise}
-        arguments: Any = (summaries.draws, X, np.arange(len(X)))
+        options: dict[str, Any] = {"seed": seed, "n_draws": n_draws, "noise": noise}
+        arguments = summaries.draws, X, np.arange(len(X))
         if not noise:
             return self._of_means(self._mixture, *arguments, **options).T
         self._require_density("A draw with noise")
         return self._y_scaling.undo(self._summarised(*arguments, **options).T)
 
-    def log_predictive_density(self, X: Any, y: Any) -> np.ndarray:
+    def log_predictive_density(self, X: TableLike, y: ArrayLike) -> np.ndarray:
         """Each row's log density in the target's units, with the untempered likelihood."""
         X = self._design(X)
         self._require_density("log_predictive_density")
@@ -242,14 +260,21 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         is_atom = (y == 0) & isinstance(self.likelihood_, Hurdle)
         return np.where(is_atom, 0, self._y_scaling.log_slope(y))
 
-    def _of_means(self, mixture: Mixture, *arguments: Any, **options: Any) -> np.ndarray:
+    def _of_means(
+        self,
+        mixture: Mixture,
+        summary: Callable[..., jax.Array],
+        X: Design,
+        per_row: np.ndarray | None = None,
+        **options: Any,
+    ) -> np.ndarray:
         """A summary of E[y | x, θ], in the user's units."""
         scaling = self._y_scaling
         return scaling.undo_mean(
-            mixture.map_rows(*arguments, log_units=scaling.log_units, **options)
+            mixture.map_rows(summary, X, per_row, log_units=scaling.log_units, **options)
         )
 
-    def _targets(self, y: Any, n_rows: int) -> np.ndarray:
+    def _targets(self, y: ArrayLike, n_rows: int) -> np.ndarray:
         y = checks.targets(y, n_rows)
         if y.ndim != 1:
             raise InputError(f"y must have shape ({n_rows},), not {y.shape}.")
@@ -261,14 +286,17 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
     def _expected(self, mixture: Mixture, X: Design) -> np.ndarray:
         return self._of_means(mixture, summaries.means, X)[..., None]
 
-    def _per_draw(self, mixture: Mixture, X: Design, y: np.ndarray, seed: int) -> Any:
+    def _per_draw(
+        self, mixture: Mixture, X: Design, y: np.ndarray, seed: int
+    ) -> tuple[np.ndarray, np.ndarray]:
         density, replicates = super()._per_draw(mixture, X, self._y_scaling.apply(y), seed)
         return density + self._log_slope(y)[:, None], self._y_scaling.undo(replicates)
 
-    def _output_units(self, posterior: Any = None) -> tuple[float, float]:
+    def _output_units(self, posterior: Posterior | None = None) -> tuple[float, float]:
         shift, scale = self._y_scaling.centre, self._y_scaling.scale
         if posterior is not None and self._y_scaling.is_log:
-            sd = posterior.sample(200).get("noise_sd", getattr(posterior.model.likelihood, "sd", 0))
+            given = getattr(bnn_of(posterior).likelihood, "sd", 0)
+            sd = posterior.sample(200).get("noise_sd", given)
             shift += scale**2 * np.mean(np.square(sd)) / 2
         return shift, scale
 

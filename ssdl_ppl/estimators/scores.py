@@ -1,10 +1,10 @@
 """How well a fitted estimator predicts rows that it has not seen."""
 
-from typing import Any
-
 import numpy as np
-from sklearn.base import is_classifier
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, is_classifier
 
+from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.estimators.regressor import SparseBNNRegressor
 from ssdl_ppl.likelihoods import Hurdle
 from ssdl_ppl.tables import labels
@@ -14,7 +14,9 @@ def share_inside(values: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> fl
     return float(np.mean((lower <= values) & (values <= upper)))
 
 
-def regression_scores(estimator: SparseBNNRegressor, X: Any, y: Any) -> dict[str, float]:
+def regression_scores(
+    estimator: SparseBNNRegressor, X: TableLike, y: ArrayLike
+) -> dict[str, float]:
     """Errors, log density and the coverage of intervals.
 
     An interval that ends on an atom of the law covers more than its level: see `expected50`.
@@ -40,9 +42,9 @@ def regression_scores(estimator: SparseBNNRegressor, X: Any, y: Any) -> dict[str
     return scores
 
 
-def classification_scores(estimator: Any, X: Any, y: Any) -> dict[str, float]:
+def classification_scores(estimator: BaseEstimator, X: TableLike, y: ArrayLike) -> dict[str, float]:
     """A label that the estimator never saw is an error, and is left out of the log loss."""
-    numbers = labels.class_numbers(estimator.classes_, y, len(X))
+    numbers = labels.class_numbers(estimator.classes_, y, np.shape(X)[0])
     y = np.ravel(y)
     scores = {
         "n_rows": len(y),
@@ -55,6 +57,6 @@ def classification_scores(estimator: Any, X: Any, y: Any) -> dict[str, float]:
     return scores
 
 
-def scores_of(estimator: Any, X: Any, y: Any) -> dict[str, float]:
+def scores_of(estimator: BaseEstimator, X: TableLike, y: ArrayLike) -> dict[str, float]:
     score = classification_scores if is_classifier(estimator) else regression_scores
     return score(estimator, X, y)

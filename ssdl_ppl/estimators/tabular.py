@@ -1,14 +1,16 @@
 """What every estimator shares: its inputs, its seed, and saving."""
 
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state, check_X_y
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ssdl_ppl._runtime import checks
+from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators.training import Split, Training
 from ssdl_ppl.io import storage
@@ -20,26 +22,30 @@ from ssdl_ppl.tables.ranges import Ranges
 from ssdl_ppl.tables.repeats import originals
 from ssdl_ppl.tables.scaling import Scaling
 
+type RandomStateLike = int | np.random.RandomState | None
+
 
 class TableEstimator(BaseEstimator):
     kind: ClassVar[str]
 
-    random_state: Any
-    verbose: Any
-    provenance_: dict[str, Any]
+    random_state: RandomStateLike
+    verbose: bool | None
+    provenance_: storage.Record
 
-    def _training(self, X: Any, y: Any, groups: Any, *, is_robust: bool = False) -> Training:
+    def _training(
+        self, X: TableLike, y: ArrayLike, groups: ArrayLike | None, *, is_robust: bool = False
+    ) -> Training:
         X = checks.as_pandas(X)
         inputs, codes = Inputs.learn(X, self, is_robust=is_robust)
         target = getattr(y, "name", None)
-        codes, y = check_X_y(
+        codes, values = check_X_y(
             codes, y, ensure_all_finite=False, ensure_min_samples=2, estimator=self
         )
         data_warnings.of_columns(inputs.encoding.notes)
-        groups = _group_numbers(groups, len(y))
+        groups = _group_numbers(groups, len(values))
         target = target if isinstance(target, str) else None
-        labels = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(len(y))
-        return Training(inputs, codes, y, groups, target, labels)
+        labels = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(len(values))
+        return Training(inputs, codes, values, groups, target, labels)
 
     def _learn_inputs(self, training: Training) -> None:
         self._keep_inputs(training.inputs)
@@ -67,7 +73,7 @@ class TableEstimator(BaseEstimator):
     def _learn_range(self, codes: np.ndarray) -> None:
         self.feature_range_ = np.array([np.fmin.reduce(codes), np.fmax.reduce(codes)])
 
-    def _codes(self, X: Any) -> np.ndarray:
+    def _codes(self, X: TableLike) -> np.ndarray:
         """Columns are matched by name if they had and have names, and otherwise by position."""
         check_is_fitted(self)
         inputs, X = self._inputs, checks.as_pandas(X)
@@ -78,7 +84,7 @@ class TableEstimator(BaseEstimator):
         by_name = inputs.is_named and has_names(X)
         return inputs.encoding.codes(table_of(X, None if by_name else inputs.names))
 
-    def _standardised(self, X: Any) -> np.ndarray:
+    def _standardised(self, X: TableLike) -> np.ndarray:
         codes = self._codes(X)
         return self._inputs.standardised(codes)
 
@@ -129,7 +135,7 @@ class TableEstimator(BaseEstimator):
         return self
 
 
-def _group_numbers(groups: Any, n_rows: int) -> np.ndarray | None:
+def _group_numbers(groups: ArrayLike | None, n_rows: int) -> np.ndarray | None:
     if groups is None:
         return None
     if np.shape(groups) != (n_rows,):

@@ -1,6 +1,7 @@
 """Figures of what a fit has learned. Users' names are drawn as they are, never as mathematics."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -100,7 +101,7 @@ def plot_network(
     for depth, places in enumerate(heights):
         places = places if depth else places[is_used]
         axes.scatter([depth] * len(places), places, 90, "white", edgecolors="0.2", zorder=3)
-    style: dict = {"va": "center", "parse_math": False, "textcoords": "offset points"}
+    style: dict[str, Any] = {"va": "center", "parse_math": False, "textcoords": "offset points"}
     for column, place in zip(network.columns[is_used], heights[0][is_used], strict=True):
         axes.annotate(_short(input_names[column]), (0, place), (-10, 0), ha="right", **style)
     for name, place in zip(output_names[-sizes[-1] :], heights[-1], strict=True):

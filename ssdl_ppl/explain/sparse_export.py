@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -10,9 +9,10 @@ from ssdl_ppl._runtime.jobs import run_all
 from ssdl_ppl._runtime.types import Advance
 from ssdl_ppl.explain.distillation import Distillation
 from ssdl_ppl.models.architecture import Architecture
+from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.sparse_model import PlainNetwork
 from ssdl_ppl.posterior.guide_draws import GuideDraws
-from ssdl_ppl.posterior.posterior import Posterior
+from ssdl_ppl.posterior.posterior import Posterior, bnn_of
 from ssdl_ppl.svi.rewiring.warm_start import likeliest_coefficients
 
 
@@ -99,12 +99,12 @@ class SparseExport:
         return scores * n_levels**0.5
 
 
-def plain_network(posterior: Any, shift: float = 0.0, scale: float = 1.0) -> PlainNetwork:
+def plain_network(posterior: Posterior, shift: float = 0.0, scale: float = 1.0) -> PlainNetwork:
     """For an estimator from a file before format 3: the guide's means on its likeliest mask.
 
     The draws of `fit_mcmc` swap units about, so they have no useful mean: one of them is taken.
     """
-    model = posterior.model
+    model = bnn_of(posterior)
     if isinstance(source := posterior.source, GuideDraws):
         theta = likeliest_coefficients(source.factorised, posterior.params).astype(float)
         theta *= np.abs(theta) > SETTINGS.least_signal * source.slab_factors().sd
@@ -116,7 +116,7 @@ def plain_network(posterior: Any, shift: float = 0.0, scale: float = 1.0) -> Pla
 
 
 def distilled(
-    posterior: Any,
+    posterior: Posterior,
     inputs: np.ndarray,
     rows: np.ndarray,
     predictions: np.ndarray,
@@ -126,9 +126,10 @@ def distilled(
 
     `predictions` holds standardised outputs, or the probabilities of the classes.
     """
-    architecture, kept = _predicting_part(posterior.model, inputs)
+    model = bnn_of(posterior)
+    architecture, kept = _predicting_part(model, inputs)
     outputs, weights = predictions, np.ones_like(predictions)
-    if posterior.model.likelihood.target == "label":
+    if model.likelihood.target == "label":
         # An error in a logit matters as far as it moves a probability.
         logs = np.log(predictions.clip(1e-4))
         weights = np.sqrt(predictions * (1 - predictions) + 0.01)
@@ -140,13 +141,13 @@ def distilled(
     thetas = posterior.structure.networks[0].coefficients(sites)[:, kept]
     best = np.argmin([task.loss(theta) for theta in thetas])
     starts = [(thetas[best].astype(float), sites["mask"][best, kept] != 0)]
-    if (levels := posterior.model.levels) is not None:
+    if (levels := model.levels) is not None:
         # The rows hold each level's score, which the draw's weights were not made for.
         reads = np.append(np.isin(inputs, levels.inputs), False)[architecture.input_of()]
         is_reader = np.isin(range(len(reads)), architecture.readers())
         theta, mask = starts[0]
         starts = [(theta * ~reads, np.where(reads, is_reader, mask))]
-    if posterior.model.likelihood.target == "amount":
+    if model.likelihood.target == "amount":
         # Its mean is a curved function of the outputs, which may need units that no draw uses.
         starts.append(_with_every_unit(architecture, *starts[0]))
     theta = min((task.network(*start, n_weights) for start in starts), key=task.loss)
@@ -163,7 +164,7 @@ def _with_every_unit(
     return theta + SETTINGS.jitter * in_layers * noise, mask | in_layers
 
 
-def _predicting_part(model: Any, inputs: np.ndarray) -> tuple[Architecture, np.ndarray]:
+def _predicting_part(model: SparseBNN, inputs: np.ndarray) -> tuple[Architecture, np.ndarray]:
     """Without the other inputs, and without a second output that is for the noise."""
     n_outputs = model.likelihood.n_outputs if model.likelihood.target == "label" else 1
     units = [inputs, *map(np.arange, (*model.hidden, n_outputs))]

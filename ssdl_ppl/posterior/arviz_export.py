@@ -1,7 +1,7 @@
 """Draws as an ArviZ tree."""
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +11,13 @@ from ssdl_ppl._runtime.types import Array, Sites
 from ssdl_ppl._version import __version__
 from ssdl_ppl.models.network import Network
 from ssdl_ppl.models.problem import Problem
-from ssdl_ppl.posterior.quantities import SEED_ENTRY, log_likelihood_of, outputs_of, replicate_of
+from ssdl_ppl.posterior.quantities import (
+    SEED_ENTRY,
+    Quantity,
+    log_likelihood_of,
+    outputs_of,
+    replicate_of,
+)
 from ssdl_ppl.posterior.thinning import pooled
 
 if TYPE_CHECKING:
@@ -41,13 +47,13 @@ def of_posterior(
         [f"x{j}" for j in range(problem.X.shape[1])] if columns is None else list(map(str, columns))
     )
 
-    def per_row(quantity: Any) -> Variable:
+    def per_row(quantity: Quantity) -> Variable:
         values = posterior.evaluate(quantity, problem, sites)
-        return (*_DRAWN, "row", "output")[: values.ndim + 1], values.reshape(
-            *shape, *values.shape[1:]
-        )
+        dims = (*_DRAWN, "row", "output")[: values.ndim + 1]
+        return dims, values.reshape(*shape, *values.shape[1:])
 
-    variables, coords = {"f": per_row(outputs_of)}, {"feature": features}
+    variables = {"f": per_row(outputs_of)}
+    coords: dict[str, ArrayLike] = {"feature": features}
     for network in posterior.structure.networks:
         included = network.connections(draws)
         own_variables, own_coords = _network_variables(network, draws, included, features)
@@ -118,7 +124,7 @@ def datatree(
 
 def _network_variables(
     network: Network, draws: dict[str, np.ndarray], included: np.ndarray, features: list[str]
-) -> tuple[dict[str, Any], dict[str, Any]]:
+) -> tuple[dict[str, Variable], dict[str, ArrayLike]]:
     """The sites along `coefficient`, and the same values as `weight` and `bias` by layer.
 
     Layers differ in shape, so those two are padded with zeros, which is what a missing weight is.
@@ -138,14 +144,14 @@ def _network_variables(
     sources = [named_sources[i][j] for i, j in zip(layer, source, strict=True)]
     destinations = [[*units, units[-1]][i + 1][j] for i, j in zip(layer, destination, strict=True)]
     feature = "feature" if takes_the_table else network.site("input")
-    coords = {
+    coords: dict[str, ArrayLike] = {
         along: [f"{a} -> {b}" for a, b in zip(sources, destinations, strict=True)],
         network.site("layer"): np.arange(1, len(units)),
         feature: inputs,
     }
     values = {role: draws[network.site(role)] for role in ("mask", "slab")}
     values["theta"] = network.coefficients(draws)
-    variables: dict[str, Any] = {
+    variables: dict[str, Variable] = {
         network.site(role): ((*_DRAWN, along), x) for role, x in values.items()
     }
     variables[network.site("included")] = ((*_DRAWN, feature), included.astype(np.int32))

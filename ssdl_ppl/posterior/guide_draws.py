@@ -144,6 +144,7 @@ class CustomGuideDraws(DrawSource):
     def _map(
         self, function: Callable[[jax.Array], object], rng: np.random.Generator, n: int
     ) -> Any:
+        """`function` of `n` fresh keys, stacked, as NumPy arrays in the same tree."""
         keys = jax.random.split(jax.random.key(rng.integers(2**31)), n)
         with handler_lock, full_precision():
             return jax.device_get(jax.lax.map(function, keys))

@@ -2,9 +2,9 @@
 
 import math
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 import jax
 import numpy as np
@@ -15,13 +15,20 @@ from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.types import Array, Model, Sites, TableLike
 from ssdl_ppl.errors import InputError, TemperingWarning
 from ssdl_ppl.io import storage
+from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.records import FitContext
 from ssdl_ppl.models.structure import Structure
 from ssdl_ppl.posterior import arviz_export
 from ssdl_ppl.posterior.diagnostics import Diagnostics
 from ssdl_ppl.posterior.guide_draws import CustomGuideDraws, GuideDraws, RefinedGuideDraws
-from ssdl_ppl.posterior.quantities import at_each_draw, log_likelihood_of, outputs_of, powers_of
+from ssdl_ppl.posterior.quantities import (
+    Quantity,
+    at_each_draw,
+    log_likelihood_of,
+    outputs_of,
+    powers_of,
+)
 from ssdl_ppl.posterior.reports import HISTORY_COLUMNS, ELBOReport, EvidenceReport
 from ssdl_ppl.posterior.source import DrawSource
 from ssdl_ppl.posterior.stored_draws import StoredDraws
@@ -118,7 +125,7 @@ class Posterior:
         n_draws: int,
         seed: int = 0,
         *,
-        model_kwargs: Mapping[str, Any] | None = None,
+        model_kwargs: Mapping[str, object] | None = None,
     ) -> np.ndarray:
         """Draws of f, of shape (n_draws, rows): the model's site `f`, or its network's output.
 
@@ -134,7 +141,7 @@ class Posterior:
         *,
         n_draws: int = 1000,
         seed: int = 0,
-        model_kwargs: Mapping[str, Any] | None = None,
+        model_kwargs: Mapping[str, object] | None = None,
     ) -> np.ndarray:
         """log E p(y | x, θ) for each row, with the untempered likelihood."""
         problem = self.problem(X, y, model_kwargs)
@@ -170,7 +177,7 @@ class Posterior:
         *,
         n_draws: int | None = None,
         seed: int = 0,
-        model_kwargs: Mapping[str, Any] | None = None,
+        model_kwargs: Mapping[str, object] | None = None,
     ) -> "DataTree":
         """The draws, f, the untempered log-likelihood, replicates of y and the data, for ArviZ.
 
@@ -201,7 +208,7 @@ class Posterior:
         storage.write(path, self.kind, self.to_record())
 
     def problem(
-        self, X: TableLike, y: ArrayLike | None, model_kwargs: Mapping[str, Any] | None
+        self, X: TableLike, y: ArrayLike | None, model_kwargs: Mapping[str, object] | None
     ) -> Problem:
         """The fit's model on other data."""
         problem = Problem.of(self.model, X, y, self.context.model_kwargs | dict(model_kwargs or {}))
@@ -213,7 +220,7 @@ class Posterior:
 
     def evaluate(
         self,
-        quantity: Callable[[Problem, Mapping[str, Array]], jax.Array],
+        quantity: Quantity,
         problem: Problem,
         sites: Sites,
     ) -> np.ndarray:
@@ -305,3 +312,8 @@ class Posterior:
     @property
     def run_log_evidence(self) -> np.ndarray:
         return self._part(EvidenceReport, "run_log_evidence").run_log_evidence
+
+
+def bnn_of(posterior: Posterior) -> SparseBNN:
+    """The model of a fit that is known to be of a `SparseBNN`, as an estimator's members are."""
+    return cast(SparseBNN, posterior.model)

@@ -3,25 +3,25 @@
 Fixing the draws makes a row's prediction the same whatever rows come with it.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpyro.distributions import Distribution
 
 from ssdl_ppl._runtime.jobs import run_all
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.pytrees import traced
-from ssdl_ppl._runtime.types import Sites
+from ssdl_ppl._runtime.types import Array, Scalar, Sites
 from ssdl_ppl.io.storage import Record
 from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.models import records
 from ssdl_ppl.models.architecture import Architecture, ladder_width
 from ssdl_ppl.models.levels import SITE, LevelEffects, forward_filled
-from ssdl_ppl.posterior.posterior import Posterior
+from ssdl_ppl.posterior.posterior import Posterior, bnn_of
 from ssdl_ppl.posterior.thinning import pooled, thinned
 from ssdl_ppl.tables import imputation
 from ssdl_ppl.tables.design import Design
@@ -59,7 +59,7 @@ class MemberDraws:
     latents: dict[str, np.ndarray]
     weight: float
     levels: LevelEffects | None = None
-    effects: Any = None
+    effects: np.ndarray | None = None
     """Of the levels, a draw to a row."""
 
     @classmethod
@@ -69,7 +69,7 @@ class MemberDraws:
         used = sites["mask"] if network.gates is None else theta != 0
         architecture, kept, columns = network.architecture.pruned(used.any(0))
         coefficients = theta[:, kept].astype(np.float64)
-        model: Any = posterior.model
+        model = bnn_of(posterior)
         likelihood = model.likelihood
         latents = {name: sites[name].astype(np.float64)[:, None] for name in likelihood.priors()}
         self = cls(architecture, columns, coefficients, likelihood, latents, float(weight))
@@ -77,9 +77,9 @@ class MemberDraws:
             return self
         return replace(self, levels=model.levels, effects=sites[SITE].astype(np.float32))
 
-    def subset(self, draws: Any) -> "MemberDraws":
+    def subset(self, draws: np.ndarray | slice) -> "MemberDraws":
         latents = {name: values[draws] for name, values in self.latents.items()}
-        effects = None if self.levels is None else self.effects[draws]
+        effects = None if self.effects is None else self.effects[draws]
         return replace(
             self, coefficients=self.coefficients[draws], latents=latents, effects=effects
         )
@@ -98,8 +98,8 @@ class MemberDraws:
         columns = np.resize(self.columns, n_features)
         return replace(self, architecture=larger, columns=columns, coefficients=coefficients)
 
-    def outputs(self, X: np.ndarray, *, compiled: bool = False) -> Any:
-        if self.levels is None:
+    def outputs(self, X: np.ndarray, *, compiled: bool = False) -> Array:
+        if self.levels is None or self.effects is None:
             forward = _forward if compiled else partial(Architecture.forward, xp=np)
             return forward(self.architecture, self.coefficients, X[:, self.columns])
         used, inputs = np.nonzero(np.array(self.levels.inputs)[:, None] == self.columns)
@@ -120,13 +120,14 @@ class RowLaws:
     """One member's law of y for each (draw, row), and the mixture weight of each draw."""
 
     likelihood: Likelihood
-    f: Any
-    latents: dict[str, Any]
-    weight: Any
+    f: Array
+    latents: Mapping[str, Array]
+    weight: Scalar
 
     @property
-    def distribution(self) -> Any:
-        return self.likelihood.distribution(self.f, self.latents)
+    def distribution(self) -> Distribution:
+        latents = {name: jnp.asarray(values) for name, values in self.latents.items()}
+        return self.likelihood.distribution(jnp.asarray(self.f), latents)
 
 
 @dataclass(frozen=True)
@@ -187,7 +188,7 @@ class Mixture:
         *,
         show: bool | None = False,
         n_jobs: int | None = None,
-        **options: Any,
+        **options: object,
     ) -> np.ndarray:
         """`summary(laws, per_row, **options)` on chunks of one size; its first axis is the rows."""
         is_long = len(X) > SETTINGS.long_table
@@ -230,13 +231,13 @@ def _laws(
     laws = [member.laws(design.X[rows], compiled=compiled) for member in members]
     if design.is_incomplete is None or not (places := design.is_incomplete[rows]).any():
         return laws
-    laws = [replace(law, f=np.array(law.f)) for law in laws]
+    outputs = [np.array(law.f) for law in laws]
     distinct, inverse = np.unique(rows[places], return_inverse=True)
     for number, X in enumerate(design.completions(distinct)):
         draws = slice(number, None, imputation.SETTINGS.n_completions)
-        for member, law in zip(members, laws, strict=True):
-            law.f[draws, places] = member.subset(draws).outputs(X)[:, inverse]
-    return laws
+        for member, f in zip(members, outputs, strict=True):
+            f[draws, places] = member.subset(draws).outputs(X)[:, inverse]
+    return [replace(law, f=f) for law, f in zip(laws, outputs, strict=True)]
 
 
 def _chunks(start: int, stop: int) -> Iterator[np.ndarray]:

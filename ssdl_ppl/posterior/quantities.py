@@ -13,30 +13,33 @@ from ssdl_ppl._runtime.types import Array, Sites
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.models.problem import Problem
 
+type Quantity = Callable[[Problem, Mapping[str, Array]], jax.Array]
+"""A function of the model with its data, and of one draw of the sites."""
+
 SEED_ENTRY = "__seed__"
 """Beside the sites, the seed that `replicate_of` draws with."""
 
 
-def outputs_of(problem: Problem, sites: Mapping[str, Any]) -> jax.Array:
+def outputs_of(problem: Problem, sites: Mapping[str, Array]) -> jax.Array:
     trace, outputs = problem.trace(sites)
     if "f" not in trace and len(outputs) > 1:
         raise InputError("A model with several networks must name its output in a site 'f'.")
     return trace["f"]["value"] if "f" in trace else outputs[0]
 
 
-def log_likelihood_of(problem: Problem, sites: Mapping[str, Any]) -> jax.Array:
+def log_likelihood_of(problem: Problem, sites: Mapping[str, Array]) -> jax.Array:
     """Each row's untempered log-likelihood."""
     site = _target_site(problem, sites)
     return site["fn"].log_prob(site["value"]).reshape(problem.n_rows, -1).sum(-1)
 
 
-def powers_of(problem: Problem, sites: Mapping[str, Any]) -> jax.Array:
+def powers_of(problem: Problem, sites: Mapping[str, Array]) -> jax.Array:
     """The power that each row's likelihood is raised to."""
     scale = _target_site(problem, sites)["scale"]
     return jnp.broadcast_to(1.0 if scale is None else scale, (problem.n_rows,))
 
 
-def replicate_of(problem: Problem, sites: Mapping[str, Any]) -> jax.Array:
+def replicate_of(problem: Problem, sites: Mapping[str, Array]) -> jax.Array:
     """A new draw of y."""
     law = _target_site(problem, sites)["fn"]
     y = problem.targets
@@ -44,7 +47,7 @@ def replicate_of(problem: Problem, sites: Mapping[str, Any]) -> jax.Array:
     return rows.sample(jax.random.key(sites[SEED_ENTRY]))
 
 
-def _target_site(problem: Problem, sites: Mapping[str, Any]) -> dict[str, Any]:
+def _target_site(problem: Problem, sites: Mapping[str, Array]) -> dict[str, Any]:
     trace = problem.trace(sites)[0].values()
     # A `factor` is an observed site too, but it is no law of the target.
     observed = [
@@ -66,7 +69,7 @@ def _target_site(problem: Problem, sites: Mapping[str, Any]) -> dict[str, Any]:
 @jax.jit(static_argnums=0)
 @full_precision()
 def at_each_draw(
-    quantity: Callable[[Problem, Mapping[str, Array]], jax.Array],
+    quantity: Quantity,
     problem: Problem,
     params: dict[str, Array],
     sites: Sites,

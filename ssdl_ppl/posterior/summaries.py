@@ -2,25 +2,32 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.scipy.special import logsumexp, ndtri
+from numpyro.distributions import Distribution
 
+from ssdl_ppl._runtime.types import Scalar
 from ssdl_ppl.posterior.predictive import RowLaws
 
+type LogUnits = tuple[Scalar, Scalar] | None
+"""The centre and scale of log y, if that is what the model describes."""
 
-def _average(laws: list[RowLaws], statistic: Callable[[Any], jax.Array]) -> Any:
-    return sum(law.weight * statistic(law.distribution).sum(0) for law in laws)
+type _NewtonState = tuple[int, jax.Array, jax.Array, jax.Array, jax.Array]
+"""The step, and for each row the bracket's ends, the estimate and whether it still moves."""
+
+
+def _average(laws: list[RowLaws], statistic: Callable[[Distribution], jax.Array]) -> jax.Array:
+    return jnp.asarray(sum(law.weight * statistic(law.distribution).sum(0) for law in laws))
 
 
 def _weights(laws: list[RowLaws]) -> jax.Array:
     return jnp.concatenate([jnp.full(len(law.f), law.weight) for law in laws])
 
 
-def _moments(law: Any, log_units: Any) -> tuple[Any, Any]:
+def _moments(law: Distribution, log_units: LogUnits) -> tuple[jax.Array, jax.Array]:
     """Of y, or of exp(centre + scale × y) for Gaussian y, given `log_units` = (centre, scale)."""
     if log_units is None:
         return law.mean, law.variance
@@ -29,17 +36,17 @@ def _moments(law: Any, log_units: Any) -> tuple[Any, Any]:
     return mean, mean**2 * jnp.expm1(variance)
 
 
-def _predictions(laws: list[RowLaws], log_units: Any = None) -> tuple[Any, Any]:
+def _predictions(laws: list[RowLaws], log_units: LogUnits = None) -> tuple[jax.Array, jax.Array]:
     """What each draw predicts, (draws, rows), and the draws' weights."""
     if log_units is None:
-        predicted = [law.likelihood.point_prediction(law.f, jnp) for law in laws]
+        predicted = [law.likelihood.point_prediction(jnp.asarray(law.f), jnp) for law in laws]
     else:
         predicted = [_moments(law.distribution, log_units)[0] for law in laws]
     return jnp.concatenate(predicted), _weights(laws)
 
 
 @jax.jit
-def means(laws: list[RowLaws], log_units: Any = None) -> jax.Array:
+def means(laws: list[RowLaws], log_units: LogUnits = None) -> jax.Array:
     """Each draw's prediction, of shape (rows, draws)."""
     return _predictions(laws, log_units)[0].T
 
@@ -86,10 +93,10 @@ def probabilities(laws: list[RowLaws], n_classes: int) -> jax.Array:
 
 
 @jax.jit
-def mean_and_sd(laws: list[RowLaws], log_units: Any = None) -> jax.Array:
+def mean_and_sd(laws: list[RowLaws], log_units: LogUnits = None) -> jax.Array:
     mean = _average(laws, lambda law: _moments(law, log_units)[0])
 
-    def spread(law: Any) -> jax.Array:
+    def spread(law: Distribution) -> jax.Array:
         own_mean, variance = _moments(law, log_units)
         return variance + (own_mean - mean) ** 2
 
@@ -111,7 +118,7 @@ def quantiles(laws: list[RowLaws], levels: jax.Array) -> jax.Array:
     mean, sd = mean_and_sd(laws).T
     is_count = laws[0].likelihood.target == "count"
 
-    def cdf(y: Any) -> jax.Array:
+    def cdf(y: Scalar) -> jax.Array:
         return _average(laws, lambda law: law.cdf(y))
 
     def halve(level: jax.Array, low: jax.Array, high: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -125,7 +132,7 @@ def quantiles(laws: list[RowLaws], levels: jax.Array) -> jax.Array:
         return ((ends[0] < middle) & (middle < ends[1])).any()
 
     def quantile(level: jax.Array) -> jax.Array:
-        def improve(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        def improve(state: _NewtonState) -> _NewtonState:
             step, low, high, y, is_moving = state
             excess = cdf(y) - level
             low, high = jnp.where(excess <= 0, y, low), jnp.where(excess > 0, y, high)
@@ -151,7 +158,7 @@ def quantiles(laws: list[RowLaws], levels: jax.Array) -> jax.Array:
 
 
 @jax.jit
-def mean_quantiles(laws: list[RowLaws], levels: jax.Array, log_units: Any = None) -> jax.Array:
+def mean_quantiles(laws: list[RowLaws], levels: jax.Array, log_units: LogUnits = None) -> jax.Array:
     """Quantiles of E[y | x, θ] over the draws of θ."""
     predicted, weights = _predictions(laws, log_units)
 
@@ -169,7 +176,7 @@ def draws(
     seed: int,
     n_draws: int,
     noise: bool,
-    log_units: Any = None,
+    log_units: LogUnits = None,
 ) -> jax.Array:
     """(rows, n_draws). Every chunk picks the same θs, so a draw is one function over all rows."""
     pick_key, noise_key = jax.random.split(jax.random.key(seed))
