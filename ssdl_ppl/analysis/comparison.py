@@ -25,7 +25,7 @@ _QUANTILES = (np.arange(200) + 0.5) / 200
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """Distances are in units of the reference's posterior sd of f at each row.
+    """The result of `compare`. Distances are in units of the reference's sd of f at each row.
 
     Attributes
     ----------
@@ -45,6 +45,22 @@ class Comparison:
         Each input's inclusion probability under the `fit` and the `reference`.
     rows : DataFrame
         The `mean`, `sd`, `reference_mean` and `reference_sd` of f at each row.
+
+    Examples
+    --------
+    The methods' examples use this `comparison`.
+
+    >>> import numpy as np
+    >>> from ssdl_ppl import SparseBNN, compare, fit_mcmc, fit_svi
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(100, 3))
+    >>> y = 2 * X[:, 0] - X[:, 1] + 0.5 * rng.normal(size=100)
+    >>> model = SparseBNN(3, (), 2, likelihood_power=0.99)
+    >>> fit = fit_svi(model, X, y, n_steps=1000, progress=False)
+    >>> reference = fit_mcmc(model, X, y, n_warmup=200, n_draws=500, progress=False)
+    >>> comparison = compare(fit, reference, X)
+    >>> comparison.rows.shape, comparison.inclusion["reference"].round(1).tolist()
+    ((100, 4), [1.0, 1.0, 0.0])
     """
 
     guide: str
@@ -70,12 +86,33 @@ class Comparison:
         return float((self.inclusion["fit"] - self.inclusion["reference"]).abs().max())
 
     def to_frame(self) -> pd.DataFrame:
-        """One row, ready for `pandas.concat`."""
+        """The scalar attributes as a table.
+
+        Returns
+        -------
+        DataFrame
+            One row, ready for `pandas.concat`.
+
+        Examples
+        --------
+        >>> comparison.to_frame()[["guide", "n_active"]].to_dict("records")
+        [{'guide': 'moments/diagonal', 'n_active': 2}]
+        """
         scalars = {name: x for name, x in vars(self).items() if not isinstance(x, pd.DataFrame)}
         return pd.DataFrame([scalars | {"inclusion_error": self.inclusion_error}])
 
     def plot(self) -> "Figure":
-        """The errors of the means, the ratios of the sds, and inclusion side by side."""
+        """Draw the errors of the means, the ratios of the sds, and inclusion side by side.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> len(comparison.plot().axes)
+        3
+        """
         from ssdl_ppl.analysis.figures import plot_comparisons
 
         return plot_comparisons([self])
@@ -95,16 +132,41 @@ def compare(
 
     Parameters
     ----------
-    posterior : the fit to assess
-    reference : usually a result of `fit_mcmc` or `fit_smc`
-    X : array or DataFrame
-    evidence : a result of `fit_smc`, optional
-        Gives log Z_α for the ELBO gap, when the reference does not.
+    posterior : Posterior
+        The fit to assess.
+    reference : Posterior
+        Usually a result of `fit_mcmc` or `fit_smc`.
+    X : array or DataFrame of shape (rows, features)
+    evidence : Posterior, optional
+        A result of `fit_smc`. It gives log Z_α for the ELBO gap, when the reference does not.
+    n_draws : int
+        The most draws of each posterior.
+    seed : int
+    model_kwargs : mapping, optional
+        They replace the fits' where they belong to the rows, as group labels do.
+
+    Returns
+    -------
+    Comparison
 
     Warns
     -----
     ConvergenceWarning
         If the reference has not converged.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ssdl_ppl import SparseBNN, compare, fit_mcmc, fit_svi
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(100, 3))
+    >>> y = 2 * X[:, 0] - X[:, 1] + 0.5 * rng.normal(size=100)
+    >>> model = SparseBNN(3, (), 2, likelihood_power=0.99)
+    >>> fit = fit_svi(model, X, y, n_steps=1000, progress=False)
+    >>> reference = fit_mcmc(model, X, y, n_warmup=200, n_draws=500, progress=False)
+    >>> comparison = compare(fit, reference, X)
+    >>> comparison.mean_error < 0.3, 0.8 < comparison.sd_ratio < 1.2
+    (True, True)
     """
     for name, value in (("posterior", posterior), ("reference", reference)):
         if not isinstance(value, Posterior):

@@ -37,14 +37,40 @@ def loo(
     Leaving row i out reweights the draws by p_i^-α, while its score is the untempered p_i.
     `arviz.loo` uses one power for both, so it is right only when α = 1.
 
+    Parameters
+    ----------
+    posterior : Posterior
+    X : array or DataFrame of shape (rows, features)
+    y : array of shape (rows,)
+        With X, the very rows that it was fitted to, in their order.
+    n_draws : int, optional
+        The most for each chain. By default a sampler gives all it holds, and a guide 1,000.
+    seed : int
+    model_kwargs : mapping, optional
+        By default the fit's.
+
     Returns
     -------
-    ArviZ's `ELPDData`, with pointwise values. Pass it, not a tree, to `arviz.compare`.
+    arviz.ELPDData
+        With pointwise values. Pass it, not a tree, to `arviz.compare`.
 
     Warns
     -----
     ApproximationWarning
         On a guide, whose draws cannot be reweighted to a refit. Score it on held-out rows.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ssdl_ppl import SparseBNN, fit_mcmc, loo
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(100, 3))
+    >>> y = 2 * X[:, 0] - X[:, 1] + 0.5 * rng.normal(size=100)
+    >>> model = SparseBNN(3, (), 2, likelihood_power=0.99)
+    >>> posterior = fit_mcmc(model, X, y, n_warmup=200, n_draws=500, progress=False)
+    >>> result = loo(posterior, X, y)
+    >>> result.elpd_i.shape, bool(-75 < result.elpd < -60)
+    ((100,), True)
     """
     import arviz as az
 

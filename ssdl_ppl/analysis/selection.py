@@ -57,9 +57,9 @@ class Selection:
 
     Attributes
     ----------
-    best : posterior
+    best : Posterior
         The guide with the winning score.
-    spread : posterior
+    spread : Posterior
         The winner with its fitted law of the mask, whose inclusion is not just 0 or 1.
     table : DataFrame
         A row for each candidate, the best first: `hidden`, `activation`, `n_active`, `elbo`,
@@ -68,6 +68,20 @@ class Selection:
         any `failure`.
     posteriors : list
         The fit behind each row, or None where it failed.
+
+    Examples
+    --------
+    The method's example uses this `selection`.
+
+    >>> import numpy as np
+    >>> from ssdl_ppl import SparseBNN, select_architecture
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(100, 3))
+    >>> y = 2 * X[:, 0] - X[:, 1] + 0.5 * rng.normal(size=100)
+    >>> candidates = [SparseBNN(3, (), n_active, likelihood_power=0.99) for n_active in (1, 2)]
+    >>> selection = select_architecture(X, y, candidates, n_starts=1, n_steps=1000, progress=False)
+    >>> selection.table["n_active"].tolist(), selection.best.model.n_active
+    ([2, 1], 2)
     """
 
     table: pd.DataFrame
@@ -85,6 +99,7 @@ class Selection:
 
     @property
     def verdict(self) -> str:
+        """A sentence that names the winner, and says whether it is clearly ahead."""
         winner = self.table.iloc[0]
         verdict = f"hidden={winner.hidden} with n_active={winner.n_active} has the highest score"
         if self.is_clear:
@@ -95,7 +110,17 @@ class Selection:
         return f"{self.table.round(2).to_string(index=False)}\n{self.verdict}"
 
     def plot(self) -> "Figure":
-        """The score against S, with a line for each architecture."""
+        """Draw the score against S, with a line for each architecture.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> selection.plot().axes[0].get_xlabel()
+        'active coefficients, S'
+        """
         from ssdl_ppl.analysis.figures import plot_scores
 
         return plot_scores(self.table)
@@ -122,7 +147,8 @@ def select_architecture(
 
     Parameters
     ----------
-    X, y : arrays
+    X : array or DataFrame of shape (rows, features)
+    y : array of shape (rows,)
     candidates : SparseBNNs, optional
         They must share `likelihood_power` and `likelihood`. By default, ReLU networks with up to
         two hidden layers, at S = 2, 4, 8, ..., with learned noise and α = 0.99.
@@ -142,6 +168,27 @@ def select_architecture(
     folder : path, optional
         Each finished fit is saved here, and a later call reuses those that match.
     progress : bool
+
+    Returns
+    -------
+    Selection
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the winner's ELBO has not settled.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ssdl_ppl import SparseBNN, select_architecture
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(100, 3))
+    >>> y = 2 * X[:, 0] - X[:, 1] + 0.5 * rng.normal(size=100)
+    >>> candidates = [SparseBNN(3, (), n_active, likelihood_power=0.99) for n_active in (1, 2)]
+    >>> selection = select_architecture(X, y, candidates, n_starts=1, n_steps=1000, progress=False)
+    >>> selection.verdict
+    'hidden=() with n_active=2 has the highest score, and is clearly ahead.'
     """
     X, checked_prior = checks.inputs(X), checks.one_of("prior", prior, PRIORS)
     y = checks.targets(y, len(X))

@@ -148,10 +148,12 @@ class SparseEstimator(Exporting):
 
     @property
     def feature_inclusion_se_(self) -> np.ndarray:
+        """The Monte Carlo error of `feature_inclusion_`, of shape (features,)."""
         return self._convergence[0]
 
     @property
     def diagnostics_(self) -> Diagnostics:
+        """Whether the members agree, and which method ran."""
         return self._convergence[1]
 
     @cached_property

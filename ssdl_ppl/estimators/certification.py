@@ -41,7 +41,8 @@ def certify(
     ----------
     estimator : GibbsClassifier, SparseBNNClassifier or SparseBNNRegressor
         With a variational `method`.
-    X, y : arrays
+    X : array or DataFrame of shape (rows, features)
+    y : array of shape (rows,)
     delta : float
         The probability that anything certified is false.
     seed : int
@@ -50,6 +51,22 @@ def certify(
         For a regressor: limits that no target can pass, known without looking at these rows.
     prior_share : float
         The share of the rows that set the prior.
+
+    Returns
+    -------
+    Certificate
+        The `bound` and the `vote_bound`, what they were computed from, and the fitted `estimator`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ssdl_ppl import GibbsClassifier, certify
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(100, 3))
+    >>> y = np.where(2 * X[:, 0] - X[:, 1] + 0.5 * rng.normal(size=100) > 0, "high", "low")
+    >>> certificate = certify(GibbsClassifier(), X, y)
+    >>> certificate.n_rows, bool(certificate.empirical_risk < certificate.bound < 0.5)
+    (50, True)
     """
     delta, share = checks.fraction("delta", delta), checks.fraction("prior_share", prior_share)
     seed = checks.whole_number("seed", seed, minimum=0)

@@ -35,14 +35,47 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
 
     Attributes
     ----------
-    classes_ : array
+    classes_ : array of shape (classes,)
+
+    Examples
+    --------
+    The methods' examples use this `classifier`, `X` and `y`. Those of the methods that it shares
+    with `SparseBNNRegressor` use that class's.
+
+    >>> import numpy as np
+    >>> from ssdl_ppl import SparseBNNClassifier
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(100, 3))
+    >>> y = np.where(2 * X[:, 0] - X[:, 1] + 0.5 * rng.normal(size=100) > 0, "high", "low")
+    >>> classifier = SparseBNNClassifier((), 2, n_members=1, n_steps=1000, random_state=0).fit(X, y)
+    >>> sorted(classifier.select_features())
+    ['x0', 'x1']
     """
 
     kind = "classifier"
     _link = "softmax"
 
     def fit(self, X: TableLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
-        """Fit the posterior. Rows with one label in `groups` are left out together in `path_`."""
+        """Fit the posterior.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+        y : array of shape (rows,)
+            Labels of two or more classes.
+        groups : array of shape (rows,), optional
+            Rows with one label are left out together in `path_`.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> from sklearn.base import clone
+        >>> clone(classifier).fit(X, y == "high").classes_.tolist()
+        [False, True]
+        """
         training = self._screened(X, y, groups)
         classes, numbers = labels.learn_classes(training.y)
         inputs = pilot_regression.with_value_effects(
@@ -78,12 +111,41 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
         return labels.class_numbers(self.classes_, y, len(y)), ZeroOneLoss()
 
     def predict_proba(self, X: TableLike) -> np.ndarray:
-        """Each class's predictive probability, of shape (rows, classes)."""
+        """Each class's predictive probability.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+
+        Returns
+        -------
+        array of shape (rows, classes)
+            In the order of `classes_`.
+
+        Examples
+        --------
+        >>> classifier.predict_proba([[2, 0, 0], [-2, 0, 0]]).round(1).tolist()
+        [[1.0, 0.0], [0.0, 1.0]]
+        """
         X = self._design(X)
         return self._summarised(summaries.probabilities, X, n_classes=len(self.classes_))
 
     def predict(self, X: TableLike) -> np.ndarray:
-        """The likeliest class. After `certify`, the class that most networks vote for."""
+        """The likeliest class. After `certify`, the class that most networks vote for.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+
+        Returns
+        -------
+        array of shape (rows,)
+
+        Examples
+        --------
+        >>> classifier.predict([[2, 0, 0], [-2, 0, 0]]).tolist()
+        ['high', 'low']
+        """
         check_is_fitted(self)
         if self.certified_loss_ is not None:
             X, n_classes = self._design(X), len(self.classes_)
@@ -95,14 +157,49 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
     def sample_predictive(
         self, X: TableLike, n_draws: int, noise: bool = True, *, seed: int = 0
     ) -> np.ndarray:
-        """Joint draws of the labels, (n_draws, rows); without `noise`, of each network's vote."""
+        """Joint draws of the labels. Within a draw, all rows share one network.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+        n_draws : int
+        noise : bool
+            If False, a draw is the class that its network finds likeliest.
+        seed : int
+
+        Returns
+        -------
+        array of shape (n_draws, rows)
+
+        Examples
+        --------
+        >>> classifier.sample_predictive([[2, 0, 0], [-2, 0, 0]], 2, noise=False).tolist()
+        [['high', 'low'], ['high', 'low']]
+        """
         X = self._design(X)
         options = {"seed": seed, "n_draws": checks.whole_number("n_draws", n_draws), "noise": noise}
         numbers = self._summarised(summaries.draws, X, np.arange(len(X)), **options)
         return self.classes_[numbers.T.astype(int)]
 
     def log_predictive_density(self, X: TableLike, y: ArrayLike) -> np.ndarray:
-        """The log probability of each row's label, with the untempered likelihood."""
+        """The log probability of each row's label, with the untempered likelihood.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+        y : array of shape (rows,)
+            Labels among `classes_`.
+
+        Returns
+        -------
+        array of shape (rows,)
+
+        Examples
+        --------
+        >>> scores = classifier.log_predictive_density([[2, 0, 0], [2, 0, 0]], ["high", "low"])
+        >>> np.exp(scores).round(1).tolist()
+        [1.0, 0.0]
+        """
         X = self._design(X)
         self._require_density("log_predictive_density")
         return self._summarised(summaries.log_density, X, self._targets(y, len(X)))

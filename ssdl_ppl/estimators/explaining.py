@@ -50,7 +50,10 @@ SETTINGS = ExplanationSettings()
 
 
 class Explaining(TableEstimator):
-    """Subclasses say what their targets are, through the methods that raise here."""
+    """Subclasses say what their targets are, through the methods that raise here.
+
+    The examples here use the `regressor`, `X` and `y` of `SparseBNNRegressor`'s example.
+    """
 
     posteriors_: list[Posterior]
     weights_: np.ndarray
@@ -149,12 +152,21 @@ class Explaining(TableEstimator):
         return 0.0, 1.0
 
     def summary(self) -> pd.DataFrame:
-        """A row for each input, the most important first.
+        """Which inputs act, and how much they matter.
 
-        `inclusion` is the probability that the input acts, and `inclusion_se` its Monte Carlo
-        error. `importance` is a quick one, from up to 512 training rows; see `importance`.
-        `credible_set` is its row in `credible_sets()`, or -1, and `selected` says whether
-        `select_features()` has it. The heading names the target's law, and says if no chains ran.
+        Returns
+        -------
+        DataFrame
+            A row for each input, the most important first. `inclusion` is the probability that the
+            input acts, and `inclusion_se` its Monte Carlo error. `importance` is a quick one, from
+            up to 512 training rows; see `importance`. `credible_set` is its row in
+            `credible_sets()`, or -1, and `selected` says whether `select_features()` has it. The
+            heading names the target's law, and says if no chains ran.
+
+        Examples
+        --------
+        >>> regressor.summary()["inclusion"].round(1).to_dict()
+        {'x0': 1.0, 'x1': 1.0, 'x2': 0.0}
         """
         check_is_fitted(self)
         sets = self.credible_sets()["columns"]
@@ -178,11 +190,21 @@ class Explaining(TableEstimator):
         Columns that stand in for each other share their inclusion, so that none may look needed
         though one of them surely is. A column that is sure enough alone is a set of its own.
 
+        Parameters
+        ----------
+        level : float
+            In (0, 1).
+
         Returns
         -------
         DataFrame
             A row for each set, the smallest first: `columns`, a tuple of names, and `probability`.
             No column is in two sets, and any two in a set correlate at 0.5 or more.
+
+        Examples
+        --------
+        >>> sorted(regressor.credible_sets()["columns"])
+        [('x0',), ('x1',)]
         """
         check_is_fitted(self)
         included, level = self._column_draws(), checks.fraction("level", level)
@@ -196,9 +218,22 @@ class Explaining(TableEstimator):
         return pd.DataFrame(rows, columns=["columns", "probability"]).astype({"probability": float})
 
     def select_features(self, fdr: float = 0.1) -> list[str]:
-        """The longest list of columns whose expected share of false ones is at most `fdr`.
+        """The longest list of columns whose expected share of false discoveries is at most `fdr`.
 
-        The likeliest come first.
+        Parameters
+        ----------
+        fdr : float
+            In (0, 1).
+
+        Returns
+        -------
+        list of str
+            The likeliest first.
+
+        Examples
+        --------
+        >>> sorted(regressor.select_features(fdr=0.05))
+        ['x0', 'x1']
         """
         check_is_fitted(self)
         chosen = inclusion.selected(self.feature_inclusion_, checks.fraction("fdr", fdr))
@@ -210,8 +245,29 @@ class Explaining(TableEstimator):
         """How much the loss rises when each input is shuffled, best on rows that were not fitted.
 
         The loss is the mean squared error, or a classifier's log loss, on up to 4,000 of the rows.
-        The columns are `importance`, and `lower` and `upper` for its sampling error over the rows.
         Correlated inputs share their importance.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+        y : array of shape (rows,)
+        n_repeats : int
+            The shuffles of each input.
+        level : float
+            Of the confidence interval, in (0, 1).
+        seed : int
+
+        Returns
+        -------
+        DataFrame
+            A row for each input, the most important first: `importance`, and `lower` and `upper`
+            for its sampling error over the rows.
+
+        Examples
+        --------
+        >>> table = regressor.importance(X, y)
+        >>> table.index.tolist(), table.columns.tolist()
+        (['x0', 'x1', 'x2'], ['importance', 'lower', 'upper'])
         """
         X = self._codes(X)
         if len(X) < 2:
@@ -231,9 +287,27 @@ class Explaining(TableEstimator):
     ) -> pd.DataFrame:
         """The prediction as one input varies, averaged over up to 200 rows of X.
 
-        `column` is a name, or a position from 0. The result has the input's `value`, the `mean`,
-        and the credible band `lower` and `upper`. A classifier's has these for each `label`. Of
-        a category, the `n_points` commonest levels are shown.
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+        column : str or int
+            A name, or a position from 0.
+        n_points : int
+            The most values of the input. Of a category, the commonest levels are shown.
+        level : float
+            Of the credible band, in (0, 1).
+
+        Returns
+        -------
+        DataFrame
+            A row for each point: the input's `value`, the `mean`, and the band's `lower` and
+            `upper`. A classifier's has these for each `label`.
+
+        Examples
+        --------
+        >>> curve = regressor.partial_dependence(X, "x0", n_points=3)
+        >>> (np.diff(curve["mean"]) / np.diff(curve["value"])).round().tolist()
+        [2.0, 2.0]
         """
         X, n_points = self._codes(X), checks.whole_number("n_points", n_points, minimum=2)
         position, level = self._position(column), checks.fraction("level", level)
@@ -256,14 +330,49 @@ class Explaining(TableEstimator):
         )
 
     def plot_importance(self, X: TableLike, y: ArrayLike, **options: Any) -> "Figure":
-        """Draw `importance`."""
+        """Draw `importance`.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+        y : array of shape (rows,)
+        **options
+            As in `importance`.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> regressor.plot_importance(X, y).axes[0].get_xlabel()
+        'rise in mean squared error when shuffled'
+        """
         from ssdl_ppl.explain.figures import plot_importance
 
         loss = "log loss" if hasattr(self, "classes_") else "mean squared error"
         return plot_importance(self.importance(X, y, **options), loss)
 
     def plot_partial_dependence(self, X: TableLike, column: str | int, **options: Any) -> "Figure":
-        """Draw `partial_dependence`, above marks where the input's deciles lie."""
+        """Draw `partial_dependence`, above marks where the input's deciles lie.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+        column : str or int
+            A name, or a position from 0.
+        **options
+            As in `partial_dependence`.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> regressor.plot_partial_dependence(X, 0, n_points=3).axes[0].get_xlabel()
+        'x0'
+        """
         from ssdl_ppl.explain.figures import plot_effect
 
         table, position = self.partial_dependence(X, column, **options), self._position(column)

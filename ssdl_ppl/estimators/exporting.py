@@ -28,6 +28,8 @@ _MOST_DRAWN_WEIGHTS = 60
 
 
 class Exporting(Explaining):
+    """The examples here use the `regressor`, `X` and `y` of `SparseBNNRegressor`'s example."""
+
     @property
     def _link(self) -> str:
         raise NotImplementedError
@@ -54,6 +56,16 @@ class Exporting(Explaining):
         n_weights : int, optional
             Prune to at most this many weights and biases, and keep only the best network. A
             category of over 100 levels also has a table with a number for each, which is kept.
+
+        Returns
+        -------
+        SparseModel
+
+        Examples
+        --------
+        >>> small = regressor.to_sparse(n_weights=3)
+        >>> small.n_weights, small.predict([[1, 0, 0]]).round().tolist()
+        (3, [2.0])
         """
         check_is_fitted(self)
         numbers = list(range(len(self.posteriors_)))
@@ -99,7 +111,22 @@ class Exporting(Explaining):
             )
 
     def plot_network(self, member: int | None = None) -> "Figure":
-        """The network of at most 60 weights that `to_sparse` makes from a member, or the first."""
+        """Draw the network of at most 60 weights that `to_sparse` makes from a member.
+
+        Parameters
+        ----------
+        member : int, optional
+            By default the first.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> regressor.plot_network().axes[0].get_title()
+        'Member 0: 3 weights and biases'
+        """
         from ssdl_ppl.explain.figures import plot_network
 
         check_is_fitted(self)
@@ -115,9 +142,26 @@ class Exporting(Explaining):
     ) -> "DataTree":
         """The chains in order, in the user's units, with classes as numbers.
 
-        `posterior` has `f`, which is the mean or the class probabilities, and each draw's
-        `member`. Each chain is thinned to at most `n_draws`; a guide gives that many independent
-        draws. The likelihood is tempered, so `arviz.loo` is right only if α = 1.
+        The likelihood is tempered, so `arviz.loo` is right only if α = 1.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+        y : array of shape (rows,)
+        n_draws : int
+            Each chain is thinned to at most this many; a guide gives this many independent draws.
+        seed : int
+
+        Returns
+        -------
+        xarray.DataTree
+            Its `posterior` has each draw's `member`, and `f`, which is the mean, of shape (chains,
+            draws, rows), or the class probabilities, with a last axis for the classes.
+
+        Examples
+        --------
+        >>> regressor.to_arviz(X, y, n_draws=20)["posterior"]["f"].shape
+        (1, 20, 100)
         """
         check_is_fitted(self)
         raw = self._inputs.encoding.design(self._codes(X))

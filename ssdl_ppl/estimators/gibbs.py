@@ -62,7 +62,7 @@ class GibbsClassifier(ClassifierMixin, TableEstimator):
     ----------
     coef_, intercept_ : arrays of shapes (1, features) and (1,)
         The posterior's mean, in the units of X, for the columns in `encoded_names_`.
-    classes_ : array
+    classes_ : array of shape (2,)
     inverse_temperature_, prior_variance_ : float
     bound_history_ : array
         The guide's empirical bound on the 0-1 risk at δ = 0.05, after each iteration or each λ of
@@ -76,6 +76,19 @@ class GibbsClassifier(ClassifierMixin, TableEstimator):
     draws_ : array of shape (n_draws, features + 1), or None
     log_evidence_ : float or None
         After SMC, the log normaliser, which `elbo_` bounds from below.
+
+    Examples
+    --------
+    The methods' examples use this `classifier`, `X` and `y`, except for the inherited `save`.
+
+    >>> import numpy as np
+    >>> from ssdl_ppl import GibbsClassifier
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(100, 3))
+    >>> y = np.where(2 * X[:, 0] - X[:, 1] + 0.5 * rng.normal(size=100) > 0, "high", "low")
+    >>> classifier = GibbsClassifier(random_state=0).fit(X, y)
+    >>> classifier.coef_.shape, bool(classifier.score(X, y) > 0.9)
+    ((1, 3), True)
     """
 
     kind = "gibbs_classifier"
@@ -114,7 +127,26 @@ class GibbsClassifier(ClassifierMixin, TableEstimator):
         self.verbose = verbose
 
     def fit(self, X: TableLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
-        """Rows with one label in `groups` stay in one fold."""
+        """Choose λ and ϑ, unless they are given, and fit the posterior.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+        y : array of shape (rows,)
+            Labels of two classes.
+        groups : array of shape (rows,), optional
+            Rows with one label stay in one fold.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> fixed = GibbsClassifier(inverse_temperature=20.0, prior_variance=1.0).fit(X, y)
+        >>> fixed.classes_.tolist(), float(fixed.inverse_temperature_)
+        (['high', 'low'], 20.0)
+        """
         self._check_settings()
         training = self._training(X, y, groups)
         classes, numbers = labels.learn_two_classes(training.y)
@@ -181,23 +213,76 @@ class GibbsClassifier(ClassifierMixin, TableEstimator):
         return self._mean[-1] - self.coef_ @ self._inputs.scaling.centre
 
     def decision_function(self, X: TableLike) -> np.ndarray:
-        """The posterior mean of θ·x. It is at least 0 for the second class."""
+        """The posterior mean of θ·x.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+
+        Returns
+        -------
+        array of shape (rows,)
+            At least 0 for the second of `classes_`.
+
+        Examples
+        --------
+        >>> np.sign(classifier.decision_function([[2, 0, 0], [-2, 0, 0]])).tolist()
+        [-1.0, 1.0]
+        """
         return self._design(X) @ self._mean
 
     def predict(self, X: TableLike) -> np.ndarray:
-        """For a Gaussian guide this is also the majority vote of its draws."""
+        """The class that the posterior's mean gives; for a Gaussian guide, also the majority vote.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+
+        Returns
+        -------
+        array of shape (rows,)
+
+        Examples
+        --------
+        >>> classifier.predict([[2, 0, 0], [-2, 0, 0]]).tolist()
+        ['high', 'low']
+        """
         is_second = self.decision_function(X) >= 0
         return self.classes_[is_second.astype(int)]
 
     def vote_share(self, X: TableLike) -> np.ndarray:
-        """The share of the posterior that predicts the second class. It is not calibrated."""
+        """The share of the posterior that predicts the second class. It is not calibrated.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+
+        Returns
+        -------
+        array of shape (rows,)
+
+        Examples
+        --------
+        >>> classifier.vote_share([[2, 0, 0], [-2, 0, 0]]).round(1).tolist()
+        [0.0, 1.0]
+        """
         design = self._design(X)
         if self.draws_ is None:
             return ndtr(design @ self._mean / self.guide_.sds(Rows(design, np.empty(0))))
         return np.array([np.mean(self.draws_ @ row >= 0) for row in design])
 
     def plot_bound(self) -> "Figure":
-        """`bound_history_` against the iterations."""
+        """Draw `bound_history_` against the iterations.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> classifier.plot_bound().axes[0].get_ylabel()
+        'empirical bound on the error rate'
+        """
         from ssdl_ppl.analysis.figures import plot_bound
 
         check_is_fitted(self)

@@ -104,7 +104,25 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         The loss that `certify` has bounded. `predict` then gives what the bound is for: a
         classifier's majority vote, or the mean of predictions that are clipped to `y_range`.
     n_active_ : int
+        The largest S among the members.
     path_ : DataFrame
+        Each member's S, its guide's ELBO, and a leave-one-out score.
+    input_names_, encoded_names_ : lists of str
+        The names of X's columns, and of the inputs that the model sees.
+
+    Examples
+    --------
+    A linear model with two active coefficients. The methods' examples use this `regressor`, `X`
+    and `y`.
+
+    >>> import numpy as np
+    >>> from ssdl_ppl import SparseBNNRegressor
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(100, 3))
+    >>> y = 2 * X[:, 0] - X[:, 1] + 0.5 * rng.normal(size=100)
+    >>> regressor = SparseBNNRegressor((), 2, n_members=1, n_steps=1000, random_state=0).fit(X, y)
+    >>> regressor.feature_inclusion_.round(1).tolist()
+    [1.0, 1.0, 0.0]
     """
 
     kind = "regressor"
@@ -147,7 +165,25 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         self.target_transform = target_transform
 
     def fit(self, X: TableLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
-        """Fit the posterior. Rows with one label in `groups` are left out together in `path_`."""
+        """Fit the posterior.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+        y : array of shape (rows,)
+        groups : array of shape (rows,), optional
+            Rows with one label are left out together in `path_`.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> from sklearn.base import clone
+        >>> clone(regressor).fit(X, -y).predict([[1, 0, 0]]).round().tolist()
+        [-2.0]
+        """
         training, likelihood = self._screened(X, y, groups), self._checked_likelihood()
         y = checks.targets(training.y, len(training.y)).astype(np.float64)
         is_log = self.target_transform is not None
@@ -187,7 +223,23 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
     def of_posterior(cls, posterior: Posterior, X: TableLike, y: ArrayLike) -> Self:
         """Wrap the posterior of a `SparseBNN` that was fitted to X and y, both standardised.
 
-        The result takes and gives values in the units of X and y, as a fitted regressor does.
+        Parameters
+        ----------
+        posterior : Posterior
+        X : array or DataFrame of shape (rows, features)
+        y : array of shape (rows,)
+            With X, in the original units.
+
+        Returns
+        -------
+        SparseBNNRegressor
+            Fitted. It takes and gives values in the units of X and y.
+
+        Examples
+        --------
+        >>> wrapped = SparseBNNRegressor.of_posterior(regressor.posteriors_[0], X, y)
+        >>> wrapped.predict([[1, 0, 0]]).round().tolist()
+        [2.0]
         """
         model, self = bnn_of(posterior), cls(n_members=1, random_state=posterior.seed)
         training = self._training(X, y, None)
@@ -212,7 +264,25 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
     def predict(
         self, X: TableLike, return_std: bool = False
     ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
-        """The predictive mean and, if asked, the predictive sd, which includes the noise."""
+        """The predictive mean and, if asked, the predictive sd, which includes the noise.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+        return_std : bool
+
+        Returns
+        -------
+        mean : array of shape (rows,)
+        sd : array of shape (rows,)
+            Only with `return_std`.
+
+        Examples
+        --------
+        >>> mean, sd = regressor.predict([[1, 0, 0], [0, 1, 0]], return_std=True)
+        >>> mean.round().tolist(), sd.shape
+        ([2.0, -1.0], (2,))
+        """
         X, scaling = self._design(X), self._y_scaling
         if return_std:
             self._require_density("return_std")
@@ -224,7 +294,26 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         return (mean, sd) if return_std else mean
 
     def predict_interval(self, X: TableLike, level: float = 0.95, noise: bool = True) -> np.ndarray:
-        """Central quantiles of the predictive law, (rows, 2); without `noise`, of the mean."""
+        """Central intervals of the predictive law.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+        level : float
+            The probability inside an interval, in (0, 1).
+        noise : bool
+            If False, the intervals are for the mean of y.
+
+        Returns
+        -------
+        array of shape (rows, 2)
+            The lower and upper ends.
+
+        Examples
+        --------
+        >>> regressor.predict_interval([[1, 0, 0]]).round().tolist()
+        [[1.0, 3.0]]
+        """
         X, tail = self._design(X), (1 - checks.fraction("level", level)) / 2
         levels = np.array([tail, 1 - tail])
         if not noise:
@@ -237,7 +326,25 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
     def sample_predictive(
         self, X: TableLike, n_draws: int, noise: bool = True, *, seed: int = 0
     ) -> np.ndarray:
-        """Joint draws of y, of shape (n_draws, rows); without `noise`, of its mean."""
+        """Joint draws of y. Within a draw, all rows share one network.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+        n_draws : int
+        noise : bool
+            If False, the draws are of the mean of y.
+        seed : int
+
+        Returns
+        -------
+        array of shape (n_draws, rows)
+
+        Examples
+        --------
+        >>> regressor.sample_predictive(X, 5).shape
+        (5, 100)
+        """
         X = self._design(X)
         n_draws = checks.whole_number("n_draws", n_draws)
         options: dict[str, Any] = {"seed": seed, "n_draws": n_draws, "noise": noise}
@@ -248,7 +355,23 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         return self._y_scaling.undo(self._summarised(*arguments, **options).T)
 
     def log_predictive_density(self, X: TableLike, y: ArrayLike) -> np.ndarray:
-        """Each row's log density in the target's units, with the untempered likelihood."""
+        """Each row's log density in the target's units, with the untempered likelihood.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+        y : array of shape (rows,)
+
+        Returns
+        -------
+        array of shape (rows,)
+
+        Examples
+        --------
+        >>> near, far = regressor.log_predictive_density([[1, 0, 0], [1, 0, 0]], [2.0, 4.0])
+        >>> bool(near > far)
+        True
+        """
         X = self._design(X)
         self._require_density("log_predictive_density")
         y = self._targets(y, len(X))

@@ -26,6 +26,8 @@ type RandomStateLike = int | np.random.RandomState | None
 
 
 class TableEstimator(BaseEstimator):
+    """The examples here use the `regressor` of `SparseBNNRegressor`'s example."""
+
     kind: ClassVar[str]
 
     random_state: RandomStateLike
@@ -106,7 +108,22 @@ class TableEstimator(BaseEstimator):
         return self._inputs.design_names
 
     def save(self, path: storage.PathLike) -> None:
-        """Write one file, which `ssdl_ppl.load` opens without the training data."""
+        """Write one file, which `ssdl_ppl.load` opens without the training data.
+
+        Parameters
+        ----------
+        path : str or path
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> from ssdl_ppl import load
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     regressor.save(f"{folder}/fit.ssdl")
+        ...     loaded = load(f"{folder}/fit.ssdl")
+        >>> np.allclose(loaded.predict(X), regressor.predict(X))
+        True
+        """
         storage.write(path, self.kind, self.to_record())
 
     def to_record(self) -> storage.Record:

@@ -26,7 +26,7 @@ SETTINGS = ConvergenceSettings()
 
 @dataclass(frozen=True)
 class Diagnostics:
-    """Of an MCMC run.
+    """Whether chains have converged: a posterior's `diagnostics`, or an estimator's.
 
     Attributes
     ----------
@@ -44,6 +44,24 @@ class Diagnostics:
     chain_inclusion : array of shape (chains, features)
     method : {"mcmc", "svi+mcmc", "svi"}
         Chains from draws of the prior, chains that continue guides, or guides alone.
+    converged : bool
+    problems : list of str
+    inclusion_spread : float
+
+    Examples
+    --------
+    The method's example uses this `diagnostics`.
+
+    >>> import numpy as np
+    >>> from ssdl_ppl import SparseBNN, fit_mcmc
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(100, 3))
+    >>> y = 2 * X[:, 0] - X[:, 1] + 0.5 * rng.normal(size=100)
+    >>> model = SparseBNN(3, (), 2, likelihood_power=0.99)
+    >>> posterior = fit_mcmc(model, X, y, n_warmup=200, n_draws=500, progress=False)
+    >>> diagnostics = posterior.diagnostics
+    >>> diagnostics.converged, diagnostics.n_draws, diagnostics.chain_inclusion.shape
+    (True, 2000, (4, 3))
     """
 
     max_rhat: float
@@ -63,6 +81,7 @@ class Diagnostics:
 
     @property
     def problems(self) -> list[str]:
+        """A phrase for each limit that the run exceeds."""
         divergent, spread = self.n_divergent / self.n_draws, self.inclusion_spread
         most_rhat, least_ess = SETTINGS.most_rhat, SETTINGS.least_ess
         most_divergent, most_spread = SETTINGS.most_divergent_share, SETTINGS.most_inclusion_spread
@@ -82,9 +101,23 @@ class Diagnostics:
 
     @property
     def converged(self) -> bool:
+        """Whether there are no `problems`."""
         return not self.problems
 
     def convergence_problem(self) -> str | None:
+        """The `problems` in a sentence, with what to raise.
+
+        Returns
+        -------
+        str or None
+            None if the chains have converged.
+
+        Examples
+        --------
+        >>> from dataclasses import replace
+        >>> replace(diagnostics, min_ess=40.0).convergence_problem().partition(". ")[0]
+        'The chains have not converged: the ESS falls to 40 (limit 100)'
+        """
         if self.converged:
             return None
         return (

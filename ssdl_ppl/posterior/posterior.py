@@ -48,6 +48,11 @@ class Posterior:
 
     Attributes
     ----------
+    model : callable
+        The NumPyro model that was fitted.
+    inclusion_probability : array of shape (T,)
+    feature_inclusion : array of shape (features,)
+        The probabilities that each coefficient is active, and that each input is used.
     elbo, elbo_se : float
         After SVI: the ELBO of the exact guide, on hard masks and all rows, and its Monte Carlo
         error. An estimator's member has those of `variational`, the guide that began its chain.
@@ -65,6 +70,22 @@ class Posterior:
     log_evidence, log_evidence_se : float
         After SMC: log Z_α, and its standard error from the spread of `run_log_evidence`. Less a
         guide's ELBO, it is KL(guide ‖ posterior).
+
+    Examples
+    --------
+    The methods' examples use this `posterior`, `X` and `y`.
+
+    >>> import numpy as np
+    >>> from ssdl_ppl import SparseBNN, fit_svi
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(100, 3))
+    >>> y = 2 * X[:, 0] - X[:, 1] + 0.5 * rng.normal(size=100)
+    >>> model = SparseBNN(3, (), 2, likelihood_power=1.0)
+    >>> posterior = fit_svi(model, X, y, n_steps=1000, progress=False)
+    >>> posterior.inclusion_probability.round(1).tolist()
+    [1.0, 1.0, 0.0, 0.0]
+    >>> posterior.feature_inclusion.round(1).tolist()
+    [1.0, 1.0, 0.0]
     """
 
     kind: str
@@ -98,7 +119,18 @@ class Posterior:
         return "mcmc" if self.kind == "gated" else self.kind
 
     def convergence_problem(self) -> str | None:
-        """Why the fit may not have converged, or None if nothing suggests it."""
+        """Why the fit may not have converged.
+
+        Returns
+        -------
+        str or None
+            The text of its `ConvergenceWarning`, or None if nothing suggests a problem.
+
+        Examples
+        --------
+        >>> print(posterior.convergence_problem())
+        None
+        """
         if isinstance(self.source, RefinedGuideDraws):
             return self.source.convergence_problem()
         return self.report.convergence_problem() if self.report else None
@@ -106,15 +138,45 @@ class Posterior:
     doubt = convergence_problem  # Its name in the first release.
 
     def sample(self, n_draws: int, seed: int = 0) -> Sites:
-        """Joint draws of every latent site, by name, with the draws on the first axis."""
+        """Joint draws of every latent site.
+
+        Parameters
+        ----------
+        n_draws : int
+        seed : int
+
+        Returns
+        -------
+        dict of arrays
+            By the site's name, each of shape (n_draws, *site's shape).
+
+        Examples
+        --------
+        >>> {name: values.shape for name, values in posterior.sample(5).items()}
+        {'mask': (5, 4), 'slab': (5, 4), 'noise_sd': (5,)}
+        """
         return self.source.draw(
             np.random.default_rng(seed), checks.whole_number("n_draws", n_draws)
         )
 
     def sample_coefficients(self, n_draws: int, seed: int = 0) -> np.ndarray:
-        """Draws of shape (n_draws, T), with exactly S active coefficients in each.
+        """Draws of θ, with exactly S active coefficients in each.
 
         They include any learned scale and gate, so those behind a closed gate are 0.
+
+        Parameters
+        ----------
+        n_draws : int
+        seed : int
+
+        Returns
+        -------
+        array of shape (n_draws, T)
+
+        Examples
+        --------
+        >>> posterior.sample_coefficients(100).mean(0).round().astype(int).tolist()
+        [2, -1, 0, 0]
         """
         sites = self.sample(n_draws, seed)
         return np.hstack([network.coefficients(sites) for network in self.structure.networks])
@@ -127,9 +189,25 @@ class Posterior:
         *,
         model_kwargs: Mapping[str, object] | None = None,
     ) -> np.ndarray:
-        """Draws of f, of shape (n_draws, rows): the model's site `f`, or its network's output.
+        """Draws of f: the model's site `f`, or its network's output.
 
-        `model_kwargs` replace the fit's where they belong to the rows, as group labels do.
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+        n_draws : int
+        seed : int
+        model_kwargs : mapping, optional
+            They replace the fit's where they belong to the rows, as group labels do.
+
+        Returns
+        -------
+        array of shape (n_draws, rows)
+            Several outputs add a last axis.
+
+        Examples
+        --------
+        >>> posterior.sample_outputs(X, 5).shape
+        (5, 100)
         """
         problem = self.problem(X, None, model_kwargs)
         return self.evaluate(outputs_of, problem, self.sample(n_draws, seed))
@@ -143,7 +221,28 @@ class Posterior:
         seed: int = 0,
         model_kwargs: Mapping[str, object] | None = None,
     ) -> np.ndarray:
-        """log E p(y | x, θ) for each row, with the untempered likelihood."""
+        """log E p(y | x, θ) for each row, with the untempered likelihood.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+        y : array of shape (rows,)
+        n_draws : int
+            Of θ, for the expectation.
+        seed : int
+        model_kwargs : mapping, optional
+            They replace the fit's where they belong to the rows, as group labels do.
+
+        Returns
+        -------
+        array of shape (rows,)
+
+        Examples
+        --------
+        >>> near, far = posterior.log_predictive_density([[1, 0, 0], [1, 0, 0]], [2.0, 4.0])
+        >>> bool(near > far)
+        True
+        """
         problem = self.problem(X, y, model_kwargs)
         checks.targets(problem.y, problem.n_rows)
         sizes = self.source.block_sizes(checks.whole_number("n_draws", n_draws), problem.n_rows)
@@ -166,7 +265,25 @@ class Posterior:
         return self.source.feature_inclusion
 
     def chains(self, n_draws: int | None = None, seed: int = 0) -> tuple[Sites, Sites]:
-        """Draws and sampler statistics with leading axes (chain, draw). A guide has one chain."""
+        """The draws in their chains' order. A guide has one chain.
+
+        Parameters
+        ----------
+        n_draws : int, optional
+            The most for each chain. By default a sampler gives all it holds, and a guide 1,000.
+        seed : int
+
+        Returns
+        -------
+        draws, sample_stats : dicts of arrays with leading axes (chain, draw)
+            The latent sites, and the sampler's statistics, of which a guide has none.
+
+        Examples
+        --------
+        >>> draws, sample_stats = posterior.chains(5)
+        >>> draws["mask"].shape, sample_stats
+        ((1, 5, 4), {})
+        """
         n_draws = None if n_draws is None else checks.whole_number("n_draws", n_draws)
         return self.source.chains(n_draws, seed)
 
@@ -181,9 +298,31 @@ class Posterior:
     ) -> "DataTree":
         """The draws, f, the untempered log-likelihood, replicates of y and the data, for ArviZ.
 
-        `n_draws` is the most draws for each chain. By default a sampler gives all that it holds,
-        and a guide 1,000. When α < 1 this warns that `arviz.loo` is wrong: use `ssdl_ppl.loo`.
-        A Gibbs posterior has no log-likelihood and no replicates.
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+        y : array of shape (rows,)
+        n_draws : int, optional
+            The most for each chain. By default a sampler gives all it holds, and a guide 1,000.
+        seed : int
+        model_kwargs : mapping, optional
+            They replace the fit's where they belong to the rows, as group labels do.
+
+        Returns
+        -------
+        xarray.DataTree
+            That of a Gibbs posterior has no log-likelihood and no replicates.
+
+        Warns
+        -----
+        TemperingWarning
+            If α < 1, because `arviz.loo` is then wrong. Use `ssdl_ppl.loo`.
+
+        Examples
+        --------
+        >>> tree = posterior.to_arviz(X, y, n_draws=5)
+        >>> tree["log_likelihood"]["y"].shape, tree["posterior"]["theta"].dims
+        ((1, 5, 100), ('chain', 'draw', 'coefficient'))
         """
         problem = self.problem(X, y, model_kwargs)
         names = getattr(checks.as_pandas(X), "columns", None)
@@ -204,7 +343,22 @@ class Posterior:
         return float(self.evaluate(powers_of, problem, self.sample(1)).min())
 
     def save(self, path: storage.PathLike) -> None:
-        """Write one file, which `ssdl_ppl.load` opens."""
+        """Write one file, which `ssdl_ppl.load` opens.
+
+        Parameters
+        ----------
+        path : str or path
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> from ssdl_ppl import load
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     posterior.save(f"{folder}/fit.ssdl")
+        ...     loaded = load(f"{folder}/fit.ssdl")
+        >>> loaded.elbo == posterior.elbo
+        True
+        """
         storage.write(path, self.kind, self.to_record())
 
     def problem(
