@@ -53,7 +53,7 @@ def test_reports_the_inputs_and_the_path(fitted):
     assert chosen == [posterior.model.n_active for posterior in fitted.posteriors_]
     assert fitted.n_active_ == max(chosen)
     assert_allclose(fitted.weights_.sum(), 1)
-    assert all(posterior.setting.x_shape == (600, 10) for posterior in fitted.posteriors_)
+    assert all(posterior.context.x_shape == (600, 10) for posterior in fitted.posteriors_)
 
 
 def test_every_summary_describes_one_law(fitted):
