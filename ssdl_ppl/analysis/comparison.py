@@ -4,12 +4,13 @@ import math
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from ssdl_ppl._runtime import checks
+from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import ConvergenceWarning, InputError
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.quantities import outputs_of
@@ -19,11 +20,12 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _QUANTILES = (np.arange(200) + 0.5) / 200
+"""The midpoint rule for the Wasserstein distance, an integral over the quantiles' levels."""
 
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """Distances are in units of the reference's posterior sd of f at each row.
+    """The result of `compare`. Distances are in units of the reference's sd of f at each row.
 
     Attributes
     ----------
@@ -43,6 +45,22 @@ class Comparison:
         Each input's inclusion probability under the `fit` and the `reference`.
     rows : DataFrame
         The `mean`, `sd`, `reference_mean` and `reference_sd` of f at each row.
+
+    Examples
+    --------
+    The methods' examples use this `comparison`.
+
+    >>> import numpy as np
+    >>> from ssdl_ppl import SparseBNN, compare, fit_mcmc, fit_svi
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(100, 3))
+    >>> y = 2 * X[:, 0] - X[:, 1] + 0.5 * rng.normal(size=100)
+    >>> model = SparseBNN(3, (), 2, likelihood_power=0.99)
+    >>> fit = fit_svi(model, X, y, n_steps=1000, progress=False)
+    >>> reference = fit_mcmc(model, X, y, n_warmup=200, n_draws=500, progress=False)
+    >>> comparison = compare(fit, reference, X)
+    >>> comparison.rows.shape, comparison.inclusion["reference"].round(1).tolist()
+    ((100, 4), [1.0, 1.0, 0.0])
     """
 
     guide: str
@@ -68,12 +86,33 @@ class Comparison:
         return float((self.inclusion["fit"] - self.inclusion["reference"]).abs().max())
 
     def to_frame(self) -> pd.DataFrame:
-        """One row, ready for `pandas.concat`."""
+        """The scalar attributes as a table.
+
+        Returns
+        -------
+        DataFrame
+            One row, ready for `pandas.concat`.
+
+        Examples
+        --------
+        >>> comparison.to_frame()[["guide", "n_active"]].to_dict("records")
+        [{'guide': 'moments/diagonal', 'n_active': 2}]
+        """
         scalars = {name: x for name, x in vars(self).items() if not isinstance(x, pd.DataFrame)}
         return pd.DataFrame([scalars | {"inclusion_error": self.inclusion_error}])
 
     def plot(self) -> "Figure":
-        """The errors of the means, the ratios of the sds, and inclusion side by side."""
+        """Draw the errors of the means, the ratios of the sds, and inclusion side by side.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> len(comparison.plot().axes)
+        3
+        """
         from ssdl_ppl.analysis.figures import plot_comparisons
 
         return plot_comparisons([self])
@@ -82,33 +121,60 @@ class Comparison:
 def compare(
     posterior: Posterior,
     reference: Posterior,
-    X: Any,
+    X: TableLike,
     *,
     evidence: Posterior | None = None,
     n_draws: int = 8000,
     seed: int = 0,
-    model_kwargs: Mapping[str, Any] | None = None,
+    model_kwargs: Mapping[str, object] | None = None,
 ) -> Comparison:
     """Compare the laws of f at the rows of X. Weights are not compared: they are not identified.
 
     Parameters
     ----------
-    posterior : the fit to judge
-    reference : usually a result of `fit_mcmc` or `fit_smc`
-    X : array or DataFrame
-    evidence : a result of `fit_smc`, optional
-        Gives log Z_α for the ELBO gap, when the reference does not.
+    posterior : Posterior
+        The fit to assess.
+    reference : Posterior
+        Usually a result of `fit_mcmc` or `fit_smc`.
+    X : array or DataFrame of shape (rows, features)
+    evidence : Posterior, optional
+        A result of `fit_smc`. It gives log Z_α for the ELBO gap, when the reference does not.
+    n_draws : int
+        The most draws of each posterior.
+    seed : int
+    model_kwargs : mapping, optional
+        They replace the fits' where they belong to the rows, as group labels do.
+
+    Returns
+    -------
+    Comparison
 
     Warns
     -----
     ConvergenceWarning
         If the reference has not converged.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ssdl_ppl import SparseBNN, compare, fit_mcmc, fit_svi
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(100, 3))
+    >>> y = 2 * X[:, 0] - X[:, 1] + 0.5 * rng.normal(size=100)
+    >>> model = SparseBNN(3, (), 2, likelihood_power=0.99)
+    >>> fit = fit_svi(model, X, y, n_steps=1000, progress=False)
+    >>> reference = fit_mcmc(model, X, y, n_warmup=200, n_draws=500, progress=False)
+    >>> comparison = compare(fit, reference, X)
+    >>> comparison.mean_error < 0.3, 0.8 < comparison.sd_ratio < 1.2
+    (True, True)
     """
     for name, value in (("posterior", posterior), ("reference", reference)):
         if not isinstance(value, Posterior):
             raise InputError(f"{name} must be a result of a fitter or as_posterior, not {value!r}.")
-    if doubt := reference.convergence_problem():
-        warnings.warn(f"The reference is in doubt. {doubt}", ConvergenceWarning, stacklevel=2)
+    if problem := reference.convergence_problem():
+        warnings.warn(
+            f"The reference has not converged. {problem}", ConvergenceWarning, stacklevel=2
+        )
     n_draws = checks.whole_number("n_draws", n_draws, minimum=4)
     ours, theirs = (_outputs(p, X, n_draws, seed, model_kwargs) for p in (posterior, reference))
     if ours.shape[2:] != theirs.shape[2:]:
@@ -124,14 +190,13 @@ def compare(
     def mean_error(difference: np.ndarray) -> float:
         return float(np.sqrt(np.nanmean((difference / scale) ** 2)))
 
-    transport = np.abs(np.quantile(ours, _QUANTILES, 0) - np.quantile(theirs, _QUANTILES, 0)).mean(
-        0
-    )
+    differences = np.quantile(ours, _QUANTILES, 0) - np.quantile(theirs, _QUANTILES, 0)
+    transport = np.abs(differences).mean(0)
     gap, gap_se = _elbo_gap(posterior, evidence or reference)
     inclusion = {"fit": posterior.feature_inclusion, "reference": reference.feature_inclusion}
     names = [f"x{j}" for j in range(len(inclusion["fit"]))]
-    if len(getattr(X, "columns", ())) == len(names):
-        names = list(map(str, X.columns))
+    if len(columns := getattr(X, "columns", ())) == len(names):
+        names = list(map(str, columns))
     moments = {
         "mean": ours.mean(0),
         "sd": ours.std(0),
@@ -147,7 +212,7 @@ def compare(
         sd_ratio=float(np.nanmedian(ours.std(0) / scale)),
         wasserstein=float(np.nanmean(transport / scale)),
         noise_floor=mean_error(halves[0].mean((0, 1)) - halves[1].mean((0, 1))),
-        reference_converged=doubt is None,
+        reference_converged=problem is None,
         elbo=getattr(posterior, "elbo", math.nan),
         elbo_gap=gap,
         elbo_gap_se=gap_se,
@@ -159,7 +224,11 @@ def compare(
 
 
 def _outputs(
-    posterior: Posterior, X: Any, n_draws: int, seed: int, model_kwargs: Any
+    posterior: Posterior,
+    X: TableLike,
+    n_draws: int,
+    seed: int,
+    model_kwargs: Mapping[str, object] | None,
 ) -> np.ndarray:
     """f, of shape (chains, draws, rows × outputs)."""
     n_chains = posterior.source.n_chains
@@ -168,13 +237,12 @@ def _outputs(
     return f.reshape(n_chains, len(f) // n_chains, -1)
 
 
-def _elbo_gap(posterior: Any, evidence: Any) -> tuple[float, float]:
-    same_target = (
+def _elbo_gap(posterior: Posterior, evidence: Posterior) -> tuple[float, float]:
+    is_same_problem = (
         posterior.model == evidence.model
         and posterior.context.data_hash == evidence.context.data_hash
     )
-    if not (same_target and hasattr(posterior, "elbo") and hasattr(evidence, "log_evidence")):
+    if not (is_same_problem and hasattr(posterior, "elbo") and hasattr(evidence, "log_evidence")):
         return math.nan, math.nan
-    return evidence.log_evidence - posterior.elbo, math.hypot(
-        evidence.log_evidence_se, posterior.elbo_se
-    )
+    error = math.hypot(evidence.log_evidence_se, posterior.elbo_se)
+    return evidence.log_evidence - posterior.elbo, error

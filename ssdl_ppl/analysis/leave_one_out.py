@@ -3,16 +3,21 @@
 import math
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
+from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import ApproximationWarning, InputError
 from ssdl_ppl.posterior.arviz_export import of_posterior
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.predictive import MemberDraws
 from ssdl_ppl.posterior.quantities import powers_of
+
+if TYPE_CHECKING:
+    from arviz_stats.utils import ELPDData
 
 _SCORED_ROWS = 512
 """For `left_out_score`: enough to compare members, at a cost that no table can raise."""
@@ -20,26 +25,52 @@ _SCORED_ROWS = 512
 
 def loo(
     posterior: Posterior,
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: ArrayLike,
     *,
     n_draws: int | None = None,
     seed: int = 0,
-    model_kwargs: Mapping[str, Any] | None = None,
-) -> Any:
+    model_kwargs: Mapping[str, object] | None = None,
+) -> "ELPDData":
     """Estimate each training row's log density under the posterior fitted without it.
 
     Leaving row i out reweights the draws by p_i^-α, while its score is the untempered p_i.
     `arviz.loo` uses one power for both, so it is right only when α = 1.
 
+    Parameters
+    ----------
+    posterior : Posterior
+    X : array or DataFrame of shape (rows, features)
+    y : array of shape (rows,)
+        With X, the very rows that it was fitted to, in their order.
+    n_draws : int, optional
+        The most for each chain. By default a sampler gives all it holds, and a guide 1,000.
+    seed : int
+    model_kwargs : mapping, optional
+        By default the fit's.
+
     Returns
     -------
-    ArviZ's `ELPDData`, with pointwise values. Pass it, not a tree, to `arviz.compare`.
+    arviz.ELPDData
+        With pointwise values. Pass it, not a tree, to `arviz.compare`.
 
     Warns
     -----
     ApproximationWarning
         On a guide, whose draws cannot be reweighted to a refit. Score it on held-out rows.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ssdl_ppl import SparseBNN, fit_mcmc, loo
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(100, 3))
+    >>> y = 2 * X[:, 0] - X[:, 1] + 0.5 * rng.normal(size=100)
+    >>> model = SparseBNN(3, (), 2, likelihood_power=0.99)
+    >>> posterior = fit_mcmc(model, X, y, n_warmup=200, n_draws=500, progress=False)
+    >>> result = loo(posterior, X, y)
+    >>> result.elpd_i.shape, bool(-75 < result.elpd < -60)
+    ((100,), True)
     """
     import arviz as az
 

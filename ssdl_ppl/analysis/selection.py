@@ -3,17 +3,19 @@
 import hashlib
 import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from ssdl_ppl._runtime import checks, limits
 from ssdl_ppl._runtime.jobs import as_finished
 from ssdl_ppl._runtime.progress import progress_bar
+from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.analysis.candidates import checked_candidates, default_candidates, paths_of
 from ssdl_ppl.analysis.single_mask import on_single_mask
 from ssdl_ppl.errors import ConvergenceWarning, DivergenceError, InputError
@@ -29,13 +31,24 @@ from ssdl_ppl.theory.architectures import PRIORS, architecture_log_prior
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_CLEAR_LEAD = 3.0
-"""Nats beyond two standard errors: a lead that stands for odds of 20 to 1."""
-_MOST_REWIRING_WORK = 2e9
-"""Rows × S × (S + 100), at which rewiring takes about half a minute."""
-
 type _Outcome = Posterior | str
 """A fit, or why there is none."""
+
+type _Job = tuple[SparseBNN, Posterior | None]
+"""A candidate, and the fit that it starts from, if any."""
+
+
+@dataclass(frozen=True)
+class SelectionSettings:
+    """When a winner is clear, and which candidates are rewired."""
+
+    clear_lead: float = 3.0
+    """Nats beyond two standard errors: a lead that stands for odds of 20 to 1."""
+    most_rewiring_work: float = 2e9
+    """Rows × S × (S + 100), at which rewiring takes about half a minute."""
+
+
+SETTINGS = SelectionSettings()
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,16 +57,31 @@ class Selection:
 
     Attributes
     ----------
-    best : posterior
+    best : Posterior
         The guide with the winning score.
-    spread : posterior
-        The winner before its mask was pinned, whose inclusion probabilities are not just 0 and 1.
+    spread : Posterior
+        The winner with its fitted law of the mask, whose inclusion is not just 0 or 1.
     table : DataFrame
         A row for each candidate, the best first: `hidden`, `activation`, `n_active`, `elbo`,
         `elbo_se`, `log_prior`, `score`, how far it is `behind` the winner, whether it is `close`
-        to it, whether its ELBO `settled`, the `spread_elbo` before pinning, and any `failure`.
+        to it, whether its ELBO `settled`, the `spread_elbo` under the fitted law of the mask, and
+        any `failure`.
     posteriors : list
         The fit behind each row, or None where it failed.
+
+    Examples
+    --------
+    The method's example uses this `selection`.
+
+    >>> import numpy as np
+    >>> from ssdl_ppl import SparseBNN, select_architecture
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(100, 3))
+    >>> y = 2 * X[:, 0] - X[:, 1] + 0.5 * rng.normal(size=100)
+    >>> candidates = [SparseBNN(3, (), n_active, likelihood_power=0.99) for n_active in (1, 2)]
+    >>> selection = select_architecture(X, y, candidates, n_starts=1, n_steps=1000, progress=False)
+    >>> selection.table["n_active"].tolist(), selection.best.model.n_active
+    ([2, 1], 2)
     """
 
     table: pd.DataFrame
@@ -71,6 +99,7 @@ class Selection:
 
     @property
     def verdict(self) -> str:
+        """A sentence that names the winner, and says whether it is clearly ahead."""
         winner = self.table.iloc[0]
         verdict = f"hidden={winner.hidden} with n_active={winner.n_active} has the highest score"
         if self.is_clear:
@@ -81,15 +110,25 @@ class Selection:
         return f"{self.table.round(2).to_string(index=False)}\n{self.verdict}"
 
     def plot(self) -> "Figure":
-        """The score against S, with a line for each architecture."""
+        """Draw the score against S, with a line for each architecture.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> selection.plot().axes[0].get_xlabel()
+        'active coefficients, S'
+        """
         from ssdl_ppl.analysis.figures import plot_scores
 
         return plot_scores(self.table)
 
 
 def select_architecture(
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: ArrayLike,
     candidates: Iterable[SparseBNN] | None = None,
     *,
     prior: str = "open",
@@ -108,7 +147,8 @@ def select_architecture(
 
     Parameters
     ----------
-    X, y : arrays
+    X : array or DataFrame of shape (rows, features)
+    y : array of shape (rows,)
     candidates : SparseBNNs, optional
         They must share `likelihood_power` and `likelihood`. By default, ReLU networks with up to
         two hidden layers, at S = 2, 4, 8, ..., with learned noise and α = 0.99.
@@ -119,15 +159,36 @@ def select_architecture(
         How many fits run at once; by default one per core. Under `joblib.parallel_config` they go
         to its backend, such as a Dask cluster. Neither changes the result.
     masks : {"single", "spread"}
-        Which guides compete. "single" pins each fit to its likeliest mask, so that every
-        coefficient pays for its place and the smallest adequate S wins. "spread" keeps the fitted
-        law of the mask. Its ELBO is higher, but coefficients that do nothing earn entropy there,
+        Which guides compete. "single" reduces each fit to its likeliest mask, so that every
+        coefficient is charged in the KL and the smallest adequate S wins. "spread" keeps the fitted
+        law of the mask. Its ELBO is higher, but coefficients that do nothing add entropy there,
         so it hardly tells an adequate S from a wasteful one. Theorem 5 covers both.
     n_starts, n_steps : int
         As for `fit_svi`.
     folder : path, optional
         Each finished fit is saved here, and a later call reuses those that match.
     progress : bool
+
+    Returns
+    -------
+    Selection
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the winner's ELBO has not settled.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ssdl_ppl import SparseBNN, select_architecture
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(100, 3))
+    >>> y = 2 * X[:, 0] - X[:, 1] + 0.5 * rng.normal(size=100)
+    >>> candidates = [SparseBNN(3, (), n_active, likelihood_power=0.99) for n_active in (1, 2)]
+    >>> selection = select_architecture(X, y, candidates, n_starts=1, n_steps=1000, progress=False)
+    >>> selection.verdict
+    'hidden=() with n_active=2 has the highest score, and is clearly ahead.'
     """
     X, checked_prior = checks.inputs(X), checks.one_of("prior", prior, PRIORS)
     y = checks.targets(y, len(X))
@@ -164,8 +225,8 @@ def select_architecture(
         log_priors,
         score,
     )
-    if doubt := selection.spread.convergence_problem():
-        warnings.warn(f"The winner is in doubt. {doubt}", ConvergenceWarning, stacklevel=2)
+    if problem := selection.spread.convergence_problem():
+        warnings.warn(f"The winner has not converged. {problem}", ConvergenceWarning, stacklevel=2)
     return selection
 
 
@@ -196,8 +257,8 @@ class _Search:
             best = dict(zip(models, cold, strict=True))
             # The paths go down in step, so that each round is a set of independent jobs.
             for rank in range(1, max(map(len, paths))):
-                jobs = [(path[rank], best[path[rank - 1]]) for path in paths if rank < len(path)]
-                jobs = [(model, init) for model, init in jobs if not isinstance(init, str)]
+                steps = [(path[rank], best[path[rank - 1]]) for path in paths if rank < len(path)]
+                jobs = [(model, init) for model, init in steps if not isinstance(init, str)]
                 for (model, _), warm in zip(
                     jobs, self._fit_all(jobs, n_jobs, partial(advance, 0.5)), strict=True
                 ):
@@ -207,7 +268,7 @@ class _Search:
         return best
 
     def _fit_all(
-        self, jobs: list[tuple[SparseBNN, Any]], n_jobs: int | None, done: Any
+        self, jobs: Sequence[_Job], n_jobs: int | None, done: Callable[[], None]
     ) -> list[_Outcome]:
         """The caller's process reads and writes the folder, so workers need no shared disk."""
         files = [self._file(*job) for job in jobs]
@@ -227,7 +288,7 @@ class _Search:
             done()
         return [outcomes[number] for number in range(len(jobs))]
 
-    def _fit(self, job: tuple[SparseBNN, Any]) -> _Outcome:
+    def _fit(self, job: _Job) -> _Outcome:
         model, init = job
         effort: dict[str, Any] = (
             {"n_starts": self.n_starts, "n_steps": self.n_steps}
@@ -235,14 +296,14 @@ class _Search:
             else {"init": init, "n_steps": -(-self.n_steps // 2)}
         )
         work = self.problem.n_rows * model.n_active * (model.n_active + 100)
-        effort["rewire"] = can_rewire(model) and work <= _MOST_REWIRING_WORK
+        effort["rewire"] = can_rewire(model) and work <= SETTINGS.most_rewiring_work
         try:
             X, y = self.problem.X, self.problem.targets
             return fit_svi(model, X, y, seed=self.seed, progress=False, n_jobs=1, **effort)
-        except Exception as error:  # One candidate, whatever ails it, must not end the search.
+        except Exception as error:  # One failed candidate must not end the search.
             return f"{type(error).__name__}: {error}"
 
-    def _file(self, model: SparseBNN, init: Any) -> Path | None:
+    def _file(self, model: SparseBNN, init: Posterior | None) -> Path | None:
         """Named by all that decides the fit, so that a changed search reuses nothing stale."""
         if self.folder is None:
             return None
@@ -256,7 +317,7 @@ class _Search:
 def _ranked(
     outcomes: dict[SparseBNN, _Outcome],
     log_priors: dict[SparseBNN, float],
-    scored: Callable[[Any], Any],
+    scored: Callable[[Posterior], Posterior],
 ) -> Selection:
     spread = [None if isinstance(outcome, str) else outcome for outcome in outcomes.values()]
     fits = [fit and scored(fit) for fit in spread]
@@ -268,11 +329,11 @@ def _ranked(
             "elbo": fit.elbo if fit else math.nan,
             "elbo_se": fit.elbo_se if fit else math.nan,
             "log_prior": log_priors[model],
-            "settled": unpinned is not None and unpinned.convergence_problem() is None,
-            "spread_elbo": unpinned.elbo if unpinned else math.nan,
+            "settled": spread_fit is not None and spread_fit.convergence_problem() is None,
+            "spread_elbo": spread_fit.elbo if spread_fit else math.nan,
             "failure": "" if fit else outcome,
         }
-        for (model, outcome), fit, unpinned in zip(outcomes.items(), fits, spread, strict=True)
+        for (model, outcome), fit, spread_fit in zip(outcomes.items(), fits, spread, strict=True)
     )
     if not any(fits):
         raise DivergenceError(f"Every candidate failed. The first: {table['failure'].iloc[0]}")
@@ -281,7 +342,8 @@ def _ranked(
     winner = table.iloc[0]
     table.insert(7, "behind", winner["score"] - table["score"])
     noise = 2 * (table["elbo_se"] ** 2 + winner["elbo_se"] ** 2) ** 0.5
-    table.insert(8, "close", (table["behind"] < _CLEAR_LEAD + noise) & (table.index != winner.name))
+    is_close = table["behind"] < SETTINGS.clear_lead + noise
+    table.insert(8, "close", is_close & (table.index != winner.name))
     return Selection(
         table.reset_index(drop=True), [fits[number] for number in table.index], spread[winner.name]
     )

@@ -1,23 +1,29 @@
-"""What the sparse estimators share: settings, members, inclusion and saving."""
+"""What the sparse estimators share: parameters, members, inclusion and saving."""
 
 import warnings
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from ssdl_ppl._runtime import checks, limits
+from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import ConvergenceWarning, InputError
-from ssdl_ppl.estimators.defaults import is_papers, model_for, n_members_of, papers_settings
+from ssdl_ppl.estimators.defaults import Auto, is_papers, model_for, n_members_of, papers_params
 from ssdl_ppl.estimators.exporting import Exporting
 from ssdl_ppl.estimators.members import MemberFitter, diagnose
+from ssdl_ppl.estimators.tabular import RandomStateLike
 from ssdl_ppl.estimators.training import Split, Training
 from ssdl_ppl.explain.inclusion import standard_errors
 from ssdl_ppl.io import storage
 from ssdl_ppl.likelihoods import Likelihood
+from ssdl_ppl.models.activations import Activation
 from ssdl_ppl.models.levels import LevelEffects
+from ssdl_ppl.models.slabs.base import Slab
 from ssdl_ppl.pac_bayes.certificate import Bound
 from ssdl_ppl.pac_bayes.losses import CertifiedLoss, ClippedSquaredLoss, ZeroOneLoss
 from ssdl_ppl.pac_bayes.network_certificate import certify_network
@@ -37,18 +43,18 @@ class SparseEstimator(Exporting):
 
     def __init__(
         self,
-        hidden: Any = "auto",
-        n_active: int | str = "auto",
+        hidden: Sequence[int] | Auto = "auto",
+        n_active: int | Auto = "auto",
         *,
         likelihood_power: float = 0.99,
-        slab: Any = None,
-        activation: Any = "auto",
+        slab: Slab | None = None,
+        activation: Activation = "auto",
         likelihood: Likelihood | None = None,
         method: str = "svi",
-        n_members: int | str = "auto",
+        n_members: int | Auto = "auto",
         n_steps: int = 6000,
-        mcmc_options: dict[str, Any] | None = None,
-        random_state: Any = None,
+        mcmc_options: dict[str, object] | None = None,
+        random_state: RandomStateLike = None,
         n_jobs: int | None = None,
         verbose: bool | None = None,
         repeats: str = "auto",
@@ -68,8 +74,8 @@ class SparseEstimator(Exporting):
         self.verbose = verbose
         self.repeats = repeats
 
-    def _screened(self, X: Any, y: Any, groups: Any) -> Training:
-        """The arguments of `fit`, with tamed inputs and without copies."""
+    def _screened(self, X: TableLike, y: ArrayLike, groups: ArrayLike | None) -> Training:
+        """The arguments of `fit`, with outlying inputs clipped and repeated rows dropped."""
         is_robust = not is_papers(self.get_params(deep=False))
         training = self._training(X, y, groups, is_robust=is_robust)
         if checks.one_of("repeats", self.repeats, ("auto", "keep")) == "auto" and is_robust:
@@ -88,13 +94,13 @@ class SparseEstimator(Exporting):
 
     def _fit_members(self, training: Training, y: np.ndarray, likelihood: Likelihood) -> None:
         """`y` is the target as the likelihood reads it."""
-        X, settings = training.inputs.standardised(training.codes), self.get_params(deep=False)
+        X, params = training.inputs.standardised(training.codes), self.get_params(deep=False)
         levels = LevelEffects.if_any(training.inputs.encoding.n_effects)
-        model = model_for(settings, len(X), training.inputs.owners, likelihood, levels)
+        model = model_for(params, len(X), training.inputs.owners, likelihood, levels)
         n_steps, seed = limits.effort("n_steps", self.n_steps, "steps"), self._seed()
         options = self.mcmc_options or {}
         fitter = MemberFitter(model, X, y, n_steps, options, self.n_jobs, self._show)
-        posteriors = fitter.fit(self.method, n_members_of(settings), seed)
+        posteriors = fitter.fit(self.method, n_members_of(params), seed)
         self._learn_inputs(training)
         self._adopt(posteriors, Mixture.of(posteriors, seed))
         if (ranges := self._inputs.ranges) is not None:
@@ -106,10 +112,10 @@ class SparseEstimator(Exporting):
 
     def _fit_certified(self, split: Split, delta: float, rng: np.random.Generator) -> Bound:
         """Fit one guide under the paper's prior to some rows, and continue it on the others."""
-        settings, (X, y) = self.get_params(deep=False), split.prior_rows
+        params, (X, y) = self.get_params(deep=False), split.prior_rows
         n_inputs = len(Inputs.learn(X)[0].encoding.owners)
-        self.set_params(**papers_settings(settings, len(y), n_inputs)).fit(X, y)
-        self.set_params(**settings)
+        self.set_params(**papers_params(params, len(y), n_inputs)).fit(X, y)
+        self.set_params(**params)
         (first,), unseen = self.posteriors_, self._standardised(split.bound_rows[0])
         task = self._certified_task(split)
         bound, posterior, mixture = certify_network(first, unseen, *task, delta, rng, self._show)
@@ -123,7 +129,7 @@ class SparseEstimator(Exporting):
         """The targets of the bound's rows and the loss to bound, in the model's units."""
         raise NotImplementedError
 
-    def _warn_of_disagreement(self) -> None:
+    def _warn_unless_converged(self) -> None:
         if not (problems := "; ".join(self.diagnostics_.problems)):
             return
         setting = "n_draws in mcmc_options" if self.method == "mcmc" else "n_steps"
@@ -133,26 +139,28 @@ class SparseEstimator(Exporting):
     def _adopt(
         self, posteriors: list[Posterior], mixture: Mixture, loss: CertifiedLoss | None = None
     ) -> None:
-        """Become the even mixture of members that were fitted to standardised inputs."""
+        """Set the fitted attributes from members of equal weight, fitted to standardised inputs."""
         self.posteriors_, self._mixture, self.certified_loss_ = posteriors, mixture, loss
         self.weights_ = np.full(len(posteriors), 1 / len(posteriors))
         self._path, self._imputation = [], None
         self.feature_inclusion_ = self._column_draws().mean((0, 1))
-        self.__dict__.pop("_agreement", None)
+        self.__dict__.pop("_convergence", None)
 
     @property
     def feature_inclusion_se_(self) -> np.ndarray:
-        return self._agreement[0]
+        """The Monte Carlo error of `feature_inclusion_`, of shape (features,)."""
+        return self._convergence[0]
 
     @property
     def diagnostics_(self) -> Diagnostics:
-        return self._agreement[1]
+        """Whether the members agree, and which method ran."""
+        return self._convergence[1]
 
     @cached_property
-    def _agreement(self) -> tuple[np.ndarray, Diagnostics]:
+    def _convergence(self) -> tuple[np.ndarray, Diagnostics]:
         check_is_fitted(self)
-        acts = self._column_draws()
-        return standard_errors(acts), diagnose(self.posteriors_, acts.mean(1))
+        included = self._column_draws()
+        return standard_errors(included), diagnose(self.posteriors_, included.mean(1))
 
     @property
     def _has_density(self) -> bool:

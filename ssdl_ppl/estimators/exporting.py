@@ -1,6 +1,7 @@
 """A sparse estimator in other forms: plain networks, and an ArviZ tree."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.progress import progress_bar
+from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators.explaining import Explaining
 from ssdl_ppl.explain.sparse_export import SparseExport, plain_network
@@ -22,19 +24,27 @@ if TYPE_CHECKING:
     from xarray import DataTree
 
 _MOST_DRAWN_WEIGHTS = 60
+"""With more lines, a figure of the network is hard to read."""
 
 
 class Exporting(Explaining):
+    """The examples here use the `regressor`, `X` and `y` of `SparseBNNRegressor`'s example."""
+
     @property
     def _link(self) -> str:
         raise NotImplementedError
 
-    def _per_draw(self, mixture: Mixture, X: Design, y: np.ndarray, seed: int) -> Any:
+    def _per_draw(
+        self, mixture: Mixture, X: Design, y: np.ndarray, seed: int
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Each draw's log density of `_targets`, and its replicate of them, both (rows, draws)."""
         rows = np.column_stack([np.arange(len(y)), y])
-        return np.moveaxis(mixture.map_rows(summaries.per_draw, X, rows, seed=seed), 1, 0)
+        values = mixture.map_rows(summaries.per_draw, X, rows, seed=seed)
+        return values[:, 0], values[:, 1]
 
-    def to_sparse(self, members: Any = None, *, n_weights: int | None = None) -> SparseModel:
+    def to_sparse(
+        self, members: int | Sequence[int] | None = None, *, n_weights: int | None = None
+    ) -> SparseModel:
         """Small networks that are fitted to what `predict` says, and predict with NumPy alone.
 
         They give no intervals. Each starts from a draw of one member.
@@ -46,6 +56,16 @@ class Exporting(Explaining):
         n_weights : int, optional
             Prune to at most this many weights and biases, and keep only the best network. A
             category of over 100 levels also has a table with a number for each, which is kept.
+
+        Returns
+        -------
+        SparseModel
+
+        Examples
+        --------
+        >>> small = regressor.to_sparse(n_weights=3)
+        >>> small.n_weights, small.predict([[1, 0, 0]]).round().tolist()
+        (3, [2.0])
         """
         check_is_fitted(self)
         numbers = list(range(len(self.posteriors_)))
@@ -91,7 +111,22 @@ class Exporting(Explaining):
             )
 
     def plot_network(self, member: int | None = None) -> "Figure":
-        """The network of at most 60 weights that `to_sparse` makes from a member, or the first."""
+        """Draw the network of at most 60 weights that `to_sparse` makes from a member.
+
+        Parameters
+        ----------
+        member : int, optional
+            By default the first.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> regressor.plot_network().axes[0].get_title()
+        'Member 0: 3 weights and biases'
+        """
         from ssdl_ppl.explain.figures import plot_network
 
         check_is_fitted(self)
@@ -102,12 +137,31 @@ class Exporting(Explaining):
         title = f"Member {member}: {network.n_weights} weights and biases"
         return plot_network(network, self.encoded_names_, classes, title)
 
-    def to_arviz(self, X: Any, y: Any, *, n_draws: int = 1000, seed: int = 0) -> "DataTree":
+    def to_arviz(
+        self, X: TableLike, y: ArrayLike, *, n_draws: int = 1000, seed: int = 0
+    ) -> "DataTree":
         """The chains in order, in the user's units, with classes as numbers.
 
-        `posterior` has `f`, which is the mean or the class probabilities, and each draw's
-        `member`. Each chain is thinned to at most `n_draws`; a guide gives that many independent
-        draws. The likelihood is tempered, so `arviz.loo` is right only if α = 1.
+        The likelihood is tempered, so `arviz.loo` is right only if α = 1.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+        y : array of shape (rows,)
+        n_draws : int
+            Each chain is thinned to at most this many; a guide gives this many independent draws.
+        seed : int
+
+        Returns
+        -------
+        xarray.DataTree
+            Its `posterior` has each draw's `member`, and `f`, which is the mean, of shape (chains,
+            draws, rows), or the class probabilities, with a last axis for the classes.
+
+        Examples
+        --------
+        >>> regressor.to_arviz(X, y, n_draws=20)["posterior"]["f"].shape
+        (1, 20, 100)
         """
         check_is_fitted(self)
         raw = self._inputs.encoding.design(self._codes(X))

@@ -1,5 +1,6 @@
 """The law of a regressor's target, and the units in which the model sees it."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -9,13 +10,24 @@ from ssdl_ppl.likelihoods import HeteroscedasticMixture, Hurdle, Likelihood, Pos
 from ssdl_ppl.tables.ranges import Ranges
 from ssdl_ppl.tables.scaling import TargetScaling
 
-_LEAST_SKEW, _NEAR_ZERO = 1.0, 4.0
-"""A target is an amount if it is this skewed, and its mean is within so many sds of zero."""
-_LEAST_ZEROS = 0.1
-_FEWEST_SIZES = 6
-"""With fewer different values a target is a rating or a flag, and has no shape to speak of."""
-_FARTHEST = 100.0
-"""In standardised units. So far out in Student's tail, a row's exact value has no influence."""
+
+@dataclass(frozen=True)
+class LikelihoodChoiceSettings:
+    """What in a target's values calls for a law other than symmetric noise."""
+
+    least_skew: float = 1.0
+    """A target is an amount if it is this skewed, and is near zero."""
+    near_zero: float = 4.0
+    """The most sds from zero to an amount's mean. Farther off, the bound at zero shapes little."""
+    least_zero_share: float = 0.1
+    """For a hurdle, which spends an output of the network on the probability of a zero."""
+    fewest_values: int = 6
+    """With fewer different values a target is a rating or a flag, and has no shape to speak of."""
+    farthest: float = 100.0
+    """In standardised units. So far out in Student's tail, a row's exact value has no effect."""
+
+
+SETTINGS = LikelihoodChoiceSettings()
 
 
 class ScaledTarget(NamedTuple):
@@ -26,7 +38,7 @@ class ScaledTarget(NamedTuple):
 
 
 def under(likelihood: Likelihood, y: np.ndarray, *, is_log: bool) -> ScaledTarget:
-    """For a law that the settings name."""
+    """The target, scaled to suit a likelihood that the user gave."""
     if likelihood.target == "real":
         scaling = TargetScaling.of(y, is_log)
     elif likelihood.target == "amount":
@@ -39,55 +51,57 @@ def under(likelihood: Likelihood, y: np.ndarray, *, is_log: bool) -> ScaledTarge
 
 def chosen(y: np.ndarray) -> ScaledTarget:
     """The default: a hurdle for many zeros, `Positive` for skew, and else symmetric noise."""
-    usual = y[~_is_outlying(y)]
+    usual = y[~_is_beyond_ends(y)]
     is_amount, has_zeros = _is_amount(y, usual), _has_many_zeros(y)
     if not (is_amount or has_zeros):
         scaling = TargetScaling.of(usual)
-        values = scaling.apply(y).clip(-_FARTHEST, _FARTHEST)
+        values = scaling.apply(y).clip(-SETTINGS.farthest, SETTINGS.farthest)
         return ScaledTarget(scaling, values, HeteroscedasticMixture(_resolution(values) / 2))
     scaling = _by_size(y)
     values = scaling.apply(y)
     least_scale = _resolution(values[values != 0]) / 2
     if values.min() < 0:
-        values = values.clip(-_FARTHEST, _FARTHEST)
+        values = values.clip(-SETTINGS.farthest, SETTINGS.farthest)
         return ScaledTarget(scaling, values, Hurdle(HeteroscedasticMixture(least_scale)))
     law = Positive(least_scale)
     return ScaledTarget(scaling, values, law if values.all() else Hurdle(law))
 
 
-def is_wild(y: np.ndarray) -> np.ndarray:
+def is_outlier(y: np.ndarray) -> np.ndarray:
     """Which targets are far from all the others. A long tail that ends in them does not count."""
-    wild = _is_outlying(y)
-    if wild.any() and _is_amount(y, y[~wild]):
+    is_far = _is_beyond_ends(y)
+    if is_far.any() and _is_amount(y, y[~is_far]):
         logs = np.log(np.abs(y[y != 0]))[:, None]
         ranges = Ranges.of(logs)
-        wild[y != 0] &= (logs > ranges.medians + 2 * ranges.reaches[1])[:, 0]
-    return wild
+        is_far[y != 0] &= (logs > ranges.medians + 2 * ranges.reaches[1])[:, 0]
+    return is_far
 
 
-def _is_outlying(y: np.ndarray) -> np.ndarray:
+def _is_beyond_ends(y: np.ndarray) -> np.ndarray:
     return Ranges.of(y[:, None]).is_beyond(y[:, None], 0)[:, 0]
 
 
 def _is_amount(y: np.ndarray, usual: np.ndarray) -> bool:
-    if y.min() < 0 < y.max() or len(np.unique(usual)) < _FEWEST_SIZES:
+    if y.min() < 0 < y.max() or len(np.unique(usual)) < SETTINGS.fewest_values:
         return False
     sizes = np.abs(usual)
-    return bool(sizes.mean() < _NEAR_ZERO * sizes.std() and skew(sizes) > _LEAST_SKEW)
+    return bool(
+        sizes.mean() < SETTINGS.near_zero * sizes.std() and skew(sizes) > SETTINGS.least_skew
+    )
 
 
 def _has_many_zeros(y: np.ndarray) -> bool:
-    """Far more than rounding would give any one value."""
+    """Whether zeros are far commoner than rounding would make any one value."""
     counts = np.unique(y[y != 0], return_counts=True)[1]
-    if len(counts) < _FEWEST_SIZES:
+    if len(counts) < SETTINGS.fewest_values:
         return False
-    return bool((y == 0).sum() >= max(_LEAST_ZEROS * len(y), 3 * counts.max()))
+    return bool((y == 0).sum() >= max(SETTINGS.least_zero_share * len(y), 3 * counts.max()))
 
 
 def _by_size(y: np.ndarray) -> TargetScaling:
-    """Zero stays zero. Losses, which are never positive, are mirrored."""
+    """Divide by the mean size, so that zero stays zero. A y that is never positive is mirrored."""
     sizes = np.abs(y[y != 0]) if y.any() else np.ones(1)
-    unit = float(sizes[~_is_outlying(sizes)].mean())
+    unit = float(sizes[~_is_beyond_ends(sizes)].mean())
     return TargetScaling(0.0, -unit if y.min() < 0 >= y.max() else unit)
 
 

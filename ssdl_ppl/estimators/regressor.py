@@ -1,23 +1,31 @@
 """The scikit-learn regressor."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import astuple
-from typing import Any, Self
+from typing import Any, Literal, Self, overload
 
+import jax
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 
 from ssdl_ppl._runtime import checks
+from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators import likelihood_choice
 from ssdl_ppl.estimators.base import SparseEstimator
-from ssdl_ppl.estimators.defaults import has_spare_coefficients
+from ssdl_ppl.estimators.defaults import Auto, has_spare_coefficients
+from ssdl_ppl.estimators.tabular import RandomStateLike
 from ssdl_ppl.estimators.training import Split
 from ssdl_ppl.io.storage import Record
 from ssdl_ppl.likelihoods import HeteroscedasticNormal, Hurdle, Likelihood, Normal
 from ssdl_ppl.likelihoods.base import check_likelihood
+from ssdl_ppl.models.activations import Activation
+from ssdl_ppl.models.slabs.base import Slab
 from ssdl_ppl.pac_bayes.losses import CertifiedLoss, ClippedSquaredLoss
 from ssdl_ppl.posterior import summaries
+from ssdl_ppl.posterior.posterior import Posterior, bnn_of
 from ssdl_ppl.posterior.predictive import Mixture
 from ssdl_ppl.tables import data_warnings, pilot_regression
 from ssdl_ppl.tables.design import Design
@@ -96,25 +104,43 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         The loss that `certify` has bounded. `predict` then gives what the bound is for: a
         classifier's majority vote, or the mean of predictions that are clipped to `y_range`.
     n_active_ : int
+        The largest S among the members.
     path_ : DataFrame
+        Each member's S, its guide's ELBO, and a leave-one-out score.
+    input_names_, encoded_names_ : lists of str
+        The names of X's columns, and of the inputs that the model sees.
+
+    Examples
+    --------
+    A linear model with two active coefficients. The methods' examples use this `regressor`, `X`
+    and `y`.
+
+    >>> import numpy as np
+    >>> from ssdl_ppl import SparseBNNRegressor
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(100, 3))
+    >>> y = 2 * X[:, 0] - X[:, 1] + 0.5 * rng.normal(size=100)
+    >>> regressor = SparseBNNRegressor((), 2, n_members=1, n_steps=1000, random_state=0).fit(X, y)
+    >>> regressor.feature_inclusion_.round(1).tolist()
+    [1.0, 1.0, 0.0]
     """
 
     kind = "regressor"
 
     def __init__(
         self,
-        hidden: Any = "auto",
-        n_active: int | str = "auto",
+        hidden: Sequence[int] | Auto = "auto",
+        n_active: int | Auto = "auto",
         *,
         likelihood_power: float = 0.99,
-        slab: Any = None,
-        activation: Any = "auto",
+        slab: Slab | None = None,
+        activation: Activation = "auto",
         likelihood: Likelihood | None = None,
         method: str = "svi",
-        n_members: int | str = "auto",
+        n_members: int | Auto = "auto",
         n_steps: int = 6000,
-        mcmc_options: dict[str, Any] | None = None,
-        random_state: Any = None,
+        mcmc_options: dict[str, object] | None = None,
+        random_state: RandomStateLike = None,
         n_jobs: int | None = None,
         verbose: bool | None = None,
         target_transform: str | None = None,
@@ -138,28 +164,45 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         )
         self.target_transform = target_transform
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Fit the posterior. Rows with one label in `groups` are left out together in `path_`."""
+    def fit(self, X: TableLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+        """Fit the posterior.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+        y : array of shape (rows,)
+        groups : array of shape (rows,), optional
+            Rows with one label are left out together in `path_`.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> from sklearn.base import clone
+        >>> clone(regressor).fit(X, -y).predict([[1, 0, 0]]).round().tolist()
+        [-2.0]
+        """
         training, likelihood = self._screened(X, y, groups), self._checked_likelihood()
         y = checks.targets(training.y, len(training.y)).astype(np.float64)
         is_log = self.target_transform is not None
-        is_open = self.likelihood is None and not is_log
-        is_open &= has_spare_coefficients(self.get_params(deep=False))
+        is_automatic = self.likelihood is None and not is_log
+        is_automatic &= has_spare_coefficients(self.get_params(deep=False))
         scaled = (
             likelihood_choice.chosen(y)
-            if is_open
+            if is_automatic
             else likelihood_choice.under(likelihood, y, is_log=is_log)
         )
-        is_wild = (
-            likelihood_choice.is_wild(y) if is_open else likelihood_choice.is_wild(scaled.values)
-        )
-        data_warnings.of_outlying_targets(is_wild, y, training.labels, is_absorbed=is_open)
+        is_outlier = likelihood_choice.is_outlier(y if is_automatic else scaled.values)
+        data_warnings.of_outlying_targets(is_outlier, y, training.labels, is_absorbed=is_automatic)
+        usual = ~is_outlier
         inputs = pilot_regression.with_value_effects(training.inputs, training.codes, y)
-        inputs = pilot_regression.with_better_tails(inputs, training.codes[~is_wild], y[~is_wild])
+        inputs = pilot_regression.with_better_tails(inputs, training.codes[usual], y[usual])
         self._fit_members(training._replace(inputs=inputs), scaled.values, scaled.likelihood)
         self._y_scaling = scaled.scaling
-        self._learn_explanations(training.codes[~is_wild], y[~is_wild])
-        self._warn_of_disagreement()
+        self._learn_explanations(training.codes[usual], y[usual])
+        self._warn_unless_converged()
         return self
 
     def _checked_likelihood(self) -> Likelihood:
@@ -177,12 +220,28 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         return likelihood
 
     @classmethod
-    def of_posterior(cls, posterior: Any, X: Any, y: Any) -> Self:
+    def of_posterior(cls, posterior: Posterior, X: TableLike, y: ArrayLike) -> Self:
         """Wrap the posterior of a `SparseBNN` that was fitted to X and y, both standardised.
 
-        The result takes and gives values in the units of X and y, as a fitted regressor does.
+        Parameters
+        ----------
+        posterior : Posterior
+        X : array or DataFrame of shape (rows, features)
+        y : array of shape (rows,)
+            With X, in the original units.
+
+        Returns
+        -------
+        SparseBNNRegressor
+            Fitted. It takes and gives values in the units of X and y.
+
+        Examples
+        --------
+        >>> wrapped = SparseBNNRegressor.of_posterior(regressor.posteriors_[0], X, y)
+        >>> wrapped.predict([[1, 0, 0]]).round().tolist()
+        [2.0]
         """
-        model, self = posterior.model, cls(n_members=1, random_state=posterior.seed)
+        model, self = bnn_of(posterior), cls(n_members=1, random_state=posterior.seed)
         training = self._training(X, y, None)
         y = training.y.astype(np.float64)
         self._y_scaling = TargetScaling.of(y)
@@ -194,8 +253,36 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         self._learn_explanations(training.codes, y)
         return self
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
-        """The predictive mean and, if asked, the predictive sd, which includes the noise."""
+    @overload
+    def predict(self, X: TableLike, return_std: Literal[False] = False) -> np.ndarray: ...
+    @overload
+    def predict(self, X: TableLike, return_std: Literal[True]) -> tuple[np.ndarray, np.ndarray]: ...
+    @overload
+    def predict(
+        self, X: TableLike, return_std: bool
+    ) -> np.ndarray | tuple[np.ndarray, np.ndarray]: ...
+    def predict(
+        self, X: TableLike, return_std: bool = False
+    ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
+        """The predictive mean and, if asked, the predictive sd, which includes the noise.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+        return_std : bool
+
+        Returns
+        -------
+        mean : array of shape (rows,)
+        sd : array of shape (rows,)
+            Only with `return_std`.
+
+        Examples
+        --------
+        >>> mean, sd = regressor.predict([[1, 0, 0], [0, 1, 0]], return_std=True)
+        >>> mean.round().tolist(), sd.shape
+        ([2.0, -1.0], (2,))
+        """
         X, scaling = self._design(X), self._y_scaling
         if return_std:
             self._require_density("return_std")
@@ -206,8 +293,27 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         mean, sd = scaling.undo_mean(mean), sd if scaling.is_log else sd * abs(scaling.scale)
         return (mean, sd) if return_std else mean
 
-    def predict_interval(self, X: Any, level: float = 0.95, noise: bool = True) -> np.ndarray:
-        """Central quantiles of the predictive law, (rows, 2); without `noise`, of the mean."""
+    def predict_interval(self, X: TableLike, level: float = 0.95, noise: bool = True) -> np.ndarray:
+        """Central intervals of the predictive law.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+        level : float
+            The probability inside an interval, in (0, 1).
+        noise : bool
+            If False, the intervals are for the mean of y.
+
+        Returns
+        -------
+        array of shape (rows, 2)
+            The lower and upper ends.
+
+        Examples
+        --------
+        >>> regressor.predict_interval([[1, 0, 0]]).round().tolist()
+        [[1.0, 3.0]]
+        """
         X, tail = self._design(X), (1 - checks.fraction("level", level)) / 2
         levels = np.array([tail, 1 - tail])
         if not noise:
@@ -218,20 +324,54 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         return bounds if self._y_scaling.scale > 0 else bounds[:, ::-1]
 
     def sample_predictive(
-        self, X: Any, n_draws: int, noise: bool = True, *, seed: int = 0
+        self, X: TableLike, n_draws: int, noise: bool = True, *, seed: int = 0
     ) -> np.ndarray:
-        """Joint draws of y, of shape (n_draws, rows); without `noise`, of its mean."""
+        """Joint draws of y. Within a draw, all rows share one network.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+        n_draws : int
+        noise : bool
+            If False, the draws are of the mean of y.
+        seed : int
+
+        Returns
+        -------
+        array of shape (n_draws, rows)
+
+        Examples
+        --------
+        >>> regressor.sample_predictive(X, 5).shape
+        (5, 100)
+        """
         X = self._design(X)
         n_draws = checks.whole_number("n_draws", n_draws)
-        options: Any = {"seed": seed, "n_draws": n_draws, "noise": noise}
-        arguments: Any = (summaries.draws, X, np.arange(len(X)))
+        options: dict[str, Any] = {"seed": seed, "n_draws": n_draws, "noise": noise}
+        arguments = summaries.draws, X, np.arange(len(X))
         if not noise:
             return self._of_means(self._mixture, *arguments, **options).T
         self._require_density("A draw with noise")
         return self._y_scaling.undo(self._summarised(*arguments, **options).T)
 
-    def log_predictive_density(self, X: Any, y: Any) -> np.ndarray:
-        """Each row's log density in the target's units, with the untempered likelihood."""
+    def log_predictive_density(self, X: TableLike, y: ArrayLike) -> np.ndarray:
+        """Each row's log density in the target's units, with the untempered likelihood.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+        y : array of shape (rows,)
+
+        Returns
+        -------
+        array of shape (rows,)
+
+        Examples
+        --------
+        >>> near, far = regressor.log_predictive_density([[1, 0, 0], [1, 0, 0]], [2.0, 4.0])
+        >>> bool(near > far)
+        True
+        """
         X = self._design(X)
         self._require_density("log_predictive_density")
         y = self._targets(y, len(X))
@@ -243,14 +383,21 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         is_atom = (y == 0) & isinstance(self.likelihood_, Hurdle)
         return np.where(is_atom, 0, self._y_scaling.log_slope(y))
 
-    def _of_means(self, mixture: Mixture, *arguments: Any, **options: Any) -> np.ndarray:
+    def _of_means(
+        self,
+        mixture: Mixture,
+        summary: Callable[..., jax.Array],
+        X: Design,
+        per_row: np.ndarray | None = None,
+        **options: Any,
+    ) -> np.ndarray:
         """A summary of E[y | x, θ], in the user's units."""
         scaling = self._y_scaling
         return scaling.undo_mean(
-            mixture.map_rows(*arguments, log_units=scaling.log_units, **options)
+            mixture.map_rows(summary, X, per_row, log_units=scaling.log_units, **options)
         )
 
-    def _targets(self, y: Any, n_rows: int) -> np.ndarray:
+    def _targets(self, y: ArrayLike, n_rows: int) -> np.ndarray:
         y = checks.targets(y, n_rows)
         if y.ndim != 1:
             raise InputError(f"y must have shape ({n_rows},), not {y.shape}.")
@@ -262,14 +409,17 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
     def _expected(self, mixture: Mixture, X: Design) -> np.ndarray:
         return self._of_means(mixture, summaries.means, X)[..., None]
 
-    def _per_draw(self, mixture: Mixture, X: Design, y: np.ndarray, seed: int) -> Any:
+    def _per_draw(
+        self, mixture: Mixture, X: Design, y: np.ndarray, seed: int
+    ) -> tuple[np.ndarray, np.ndarray]:
         density, replicates = super()._per_draw(mixture, X, self._y_scaling.apply(y), seed)
         return density + self._log_slope(y)[:, None], self._y_scaling.undo(replicates)
 
-    def _output_units(self, posterior: Any = None) -> tuple[float, float]:
+    def _output_units(self, posterior: Posterior | None = None) -> tuple[float, float]:
         shift, scale = self._y_scaling.centre, self._y_scaling.scale
         if posterior is not None and self._y_scaling.is_log:
-            sd = posterior.sample(200).get("noise_sd", getattr(posterior.model.likelihood, "sd", 0))
+            given = getattr(bnn_of(posterior).likelihood, "sd", 0)
+            sd = posterior.sample(200).get("noise_sd", given)
             shift += scale**2 * np.mean(np.square(sd)) / 2
         return shift, scale
 

@@ -1,10 +1,10 @@
 """How well a fitted estimator predicts rows that it has not seen."""
 
-from typing import Any
-
 import numpy as np
-from sklearn.base import is_classifier
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, is_classifier
 
+from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.estimators.regressor import SparseBNNRegressor
 from ssdl_ppl.likelihoods import Hurdle
 from ssdl_ppl.tables import labels
@@ -14,8 +14,13 @@ def share_inside(values: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> fl
     return float(np.mean((lower <= values) & (values <= upper)))
 
 
-def regression_scores(estimator: SparseBNNRegressor, X: Any, y: Any) -> dict[str, float]:
-    """A bound that falls on an atom of the law takes in all of it, so more coverage is expected."""
+def regression_scores(
+    estimator: SparseBNNRegressor, X: TableLike, y: ArrayLike
+) -> dict[str, float]:
+    """Errors, log density and the coverage of intervals.
+
+    An interval that ends on an atom of the law covers more than its level: see `expected50`.
+    """
     y = np.asarray(y, float)
     squared_error = np.mean((estimator.predict(X) - y) ** 2)
     scores = {
@@ -37,9 +42,9 @@ def regression_scores(estimator: SparseBNNRegressor, X: Any, y: Any) -> dict[str
     return scores
 
 
-def classification_scores(estimator: Any, X: Any, y: Any) -> dict[str, float]:
+def classification_scores(estimator: BaseEstimator, X: TableLike, y: ArrayLike) -> dict[str, float]:
     """A label that the estimator never saw is an error, and is left out of the log loss."""
-    numbers = labels.class_numbers(estimator.classes_, y, len(X))
+    numbers = labels.class_numbers(estimator.classes_, y, np.shape(X)[0])
     y = np.ravel(y)
     scores = {
         "n_rows": len(y),
@@ -47,11 +52,11 @@ def classification_scores(estimator: Any, X: Any, y: Any) -> dict[str, float]:
         "majority_error": float(1 - np.unique(y, return_counts=True)[1].max() / len(y)),
     }
     if hasattr(estimator, "predict_proba") and (known := numbers >= 0).any():
-        chances = estimator.predict_proba(X)[known, numbers[known]]
-        scores["log_loss"] = float(-np.log(chances.clip(1e-15)).mean())
+        probabilities = estimator.predict_proba(X)[known, numbers[known]]
+        scores["log_loss"] = float(-np.log(probabilities.clip(1e-15)).mean())
     return scores
 
 
-def scores_of(estimator: Any, X: Any, y: Any) -> dict[str, float]:
+def scores_of(estimator: BaseEstimator, X: TableLike, y: ArrayLike) -> dict[str, float]:
     score = classification_scores if is_classifier(estimator) else regression_scores
     return score(estimator, X, y)

@@ -11,14 +11,28 @@ from scipy import linalg
 from ssdl_ppl._runtime.devices import full_precision
 from ssdl_ppl.models.architecture import Architecture
 
-N_ANCHORS = 2048
-_MOST_FITTED, _MOST_JACOBIAN_ENTRIES = 1200, 2e7
-_RIDGE = 3e-9
-"""On the squared weights, beside the mean squared error. It keeps idle directions still."""
-_TOLERANCE = 1e-6
-"""A mean squared error that is not worth a weight, for outputs of about unit size."""
-_PRUNED_SHARE = 0.2
-_SURGEONS_RIDGES = (1e-6, 1e-4, 1e-2)
+
+@dataclass(frozen=True)
+class DistillationSettings:
+    """The size of the least-squares problem, and how its solution is pruned."""
+
+    n_anchors: int = 2048
+    """Points at which predictions are matched. More cover X better, and enlarge the saved file."""
+    most_fitted: int = 1200
+    """Weights, the largest first. Each step solves a linear system of this size."""
+    most_jacobian_entries: float = 2e7
+    """A larger network is fitted at fewer points, which bounds the memory."""
+    ridge: float = 3e-9
+    """On the squared weights, beside the mean squared error. It keeps flat directions still."""
+    tolerance: float = 1e-6
+    """A mean squared error that is not worth a weight, for outputs of about unit size."""
+    pruned_share: float = 0.2
+    """Of the weights, between refits. More takes fewer rounds, but strains the quadratic."""
+    pruning_ridges: tuple[float, ...] = (1e-6, 1e-4, 1e-2)
+    """Each is tried. A larger one lets the other weights make up less for a pruned one."""
+
+
+SETTINGS = DistillationSettings()
 
 
 def anchors_near(X: np.ndarray, is_fixed: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -26,9 +40,10 @@ def anchors_near(X: np.ndarray, is_fixed: np.ndarray, rng: np.random.Generator) 
 
     The columns that are fixed, such as level numbers, have no values in between.
     """
-    rows = X[np.resize(rng.permutation(len(X)), N_ANCHORS)]
-    shares = 0.3 * rng.random((N_ANCHORS, 1)) ** 6 * ~is_fixed
-    return (rows + shares * (X[rng.integers(len(X), size=N_ANCHORS)] - rows)).astype(np.float32)
+    n_anchors = SETTINGS.n_anchors
+    rows = X[np.resize(rng.permutation(len(X)), n_anchors)]
+    shares = 0.3 * rng.random((n_anchors, 1)) ** 6 * ~is_fixed
+    return (rows + shares * (X[rng.integers(len(X), size=n_anchors)] - rows)).astype(np.float32)
 
 
 @partial(jax.jit, static_argnums=0)
@@ -42,17 +57,17 @@ def _jacobian(architecture: Architecture, theta: jax.Array, X: jax.Array) -> jax
 
 @dataclass(frozen=True)
 class Distillation:
-    """`targets` and their `weights` have the shape (rows, outputs)."""
+    """The `outputs` to match at X, and their errors' `weights`, have the shape (rows, outputs)."""
 
     architecture: Architecture
     X: np.ndarray
-    targets: np.ndarray
+    outputs: np.ndarray
     weights: np.ndarray
 
     @property
     def _rows(self) -> slice:
         per_row = self.architecture.n_outputs * self.architecture.n_coefficients
-        return slice(max(int(_MOST_JACOBIAN_ENTRIES / per_row), 256))
+        return slice(max(int(SETTINGS.most_jacobian_entries / per_row), 256))
 
     @property
     def _last_biases(self) -> np.ndarray:
@@ -61,19 +76,19 @@ class Distillation:
 
     def _errors(self, theta: np.ndarray) -> np.ndarray:
         f = self.architecture.forward(theta, self.X[self._rows], np)
-        errors = self.weights[self._rows] * (f.reshape(len(f), -1) - self.targets[self._rows])
+        errors = self.weights[self._rows] * (f.reshape(len(f), -1) - self.outputs[self._rows])
         return errors.ravel() / len(f) ** 0.5
 
     def loss(self, theta: np.ndarray) -> float:
-        return float(np.sum(self._errors(theta) ** 2) + _RIDGE * theta @ theta)
+        return float(np.sum(self._errors(theta) ** 2) + SETTINGS.ridge * theta @ theta)
 
     def _quadratic(self, theta: np.ndarray, support: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Half the loss's gradient, and half its Gauss-Newton curvature."""
         X, weights = self.X[self._rows], self.weights[self._rows]
         slopes = np.asarray(_jacobian(self.architecture, theta, X))[:, support]
         slopes = slopes * (weights.reshape(-1, 1) / len(X) ** 0.5)
-        gradient = self._errors(theta) @ slopes + _RIDGE * theta[support]
-        return gradient, slopes.T @ slopes + _RIDGE * np.eye(len(support))
+        gradient = self._errors(theta) @ slopes + SETTINGS.ridge * theta[support]
+        return gradient, slopes.T @ slopes + SETTINGS.ridge * np.eye(len(support))
 
     def _fitted(self, theta: np.ndarray, support: np.ndarray, n_steps: int) -> np.ndarray:
         """Levenberg-Marquardt steps."""
@@ -92,7 +107,7 @@ class Distillation:
     def _prunings(
         self, theta: np.ndarray, support: np.ndarray, count: int, most_rise: float = np.inf
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Ways to drop up to `count` weights, each with its support, from the boldest on.
+        """Ways to drop up to `count` weights, each with its support, by rising ridge.
 
         Each weight dropped is the one that the others best make up for, as in the optimal brain
         surgeon of Hassibi and Stork. That trusts a quadratic, which is wrong about a product of
@@ -100,13 +115,13 @@ class Distillation:
         """
         curvature = self._quadratic(theta, support)[1]
         is_optional = ~np.isin(support, self._last_biases)
-        for ridge in _SURGEONS_RIDGES:
+        for ridge in SETTINGS.pruning_ridges:
             inverse = linalg.inv(curvature + ridge * np.eye(len(support)))
-            values, is_kept, spare = theta[support], np.ones(len(support), bool), most_rise
+            values, is_kept, allowed_rise = theta[support], np.ones(len(support), bool), most_rise
             for _ in range(count):
                 rises = values**2 / inverse.diagonal().clip(1e-300)
                 least = np.where(is_kept & is_optional, rises, np.inf).argmin()
-                if (spare := spare - rises[least]) < 0:
+                if (allowed_rise := allowed_rise - rises[least]) < 0:
                     break
                 column = inverse[:, least] / inverse[least, least]
                 values, is_kept[least] = values - values[least] * column, False
@@ -120,16 +135,16 @@ class Distillation:
         mask[self._last_biases] = True
         support = np.flatnonzero(mask & shape.feeds(shape.reaches_output(mask)))
         sizes = np.where(np.isin(support, self._last_biases), np.inf, np.abs(theta[support]))
-        support = support[np.argsort(-sizes, kind="stable")[:_MOST_FITTED]]
+        support = support[np.argsort(-sizes, kind="stable")[: SETTINGS.most_fitted]]
         theta = self._fitted(np.bincount(support, theta[support], len(theta)), support, 50)
         loss = self.loss(theta)
-        spare = max(loss / 2, _TOLERANCE)
-        ways = self._prunings(theta, support, len(support) - shape.n_outputs, spare)
-        harmless = (way for way in ways if self.loss(way[0]) <= loss + spare)
+        allowed_rise = max(loss / 2, SETTINGS.tolerance)
+        prunings = self._prunings(theta, support, len(support) - shape.n_outputs, allowed_rise)
+        harmless = (own for own in prunings if self.loss(own[0]) <= loss + allowed_rise)
         theta, support = next(harmless, (theta, support))
         while n_weights is not None and len(support) > n_weights:
-            count = min(len(support) - n_weights, int(_PRUNED_SHARE * len(support)) + 1)
-            ways = self._prunings(theta, support, count)
-            theta, support = min(ways, key=lambda way: self.loss(way[0]))
+            count = min(len(support) - n_weights, int(SETTINGS.pruned_share * len(support)) + 1)
+            prunings = self._prunings(theta, support, count)
+            theta, support = min(prunings, key=lambda own: self.loss(own[0]))
             theta = self._fitted(theta, support, 3)
         return self._fitted(theta, support, 40)

@@ -1,6 +1,7 @@
 """Figures of what a fit has learned. Users' names are drawn as they are, never as mathematics."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -13,6 +14,7 @@ from matplotlib.lines import Line2D
 from ssdl_ppl.models.sparse_model import PlainNetwork
 
 _MOST_BARS = 20
+"""The figure grows with each, and should fit on a page."""
 
 
 def plot_importance(table: pd.DataFrame, loss: str) -> Figure:
@@ -78,8 +80,8 @@ def plot_network(
         values = weights[sources, destinations]
         if depth < len(network.layers) - 1:
             # Each unit goes near its sources, so that fewer lines cross.
-            pull = heights[depth] @ np.abs(weights) / (np.abs(weights).sum(0) + 1e-12)
-            heights[depth + 1] = heights[depth + 1][np.argsort(np.argsort(-pull))]
+            source_heights = heights[depth] @ np.abs(weights) / (np.abs(weights).sum(0) + 1e-12)
+            heights[depth + 1] = heights[depth + 1][np.argsort(np.argsort(-source_heights))]
         ends = zip(heights[depth][sources], heights[depth + 1][destinations], strict=True)
         lines = LineCollection(
             [[(depth, a), (depth + 1, b)] for a, b in ends],
@@ -99,7 +101,7 @@ def plot_network(
     for depth, places in enumerate(heights):
         places = places if depth else places[is_used]
         axes.scatter([depth] * len(places), places, 90, "white", edgecolors="0.2", zorder=3)
-    style: dict = {"va": "center", "parse_math": False, "textcoords": "offset points"}
+    style: dict[str, Any] = {"va": "center", "parse_math": False, "textcoords": "offset points"}
     for column, place in zip(network.columns[is_used], heights[0][is_used], strict=True):
         axes.annotate(_short(input_names[column]), (0, place), (-10, 0), ha="right", **style)
     for name, place in zip(output_names[-sizes[-1] :], heights[-1], strict=True):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -10,18 +9,28 @@ from ssdl_ppl._runtime.jobs import run_all
 from ssdl_ppl._runtime.types import Advance
 from ssdl_ppl.explain.distillation import Distillation
 from ssdl_ppl.models.architecture import Architecture
+from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.sparse_model import PlainNetwork
 from ssdl_ppl.posterior.guide_draws import GuideDraws
-from ssdl_ppl.posterior.posterior import Posterior
+from ssdl_ppl.posterior.posterior import Posterior, bnn_of
 from ssdl_ppl.svi.rewiring.warm_start import likeliest_coefficients
 
-_N_STARTS, _SHAKE = 16, 0.5
-_LEAST_SIGNAL = 0.5
-"""A coefficient whose mean is within this many sds of 0 is one that the guide does not use."""
+
+@dataclass(frozen=True)
+class ExportSettings:
+    """Where a small network's fit starts, and what it reads."""
+
+    n_starts: int = 16
+    """Posterior draws, of which the closest starts the fit. Each costs one forward pass."""
+    jitter: float = 0.5
+    """Of a dense start, in units of 1/√fan-in. More revives units, but blurs the draw."""
+    least_signal: float = 0.5
+    """A coefficient whose mean is within this many sds of 0 is one that the guide does not use."""
+    profile_rows: int = 4
+    """A level's score comes from its predictions in this many rows."""
 
 
-_PROFILE_ROWS = 4
-"""A level's score comes from its predictions in this many rows."""
+SETTINGS = ExportSettings()
 
 
 @dataclass(frozen=True)
@@ -48,19 +57,20 @@ class SparseExport:
     ) -> list[PlainNetwork]:
         """One on `inputs` for each chosen member, matched at X; with `n_weights`, only the best."""
         by_draw, n_members = self.expected(X), len(self.posteriors)
-        said = by_draw.reshape(len(X), n_members, -1, by_draw.shape[-1]).mean(2)
+        predictions = by_draw.reshape(len(X), n_members, -1, by_draw.shape[-1]).mean(2)
         # A member's mask suits its own mean best, and all those means average to the prediction.
         if n_weights is not None or sorted(chosen) != list(range(n_members)):
-            said[:] = np.einsum("ijk,j->ik", said, self.weights)[:, None]
+            predictions[:] = np.einsum("ijk,j->ik", predictions, self.weights)[:, None]
         if self.link != "softmax":
-            said = ((np.log(said) if self.link == "exp" else said) - self.shift) / self.scale
+            predictions = np.log(predictions) if self.link == "exp" else predictions
+            predictions = (predictions - self.shift) / self.scale
         effects = {j: self._level_scores(X, j) for j in self.n_levels if j in inputs}
         X = X.copy()
         for j, table in effects.items():
             X[:, j] = table[X[:, j].astype(int)]
 
         def fitted(number: int) -> tuple[float, PlainNetwork]:
-            posterior, own = self.posteriors[number], said[:, number]
+            posterior, own = self.posteriors[number], predictions[:, number]
             loss, architecture, theta = distilled(posterior, inputs, X[:, inputs], own, n_weights)
             advance(1)
             network = as_plain(architecture, theta, self.shift, self.scale)
@@ -84,20 +94,20 @@ class SparseExport:
             rows[:, column] = range(n_levels)
             return self.expected(rows).mean(1)
 
-        profiles = np.hstack([predicted(row) for row in X[:_PROFILE_ROWS]])
+        profiles = np.hstack([predicted(row) for row in X[: SETTINGS.profile_rows]])
         scores = np.linalg.svd(profiles - profiles.mean(0), full_matrices=False)[0][:, 0]
         return scores * n_levels**0.5
 
 
-def plain_network(posterior: Any, shift: float = 0.0, scale: float = 1.0) -> PlainNetwork:
+def plain_network(posterior: Posterior, shift: float = 0.0, scale: float = 1.0) -> PlainNetwork:
     """For an estimator from a file before format 3: the guide's means on its likeliest mask.
 
     The draws of `fit_mcmc` swap units about, so they have no useful mean: one of them is taken.
     """
-    model = posterior.model
+    model = bnn_of(posterior)
     if isinstance(source := posterior.source, GuideDraws):
         theta = likeliest_coefficients(source.factorised, posterior.params).astype(float)
-        theta *= np.abs(theta) > _LEAST_SIGNAL * source.slab_factors().sd
+        theta *= np.abs(theta) > SETTINGS.least_signal * source.slab_factors().sd
     else:
         best = np.argmin(posterior.sample_stats["energy"])
         theta = (posterior.pooled["mask"][best] * posterior.pooled["slab"][best]).astype(float)
@@ -106,31 +116,38 @@ def plain_network(posterior: Any, shift: float = 0.0, scale: float = 1.0) -> Pla
 
 
 def distilled(
-    posterior: Any, inputs: np.ndarray, rows: np.ndarray, said: np.ndarray, n_weights: int | None
+    posterior: Posterior,
+    inputs: np.ndarray,
+    rows: np.ndarray,
+    predictions: np.ndarray,
+    n_weights: int | None,
 ) -> tuple[float, Architecture, np.ndarray]:
-    """A network on `inputs` that gives `said` at `rows`: its loss, its shape and its coefficients.
+    """The loss, shape and coefficients of a network on `inputs` fitted to predictions at `rows`.
 
-    `said` holds standardised outputs, or the probabilities of the classes.
+    `predictions` holds standardised outputs, or the probabilities of the classes.
     """
-    architecture, kept = _predicting_part(posterior.model, inputs)
-    targets, weights = said, np.ones_like(said)
-    if posterior.model.likelihood.target == "label":
+    model = bnn_of(posterior)
+    architecture, kept = _predicting_part(model, inputs)
+    outputs, weights = predictions, np.ones_like(predictions)
+    if model.likelihood.target == "label":
         # An error in a logit matters as far as it moves a probability.
-        logs, weights = np.log(said.clip(1e-4)), np.sqrt(said * (1 - said) + 0.01)
-        targets = logs - logs.mean(1, keepdims=True)
+        logs = np.log(predictions.clip(1e-4))
+        weights = np.sqrt(predictions * (1 - predictions) + 0.01)
+        outputs = logs - logs.mean(1, keepdims=True)
         if architecture.n_outputs == 1:
-            targets, weights = np.diff(logs), weights[:, 1:]
-    task, sites = Distillation(architecture, rows, targets, weights), posterior.sample(_N_STARTS)
+            outputs, weights = np.diff(logs), weights[:, 1:]
+    task = Distillation(architecture, rows, outputs, weights)
+    sites = posterior.sample(SETTINGS.n_starts)
     thetas = posterior.structure.networks[0].coefficients(sites)[:, kept]
     best = np.argmin([task.loss(theta) for theta in thetas])
     starts = [(thetas[best].astype(float), sites["mask"][best, kept] != 0)]
-    if (levels := posterior.model.levels) is not None:
+    if (levels := model.levels) is not None:
         # The rows hold each level's score, which the draw's weights were not made for.
         reads = np.append(np.isin(inputs, levels.inputs), False)[architecture.input_of()]
         is_reader = np.isin(range(len(reads)), architecture.readers())
         theta, mask = starts[0]
         starts = [(theta * ~reads, np.where(reads, is_reader, mask))]
-    if posterior.model.likelihood.target == "amount":
+    if model.likelihood.target == "amount":
         # Its mean is a curved function of the outputs, which may need units that no draw uses.
         starts.append(_with_every_unit(architecture, *starts[0]))
     theta = min((task.network(*start, n_weights) for start in starts), key=task.loss)
@@ -140,14 +157,14 @@ def distilled(
 def _with_every_unit(
     architecture: Architecture, theta: np.ndarray, mask: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The layers made dense, and shaken so that no unit is idle. The additive path stays."""
+    """The layers made dense, with noise so that no unit is dead. The additive path stays."""
     layer = architecture.positions()[0]
     in_layers = layer <= len(architecture.hidden)
-    shake = np.random.default_rng(0).normal(size=len(theta)) / architecture.fan_ins[layer] ** 0.5
-    return theta + _SHAKE * in_layers * shake, mask | in_layers
+    noise = np.random.default_rng(0).normal(size=len(theta)) / architecture.fan_ins[layer] ** 0.5
+    return theta + SETTINGS.jitter * in_layers * noise, mask | in_layers
 
 
-def _predicting_part(model: Any, inputs: np.ndarray) -> tuple[Architecture, np.ndarray]:
+def _predicting_part(model: SparseBNN, inputs: np.ndarray) -> tuple[Architecture, np.ndarray]:
     """Without the other inputs, and without a second output that is for the noise."""
     n_outputs = model.likelihood.n_outputs if model.likelihood.target == "label" else 1
     units = [inputs, *map(np.arange, (*model.hidden, n_outputs))]

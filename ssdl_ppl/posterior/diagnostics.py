@@ -6,15 +6,27 @@ import numpy as np
 
 from ssdl_ppl.io.storage import Record
 
-MOST_RHAT = 1.05
-LEAST_ESS = 100
-MOST_DIVERGENT_SHARE = 0.05
-MOST_INCLUSION_SPREAD = 0.25
+
+@dataclass(frozen=True)
+class ConvergenceSettings:
+    """The limits beyond which a fit warns. Tighter ones catch more, and need longer runs."""
+
+    most_rhat: float = 1.05
+    """The largest of many R-hats is tested, so this is looser than the usual 1.01 for one."""
+    least_ess: int = 100
+    """At this size, a mean's Monte Carlo error is a tenth of the posterior's sd."""
+    most_divergent_share: float = 0.05
+    """Divergences mark regions that a chain misses. At 0, one of them would fail a long run."""
+    most_inclusion_spread: float = 0.25
+    """Chains may predict alike from different inputs, which the R-hat of f does not show."""
+
+
+SETTINGS = ConvergenceSettings()
 
 
 @dataclass(frozen=True)
 class Diagnostics:
-    """Of an MCMC run.
+    """Whether chains have converged: a posterior's `diagnostics`, or an estimator's.
 
     Attributes
     ----------
@@ -32,6 +44,24 @@ class Diagnostics:
     chain_inclusion : array of shape (chains, features)
     method : {"mcmc", "svi+mcmc", "svi"}
         Chains from draws of the prior, chains that continue guides, or guides alone.
+    converged : bool
+    problems : list of str
+    inclusion_spread : float
+
+    Examples
+    --------
+    The method's example uses this `diagnostics`.
+
+    >>> import numpy as np
+    >>> from ssdl_ppl import SparseBNN, fit_mcmc
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(100, 3))
+    >>> y = 2 * X[:, 0] - X[:, 1] + 0.5 * rng.normal(size=100)
+    >>> model = SparseBNN(3, (), 2, likelihood_power=0.99)
+    >>> posterior = fit_mcmc(model, X, y, n_warmup=200, n_draws=500, progress=False)
+    >>> diagnostics = posterior.diagnostics
+    >>> diagnostics.converged, diagnostics.n_draws, diagnostics.chain_inclusion.shape
+    (True, 2000, (4, 3))
     """
 
     max_rhat: float
@@ -51,26 +81,43 @@ class Diagnostics:
 
     @property
     def problems(self) -> list[str]:
+        """A phrase for each limit that the run exceeds."""
         divergent, spread = self.n_divergent / self.n_draws, self.inclusion_spread
+        most_rhat, least_ess = SETTINGS.most_rhat, SETTINGS.least_ess
+        most_divergent, most_spread = SETTINGS.most_divergent_share, SETTINGS.most_inclusion_spread
         tests = [
-            (self.max_rhat < MOST_RHAT, f"R-hat reaches {self.max_rhat:.3f} (limit {MOST_RHAT})"),
-            (self.min_ess >= LEAST_ESS, f"the ESS falls to {self.min_ess:.0f} (limit {LEAST_ESS})"),
+            (self.max_rhat < most_rhat, f"R-hat reaches {self.max_rhat:.3f} (limit {most_rhat})"),
+            (self.min_ess >= least_ess, f"the ESS falls to {self.min_ess:.0f} (limit {least_ess})"),
             (
-                divergent <= MOST_DIVERGENT_SHARE,
-                f"{divergent:.1%} of the draws diverged (limit {MOST_DIVERGENT_SHARE:.0%})",
+                divergent <= most_divergent,
+                f"{divergent:.1%} of the draws diverged (limit {most_divergent:.0%})",
             ),
             (
-                spread <= MOST_INCLUSION_SPREAD,
-                f"chains differ by {spread:.2f} in inclusion (limit {MOST_INCLUSION_SPREAD})",
+                spread <= most_spread,
+                f"chains differ by {spread:.2f} in inclusion (limit {most_spread})",
             ),
         ]
         return [problem for passed, problem in tests if not passed]
 
     @property
     def converged(self) -> bool:
+        """Whether there are no `problems`."""
         return not self.problems
 
     def convergence_problem(self) -> str | None:
+        """The `problems` in a sentence, with what to raise.
+
+        Returns
+        -------
+        str or None
+            None if the chains have converged.
+
+        Examples
+        --------
+        >>> from dataclasses import replace
+        >>> replace(diagnostics, min_ess=40.0).convergence_problem().partition(". ")[0]
+        'The chains have not converged: the ESS falls to 40 (limit 100)'
+        """
         if self.converged:
             return None
         return (
@@ -105,8 +152,8 @@ class GuideDiagnostics(Diagnostics):
     @property
     def problems(self) -> list[str]:
         found = [self.unsettled.partition(". Raise")[0]] if self.unsettled else []
-        if (spread := self.inclusion_spread) > MOST_INCLUSION_SPREAD:
-            found += [f"guides differ by {spread:.2f} in inclusion (limit {MOST_INCLUSION_SPREAD})"]
+        if (spread := self.inclusion_spread) > (limit := SETTINGS.most_inclusion_spread):
+            found += [f"guides differ by {spread:.2f} in inclusion (limit {limit})"]
         return found
 
     def __str__(self) -> str:

@@ -3,34 +3,49 @@
 Fixing the draws makes a row's prediction the same whatever rows come with it.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpyro.distributions import Distribution
 
 from ssdl_ppl._runtime.jobs import run_all
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.pytrees import traced
-from ssdl_ppl._runtime.types import Sites
+from ssdl_ppl._runtime.types import Array, Scalar, Sites
 from ssdl_ppl.io.storage import Record
 from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.models import records
 from ssdl_ppl.models.architecture import Architecture, ladder_width
 from ssdl_ppl.models.levels import SITE, LevelEffects, forward_filled
-from ssdl_ppl.posterior.posterior import Posterior
+from ssdl_ppl.posterior.posterior import Posterior, bnn_of
 from ssdl_ppl.posterior.thinning import pooled, thinned
 from ssdl_ppl.tables import imputation
 from ssdl_ppl.tables.design import Design
 
-N_DRAWS = 400
-_CHUNK_ROWS, _BLOCK_ROWS = 128, 2048
-_LONG_TABLE = 20_000
-"""From here on, compiling the networks pays."""
-_SETTINGS = ("architecture", "likelihood", "levels")
+_ENCODED_FIELDS = ("architecture", "likelihood", "levels")
+
+
+@dataclass(frozen=True)
+class PredictionSettings:
+    """How many draws stand for the posterior, and how a table's rows are batched."""
+
+    n_draws: int = 400
+    """Of all members together. Time and file size grow with them, and Monte Carlo error falls."""
+    fewest_member_draws: int = 50
+    """So that each of many members still shows its own spread."""
+    chunk_rows: int = 128
+    """The one shape that is compiled. Larger chunks make fewer calls, and pad a short X more."""
+    block_rows: int = 2048
+    """Of one job. Smaller blocks balance the threads better, at more overhead."""
+    long_table: int = 20_000
+    """From this many rows on, compiling the networks pays."""
+
+
+SETTINGS = PredictionSettings()
 
 
 @dataclass(frozen=True)
@@ -44,7 +59,7 @@ class MemberDraws:
     latents: dict[str, np.ndarray]
     weight: float
     levels: LevelEffects | None = None
-    effects: Any = None
+    effects: np.ndarray | None = None
     """Of the levels, a draw to a row."""
 
     @classmethod
@@ -54,7 +69,7 @@ class MemberDraws:
         used = sites["mask"] if network.gates is None else theta != 0
         architecture, kept, columns = network.architecture.pruned(used.any(0))
         coefficients = theta[:, kept].astype(np.float64)
-        model: Any = posterior.model
+        model = bnn_of(posterior)
         likelihood = model.likelihood
         latents = {name: sites[name].astype(np.float64)[:, None] for name in likelihood.priors()}
         self = cls(architecture, columns, coefficients, likelihood, latents, float(weight))
@@ -62,9 +77,9 @@ class MemberDraws:
             return self
         return replace(self, levels=model.levels, effects=sites[SITE].astype(np.float32))
 
-    def some(self, draws: Any) -> "MemberDraws":
+    def subset(self, draws: np.ndarray | slice) -> "MemberDraws":
         latents = {name: values[draws] for name, values in self.latents.items()}
-        effects = None if self.levels is None else self.effects[draws]
+        effects = None if self.effects is None else self.effects[draws]
         return replace(
             self, coefficients=self.coefficients[draws], latents=latents, effects=effects
         )
@@ -72,7 +87,7 @@ class MemberDraws:
     def used_inputs(self) -> np.ndarray:
         return self.columns[self.architecture.reaches_output(self.coefficients)[0].any(0)]
 
-    def on_ladder(self) -> "MemberDraws":
+    def padded(self) -> "MemberDraws":
         """The same functions, padded with zeros to widths that other fits will share."""
         *own, outputs = self.architecture.widths
         n_features, *hidden = map(ladder_width, own)
@@ -83,8 +98,8 @@ class MemberDraws:
         columns = np.resize(self.columns, n_features)
         return replace(self, architecture=larger, columns=columns, coefficients=coefficients)
 
-    def outputs(self, X: np.ndarray, *, compiled: bool = False) -> Any:
-        if self.levels is None:
+    def outputs(self, X: np.ndarray, *, compiled: bool = False) -> Array:
+        if self.levels is None or self.effects is None:
             forward = _forward if compiled else partial(Architecture.forward, xp=np)
             return forward(self.architecture, self.coefficients, X[:, self.columns])
         used, inputs = np.nonzero(np.array(self.levels.inputs)[:, None] == self.columns)
@@ -105,13 +120,14 @@ class RowLaws:
     """One member's law of y for each (draw, row), and the mixture weight of each draw."""
 
     likelihood: Likelihood
-    f: Any
-    latents: dict[str, Any]
-    weight: Any
+    f: Array
+    latents: Mapping[str, Array]
+    weight: Scalar
 
     @property
-    def distribution(self) -> Any:
-        return self.likelihood.distribution(self.f, self.latents)
+    def distribution(self) -> Distribution:
+        latents = {name: jnp.asarray(values) for name, values in self.latents.items()}
+        return self.likelihood.distribution(jnp.asarray(self.f), latents)
 
 
 @dataclass(frozen=True)
@@ -121,7 +137,7 @@ class Mixture:
     @classmethod
     def of(cls, posteriors: Sequence[Posterior], seed: int) -> "Mixture":
         # Equal counts give every fit the same shapes, so prediction compiles once.
-        n_draws = max(N_DRAWS // len(posteriors), 50)
+        n_draws = max(SETTINGS.n_draws // len(posteriors), SETTINGS.fewest_member_draws)
         members = (
             MemberDraws.of(posterior, posterior.sample(n_draws, seed + number), 1 / len(posteriors))
             for number, posterior in enumerate(posteriors)
@@ -152,13 +168,13 @@ class Mixture:
     def thinned(self, n_draws: int) -> "Mixture":
         """The same members with about `n_draws` in all. Each member's are in a random order."""
         each = slice(-(-n_draws // len(self.members)))
-        return Mixture(tuple(member.some(each) for member in self.members))
+        return Mixture(tuple(member.subset(each) for member in self.members))
 
     def resampled(self, n_draws: int, rng: np.random.Generator) -> tuple["Mixture", np.ndarray]:
         """Draws of equal weight, and the number of each one's member."""
         counts = rng.multinomial(n_draws, [member.weight for member in self.members])
         members = tuple(
-            replace(member.some(np.arange(n) % len(member.coefficients)), weight=n / n_draws)
+            replace(member.subset(np.arange(n) % len(member.coefficients)), weight=n / n_draws)
             for member, n in zip(self.members, counts, strict=True)
             if n
         )
@@ -172,14 +188,14 @@ class Mixture:
         *,
         show: bool | None = False,
         n_jobs: int | None = None,
-        **options: Any,
+        **options: object,
     ) -> np.ndarray:
         """`summary(laws, per_row, **options)` on chunks of one size; its first axis is the rows."""
-        is_long = len(X) > _LONG_TABLE
-        members = [member.on_ladder() for member in self.members] if is_long else self.members
+        is_long = len(X) > SETTINGS.long_table
+        members = [member.padded() for member in self.members] if is_long else self.members
 
         def of_block(start: int) -> np.ndarray:
-            parts, stop = [], min(start + _BLOCK_ROWS, len(X))
+            parts, stop = [], min(start + SETTINGS.block_rows, len(X))
             for rows in _chunks(start, stop):
                 laws = _laws(X, members, rows, compiled=is_long)
                 extra = () if per_row is None else (per_row[rows],)
@@ -187,7 +203,7 @@ class Mixture:
             advance(stop - start)
             return np.concatenate(parts)[: stop - start]
 
-        starts = range(0, len(X), _BLOCK_ROWS)
+        starts = range(0, len(X), SETTINGS.block_rows)
         with (
             jax.enable_x64(True),
             progress_bar("Predicting", len(X), show=show if is_long else False) as advance,
@@ -196,14 +212,14 @@ class Mixture:
 
     def to_record(self) -> list[Record]:
         return [
-            vars(member) | {name: records.encode(getattr(member, name)) for name in _SETTINGS}
+            vars(member) | {name: records.encode(getattr(member, name)) for name in _ENCODED_FIELDS}
             for member in self.members
         ]
 
     @classmethod
     def from_record(cls, record: list[Record]) -> "Mixture":
         def member(item: Record) -> MemberDraws:
-            decoded = {name: records.decode(item[name]) for name in _SETTINGS}
+            decoded = {name: records.decode(item[name]) for name in _ENCODED_FIELDS}
             return MemberDraws(**item | decoded)
 
         return cls(tuple(map(member, record)))
@@ -215,19 +231,19 @@ def _laws(
     laws = [member.laws(design.X[rows], compiled=compiled) for member in members]
     if design.is_incomplete is None or not (places := design.is_incomplete[rows]).any():
         return laws
-    laws = [replace(law, f=np.array(law.f)) for law in laws]
+    outputs = [np.array(law.f) for law in laws]
     distinct, inverse = np.unique(rows[places], return_inverse=True)
     for number, X in enumerate(design.completions(distinct)):
         draws = slice(number, None, imputation.SETTINGS.n_completions)
-        for member, law in zip(members, laws, strict=True):
-            law.f[draws, places] = member.some(draws).outputs(X)[:, inverse]
-    return laws
+        for member, f in zip(members, outputs, strict=True):
+            f[draws, places] = member.subset(draws).outputs(X)[:, inverse]
+    return [replace(law, f=f) for law, f in zip(laws, outputs, strict=True)]
 
 
 def _chunks(start: int, stop: int) -> Iterator[np.ndarray]:
     """Row numbers in chunks, the last one filled up with its last row."""
-    for first in range(start, stop, _CHUNK_ROWS):
-        yield np.minimum(np.arange(first, first + _CHUNK_ROWS), stop - 1)
+    for first in range(start, stop, SETTINGS.chunk_rows):
+        yield np.minimum(np.arange(first, first + SETTINGS.chunk_rows), stop - 1)
 
 
 _forward = jax.jit(Architecture.forward, static_argnums=0)
