@@ -173,7 +173,7 @@ def compare(
             raise InputError(f"{name} must be a result of a fitter or as_posterior, not {value!r}.")
     if problem := reference.convergence_problem():
         warnings.warn(
-            f"The reference has not converged. {problem}", ConvergenceWarning, stacklevel=2
+            f"The reference is unreliable. {problem}", ConvergenceWarning, stacklevel=2
         )
     n_draws = checks.whole_number("n_draws", n_draws, minimum=4)
     ours, theirs = (_outputs(p, X, n_draws, seed, model_kwargs) for p in (posterior, reference))

@@ -226,7 +226,7 @@ def select_architecture(
         score,
     )
     if problem := selection.spread.convergence_problem():
-        warnings.warn(f"The winner has not converged. {problem}", ConvergenceWarning, stacklevel=2)
+        warnings.warn(f"The winner is unreliable. {problem}", ConvergenceWarning, stacklevel=2)
     return selection
 
 

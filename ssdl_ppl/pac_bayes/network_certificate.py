@@ -42,7 +42,7 @@ class CertificateSettings:
     rows_per_draw: int = 4
     """More make that estimate less noisy, but the bound counts only the draws."""
     block: int = 1000
-    """Draws held in memory at once. It must divide `n_draws` / 5."""
+    """Draws held in memory at once."""
     n_steps: int = 1500
     batch_size: int = 128
     """Of Adam, for each prior. More may tighten the bound, which holds for any guide."""
@@ -100,12 +100,13 @@ class _Guide:
         """A mean of independent terms in [0, 1]: each is a fresh draw on a few random rows."""
         active, block, total = np.flatnonzero(self.width), SETTINGS.block, 0.0
         theta = np.zeros((block, len(self.width)))
-        for _ in range(n_draws // block):
+        n_blocks = -(-n_draws // block)
+        for _ in range(n_blocks):
             theta[:, active] = rng.normal(self.mean[active], self.sd[active], (block, len(active)))
             rows = rng.integers(len(task.y), size=(block, SETTINGS.rows_per_draw))
             total += float(task.losses(theta, rows).mean(1).sum())
             advance(block / SETTINGS.n_draws)
-        return min(total / n_draws, 1.0)
+        return min(total / (n_blocks * block), 1.0)
 
     def log_density_ratio(self, theta: np.ndarray) -> np.ndarray:
         """log guide - log prior of each draw."""

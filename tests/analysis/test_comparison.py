@@ -126,5 +126,5 @@ def test_compare_measures_what_the_closed_form_predicts(fits):
 def test_an_unconverged_reference_is_flagged(fits):
     with pytest.warns(ConvergenceWarning, match="not converged"):
         short = fit_mcmc(MODEL, X, Y, n_warmup=0, n_draws=5, progress=False)
-    with pytest.warns(ConvergenceWarning, match="reference has not converged"):
+    with pytest.warns(ConvergenceWarning, match="reference is unreliable"):
         assert not compare(fits["svi"], short, X).reference_converged
