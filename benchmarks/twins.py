@@ -107,7 +107,7 @@ def main() -> None:
     print("| Job | The twin, first and again | The alternative, first and again |")
     for case in (mask_law, rewiring_jacobian, linear_risk, gated_kernel, training_noise):
         times = (f"{seconds(job)} s, {seconds(job)} s" for job in case())
-        print("", case.__doc__, *times, "", sep=" | ", flush=True)
+        print("|", " | ".join([case.__doc__, *times]), "|", flush=True)
 
 
 if __name__ == "__main__":

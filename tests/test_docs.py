@@ -1,5 +1,6 @@
 """The Python examples in the README and the docs. A page's blocks run in order, as one program."""
 
+import inspect
 import re
 from pathlib import Path
 
@@ -34,6 +35,33 @@ def test_links_lead_somewhere(page):
 def test_the_api_page_has_every_public_name():
     page = (ROOT / "docs" / "api.md").read_text()
     assert [name for name in ssdl_ppl.__all__ if f"`{name}" not in page] == ["__version__"]
+
+
+def documented_functions():
+    """Those that are exported, and the methods of exported classes that the API page names."""
+    named = set(re.findall(r"`(\w+)", (ROOT / "docs" / "api.md").read_text()))
+    for module in (ssdl_ppl, ssdl_ppl.theory):
+        for item in (getattr(module, name) for name in module.__all__):
+            if inspect.isfunction(item):
+                yield item
+            elif inspect.isclass(item) and item is not ssdl_ppl.SparseNUTS:
+                yield from (
+                    f for n, f in inspect.getmembers(item, inspect.isfunction) if n in named
+                )
+
+
+def test_every_public_function_has_its_result_and_an_example():
+    docs = {f: inspect.getdoc(f) or "" for f in documented_functions()}
+    assert len(docs) > 60
+    assert [f for f, doc in docs.items() if ">>>" not in doc] == []
+    gives = [f for f in docs if f.__annotations__["return"] is not None]
+    assert [f for f in gives if "Returns\n---" not in docs[f]] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_the_source_files_that_a_page_names_exist(page):
+    names = re.findall(r"`(\w[\w/]*/\w+\.pyi?)`", page.read_text())
+    assert [n for n in names if not any(ROOT.glob(n)) | any(ROOT.glob(f"ssdl_ppl/**/{n}"))] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)

@@ -67,7 +67,7 @@ def leapfrog(
 ) -> tuple[Callable[..., "IntegratorState"], Callable[..., "IntegratorState"]]:
     """NumPyro's integrator: `begin(z, r, potential, gradient)`, `step(size, inverse_mass, state)`.
 
-    Its public `hmc` kernel would compile the gradient twice, which is most of a small fit.
+    Its public `hmc` kernel would compile the gradient twice, and compiling is half a small fit.
     """
     from numpyro.infer.hmc_util import euclidean_kinetic_energy, velocity_verlet
 

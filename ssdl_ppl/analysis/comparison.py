@@ -172,9 +172,7 @@ def compare(
         if not isinstance(value, Posterior):
             raise InputError(f"{name} must be a result of a fitter or as_posterior, not {value!r}.")
     if problem := reference.convergence_problem():
-        warnings.warn(
-            f"The reference is unreliable. {problem}", ConvergenceWarning, stacklevel=2
-        )
+        warnings.warn(f"The reference is unreliable. {problem}", ConvergenceWarning, stacklevel=2)
     n_draws = checks.whole_number("n_draws", n_draws, minimum=4)
     ours, theirs = (_outputs(p, X, n_draws, seed, model_kwargs) for p in (posterior, reference))
     if ours.shape[2:] != theirs.shape[2:]:

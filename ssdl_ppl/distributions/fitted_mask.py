@@ -1,6 +1,7 @@
 """The conditional Bernoulli law on the host, for reporting on a fitted guide.
 
-In NumPy it has float64, compiles nothing, and can skip the variables whose value is certain.
+It is kept beside `ConditionalBernoulli` because in NumPy it has float64, compiles nothing, and can
+skip the variables whose value is certain. `benchmarks/twins.py` measures it.
 """
 
 import math

@@ -1,4 +1,7 @@
-"""Cheap random numbers for training steps. Nothing that is reported is drawn from them."""
+"""Cheap random numbers for training steps. Nothing that is reported is drawn from them.
+
+`benchmarks/twins.py` measures them against `jax.random`.
+"""
 
 import math
 

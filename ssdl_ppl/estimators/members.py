@@ -64,7 +64,7 @@ class ChainLengthSettings:
     fewest_transitions: int = 50
     """Trajectories are shortened before a chain has fewer, since gates move only between them."""
     least_depth: int = 3
-    """Of the NUTS tree. Shorter trajectories come close to a random walk."""
+    """A trajectory has 2^depth leapfrog steps. Shorter ones come close to a random walk."""
     most_depth: int = 6
     """Longer trajectories move the weights farther, and leave fewer moves of the gates."""
     most_small_depth: int = 5

@@ -1,4 +1,4 @@
-"""Wild cells, repeated rows and gaps, before any model is fitted."""
+"""Outlying cells, repeated rows and gaps, before any model is fitted."""
 
 import numpy as np
 import pandas as pd
@@ -31,10 +31,10 @@ def test_clean_columns_are_only_standardised(rng):
 
 
 @pytest.mark.parametrize("n_rows", [20, 2000])
-@pytest.mark.parametrize("wild", [-1e12, 300, 1e6])
-def test_one_cell_cannot_flatten_its_column(rng, n_rows, wild):
+@pytest.mark.parametrize("outlier", [-1e12, 300, 1e6])
+def test_one_cell_cannot_flatten_its_column(rng, n_rows, outlier):
     X = rng.normal(size=(n_rows, 1))
-    X[3] = wild
+    X[3] = outlier
     found = design(X)
     assert np.abs(found).max() < 8
     assert np.delete(found, 3).std() > 0.5
