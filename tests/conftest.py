@@ -4,6 +4,8 @@ from pathlib import Path
 # Compiling is most of the suite's time. Set before JAX is imported, and inherited by subprocesses.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".jax_cache"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+# The package's long loops ask for this level themselves. For the rest it saves a tenth of the time.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 
 # With a core each, workers do not fight over them through JAX's thread pools.
 if hasattr(os, "sched_setaffinity") and (worker := os.environ.get("PYTEST_XDIST_WORKER")):
