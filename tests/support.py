@@ -92,7 +92,9 @@ def assert_numpyro_elbo_agrees(posterior, *args, **kwargs):
         return -loss(key, posterior.params, posterior.model, posterior.guide, *args, **kwargs)
 
     values = jax.jit(jax.vmap(elbo))(jax.random.split(jax.random.key(0), 8000))
-    assert abs(values.mean() - posterior.elbo) < 3 * np.hypot(stats.sem(values), posterior.elbo_se)
+    assert abs(values.mean() + posterior.elbo_credit - posterior.elbo) < 3 * np.hypot(
+        stats.sem(values), posterior.elbo_se
+    )
 
 
 def ssdl(*arguments):

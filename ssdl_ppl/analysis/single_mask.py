@@ -12,6 +12,7 @@ from ssdl_ppl.posterior.guide_draws import GuideDraws
 from ssdl_ppl.posterior.posterior import Posterior, bnn_of
 from ssdl_ppl.posterior.reports import ELBOReport
 from ssdl_ppl.svi.elbo import exact_elbo
+from ssdl_ppl.svi.mixture_bound import credited, symmetry_credit
 
 
 def on_single_mask(data: Problem, seed: int, fit: Posterior) -> Posterior:
@@ -29,9 +30,14 @@ def on_single_mask(data: Problem, seed: int, fit: Posterior) -> Posterior:
 
     def at(score: Array) -> Posterior:
         params = family.on_likeliest_mask(fit.params | {"mask_score": score})
-        elbo = exact_elbo(problem, source.factorised, params, np.random.default_rng(seed))
-        report = ELBOReport(*elbo, problem.n_rows, training=fit.training)
-        return replace(fit, source=GuideDraws(fit.structure, source.guide, params), report=report)
+        rng, single = np.random.default_rng(seed), GuideDraws(fit.structure, source.guide, params)
+        elbo = exact_elbo(problem, source.factorised, params, rng)
+        # Relabelling would spread the spare coefficients again, and they would not pay.
+        credit = symmetry_credit([architecture], single.laws, rng, is_live_only=True)
+        report = ELBOReport(
+            *credited(elbo, credit), problem.n_rows, training=fit.training, credit=credit.value
+        )
+        return replace(fit, source=single, report=report)
 
     score, is_probable = fit.params["mask_score"], fit.inclusion_probability > 0.5
     is_live = architecture.feeds(architecture.reaches_output(is_probable))

@@ -29,6 +29,14 @@ class ActiveDraws(NamedTuple):
         return inactive
 
 
+class Marginals(NamedTuple):
+    """Each coefficient's probability of being active, and its mean and sd given that it is."""
+
+    inclusion: np.ndarray
+    mean: np.ndarray
+    sd: np.ndarray
+
+
 class FittedLaw(Protocol):
     inclusion: np.ndarray
     """Each coefficient's probability of being active."""
@@ -36,6 +44,8 @@ class FittedLaw(Protocol):
     """KL(q ‖ prior), in closed form."""
 
     def draw(self, rng: np.random.Generator, n_draws: int) -> ActiveDraws: ...
+
+    def marginals(self) -> Marginals: ...
 
 
 class IndependentLaw:
@@ -50,3 +60,6 @@ class IndependentLaw:
         index, mask_ratio = self.mask.draw(rng, n_draws)
         values, slab_ratio = self.slab.draw(rng, index)
         return ActiveDraws(index, values, mask_ratio + slab_ratio.sum(-1))
+
+    def marginals(self) -> Marginals:
+        return Marginals(self.inclusion, np.array(self.slab.mean), np.array(self.slab.sd))

@@ -16,6 +16,7 @@ from ssdl_ppl.errors import InputError
 from ssdl_ppl.guides.exact_law import FittedLaw
 from ssdl_ppl.guides.families.base import Family, Normals, Params
 from ssdl_ppl.guides.latents import LatentFactor
+from ssdl_ppl.models.architecture import Architecture
 
 TRAINING_SITE = "sparse_training_state"
 """The `mutable` site in which `SparseELBO` counts its steps."""
@@ -54,6 +55,10 @@ class FactorisedGuide:
 
     def dense_budgets(self) -> list[float]:
         return [DENSE_SHARE * f.network.n_coefficients * f.is_scheduled for f in self.families]
+
+    @property
+    def architectures(self) -> list[Architecture]:
+        return [family.network.architecture for family in self.families]
 
     @property
     def harden_at(self) -> float:

@@ -28,9 +28,10 @@ def _from_format_1(kind: str, record: "Record") -> "Record":
 def _with_later_parts(kind: str, record: "Record") -> "Record":
     """Format 3 only added entries, so a record that lacks one gets the value that means none."""
     if "setting" in record:
-        absent = {"history": np.empty((0, 5)), "training": {}, "sample_stats": {}}
+        absent: Record = {"history": np.empty((0, 5)), "training": {}, "sample_stats": {}}
+        absent |= {"credit": 0.0, "start_elbos": np.empty(0)}
         start = record.get("variational") or (record if kind == "refined" else None)
-        return absent | record | {"variational": start and start | {"variational": None}}
+        return absent | record | {"variational": start and absent | start | {"variational": None}}
     if kind not in (*_ESTIMATORS, "sparse_model"):
         return record
     if "posteriors" not in record:

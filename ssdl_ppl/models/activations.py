@@ -44,6 +44,7 @@ NAMED: dict[str, Callable[[Array, ModuleType], Array]] = {
 }
 
 KINKED = ("relu", "leaky_relu")
+ODD = ("tanh", "identity")
 
 
 def activate[A: Array](activation: Activation, u: A, xp: ModuleType) -> A:

@@ -44,6 +44,10 @@ class GuideDraws(DrawSource):
     def inclusion_probability(self) -> np.ndarray:
         return np.concatenate([law.inclusion for law in self.laws])
 
+    @property
+    def kl(self) -> float:
+        return sum(law.kl for law in self.laws)
+
     def slab_factors(self) -> SlabFactors:
         """Of a guide with one network and a conditional Bernoulli mask."""
         (law,) = self.laws

@@ -22,6 +22,7 @@ from ssdl_ppl.models.structure import Structure
 from ssdl_ppl.posterior import arviz_export
 from ssdl_ppl.posterior.diagnostics import Diagnostics
 from ssdl_ppl.posterior.guide_draws import CustomGuideDraws, GuideDraws, RefinedGuideDraws
+from ssdl_ppl.posterior.mixture_draws import MixtureDraws
 from ssdl_ppl.posterior.quantities import (
     Quantity,
     at_each_draw,
@@ -56,8 +57,15 @@ class Posterior:
     elbo, elbo_se : float
         After SVI: the ELBO of the exact guide, on hard masks and all rows, and its Monte Carlo
         error. An estimator's member has those of `variational`, the guide that began its chain.
+    elbo_credit : float
+        The part of `elbo` that comes from averaging the guide over relabellings of the hidden
+        units, and from mixing components. That average changes no prediction, so draws and
+        `inclusion_probability` keep a component's own labels, and can be read as one network.
     kl : float
-        KL(q ‖ prior) of the networks' masks and slabs, in closed form.
+        KL(q ‖ prior) of the networks' masks and slabs, in closed form and before that credit. For
+        a mixture it is the components' weighted mean, which is at least the mixture's KL.
+    weights : array of shape (components,)
+        Of a mixture, the heaviest first. Its `history` is that component's.
     guide, params
         Ready for `numpyro.infer.Predictive(model, guide=guide, params=params)`.
     history : DataFrame
@@ -114,6 +122,9 @@ class Posterior:
         """The method, for tables and legends."""
         if isinstance(source := self.source, CustomGuideDraws):
             return getattr(source.guide, "__name__", type(source.guide).__name__)
+        if isinstance(source, MixtureDraws):
+            guide = source.components[0].guide
+            return f"mixture of {guide.mask}/{guide.covariance}"
         if self.kind == "variational" and isinstance(source, GuideDraws):
             return f"{source.guide.mask}/{source.guide.covariance}"
         return "mcmc" if self.kind == "gated" else self.kind
@@ -405,7 +416,7 @@ class Posterior:
 
     @property
     def guide(self) -> Model:
-        if isinstance(self.source, CustomGuideDraws):
+        if isinstance(self.source, CustomGuideDraws | MixtureDraws):
             return self.source.guide
         return self._part(GuideDraws, "guide").guide
 
@@ -415,7 +426,17 @@ class Posterior:
 
     @property
     def kl(self) -> float:
-        return sum(law.kl for law in self._part(GuideDraws, "kl").laws)
+        if isinstance(source := self.source, MixtureDraws):
+            return float(source.weights @ [component.kl for component in source.components])
+        return self._part(GuideDraws, "kl").kl
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self._part(MixtureDraws, "weights").weights
+
+    @property
+    def elbo_credit(self) -> float:
+        return self._part(ELBOReport, "elbo_credit").credit
 
     @property
     def history(self) -> "pd.DataFrame":

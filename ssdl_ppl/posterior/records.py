@@ -6,12 +6,13 @@ from ssdl_ppl.io.storage import Record
 from ssdl_ppl.models.records import FitContext
 from ssdl_ppl.posterior.diagnostics import Diagnostics
 from ssdl_ppl.posterior.guide_draws import GuideDraws, RefinedGuideDraws
+from ssdl_ppl.posterior.mixture_draws import MixtureDraws
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.reports import ELBOReport, EvidenceReport
 from ssdl_ppl.posterior.source import DrawSource
 from ssdl_ppl.posterior.stored_draws import GatedDraws, StoredDraws
 
-KINDS = ("variational", "refined", "sampled", "mcmc", "gated", "smc")
+KINDS = ("variational", "mixture", "refined", "sampled", "mcmc", "gated", "smc")
 
 
 def posterior_from_record(kind: str, record: Record, model: Model | None = None) -> Posterior:
@@ -29,6 +30,9 @@ def _source(kind: str, context: FitContext, record: Record) -> DrawSource:
     guide = SpikeSlabGuide(context.model, **record["guide"])
     guide.build(structure).check_params(record["params"])
     source = GuideDraws(structure, guide, record["params"])
+    if kind == "mixture":
+        others = [GuideDraws(structure, guide, params) for params in record["other_params"]]
+        return MixtureDraws([source, *others], record["weights"])
     return RefinedGuideDraws(source, record["draws"]) if kind == "refined" else source
 
 
@@ -38,4 +42,5 @@ def _report(context: FitContext, record: Record) -> ELBOReport | Diagnostics | E
     if "run_log_evidence" in record:
         return EvidenceReport(record["run_log_evidence"])
     elbo, error = record["elbo"]
-    return ELBOReport(elbo, error, context.x_shape[0], record["history"], record["training"])
+    rest = (record[name] for name in ("history", "training", "credit", "start_elbos"))
+    return ELBOReport(elbo, error, context.x_shape[0], *rest)

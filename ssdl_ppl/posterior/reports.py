@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
 from ssdl_ppl.io.storage import Record
@@ -36,6 +37,17 @@ class SettlingSettings:
 SETTINGS = SettlingSettings()
 
 
+def _slack(n_rows: int, n_active: float) -> float:
+    """The nats by which two ELBOs of one optimum may differ."""
+    return SETTINGS.rise + SETTINGS.rise_per_row * n_rows + SETTINGS.rise_per_active * n_active
+
+
+def has_recurred(elbos: ArrayLike, n_rows: int, n_active: float) -> bool:
+    """Whether a second start has come near the best."""
+    top = np.sort(elbos)[-2:]
+    return len(top) == 2 and bool(top[0] > top[1] - _slack(n_rows, n_active))
+
+
 @dataclass(frozen=True, eq=False)
 class ELBOReport:
     elbo: float
@@ -44,11 +56,29 @@ class ELBOReport:
     history: np.ndarray = field(default_factory=lambda: np.empty((0, len(HISTORY_COLUMNS))))
     training: Record = field(default_factory=dict)
     """The settings that `fit_svi` ran with."""
+    credit: float = 0.0
+    """What `elbo` has gained from symmetry and mixing. The history is without it."""
+    start_elbos: np.ndarray = field(default_factory=lambda: np.empty(0))
+    """Of each start, the best first, if they were meant to find the best one twice."""
 
     def __str__(self) -> str:
         return f"elbo={self.elbo:.2f} ± {self.elbo_se:.2f}"
 
     def convergence_problem(self) -> str | None:
+        return self._why_unsettled() or self._why_unrepeated()
+
+    def _why_unrepeated(self) -> str | None:
+        elbos = self.start_elbos
+        if not len(elbos) or has_recurred(elbos, self.n_rows, self.history[-1, 1]):
+            return None
+        behind = elbos[0] - elbos
+        return (
+            f"The best of {len(elbos)} starts has not recurred, so a better one may exist: the "
+            f"next is {behind[1]:.1f} nats behind, and the median {np.median(behind):.1f}. Raise "
+            "n_starts, or n_steps."
+        )
+
+    def _why_unsettled(self) -> str | None:
         """Compare the final ELBO with the best of those measured early in the run."""
         if not len(self.history):
             return None
@@ -57,11 +87,7 @@ class ELBOReport:
         if not len(early) or step[-1] < SETTINGS.fewest_steps:
             return f"The ELBO cannot have settled in {step[-1]:.0f} steps. Raise n_steps."
         best = early[np.argmax(elbo[early])]
-        rise = (
-            SETTINGS.rise
-            + SETTINGS.rise_per_row * self.n_rows
-            + SETTINGS.rise_per_active * budget[-1]
-        )
+        rise = _slack(self.n_rows, budget[-1])
         noise = SETTINGS.n_standard_errors * math.hypot(se[best], se[-1])
         allowed = min(math.sqrt(step[-1] / SETTINGS.full_steps), 1) * rise + noise
         if elbo[-1] - elbo[best] <= allowed:
@@ -74,7 +100,13 @@ class ELBOReport:
 
     def to_record(self) -> Record:
         elbo = [self.elbo, self.elbo_se]
-        return {"elbo": elbo, "history": self.history, "training": self.training}
+        return {
+            "elbo": elbo,
+            "history": self.history,
+            "training": self.training,
+            "credit": self.credit,
+            "start_elbos": self.start_elbos,
+        }
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,6 +16,7 @@ from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.reports import ELBOReport
 from ssdl_ppl.posterior.source import DrawSource
 from ssdl_ppl.svi.elbo import Estimate, exact_elbo, n_reported_draws
+from ssdl_ppl.svi.mixture_bound import credited, symmetry_credit
 
 
 def as_posterior(
@@ -87,4 +88,8 @@ def as_posterior(
             "The guide's ELBO is not finite: its fit diverged, or it draws outside the prior's "
             "support. Try a smaller learning rate, and standardise the data."
         )
-    return Posterior(kind, FitContext.of(problem), source, ELBOReport(*elbo, problem.n_rows))
+    credit = Estimate(0.0, 0.0)
+    if isinstance(source, GuideDraws):
+        credit = symmetry_credit(source.factorised.architectures, source.laws, rng)
+    report = ELBOReport(*credited(elbo, credit), problem.n_rows, credit=credit.value)
+    return Posterior(kind, FitContext.of(problem), source, report)

@@ -1,6 +1,8 @@
 """Making one guide out of several starts."""
 
+import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -10,6 +12,7 @@ from ssdl_ppl.guides.families.base import Params
 from ssdl_ppl.guides.families.enumerated import LOGIT_GAIN, EnumeratedFamily
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.svi.elbo import block_size, exact_elbo, score_draws
+from ssdl_ppl.svi.mixture_bound import symmetry_credit
 from ssdl_ppl.svi.starts import Run
 
 
@@ -30,16 +33,26 @@ class BestStartSettings:
 SETTINGS = BestStartSettings()
 
 
+class Scored(NamedTuple):
+    run: Run
+    elbo: float
+    """Roughly, and with its symmetry credit. It is -inf if the run diverged."""
+
+
+def scored(run: Run, problem: Problem, guide: FactorisedGuide, rng: np.random.Generator) -> Scored:
+    elbo = exact_elbo(problem, guide, run.params, rng, SETTINGS.n_blocks).value
+    if run.diverged or not math.isfinite(elbo):
+        return Scored(run, -math.inf)
+    return Scored(
+        run, elbo + symmetry_credit(guide.architectures, guide.fitted_laws(run.params), rng).value
+    )
+
+
 def best_of(
     runs: list[Run], problem: Problem, guide: FactorisedGuide, rng: np.random.Generator
 ) -> Run:
-    """The run with the highest ELBO. An enumerated guide takes each mask's best slab instead."""
+    """The first of these runs. An enumerated guide takes each mask's best slab instead."""
     best = runs[0]
-    if len(runs) > 1:
-        elbos = [
-            exact_elbo(problem, guide, run.params, rng, SETTINGS.n_blocks).value for run in runs
-        ]
-        best = runs[int(np.argmax(np.nan_to_num(elbos, nan=-np.inf)))]
     family, *others = guide.families
     if others or not isinstance(family, EnumeratedFamily):
         return best

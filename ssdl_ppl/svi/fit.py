@@ -4,7 +4,7 @@ import math
 import time
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import jax
@@ -13,8 +13,7 @@ from numpy.typing import ArrayLike
 
 from ssdl_ppl._runtime import checks, limits
 from ssdl_ppl._runtime.devices import accelerators, over_rows
-from ssdl_ppl._runtime.jobs import run_all
-from ssdl_ppl._runtime.progress import progress_bar
+from ssdl_ppl._runtime.progress import ignore, progress_bar
 from ssdl_ppl._runtime.types import Model, TableLike
 from ssdl_ppl.errors import ConvergenceWarning, DivergenceError, InputError
 from ssdl_ppl.guides.factorised import FactorisedGuide
@@ -26,15 +25,18 @@ from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.records import FitContext
 from ssdl_ppl.models.structure import Structure
 from ssdl_ppl.posterior.guide_draws import GuideDraws
+from ssdl_ppl.posterior.mixture_draws import MixtureDraws
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.reports import ELBOReport
+from ssdl_ppl.svi import mixture, search
 from ssdl_ppl.svi.batches import Feed, choose_batch_size
 from ssdl_ppl.svi.best_start import best_of
 from ssdl_ppl.svi.checkpoint import Checkpoint
 from ssdl_ppl.svi.elbo import exact_elbo
+from ssdl_ppl.svi.mixture_bound import credited, symmetry_credit
 from ssdl_ppl.svi.rewiring.warm_start import can_rewire
 from ssdl_ppl.svi.schedule import Schedule
-from ssdl_ppl.svi.starts import Run, Runner, Start, total_steps
+from ssdl_ppl.svi.starts import Run, Runner, Start
 from ssdl_ppl.svi.trainer import Optimizer, Trainer
 
 
@@ -46,10 +48,6 @@ class SVISettings:
     """Of a start that shrinks a dense network. More find a better optimum, and take longer."""
     steps_otherwise: int = 3000
     """A linear model or an enumerated guide has no paths to find, and needs fewer."""
-    work_of_all_starts: float = 3e5
-    """Starts × rows per step × T stays within this, so that only a small problem gets several."""
-    most_starts: int = 8
-    """More make a poor optimum rarer, and take longer."""
     strong_kl_weight: float = 0.3
     """The `first_kl_weight` of every second start.
 
@@ -77,8 +75,9 @@ def fit_svi(
     progress: bool = True,
     model_kwargs: Mapping[str, object] | None = None,
     n_jobs: int | None = None,
-    rewire: bool = False,
+    rewire: bool | None = None,
     devices: Sequence[jax.Device] | None = None,
+    n_components: int = 1,
 ) -> Posterior:
     """Fit a `SpikeSlabGuide` on the dense-to-sparse schedule, and keep the best of several starts.
 
@@ -100,7 +99,8 @@ def fit_svi(
     batch_size : int, optional
         Rows per step. Your own model gets minibatches if it has a `batch_size` argument.
     n_starts : int, optional
-        By default 8 on a small problem, falling to 1 on a large one and with `init`.
+        By default 8 on a small problem, falling to 1 on a large one and with `init`; and then up
+        to 32, until two of them reach the best ELBO. A mixture makes two for each component.
     init : posterior, optional
         An earlier fit of the same architecture to start from. Its S may differ.
     checkpoint : path, optional
@@ -114,18 +114,23 @@ def fit_svi(
         The model's other arguments.
     n_jobs : int, optional
         How many starts run at once; by default one per core. It does not change the result.
-    rewire : bool
-        Whether to make one more start, by growing and pruning the best one (or `init`) with
-        Gauss-Newton steps. It finds detail that gradient steps miss, at a cost of rows × S² a step.
+    rewire : bool, optional
+        Whether to continue the best starts (or `init`) by growing and pruning with Gauss-Newton
+        steps. It finds detail that gradient steps miss, at a cost of rows × S² a step. By default
+        it is done where that is cheap, for a mixture or if `n_starts` is left open.
         It needs a `SparseBNN` with `Normal` noise and a named activation, and the default guide.
     devices : list of JAX devices, optional
         They split the rows of each batch, which changes the result only by rounding. By default
         that is all the GPUs or TPUs if there is one start; several starts take one each.
+    n_components : int
+        Above 1, the result is a mixture of up to this many guides from different starts, with the
+        weights that maximise its ELBO. Unless you give `guide`, they have full covariance where
+        the slab is Gaussian and S is at most 200.
 
     Returns
     -------
     Posterior
-        With `elbo`, `elbo_se`, `kl`, `guide`, `params` and `history`.
+        With `elbo`, `elbo_se`, `elbo_credit`, `kl`, `guide`, `params` and `history`.
 
     Raises
     ------
@@ -135,7 +140,7 @@ def fit_svi(
     Warns
     -----
     ConvergenceWarning
-        If the ELBO was still rising at the end.
+        If the ELBO was still rising at the end, or if no second start came near the best one.
 
     Examples
     --------
@@ -153,6 +158,8 @@ def fit_svi(
     seed = checks.whole_number("seed", seed, minimum=0)
     problem = Problem.observed(model, X, y, model_kwargs)
     context, structure = FitContext.of(problem), problem.structure()
+    is_mixture = limits.effort("n_components", n_components, "runs") > 1
+    gets_covariance = is_mixture and guide is None and mixture.can_correlate(structure)
     guide = _guide_for(model, guide)
     factorised = guide.build(structure)
     if rewire:
@@ -164,57 +171,111 @@ def fit_svi(
     if n_steps is None:
         n_steps = _default_n_steps(factorised)
     n_steps = limits.effort("n_steps", n_steps, "steps")
-    if n_starts is None:
-        n_starts = 1 if init else _default_n_starts(batch_size, structure)
-    n_starts = limits.effort("n_starts", n_starts, "runs")
-    other_weights = (SETTINGS.strong_kl_weight,) if schedule is None and init is None else ()
-    schedule = schedule or Schedule.default(factorised.harden_at, warm=init is not None)
-    first_kl_weights = (schedule.first_kl_weight, *other_weights)
-    training = {"n_steps": n_steps, "batch_size": batch_size, "n_starts": n_starts}
-    training |= {"rewire": bool(rewire)} | vars(schedule)
+    is_search = (n_starts is None or is_mixture) and init is None and _has_local_optima(factorised)
+    n_first, n_most = _n_starts(n_starts, n_components, batch_size, structure, init)
+    n_rewired = int(bool(rewire))
+    if is_search and (rewire or (rewire is None and _suits_rewiring(problem, guide))):
+        n_rewired = n_first if is_mixture else search.SETTINGS.n_rewired
+    schedules, later_schedules = _schedules(schedule, factorised, is_warm=init is not None)
+    training = {"n_steps": n_steps, "batch_size": batch_size, "n_starts": n_first}
+    training |= {"rewire": bool(rewire)} | vars(schedules[0])
+    training |= {"n_components": n_components} if is_mixture else {}
 
-    if devices is None and n_starts == 1 and len(accelerators()) > 1:
+    if devices is None and n_first == 1 and len(accelerators()) > 1:
         devices = accelerators()
     feed = Feed(batch_size, None if devices is None else over_rows(devices))
     # Two runs that wait for the same devices could block each other.
     n_jobs = n_jobs if devices is None else 1
-    trainer = Trainer(feed(problem), feed, factorised, schedule, n_steps, optimizer)
+    trainer = Trainer(feed(problem), feed, factorised, schedules[0], n_steps, optimizer)
     name = model if isinstance(model, SparseBNN) else getattr(model, "__qualname__", None)
     identity = (context.data_hash, repr(name), guide, training, seed, optimizer is None, start)
-    saved = Checkpoint(checkpoint, (identity, factorised, first_kl_weights))
-    rng = np.random.default_rng([seed, n_starts])
+    saved = Checkpoint(checkpoint, (identity, factorised, [x.first_kl_weight for x in schedules]))
     measure = partial(exact_elbo, problem, factorised, n_blocks=1)
-    total = total_steps(n_starts, n_steps, rewire=rewire)
-    with progress_bar("Fitting", total, show=progress) as advance:
-        runner = Runner(trainer, problem, seed, start, saved, advance, first_kl_weights, measure)
-        best = _best_run(runner, n_starts, n_jobs, rng, rewire=rewire)
+    schedules = later_schedules if is_mixture else schedules
+    runner = Runner(trainer, problem, seed, start, saved, ignore, schedules, measure)
+    n_most = n_most if is_search else n_first
+    plan = search.Search(runner, later_schedules, n_first, n_most, n_rewired, n_jobs)
 
-    # Fresh draws, because those that chose the best start are biased in its favour.
-    elbo = exact_elbo(problem, factorised, best.params, rng)
-    if not math.isfinite(elbo.value):
+    total = plan.most_steps + gets_covariance * n_components * n_steps
+    with progress_bar("Fitting", total, show=progress) as advance:
+        runner = replace(runner, advance=advance)
+        found = replace(plan, runner=runner).until_recurrence()
+        if not (runs := [own.run for own in found if not own.run.diverged]):
+            raise _diverged(int(found[0].run.history[-1, 0]))
+        if gets_covariance:
+            guide = SpikeSlabGuide(model, covariance="full")
+            full = guide.build(structure)
+            runs = mixture.continued(runs[:n_components], runner, full, 2 * n_most + 2, n_jobs)
+
+    rng = np.random.default_rng([seed, n_first])
+    if is_mixture:
+        result = mixture.mixed(runs[:n_components], problem, guide.factorised(), rng)
+    else:
+        result = _alone(best_of(runs, problem, factorised, rng), problem, factorised, rng)
+    if result is None or not math.isfinite(result.elbo.value):
         raise _diverged(n_steps)
-    best.history[-1, -2:] = elbo
-    source = GuideDraws(structure, guide, best.params)
-    report = ELBOReport(*elbo, problem.n_rows, best.history, training)
-    seconds = time.perf_counter() - started
-    posterior = Posterior("variational", context, source, report, seed, seconds)
+    components = [GuideDraws(structure, guide, run.params) for run in result.runs]
+    source = MixtureDraws(components, result.weights) if is_mixture else components[0]
+    report = ELBOReport(
+        *credited(result.elbo, result.credit),
+        problem.n_rows,
+        result.runs[0].history,
+        training,
+        result.credit.value,
+        np.array([own.elbo for own in found] if is_search and len(found) > 1 else []),
+    )
+    kind, seconds = "mixture" if is_mixture else "variational", time.perf_counter() - started
+    posterior = Posterior(kind, context, source, report, seed, seconds)
     if message := posterior.convergence_problem():
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return posterior
 
 
-def _best_run(
-    runner: Runner, n_starts: int, n_jobs: int | None, rng: np.random.Generator, *, rewire: bool
-) -> Run:
-    problem, guide = runner.problem, runner.trainer.guide
-    runs = run_all(runner.run, range(n_starts), n_jobs, local=True)
-    if all(run.diverged for run in runs):
-        raise _diverged(int(runs[0].history[-1, 0]))
-    best = best_of([run for run in runs if not run.diverged], problem, guide, rng)
-    if rewire:
-        (last,) = run_all(partial(runner.rewire, n_starts + 1), [best], 1, local=True)
-        best = best_of([best, last], problem, guide, rng)
-    return best
+def _alone(
+    run: Run, problem: Problem, guide: FactorisedGuide, rng: np.random.Generator
+) -> mixture.Weighted | None:
+    # Fresh draws, because those that chose the best start are biased in its favour.
+    run.history[-1, -2:] = elbo = exact_elbo(problem, guide, run.params, rng)
+    if not math.isfinite(elbo.value):
+        return None
+    credit = symmetry_credit(guide.architectures, guide.fitted_laws(run.params), rng)
+    return mixture.Weighted([run], np.ones(1), elbo, credit)
+
+
+def _n_starts(
+    given: int | None, n_components: int, batch_size: int, structure: Structure, init: object
+) -> tuple[int, int]:
+    """In the first round, and at the most."""
+    if given is None and n_components == 1 and init is None:
+        return search.default_n_starts(batch_size * structure.n_coefficients)
+    if given is None:
+        given = n_components * (mixture.SETTINGS.starts_per_component if init is None else 1)
+    n_starts = limits.effort("n_starts", given, "runs", minimum=n_components)
+    return n_starts, n_starts
+
+
+def _schedules(
+    given: Schedule | None, guide: FactorisedGuide, *, is_warm: bool
+) -> tuple[tuple[Schedule, ...], tuple[Schedule, ...]]:
+    """For the starts of the first round in turn, and for later ones."""
+    usual = given or Schedule.default(guide.harden_at, warm=is_warm)
+    if given or is_warm:
+        return (usual,), (usual,)
+    strong = replace(usual, first_kl_weight=SETTINGS.strong_kl_weight)
+    sparse = Schedule.without_dense_phase(guide.harden_at)
+    return (usual, strong), (sparse, usual, sparse, strong)
+
+
+def _has_local_optima(guide: FactorisedGuide) -> bool:
+    """That another start could mend. An enumerated guide already keeps each mask's best."""
+    return any(f.is_scheduled and f.network.architecture.hidden for f in guide.families)
+
+
+def _suits_rewiring(problem: Problem, guide: SpikeSlabGuide) -> bool:
+    model = problem.model
+    if not (isinstance(model, SparseBNN) and can_rewire(model) and _is_default(guide)):
+        return False
+    return search.is_rewiring_cheap(problem.n_rows, model.n_active)
 
 
 def _guide_for(model: Model, guide: object) -> SpikeSlabGuide:
@@ -229,7 +290,10 @@ def _guide_for(model: Model, guide: object) -> SpikeSlabGuide:
 
 
 def _check_rewiring(model: Model, guide: SpikeSlabGuide, init: object) -> None:
-    if not (can_rewire(model) and _is_default(guide, getattr(init, "guide", guide))):
+    earlier = getattr(init, "guide", guide)
+    if not (
+        can_rewire(model) and isinstance(earlier, SpikeSlabGuide) and _is_default(guide, earlier)
+    ):
         raise InputError(
             "rewire needs a SparseBNN with Normal noise and a named activation, and the default "
             "guide. It takes no gates, learned scale or additive path."
@@ -247,17 +311,20 @@ def _start_from(init: object, structure: Structure, guide: FactorisedGuide) -> S
             for net in structure.networks
         ]
 
-    if not (isinstance(init, Posterior) and isinstance(init.source, GuideDraws)):
+    source = getattr(init, "source", None)
+    if isinstance(source, MixtureDraws):
+        source = source.components[0]
+    if not isinstance(source, GuideDraws):
         raise InputError(f"init must be a result of fit_svi or as_posterior, not {init!r}.")
-    if shapes(init.structure) != shapes(structure):
+    if shapes(source.structure) != shapes(structure):
         raise InputError(
-            f"init has the (name, widths, slab, gates, n_terms) {shapes(init.structure)}, "
+            f"init has the (name, widths, slab, gates, n_terms) {shapes(source.structure)}, "
             f"but the model has {shapes(structure)}."
         )
-    pairs = zip(guide.families, init.source.factorised.families, strict=True)
+    pairs = zip(guide.families, source.factorised.families, strict=True)
     if not all(family.can_start_from(earlier) for family, earlier in pairs):
         raise InputError("An enumerated guide pairs only with an enumerated init of the same S.")
-    return Start(init.source.factorised, init.params)
+    return Start(source.factorised, source.params)
 
 
 def _default_n_steps(guide: FactorisedGuide) -> int:
@@ -266,11 +333,6 @@ def _default_n_steps(guide: FactorisedGuide) -> int:
         return SETTINGS.steps_with_hidden_layers if is_deep else SETTINGS.steps_otherwise
 
     return max(family.step_multiple * n_steps(family) for family in guide.families)
-
-
-def _default_n_starts(batch_size: int, structure: Structure) -> int:
-    work = batch_size * structure.n_coefficients
-    return int(np.clip(SETTINGS.work_of_all_starts / work, 1, SETTINGS.most_starts))
 
 
 def _diverged(step: int) -> DivergenceError:

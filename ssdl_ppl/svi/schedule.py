@@ -60,6 +60,11 @@ class Schedule:
         return cls(harden_at / 8, round(harden_at * 3 / 4, 6), harden_at)
 
     @classmethod
+    def without_dense_phase(cls, harden_at: float) -> "Schedule":
+        """It shrinks at once under the whole KL, before units can share a job out among them."""
+        return cls(0.0, harden_at / 4, harden_at, first_kl_weight=1.0)
+
+    @classmethod
     def for_any_optimiser(cls, harden_at: float) -> "Schedule":
         """No dense phase, because with Adam's defaults it overfits inputs that are noise."""
         return cls(0.0, harden_at * 5 / 8, harden_at, first_kl_weight=0.05)

@@ -39,11 +39,6 @@ class StartSettings:
 SETTINGS = StartSettings()
 
 
-def total_steps(n_starts: int, n_steps: int, *, rewire: bool) -> float:
-    """Of a whole fit, for its progress bar."""
-    return (n_starts + rewire * SETTINGS.rewired_share) * n_steps
-
-
 class Start(NamedTuple):
     """An earlier fit to start from."""
 
@@ -71,14 +66,13 @@ class Runner:
     start: Start | None
     checkpoint: Checkpoint
     advance: Advance
-    first_kl_weights: tuple[float, ...]
+    schedules: tuple[Schedule, ...]
     """The starts take these in turn."""
     measure: Measure
     """Gives the history's ELBOs."""
 
     def run(self, number: int) -> Run:
-        weight = self.first_kl_weights[number % len(self.first_kl_weights)]
-        schedule = replace(self.trainer.schedule, first_kl_weight=weight)
+        schedule = self.schedules[number % len(self.schedules)]
         guide, rng = self.trainer.guide, np.random.default_rng([self.seed, number])
         params = guide.initial_params(rng.standard_normal)
         if self.start is not None:

@@ -95,7 +95,7 @@ def test_history_reports_an_elbo_only_at_the_final_budget():
     assert history.budget.iloc[0] > 0.9 * HINGES.n_coefficients
     assert history.budget.is_monotonic_decreasing
     assert (history.elbo.isna() == (history.budget > 10 + 1e-6)).all()
-    assert history.elbo.iloc[-1] == hinges_fit().elbo
+    assert history.elbo.iloc[-1] + hinges_fit().elbo_credit == hinges_fit().elbo
 
 
 def test_other_data_budgets_and_lengths_compile_nothing(compilations):

@@ -20,7 +20,7 @@ from ssdl_ppl.distributions.correlated_normal import CorrelatedSlab
 from ssdl_ppl.distributions.hashed_noise import Noise
 from ssdl_ppl.distributions.listed_subsets import ListedSubsets
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.guides.exact_law import ActiveDraws
+from ssdl_ppl.guides.exact_law import ActiveDraws, Marginals
 from ssdl_ppl.guides.families.base import (
     Family,
     Fit,
@@ -211,3 +211,14 @@ class EnumeratedLaw:
     def draw_given(self, rng: np.random.Generator, rows: np.ndarray) -> ActiveDraws:
         values, slab_ratio = self.family.draw_slabs(self.params, rng, rows)
         return ActiveDraws(self.family.masks[rows], values, self._mask_ratios[rows] + slab_ratio)
+
+    def marginals(self) -> Marginals:
+        """The sds leave out any correlations within a mask's slab."""
+        factors, masks = self.family.factors(self.params), self.family.masks
+        weights = self.probabilities[:, None] + np.full(masks.shape, 1e-12)
+        total, first, second = (
+            np.bincount(masks.ravel(), (weights * x).ravel())
+            for x in (1, factors.mean, factors.mean**2 + factors.sd**2)
+        )
+        variance = np.maximum(second / total - (first / total) ** 2, 1e-12)
+        return Marginals(self.inclusion, first / total, np.sqrt(variance))

@@ -18,7 +18,7 @@ from ssdl_ppl.distributions.correlated_normal import CorrelatedSlab
 from ssdl_ppl.distributions.fitted_mask import FittedMask
 from ssdl_ppl.distributions.hashed_noise import Noise
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.guides.exact_law import ActiveDraws, IndependentLaw
+from ssdl_ppl.guides.exact_law import ActiveDraws, IndependentLaw, Marginals
 from ssdl_ppl.guides.families.base import (
     Fit,
     Normals,
@@ -200,3 +200,8 @@ class FullCovarianceLaw(IndependentLaw):
         return ActiveDraws(
             index, values, mask_ratio + slab_ratio - np.log(np.diag(self.mixing)).sum()
         )
+
+    def marginals(self) -> Marginals:
+        marginals = super().marginals()
+        marginals.sd[self.block] *= np.linalg.norm(self.mixing, axis=1)
+        return marginals

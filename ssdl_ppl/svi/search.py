@@ -1,0 +1,104 @@
+"""How many starts `fit_svi` makes, and which of them it rewires."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ssdl_ppl._runtime.jobs import run_all
+from ssdl_ppl.posterior.reports import has_recurred
+from ssdl_ppl.svi import starts
+from ssdl_ppl.svi.best_start import Scored, scored
+from ssdl_ppl.svi.schedule import Schedule
+from ssdl_ppl.svi.starts import Run, Runner
+
+
+@dataclass(frozen=True)
+class SearchSettings:
+    """The default search. More work makes a poor optimum rarer."""
+
+    work_of_first_round: float = 3e5
+    """Starts × rows per step × T stays within this, so that only a small problem gets several."""
+    most_first_starts: int = 8
+    work_multiple: int = 3
+    """All rounds together may take this many times the first round's work."""
+    most_starts: int = 32
+    later_round: int = 4
+    """The starts of each later round."""
+    n_rewired: int = 2
+    """A round's best starts that are rewired. A single one could not show that its gain recurs."""
+    most_rewiring_work: float = 5e7
+    """Rows × S × (S + 100), up to which a rewiring costs about as much as a start."""
+
+
+SETTINGS = SearchSettings()
+
+
+def default_n_starts(work: int) -> tuple[int, int]:
+    """In the first round and at the most, if a step's rows × T is `work`."""
+    affordable = SETTINGS.work_of_first_round / work
+    first = int(np.clip(affordable, 1, SETTINGS.most_first_starts))
+    return first, int(np.clip(SETTINGS.work_multiple * affordable, first, SETTINGS.most_starts))
+
+
+def is_rewiring_cheap(n_rows: int, n_active: int) -> bool:
+    return n_rows * n_active * (n_active + 100) <= SETTINGS.most_rewiring_work
+
+
+@dataclass(frozen=True)
+class Search:
+    runner: Runner
+    later_schedules: tuple[Schedule, ...]
+    """For the starts after the first round, in turn."""
+    n_first: int
+    n_most: int
+    n_rewired: int
+    """Of each round's best starts."""
+    n_jobs: int | None
+
+    @property
+    def most_steps(self) -> float:
+        n_rounds = 1 + math.ceil((self.n_most - self.n_first) / SETTINGS.later_round)
+        n_rewired = min(n_rounds * self.n_rewired, self.n_most)
+        return (
+            self.n_most + n_rewired * starts.SETTINGS.rewired_share
+        ) * self.runner.trainer.n_steps
+
+    def until_recurrence(self) -> list[Scored]:
+        """A run for each start, the best first. Rounds go on until two starts reach the best."""
+        found = self._round(self.runner, range(self.n_first))
+        later, families = (
+            replace(self.runner, schedules=self.later_schedules),
+            self.runner.trainer.guide.families,
+        )
+        size = self.runner.problem.n_rows, sum(family.network.n_active for family in families)
+        # Starts of one kind can all end in the same poor optimum, so another kind has its turn.
+        is_untried = self.later_schedules != self.runner.schedules and (
+            self.n_first == SETTINGS.most_first_starts
+        )
+        while len(found) < self.n_most and (
+            is_untried or not has_recurred([own.elbo for own in found], *size)
+        ):
+            end = min(len(found) + SETTINGS.later_round, self.n_most)
+            found, is_untried = found + self._round(later, range(len(found), end)), False
+        return sorted(found, key=lambda own: -own.elbo)
+
+    def _round(self, runner: Runner, numbers: Sequence[int]) -> list[Scored]:
+        def started(number: int) -> Scored:
+            return self._scored(runner.run(number), number)
+
+        def rewired(rank: int) -> Scored:
+            number = self.n_most + 1 + numbers[rank]
+            again = self._scored(runner.rewire(number, found[rank].run), number)
+            return max(found[rank], again, key=lambda own: own.elbo)
+
+        found = sorted(run_all(started, numbers, self.n_jobs, local=True), key=lambda x: -x.elbo)
+        ranks = [rank for rank, own in enumerate(found[: self.n_rewired]) if not own.run.diverged]
+        return run_all(rewired, ranks, self.n_jobs, local=True) + found[len(ranks) :]
+
+    def _scored(self, run: Run, number: int) -> Scored:
+        if self.n_most == 1 and not self.n_rewired:
+            return Scored(run, 0.0)  # There is nothing to rank.
+        rng = np.random.default_rng([self.runner.seed, number, 0])
+        return scored(run, self.runner.problem, self.runner.trainer.guide, rng)
