@@ -25,6 +25,8 @@ from .models.gates import InputGates as InputGates
 from .models.levels import LevelEffects as LevelEffects
 from .models.network import sparse_network as sparse_network
 from .models.slabs.gaussian import GaussianSlab as GaussianSlab
+from .models.slabs.laplace import LaplaceSlab as LaplaceSlab
+from .models.slabs.student_t import StudentTSlab as StudentTSlab
 from .models.slabs.uniform import UniformSlab as UniformSlab
 from .models.sparse_model import SparseModel as SparseModel
 from .pac_bayes.linear_model import LinearGibbs as LinearGibbs

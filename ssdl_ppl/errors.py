@@ -26,4 +26,4 @@ class ApproximationWarning(UserWarning):
 
 
 class TheoryWarning(UserWarning):
-    """A formula was evaluated outside the assumptions of its theorem."""
+    """A formula or a model is used outside the assumptions of the theory."""

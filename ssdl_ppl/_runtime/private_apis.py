@@ -8,6 +8,8 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from ssdl_ppl._runtime.callers import callers
+
 if TYPE_CHECKING:
     import jax
     from numpyro.infer.hmc_util import IntegratorState
@@ -60,6 +62,25 @@ def send_to_handlers(message: "Message") -> "jax.Array":
     from numpyro.primitives import apply_stack
 
     return apply_stack(message)["value"]
+
+
+def running_algorithm[T](kind: type[T]) -> T | None:
+    """The `SVI` or kernel of this kind that is running. NumPyro does not tell a model or guide."""
+    owners = (f.f_locals.get("self") for name, f in callers() if name.startswith("numpyro.infer"))
+    return next((owner for owner in owners if isinstance(owner, kind)), None)
+
+
+def is_enumeration_required() -> bool:
+    """Whether whoever reads a law's `has_enumerate_support` is about to fail if it is False.
+
+    A law has no other say in the error. Wrappers, such as a plate's, read it too and do not mind.
+    """
+    from numpyro.infer import DiscreteHMCGibbs
+
+    reader = next(name for name, _ in callers() if not name.startswith("ssdl_ppl."))
+    if reader == "numpyro.infer.util":
+        return True
+    return reader.startswith("numpyro.infer") and running_algorithm(DiscreteHMCGibbs) is not None
 
 
 def leapfrog(

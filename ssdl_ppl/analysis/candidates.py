@@ -8,6 +8,7 @@ import numpy as np
 
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.tempering import warn_if_cold
 from ssdl_ppl.theory.architectures import widest_in_paper
 
 _MOST_ACTIVE = 128
@@ -47,6 +48,7 @@ def default_candidates(
             for budget in (doublings if n_active is None else n_active)
         }
         candidates += [replace(model, n_active=budget) for budget in sorted(budgets)]
+    warn_if_cold(settings["likelihood_power"])
     return candidates
 
 

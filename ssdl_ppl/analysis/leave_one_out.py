@@ -14,7 +14,8 @@ from ssdl_ppl.errors import ApproximationWarning, InputError
 from ssdl_ppl.posterior.arviz_export import of_posterior
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.predictive import MemberDraws
-from ssdl_ppl.posterior.quantities import powers_of
+from ssdl_ppl.posterior.quantities import tempered_log_likelihood_of
+from ssdl_ppl.posterior.thinning import pooled
 
 if TYPE_CHECKING:
     from arviz_stats.utils import ELPDData
@@ -87,10 +88,11 @@ def loo(
             ApproximationWarning,
             stacklevel=2,
         )
-    powers = posterior.evaluate(powers_of, problem, posterior.sample(1))[0]
     tree = of_posterior(posterior, problem, None, n_draws, seed)
-    log_likelihood = tree["log_likelihood"]["y"]
-    tempered = log_likelihood * powers
+    log_likelihood = tree["log_likelihood"].to_dataset()["y"]
+    draws = pooled(posterior.chains(n_draws, seed)[0])  # Those in the tree.
+    terms = posterior.evaluate(tempered_log_likelihood_of, problem, draws)
+    tempered = log_likelihood.copy(data=terms.reshape(log_likelihood.shape))
     efficiency = float(
         np.nan_to_num(az.ess(log_likelihood, method="mean", relative=True).mean(), nan=1.0)
     )

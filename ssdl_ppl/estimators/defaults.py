@@ -14,6 +14,7 @@ from ssdl_ppl.models.gates import InputGates
 from ssdl_ppl.models.levels import LevelEffects
 from ssdl_ppl.models.slabs.base import Slab
 from ssdl_ppl.models.slabs.gaussian import GaussianSlab
+from ssdl_ppl.models.tempering import warn_if_cold
 
 if TYPE_CHECKING:
     from typing_extensions import TypeIs
@@ -128,6 +129,7 @@ def model_for(
         activation=activation_of(params),
         levels=levels,
     )
+    warn_if_cold(model.likelihood_power)
     if not is_papers(params):
         slab = params["slab"] or GaussianSlab("learned")
         model = replace(model, gates=InputGates(groups=owners.tolist()), slab=slab)

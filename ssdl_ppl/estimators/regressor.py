@@ -39,7 +39,8 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
     dates and missing values.
 
     The fit builds one `SparseBNN`, fits its guide from several starts, continues each by a Markov
-    chain, and pools them. Above 50,000 rows, or under a uniform slab, the guides are used alone.
+    chain, and pools them. Above 50,000 rows, or under a slab that is not Gaussian, the guides
+    are used alone.
     With `hidden` and an integer `n_active` given and `n_members=1`, it is one guide under the
     paper's prior, which has no gates.
 
@@ -50,8 +51,8 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
     n_active : "auto" or int
         S. With "auto" a network gets an additive path, and half of its coefficients are active.
     likelihood_power : float
-        α, in (0, 1].
-    slab : GaussianSlab or UniformSlab, optional
+        α > 0. Above 1 the posterior is cold, which comes with a `TheoryWarning`.
+    slab : GaussianSlab, LaplaceSlab, StudentTSlab or UniformSlab, optional
         In standardised units; by default `GaussianSlab("learned")`, or 1 under the paper's prior.
     activation : "auto" or str
         By default "silu", and "relu" for a single member of given `hidden`.

@@ -31,7 +31,9 @@ def _with_later_parts(kind: str, record: "Record") -> "Record":
         absent: Record = {"history": np.empty((0, 5)), "training": {}, "sample_stats": {}}
         absent |= {"credit": 0.0, "start_elbos": np.empty(0)}
         start = record.get("variational") or (record if kind == "refined" else None)
-        return absent | record | {"variational": start and absent | start | {"variational": None}}
+        start = start and _with_later_parts("variational", start | {"variational": None})
+        setting = {"x_hash": None} | record["setting"]
+        return absent | record | {"setting": setting, "variational": start}
     if kind not in (*_ESTIMATORS, "sparse_model"):
         return record
     if "posteriors" not in record:

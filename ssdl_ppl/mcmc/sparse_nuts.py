@@ -12,6 +12,7 @@ from ssdl_ppl._runtime.types import Model
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.mcmc.tempered.density import JointDensity
 from ssdl_ppl.mcmc.tempered.kernel import Chain, ChainState, KernelOptions, Stats
+from ssdl_ppl.models.all_rows import all_rows
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.structure import Structure, inspect_model
 
@@ -169,7 +170,7 @@ class SparseNUTS(MCMCKernel):
         """
 
         def with_deterministic(z: dict[str, jax.Array]) -> dict[str, jax.Array]:
-            trace = handlers.trace(handlers.substitute(self.model, z)).get_trace(
+            trace = handlers.trace(handlers.substitute(all_rows(self.model), z)).get_trace(
                 *model_args, **model_kwargs
             )
             return z | {

@@ -21,6 +21,7 @@ from ssdl_ppl.models.levels import SITE, LevelEffects, check_level_effects
 from ssdl_ppl.models.network import Network, sparse_network
 from ssdl_ppl.models.slabs.base import Slab, check_slab
 from ssdl_ppl.models.slabs.gaussian import STANDARD_SLAB
+from ssdl_ppl.models.tempering import is_built_by_user, warn_if_cold
 
 _LEARNED_NOISE = Normal()
 
@@ -43,8 +44,9 @@ class SparseBNN:
     n_active : int
         S, in 1..T. It counts weights and biases alike.
     likelihood_power : float
-        α, in (0, 1]. The theory needs α < 1, and α = 1 is ordinary Bayes.
-    slab : GaussianSlab or UniformSlab
+        α > 0. The theory needs α < 1, and α = 1 is ordinary Bayes. Above 1 the posterior is cold,
+        which comes with a `TheoryWarning`.
+    slab : GaussianSlab, LaplaceSlab, StudentTSlab or UniformSlab
         The prior of an active coefficient.
     likelihood : Likelihood
         It sets the number of outputs. With several, `f` has a last axis for them.
@@ -121,8 +123,8 @@ class SparseBNN:
 
     def __post_init__(self) -> None:
         check_likelihood(self.likelihood)
-        check_slab(self.slab)
         architecture = self.architecture
+        check_slab(self.slab, architecture.hidden)
         check_gates(self.gates, architecture.n_features)
         check_level_effects(self.levels, architecture.n_features)
         vars(self).update(
@@ -130,10 +132,10 @@ class SparseBNN:
             n_features=architecture.n_features,
             hidden=architecture.hidden,
             n_active=architecture.check_budget(self.n_active),
-            likelihood_power=checks.fraction(
-                "likelihood_power", self.likelihood_power, allow_one=True
-            ),
+            likelihood_power=checks.positive_number("likelihood_power", self.likelihood_power),
         )
+        if is_built_by_user():
+            warn_if_cold(self.likelihood_power)
 
     @property
     def architecture(self) -> Architecture:
@@ -147,8 +149,9 @@ class SparseBNN:
 
     @property
     def is_as_in_paper(self) -> bool:
-        """Whether it has no gates, learned scale, additive path or level effects."""
-        return not (self.gates or self.slab.is_learned or self.n_terms or self.levels)
+        """Whether it has no gates, learned or layer scales, additive path or level effects."""
+        has_scales = self.slab.is_learned or self.slab.layer_scales
+        return not (self.gates or has_scales or self.n_terms or self.levels)
 
     @property
     def n_coefficients(self) -> int:

@@ -25,8 +25,8 @@ from ssdl_ppl.models.gates import InputGates, check_gates, strengths_of
 from ssdl_ppl.models.slabs.base import Slab, check_slab
 from ssdl_ppl.models.slabs.gaussian import LOG_SCALE_MEAN, LOG_SCALE_SD, STANDARD_SLAB
 
-type Multipliers = jax.Array | int
-"""What gates and learned scales multiply the coefficients by, of shape (T,). 1 without them."""
+type Multipliers = Array | int
+"""What gates and scales multiply the coefficients by, of shape (T,). 1 without them."""
 
 _IN_A_PLATE = (
     "Call sparse_network outside every plate, because all rows share its coefficients. "
@@ -98,6 +98,13 @@ class Network:
         is_scaled = self.slab.is_learned & (source < shape.fan_ins[layer])
         return np.where(is_scaled, number, self.n_scales)
 
+    def fixed_multipliers(self) -> np.ndarray | int:
+        """The scale of each coefficient's layer, or 1 if the slab has one scale for all."""
+        if (scales := self.slab.layer_scales) is None:
+            return 1
+        # The additive path ends at the outputs, so it has their scale.
+        return np.array([*scales, scales[-1]])[self.architecture.positions()[0]]
+
     def strengths[A: Array](self, sites: Mapping[str, A], xp: ModuleType = np) -> A:
         """Each gate's strength, which is 0 where it is closed."""
         assert self.gates is not None
@@ -107,16 +114,16 @@ class Network:
     def multipliers[A: (np.ndarray, jax.Array)](
         self, sites: Mapping[str, A], xp: ModuleType = np
     ) -> A | int:
-        """Each coefficient's learned scale times its gate's strength, or 1 if there are neither."""
+        """Each coefficient's scale times its gate's strength, or 1 if there are neither."""
         scales = sites[self.site("slab_scale")] if self.slab.is_learned else None
         if self.gates is None:
-            return 1 if scales is None else self.spread(scales, None, xp)
+            return self.spread(scales, None, xp)
         gate_of = self.gates.gate_of(self.architecture.n_features)
         return self.spread(scales, self.strengths(sites, xp)[..., gate_of], xp)
 
     def spread[A: Array](self, scales: A | None, by_input: A | None, xp: ModuleType) -> A:
-        """The multipliers (..., T), from the learned scales, a strength for each input, or both."""
-        product = 1
+        """The multipliers (..., T), given any learned scales, and any strength for each input."""
+        product = xp.asarray(self.fixed_multipliers()) if self.slab.layer_scales else 1
         for values, owners in ((scales, self.scale_of), (by_input, self.architecture.input_of)):
             if values is not None:
                 one = xp.ones((*values.shape[:-1], 1), values.dtype)
@@ -195,7 +202,7 @@ def sparse_network(
     architecture = Architecture(X.shape[1], hidden, n_outputs, activation, n_terms)  # type: ignore[arg-type]
     if not isinstance(n_active, jax.core.Tracer):
         n_active = architecture.check_budget(n_active)
-    check_slab(slab)
+    check_slab(slab, architecture.hidden)
     check_gates(gates, architecture.n_features)
     network = Network(name, architecture, n_active, slab, gates)
     priors = network.hyperpriors()

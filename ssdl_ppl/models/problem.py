@@ -14,6 +14,7 @@ from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.pytrees import traced
 from ssdl_ppl._runtime.types import Message, Model
 from ssdl_ppl.errors import InputError
+from ssdl_ppl.models.all_rows import all_rows
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.network import Multipliers, Network, replace_networks
 from ssdl_ppl.models.structure import Structure, inspect_model, structure_of
@@ -47,6 +48,8 @@ class Problem:
     """None for a prediction. Compiled code sees tracers in the place of every array here."""
     arrays: dict[str, np.ndarray]
     constants: tuple[tuple[str, object], ...]
+    row_arrays: tuple[str, ...] = ()
+    """The `arrays` with an entry for each row. `FitContext.problem` finds them."""
 
     @classmethod
     def of(
@@ -147,7 +150,9 @@ class Problem:
         return trace, outputs
 
     def run(self) -> None:
-        self.program(*self.args, **self.kwargs)
+        """On all rows. Only training, which calls `program` itself, takes minibatches."""
+        with all_rows():
+            self.program(*self.args, **self.kwargs)
 
 
 def _in_chunks(network: Network, theta: jax.Array, X: jax.Array) -> jax.Array:

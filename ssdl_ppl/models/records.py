@@ -1,6 +1,8 @@
 """Models and their settings as plain records, for saved files."""
 
 import dataclasses
+import hashlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -69,11 +71,39 @@ class FitContext:
     y_shape: tuple[int, ...]
     y_dtype: str
     data_hash: str
+    x_hash: str | None = None
+    """Of X alone, if the model has other arguments that might belong to its rows."""
 
     @classmethod
     def of(cls, problem: Problem) -> "FitContext":
         X, y = problem.X, problem.targets
-        return cls(problem.model, problem.kwargs, X.shape, y.shape, y.dtype.str, problem.digest())
+        hashes = problem.digest(), _hash_of(X) if problem.kwargs else None
+        return cls(problem.model, problem.kwargs, X.shape, y.shape, y.dtype.str, *hashes)
+
+    def problem(self, X: object, y: object, given: Mapping[str, object]) -> Problem:
+        """The model on other data. The fit's arguments carry over, but for those of its rows."""
+        problem = Problem.of(self.model, X, y, self.model_kwargs | dict(given))
+        n_rows, n_features = self.x_shape
+        if problem.X.shape[1] != n_features:
+            raise InputError(f"X must have shape (rows, {n_features}), not {problem.X.shape}.")
+        of_rows = [name for name, value in self.model_kwargs.items() if _length(value) == n_rows]
+        if (stale := [name for name in of_rows if name not in given]) and not self._is_own(problem):
+            raise InputError(
+                f"The fit's model_kwargs {stale} have an entry for each of its {n_rows} rows, and "
+                "X is not known to be those rows. Pass them again in model_kwargs, for these rows."
+            )
+        lengths = {name: len(problem.arrays[name]) for name in of_rows if name in problem.arrays}
+        for name, length in lengths.items():
+            # An array may have had the length of the table by chance, and then keeps it.
+            if length not in (problem.n_rows, n_rows):
+                raise InputError(f"X has {problem.n_rows} rows but {name} has {length}.")
+        row_arrays = tuple(name for name, length in lengths.items() if length == problem.n_rows)
+        return dataclasses.replace(problem, row_arrays=row_arrays)
+
+    def _is_own(self, problem: Problem) -> bool:
+        if self.x_hash is None:  # An older file knows X only together with y.
+            return problem.digest() == self.data_hash
+        return _hash_of(problem.X) == self.x_hash
 
     def blank_problem(self) -> Problem:
         """The problem with constants for data, which is enough to list the model's sites."""
@@ -98,4 +128,13 @@ class FitContext:
             )
         kwargs = {name: decode(value) for name, value in record["model_kwargs"].items()}
         shapes = tuple(record["x_shape"]), tuple(record["y_shape"])
-        return cls(model, kwargs, *shapes, record["y_dtype"], record["data_hash"])
+        return cls(model, kwargs, *shapes, record["y_dtype"], record["data_hash"], record["x_hash"])
+
+
+def _length(value: object) -> int | None:
+    return len(value) if isinstance(value, np.ndarray | tuple) else None
+
+
+def _hash_of(X: np.ndarray) -> str:
+    """In single precision, so that a table keeps its hash on becoming a JAX array."""
+    return hashlib.sha256(np.ascontiguousarray(X, np.float32).data).hexdigest()

@@ -122,8 +122,13 @@ def inspect_model(
     # An unobserved `y` is a prediction, not a latent.
     observed = [site["name"] for site in samples if site["is_observed"] or site["name"] == "y"]
     latents = [_latent(site, trace) for site in samples if site["name"] not in observed]
-    has_density = not all(isinstance(trace[name]["fn"], Unit) for name in observed)
+    has_density = not all(is_factor(trace[name]) for name in observed)
     return Structure(tuple(networks), tuple(latents), tuple(observed), has_density)
+
+
+def is_factor(site: Message) -> bool:
+    """Its law is a `Unit`, whose event is empty, though a plate or a mask may have wrapped it."""
+    return site["fn"].event_shape[-1:] == (0,)
 
 
 def _latent(site: Message, trace: Mapping[str, Message]) -> Latent:

@@ -143,7 +143,8 @@ def certify_network(
     mask = params["mask_score"] > 0
     architecture, kept, columns = model.architecture.pruned(mask)
     task = _Task(architecture, model.likelihood, X[:, columns], y, loss)
-    mean, sd = np.array(source.slab_factors().mean), np.array(source.slab_factors().sd)
+    factors, scales = source.slab_factors(), model.network.fixed_multipliers()
+    mean, sd = scales * np.array(factors.mean), scales * np.array(factors.sd)
     n_draws = SETTINGS.n_draws
 
     def bound_of(risk: float, kl: float, delta: float) -> float:
@@ -160,8 +161,8 @@ def certify_network(
     most_risk = theory.sampled_risk_bound(risk, n_draws, SETTINGS.sampled_risk_share * delta)
 
     mean[kept], sd[kept] = guide.mean, np.where(mask[kept], guide.sd, sd[kept])
-    model = replace(model, slab=GaussianSlab(model.slab.sd))
-    params["slab_loc"], params["slab_spread"] = model.slab.params_for(mean, sd)
+    model = replace(model, slab=GaussianSlab(model.slab.layer_scales or model.slab.width))
+    params["slab_loc"], params["slab_spread"] = model.slab.params_for(mean / scales, sd / scales)
     known = (y >= 0) | isinstance(loss, ClippedSquaredLoss)
     targets = y[known] if model.likelihood.target == "real" else y[known].round().astype(int)
     posterior = as_posterior(model, SpikeSlabGuide(model), params, X[known], targets)

@@ -16,6 +16,7 @@ from ssdl_ppl.errors import InputError
 from ssdl_ppl.guides.exact_law import FittedLaw, IndependentLaw
 from ssdl_ppl.guides.spike_slab import SpikeSlabGuide
 from ssdl_ppl.io.storage import Record
+from ssdl_ppl.models.all_rows import all_rows
 from ssdl_ppl.models.problem import Problem, log_terms
 from ssdl_ppl.models.slabs.base import SlabFactors
 from ssdl_ppl.models.structure import Structure
@@ -127,7 +128,7 @@ class CustomGuideDraws(DrawSource):
         return self._map(self._log_weight, rng, n_draws)
 
     def _run_guide(self, key: jax.Array) -> tuple[dict[str, jax.Array], jax.Array]:
-        guide = handlers.substitute(handlers.seed(self.guide, key), self.params)
+        guide = handlers.substitute(handlers.seed(all_rows(self.guide), key), self.params)
         trace = handlers.trace(guide).get_trace(*self._problem.args, **self._problem.kwargs)
         sites = {name: trace[name]["value"] for name in self.structure.site_names if name in trace}
         for network in self.structure.networks:

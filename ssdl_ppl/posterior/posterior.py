@@ -13,7 +13,7 @@ from scipy.special import logsumexp
 
 from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.types import Array, Model, Sites, TableLike
-from ssdl_ppl.errors import InputError, TemperingWarning
+from ssdl_ppl.errors import TemperingWarning
 from ssdl_ppl.io import storage
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.problem import Problem
@@ -208,7 +208,7 @@ class Posterior:
         n_draws : int
         seed : int
         model_kwargs : mapping, optional
-            They replace the fit's where they belong to the rows, as group labels do.
+            They replace the fit's. On other rows, those with an entry for each row are required.
 
         Returns
         -------
@@ -234,6 +234,8 @@ class Posterior:
     ) -> np.ndarray:
         """log E p(y | x, θ) for each row, with the untempered likelihood.
 
+        It includes each `numpyro.factor` of the rows, such as a term for censored ones.
+
         Parameters
         ----------
         X : array or DataFrame of shape (rows, features)
@@ -242,7 +244,7 @@ class Posterior:
             Of θ, for the expectation.
         seed : int
         model_kwargs : mapping, optional
-            They replace the fit's where they belong to the rows, as group labels do.
+            They replace the fit's. On other rows, those with an entry for each row are required.
 
         Returns
         -------
@@ -327,7 +329,7 @@ class Posterior:
         Warns
         -----
         TemperingWarning
-            If α < 1, because `arviz.loo` is then wrong. Use `ssdl_ppl.loo`.
+            If α is not 1, because `arviz.loo` is then wrong. Use `ssdl_ppl.loo`.
 
         Examples
         --------
@@ -338,7 +340,7 @@ class Posterior:
         problem = self.problem(X, y, model_kwargs)
         names = getattr(checks.as_pandas(X), "columns", None)
         tree = arviz_export.of_posterior(self, problem, names, n_draws, seed)
-        if self.structure.has_density and (power := self.likelihood_power(problem)) < 1:
+        if self.structure.has_density and (power := self.likelihood_power(problem)) != 1:
             warnings.warn(
                 f"The likelihood is tempered (α = {power:g}), so arviz.loo and plot_loo_pit are "
                 "wrong on this tree. Use ssdl_ppl.loo, and pass its results to arviz.compare.",
@@ -348,10 +350,11 @@ class Posterior:
         return tree
 
     def likelihood_power(self, problem: Problem) -> float:
-        """α, as the model applies it to its target. With a weight for each row, the smallest."""
+        """α, as the model applies it to its target. With row weights, the farthest from 1."""
         if not self.structure.has_density:
             return getattr(self.model, "likelihood_power", 1.0)
-        return float(self.evaluate(powers_of, problem, self.sample(1)).min())
+        powers = self.evaluate(powers_of, problem, self.sample(1)).ravel()
+        return float(powers[np.abs(powers - 1).argmax()])
 
     def save(self, path: storage.PathLike) -> None:
         """Write one file, which `ssdl_ppl.load` opens.
@@ -376,12 +379,7 @@ class Posterior:
         self, X: TableLike, y: ArrayLike | None, model_kwargs: Mapping[str, object] | None
     ) -> Problem:
         """The fit's model on other data."""
-        problem = Problem.of(self.model, X, y, self.context.model_kwargs | dict(model_kwargs or {}))
-        if problem.X.shape[1] != self.context.x_shape[1]:
-            raise InputError(
-                f"X must have shape (rows, {self.context.x_shape[1]}), not {problem.X.shape}."
-            )
-        return problem
+        return self.context.problem(X, y, model_kwargs or {})
 
     def evaluate(
         self,

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
+from numpyro.infer.autoguide import AutoLaplaceApproximation
 
 from ssdl_ppl._runtime.types import Array, Model, TableLike
 from ssdl_ppl.errors import DivergenceError
@@ -15,6 +16,7 @@ from ssdl_ppl.posterior.guide_draws import CustomGuideDraws, GuideDraws
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.reports import ELBOReport
 from ssdl_ppl.posterior.source import DrawSource
+from ssdl_ppl.svi.autoguides import laplace_gaussian, refuse_point_mass
 from ssdl_ppl.svi.elbo import Estimate, exact_elbo, n_reported_draws
 from ssdl_ppl.svi.mixture_bound import credited, symmetry_credit
 
@@ -38,6 +40,7 @@ def as_posterior(
     guide : callable
         A `SpikeSlabGuide` or your own. Yours must draw exactly S active coefficients. It may leave
         out the mask when S = T, as `AutoNormal` on `handlers.block(..., hide=["mask"])` does.
+        `AutoLaplaceApproximation` gives its Gaussian. A point, as from `AutoDelta`, is refused.
     params : dict
         `SVIRunResult.params`.
     X, y : arrays of shapes (rows, features) and (rows,)
@@ -80,7 +83,10 @@ def as_posterior(
         elbo = exact_elbo(problem, factorised, params, rng)
         kind, source = "variational", GuideDraws(structure, guide, params)
     else:
+        if isinstance(guide, AutoLaplaceApproximation):
+            guide = laplace_gaussian(guide, params, problem)
         kind, source = "sampled", CustomGuideDraws(structure, problem, guide, params)
+        refuse_point_mass(source)
         n_draws = n_reported_draws(problem.n_rows, structure.n_coefficients)
         elbo = Estimate.of_mean(source.log_weights(rng, n_draws))
     if not math.isfinite(elbo.value):

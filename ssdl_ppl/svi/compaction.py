@@ -100,7 +100,7 @@ class Compaction:
         """They change no output, so their best law is the prior's slab, with equal chances."""
         level = logit(_chances(state)[self.is_spare].mean().clip(1e-30, 1 - 1e-9))
         slab = self.trainer.guide.families[0].network.slab
-        loc, spread = slab.params_for(np.zeros(1), np.full(1, slab.sd))
+        loc, spread = slab.params_for(np.zeros(1), np.full(1, slab.width))
         score = (level - _tilt(state)) / LOGIT_GAIN
         for role, value in (("mask_score", score), ("slab_loc", loc), ("slab_spread", spread)):
             optax_params(state)[role][self.is_spare] = value

@@ -296,7 +296,7 @@ def _check_rewiring(model: Model, guide: SpikeSlabGuide, init: object) -> None:
     ):
         raise InputError(
             "rewire needs a SparseBNN with Normal noise and a named activation, and the default "
-            "guide. It takes no gates, learned scale or additive path."
+            "guide. It takes no gates, learned or layer scales, or additive path."
         )
 
 

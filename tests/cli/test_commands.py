@@ -147,7 +147,7 @@ FIT = "fit table.csv --target y --drop id --out new"
         (f"{FIT}/model", "the folder new does not exist"),
         (f"{FIT} --out table.csv", "would overwrite"),
         (f"{FIT} --set depth=3", "--set takes NAME=VALUE"),
-        (f"{FIT} --set likelihood_power=0", "likelihood_power must lie in (0, 1]"),
+        (f"{FIT} --set likelihood_power=0", "likelihood_power must be a positive"),
         (f"{FIT} --set n_steps=10000000000", "n_steps must be at most 100,000,000"),
         (f"{FIT} --set n_members=100000000", "n_members must be at most 10,000"),
         ("predict model table.csv --out new.xls", "Cannot write .xls files"),

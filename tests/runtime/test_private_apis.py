@@ -12,9 +12,10 @@ import optax
 import pytest
 from numpy.testing import assert_allclose
 from numpyro.handlers import Messenger
-from numpyro.infer import SVI, Trace_ELBO
+from numpyro.infer import NUTS, SVI, DiscreteHMCGibbs, Trace_ELBO
 
 from ssdl_ppl._runtime import private_apis
+from ssdl_ppl.distributions import UniformSubset
 
 
 @pytest.mark.parametrize("is_large", [False, True])
@@ -35,6 +36,28 @@ def test_an_svi_states_parameters_can_be_set(svi):
     state = svi.init(jax.random.key(0))
     private_apis.optax_params(state)["loc"] = 3.0
     assert svi.get_params(state) == {"loc": 3.0}, "NumPyro keeps an Optax state in another layout"
+
+
+def test_a_guide_can_find_the_svi_that_runs_it():
+    found = []
+
+    def guide():
+        found.append(private_apis.running_algorithm(SVI))
+
+    svi = SVI(lambda: None, guide, optax.adam(0.1), Trace_ELBO())
+    svi.init(jax.random.key(0))
+    guide()
+    assert found == [svi, None], "SVI no longer runs a guide from a method in numpyro.infer"
+
+
+@pytest.mark.parametrize("kernel", [NUTS, lambda model: DiscreteHMCGibbs(NUTS(model))])
+def test_a_law_can_tell_when_a_kernel_needs_to_enumerate_it(kernel):
+    def model():
+        numpyro.sample("mask", UniformSubset(3, 1))
+
+    assert not UniformSubset(3, 1).mask(False).has_enumerate_support
+    with pytest.raises(ValueError, match="SparseNUTS"):
+        kernel(model).init(jax.random.key(0), 1, None, (), {})
 
 
 def test_svi_carries_a_mutable_site(svi):

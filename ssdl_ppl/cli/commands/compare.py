@@ -112,7 +112,7 @@ def compare(
     with storage.replacing(out / "comparison.png") as temporary:
         plot_comparisons(comparisons).savefig(temporary, dpi=120)
     terminal.note(f"Wrote comparison.csv, comparison.png and a netCDF file for each fit to {out}")
-    if model.likelihood_power < 1:
+    if model.likelihood_power != 1:
         terminal.note("The likelihood is tempered, so arviz.loo is wrong on these files.")
     if as_json:
         network = {name: getattr(model, name) for name in MODEL_SETTINGS[:4]}
@@ -149,6 +149,7 @@ def _small_table(
 
 def _model(n_features: int, y_scale: float, given: Arguments) -> "SparseBNN":
     from ssdl_ppl.models.bnn import SparseBNN
+    from ssdl_ppl.models.tempering import warn_if_cold
 
     # Small and smooth, which lets the chains mix.
     defaults: Arguments = {
@@ -160,6 +161,7 @@ def _model(n_features: int, y_scale: float, given: Arguments) -> "SparseBNN":
     model = SparseBNN(
         n_features, **defaults | {k: v for k, v in given.items() if k in MODEL_SETTINGS}
     )
+    warn_if_cold(model.likelihood_power)
     n_active = given.get("n_active", min(SETTINGS.n_active, -(-model.n_coefficients // 2)))
     return replace(model, n_active=n_active, likelihood=model.likelihood.rescaled(y_scale))
 

@@ -109,6 +109,6 @@ def array_module(values: Array) -> ModuleType:
 def require_gaussian_slab(network: Network) -> None:
     if not isinstance(network.slab, GaussianSlab):
         raise InputError(
-            "covariance='full' is offered with a GaussianSlab only, because a Gaussian guide "
-            "leaves a UniformSlab's support. With a UniformSlab, use covariance='diagonal'."
+            "covariance='full' is offered with a GaussianSlab only. "
+            f"With a {type(network.slab).__name__}, use covariance='diagonal'."
         )

@@ -84,7 +84,7 @@ class EnumeratedFamily(Family):
     def initial_params(self, normal: Normals) -> Params:
         return {
             "mask_score": np.zeros(len(self.masks)),
-            "slab_loc": self.network.slab.sd * normal(self.masks.shape),
+            "slab_loc": self.network.slab.width * normal(self.masks.shape),
             "slab_spread": np.zeros(self.masks.shape)
             + self.network.slab.spread_for(SETTINGS.initial_log_sd),
         }

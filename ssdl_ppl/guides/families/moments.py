@@ -60,6 +60,8 @@ class MomentsFamily(Family):
         layer, source, _ = architecture.positions()
         fan_in = architecture.fan_ins[layer]
         sd = np.where(source < fan_in, fan_in**-0.5, SETTINGS.initial_bias_sd)
+        # A layer's wide prior must not make its first weights large.
+        sd = sd / np.maximum(self.network.fixed_multipliers(), 1)
         return {
             "mask_score": np.zeros(sd.shape),
             "slab_loc": sd * normal(sd.shape),

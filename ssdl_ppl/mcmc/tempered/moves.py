@@ -119,7 +119,7 @@ def informed_swaps(
         old_place, old_value = active.positions[slot], active.values[slot]
         emptied = point.with_active(number, active.moved(slot, old_place, jnp.zeros(())))
         slope, curvature = slope_and_curvature(density, emptied, number)
-        precision = beta * curvature + network.slab.sd**-2
+        precision = beta * curvature + network.slab.width**-2
         mean, sd = beta * slope / precision, precision**-0.5
         vacant = ~active.mask(size) | (jnp.arange(size) == old_place)
         evidence = jnp.clip(mean**2 * precision / 2, max=1e30) + jnp.log(sd)
@@ -156,7 +156,7 @@ def endpoint_moves(
     """Give a coefficient another source or another destination, keeping its size.
 
     This hands a weight over between inputs or units that do the same job, however sure the data
-    are of its value. The proposal is symmetric, and so are both slabs.
+    are of its value. The proposal is symmetric, and so is every slab.
     """
     network = density.networks[number]
     layer, source, unit = network.architecture.positions()

@@ -44,7 +44,7 @@ def _groups(architecture: Architecture) -> np.ndarray:
 
 def first_tuning(density: JointDensity, point: Point) -> Tuning:
     per_network = [
-        jnp.full(_groups(network.architecture).max() + 1, network.slab.sd**-2)
+        jnp.full(_groups(network.architecture).max() + 1, network.slab.width**-2)
         for network in density.networks
     ]
     mass = jnp.concatenate([*per_network, jnp.ones(ravel_pytree(point.free)[0].size)])

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 
+from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.types import Array, Scalar
 from ssdl_ppl.distributions.hashed_noise import Noise
 from ssdl_ppl.distributions.normal_divergence import log_scale
@@ -15,6 +16,9 @@ from ssdl_ppl.errors import InputError
 
 SPREAD_GAIN = 3.0
 """Log scales move this much faster than means, so that one learning rate suits both."""
+
+type Scale = float | tuple[float, ...]
+"""One for the whole network, or one for each layer."""
 
 
 class SlabFactors(Protocol):
@@ -42,7 +46,9 @@ class SlabFactors(Protocol):
 class Slab(ABC):
     """A prior that is symmetric about 0, as the sampler's sign flips assume.
 
-    Subclasses are frozen, `@traced` dataclasses, so that models stay hashable.
+    Subclasses are frozen, `@traced` dataclasses, so that models stay hashable. Their methods
+    describe the site `slab`, which has the scale 1 if the scale is learned or differs by layer:
+    `Network.multipliers` then holds the scales.
     """
 
     @property
@@ -51,8 +57,20 @@ class Slab(ABC):
         return False
 
     @property
+    def layer_scales(self) -> tuple[float, ...] | None:
+        """The scale of each layer, or None if one serves them all."""
+        scale = getattr(self, "scale", None)
+        return scale if isinstance(scale, tuple) else None
+
+    @property
     @abstractmethod
-    def sd(self) -> float: ...
+    def sd(self) -> float:
+        """It may be infinite, so algorithms use `width`."""
+
+    @property
+    def width(self) -> float:
+        """The sd of a Gaussian that stands in for the slab in starts and proposals."""
+        return self.sd
 
     @abstractmethod
     def distribution(self) -> dist.Distribution: ...
@@ -70,9 +88,30 @@ class Slab(ABC):
 
     def spread_for(self, log_sd: float) -> Scalar:
         """The parameter that gives a factor roughly this small sd."""
-        return (log_sd - log_scale(self.sd)) / SPREAD_GAIN
+        return (log_sd - log_scale(self.width)) / SPREAD_GAIN
 
 
-def check_slab(slab: object) -> None:
+def checked_scale(name: str, scale: object) -> Scale:
+    if isinstance(scale, np.ndarray):
+        scale = scale.tolist()
+    if isinstance(scale, tuple | list) and scale:
+        return tuple(checks.positive_number(f"Each layer's {name}", entry) for entry in scale)
+    return checks.positive_number(name, scale)
+
+
+def site_scale(scale: Scale | str) -> float:
+    """The scale of the site `slab`."""
+    return 1.0 if isinstance(scale, tuple | str) else scale
+
+
+def check_slab(slab: object, hidden: tuple[int, ...]) -> None:
     if not isinstance(slab, Slab):
-        raise InputError(f"slab must be GaussianSlab(scale) or UniformSlab(bound), not {slab!r}.")
+        raise InputError(
+            "slab must be GaussianSlab(scale), LaplaceSlab(scale), StudentTSlab(df, scale) or "
+            f"UniformSlab(bound), not {slab!r}."
+        )
+    if slab.layer_scales and len(slab.layer_scales) != len(hidden) + 1:
+        raise InputError(
+            f"{slab!r} has {len(slab.layer_scales)} scale(s), but a network with hidden={hidden} "
+            f"needs {len(hidden) + 1}: one for each hidden layer, and one for the outputs."
+        )

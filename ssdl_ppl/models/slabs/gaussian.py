@@ -14,7 +14,7 @@ from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.types import Array
 from ssdl_ppl.distributions.hashed_noise import Noise
 from ssdl_ppl.distributions.normal_divergence import log_scale, normal_kl, normal_log_ratio
-from ssdl_ppl.models.slabs.base import SPREAD_GAIN, Slab
+from ssdl_ppl.models.slabs.base import SPREAD_GAIN, Scale, Slab, checked_scale, site_scale
 
 LOG_SCALE_MEAN, LOG_SCALE_SD = -1.0, 1.0
 """Of a learned scale's log-normal prior, which suits inputs and outputs of about unit size."""
@@ -26,7 +26,11 @@ class GaussianSlab(Slab):
 
     Parameters
     ----------
-    scale : float or "learned"
+    scale : float, tuple of float or "learned"
+        A tuple has one for each hidden layer and one for the outputs. Each serves the weights into
+        that layer and its biases, and the last also the additive path. The site `slab` is then
+        standard normal, and the scales multiply it.
+
         With "learned" the site `slab` is standard normal, and the site `slab_scale` multiplies the
         weights. It has a LogNormal(-1, 1) entry for each hidden layer, for each output's weights,
         and for each output and band of frequencies of the additive path. Biases stay N(0, 1).
@@ -39,13 +43,13 @@ class GaussianSlab(Slab):
     True
     """
 
-    scale: float | Literal["learned"] = 1.0
+    scale: Scale | Literal["learned"] = 1.0
 
     def __post_init__(self) -> None:
         if isinstance(self.scale, str):
             checks.one_of("A scale that is no number", self.scale, ("learned",))
         else:
-            object.__setattr__(self, "scale", checks.positive_number("scale", self.scale))
+            object.__setattr__(self, "scale", checked_scale("scale", self.scale))
 
     @property
     def is_learned(self) -> bool:
@@ -53,7 +57,7 @@ class GaussianSlab(Slab):
 
     @property
     def sd(self) -> float:
-        return 1.0 if isinstance(self.scale, str) else self.scale
+        return site_scale(self.scale)
 
     def distribution(self) -> dist.Distribution:
         return dist.Normal(0.0, self.sd, validate_args=False)
@@ -69,14 +73,14 @@ class GaussianSlab(Slab):
         return mean, np.log(sd / self.sd) / SPREAD_GAIN
 
 
-def _flattened(slab: GaussianSlab) -> tuple[list[object], bool]:
+def _flattened(slab: GaussianSlab) -> tuple[list[object], object]:
     """A number is traced, so that another one compiles nothing."""
-    return [] if slab.is_learned else [slab.scale], slab.is_learned
+    return ([], slab.scale) if isinstance(slab.scale, str | tuple) else ([slab.scale], None)
 
 
-def _unflattened(is_learned: bool, children: Sequence[object]) -> GaussianSlab:
+def _unflattened(static_scale: object, children: Sequence[object]) -> GaussianSlab:
     slab = object.__new__(GaussianSlab)
-    vars(slab)["scale"] = "learned" if is_learned else children[0]
+    vars(slab)["scale"] = static_scale or children[0]
     return slab
 
 

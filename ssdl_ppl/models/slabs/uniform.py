@@ -9,11 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.pytrees import traced
 from ssdl_ppl._runtime.types import Array
 from ssdl_ppl.distributions.hashed_noise import Noise
-from ssdl_ppl.models.slabs.base import SPREAD_GAIN, Slab
+from ssdl_ppl.models.slabs.base import SPREAD_GAIN, Scale, Slab, checked_scale, site_scale
 
 
 @traced()
@@ -23,8 +22,9 @@ class UniformSlab(Slab):
 
     Parameters
     ----------
-    bound : float
-        Positive. The theory asks for at least 2.
+    bound : float or tuple of float
+        Positive. The theory asks for at least 2. A tuple has one for each layer, as the scale of a
+        `GaussianSlab` does.
 
     Examples
     --------
@@ -32,31 +32,38 @@ class UniformSlab(Slab):
     1.732
     """
 
-    bound: float = 2.0
+    bound: Scale = 2.0
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "bound", checks.positive_number("bound", self.bound))
+        object.__setattr__(self, "bound", checked_scale("bound", self.bound))
+
+    @property
+    def layer_scales(self) -> tuple[float, ...] | None:
+        return self.bound if isinstance(self.bound, tuple) else None
 
     @property
     def sd(self) -> float:
-        return self.bound / 3**0.5
+        return site_scale(self.bound) / 3**0.5
 
     def distribution(self) -> dist.Distribution:
+        bound = site_scale(self.bound)
         # Without validation NumPyro's Uniform gives a finite density outside its bounds.
-        return dist.Uniform(-self.bound, self.bound, validate_args=True)
+        return dist.Uniform(-bound, bound, validate_args=True)
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-        return rng.uniform(-self.bound, self.bound, shape)
+        bound = site_scale(self.bound)
+        return rng.uniform(-bound, bound, shape)
 
     def factors(self, loc: Array, spread: Array, xp: ModuleType) -> "UniformFactors":
-        log_share = -xp.logaddexp(0, -SPREAD_GAIN * spread)
-        half_width = self.bound * xp.exp(log_share)
-        mean = (self.bound - half_width) * xp.tanh(loc / self.bound)
-        return UniformFactors(mean, half_width, log_share, self.bound)
+        bound, log_share = site_scale(self.bound), -xp.logaddexp(0, -SPREAD_GAIN * spread)
+        half_width = bound * xp.exp(log_share)
+        mean = (bound - half_width) * xp.tanh(loc / bound)
+        return UniformFactors(mean, half_width, log_share, bound)
 
     def params_for(self, mean: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        share = np.minimum(sd / self.sd, 0.9 * (1 - np.abs(mean) / self.bound))
-        loc = self.bound * np.arctanh(mean / (self.bound * (1 - share)))
+        bound = site_scale(self.bound)
+        share = np.minimum(sd / self.sd, 0.9 * (1 - np.abs(mean) / bound))
+        loc = bound * np.arctanh(mean / (bound * (1 - share)))
         return loc, np.log(share / (1 - share)) / SPREAD_GAIN
 
 

@@ -57,13 +57,13 @@ def rewired_params(
         problem.targets.astype(float),
         model.likelihood_power,
         model.likelihood.sd,
-        model.slab.sd,
+        model.slab.width,
         SETTINGS.inside_bound * getattr(model.slab, "bound", math.inf),
     )
     found = rewired(least_squares.at(theta.astype(float)), model.n_active, rng)
 
     # Spare coefficients are free where they feed a dead unit. Elsewhere they must stay small.
-    architecture, prior_precision = model.architecture, model.slab.sd**-2
+    architecture, prior_precision = model.architecture, model.slab.width**-2
     matters = architecture.feeds(architecture.reaches_output(found.theta))
     precision = prior_precision + matters * found.row_precision * problem.n_rows
     precision[found.live] = found.precision.diagonal()
