@@ -65,7 +65,8 @@ class Problem:
         arrays, constants = {}, {}
         for name, value in (model_kwargs or {}).items():
             if isinstance(value, list) or getattr(value, "ndim", 0) > 0:
-                arrays[name] = checks.finite_array(name, value)
+                is_flag = np.asarray(value).dtype == bool
+                arrays[name] = np.asarray(value) if is_flag else checks.finite_array(name, value)
             else:
                 constants[name] = value.item() if hasattr(value, "item") else value
         program = model if isinstance(model, SparseBNN) else _OwnModel(model)

@@ -56,6 +56,7 @@ class SVISettings:
 
 
 SETTINGS = SVISettings()
+_LATER_SETTINGS = ("shrink_power", "n_components")
 
 
 def fit_svi(
@@ -179,7 +180,9 @@ def fit_svi(
     schedules, later_schedules = _schedules(schedule, factorised, is_warm=init is not None)
     training = {"n_steps": n_steps, "batch_size": batch_size, "n_starts": n_first}
     training |= {"rewire": bool(rewire)} | vars(schedules[0])
-    training |= {"n_components": n_components} if is_mixture else {}
+    # Settings that the first release lacked are left out at its values, so its checkpoints match.
+    training |= {"n_components": n_components}
+    training = {k: v for k, v in training.items() if k not in _LATER_SETTINGS or v != 1}
 
     if devices is None and n_first == 1 and len(accelerators()) > 1:
         devices = accelerators()

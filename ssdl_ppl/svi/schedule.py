@@ -29,6 +29,9 @@ class Schedule:
         From here on the mask law is frozen, and the slab trains under exact draws from it.
     first_kl_weight : float
         The KL's weight up to `shrink_from`, in (0, 1].
+    shrink_power : float
+        The logarithm of the budget over S is in proportion to this power of the time that is left.
+        Above 1 the budget falls quickly at first, and slowly near S.
 
     Examples
     --------
@@ -43,6 +46,7 @@ class Schedule:
     shrink_until: float = 0.6
     harden_at: float = 0.8
     first_kl_weight: float = 0.01
+    shrink_power: float = 1.0
 
     def __post_init__(self) -> None:
         if not 0 <= self.shrink_from < self.shrink_until <= self.harden_at <= 1:
@@ -50,6 +54,7 @@ class Schedule:
                 f"A schedule needs 0 <= shrink_from < shrink_until <= harden_at <= 1, not {self}."
             )
         checks.fraction("first_kl_weight", self.first_kl_weight, allow_one=True)
+        checks.positive_number("shrink_power", self.shrink_power)
         vars(self).update({name: float(value) for name, value in vars(self).items()})
 
     @classmethod
@@ -66,11 +71,14 @@ class Schedule:
 
     @classmethod
     def for_any_optimiser(cls, harden_at: float) -> "Schedule":
-        """No dense phase, because with Adam's defaults it overfits inputs that are noise."""
-        return cls(0.0, harden_at * 5 / 8, harden_at, first_kl_weight=0.05)
+        """With Adam's defaults a large budget overfits inputs that are noise, so it falls at once.
+
+        It then lingers near S, where the units that remain must take over from those that go.
+        """
+        return cls(0.0, harden_at * 5 / 8, harden_at, first_kl_weight=0.05, shrink_power=4.0)
 
     def shrunk(self, progress: Scalar) -> Scalar:
-        """How far the budget has fallen, from 0 to 1, after the share `progress` of the steps."""
+        """How far the shrinking has come, from 0 to 1, after the share `progress` of the steps."""
         share = (progress - self.shrink_from) / (self.shrink_until - self.shrink_from)
         return (np if isinstance(share, float) else jnp).clip(share, 0, 1)
 
@@ -79,7 +87,7 @@ class Schedule:
     ) -> A:
         """It falls from `first` to S. If `first` is smaller, it is S throughout."""
         excess = (first > n_active) * (first / n_active - 1)
-        return n_active * (1 + excess) ** (1 - self.shrunk(progress))
+        return n_active * (1 + excess) ** ((1 - self.shrunk(progress)) ** self.shrink_power)
 
     def kl_weight(self, progress: Scalar) -> Scalar:
         """It rises from `first_kl_weight` to 1."""

@@ -104,11 +104,8 @@ def test_numpyros_svi_and_predictive(letter):
     assert_allclose(draws["f"].std(0), ours.std(0), atol=0.04)
 
 
-POOR_OPTIMUM = pytest.mark.xfail(reason="One start in about eight misses; this one reaches 1.64.")
-
-
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("seed", [0, 1, pytest.param(2, marks=POOR_OPTIMUM)])
+@pytest.mark.parametrize("seed", range(8))
 def test_numpyros_svi_learns_friedmans_function_among_100_inputs(seed):
     X, y = friedman(6000, 100, seed)
     X, scale, y = standardised(X), y.std(), standardised(y)

@@ -118,7 +118,7 @@ def censored_terms(thetas):
 
 def censored_model(add_term, term_power=POWER):
     def model(X, y, *, censored, centre):
-        f, is_censored = line(X), censored > 0
+        f, is_censored = line(X), censored
         # Terms of the prior: one has as many entries as three new rows, and one reads the rows.
         numpyro.factor("pull", -((numpyro.param("knob", np.ones(3)) - centre) ** 2))
         numpyro.factor("flatness_prior", -(f**2))
