@@ -1,24 +1,25 @@
 """Every family, and a dense AutoNormal network, against the exact posterior at several α."""
 
-import time
+import warnings
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 import jax
 import numpy as np
 import optax
-import pandas as pd
 from numpyro import handlers
 from numpyro.infer import SVI, Trace_ELBO
 from numpyro.infer.autoguide import AutoNormal
-from problem import N_STEPS, QUICK, X, exact, model, y
+from problem import N_STEPS, QUICK, X, model, y
 
-from ssdl_ppl import SpikeSlabGuide, as_posterior, compare, fit_smc, fit_svi
+from ssdl_ppl import MismatchWarning, SpikeSlabGuide, as_posterior, fit_smc, fit_svi, run_study
+
+EFFORT = {"n_steps": 1500, "n_starts": 1} if QUICK else {}
 
 
-def fit_dense(sparse):
+def fit_dense(sparse, X, y, seed):
     """All coefficients are active, so the mask is fixed and AutoNormal never sees it."""
-    started = time.perf_counter()
     dense = replace(sparse, n_active=sparse.n_coefficients)
     ones = {"mask": np.ones(dense.n_coefficients, int)}
     unmasked = handlers.block(handlers.substitute(dense, ones), hide=["mask"])
@@ -26,35 +27,30 @@ def fit_dense(sparse):
     svi = SVI(
         unmasked, guide, optax.adam(optax.cosine_decay_schedule(0.03, N_STEPS)), Trace_ELBO(4)
     )
-    params = svi.run(jax.random.key(0), N_STEPS, X, y, progress_bar=False).params
-    posterior = as_posterior(dense, guide, params, X, y)
-    posterior.seconds = time.perf_counter() - started
-    return posterior
+    params = svi.run(jax.random.key(seed), N_STEPS, X, y, progress_bar=False).params
+    return as_posterior(dense, guide, params, X, y, seed=seed)
 
 
-rows = []
-for power in (0.5, 1.0) if QUICK else (0.25, 0.5, 1.0):
-    tempered = replace(model, likelihood_power=power)
-    reference, evidence = (
-        exact(tempered),
-        fit_smc(tempered, X, y, n_particles=128 if QUICK else 1024),
-    )
-    options = {"n_steps": 1500, "n_starts": 1} if QUICK else {}
-    fits = [
-        fit_svi(
-            tempered,
-            X,
-            y,
-            guide=SpikeSlabGuide(tempered, mask=mask, covariance=covariance),
-            **options,
-        )
-        for mask, covariance in product(("moments", "relaxed", "enumerated"), ("diagonal", "full"))
-    ]
-    rows += [
-        compare(fit, reference, X, evidence=evidence).to_frame()
-        for fit in (*fits, fit_dense(tempered))
-    ]
+def fit_family(model, X, y, seed, **family):
+    guide = SpikeSlabGuide(model, **family)
+    return fit_svi(model, X, y, guide=guide, seed=seed, progress=False, **EFFORT)
 
-table = pd.concat(rows, ignore_index=True)
-shown = ["likelihood_power", "guide", "mean_error", "sd_ratio", "inclusion_error", "elbo_gap"]
-print(table[shown].round(2).to_string(index=False))
+
+powers = (0.5, 1.0) if QUICK else (0.25, 0.5, 1.0)
+models = {power: replace(model, likelihood_power=power) for power in powers}
+methods = {
+    f"{mask}/{covariance}": partial(fit_family, mask=mask, covariance=covariance)
+    for mask, covariance in product(("moments", "relaxed", "enumerated"), ("diagonal", "full"))
+}
+methods["dense AutoNormal"] = fit_dense
+# SMC gives log Z, and so each guide's KL from the posterior.
+reference = partial(fit_smc, n_particles=128 if QUICK else 1024)
+
+# The dense network is another model than the reference's, as is meant.
+with warnings.catch_warnings(action="ignore", category=MismatchWarning):
+    table = run_study(models, methods, X, y, X_test=X, reference=reference)
+
+shown = ["model", "method", "mean_error", "sd_ratio", "worst_sd_ratio", "inclusion_error"]
+print(table[[*shown, "elbo_gap"]].rename(columns={"model": "α"}).round(2).to_string(index=False))
+for failed in table.dropna(subset="error").itertuples():
+    print(f"{failed.method} failed at α = {failed.model}: {failed.error}")

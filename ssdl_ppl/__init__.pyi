@@ -2,13 +2,16 @@ from . import distributions as distributions
 from . import likelihoods as likelihoods
 from . import theory as theory
 from ._version import __version__ as __version__
+from .analysis.bands import plot_bands as plot_bands
 from .analysis.comparison import compare as compare
 from .analysis.leave_one_out import loo as loo
 from .analysis.selection import select_architecture as select_architecture
+from .analysis.study import run_study as run_study
 from .errors import ApproximationWarning as ApproximationWarning
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import DataWarning as DataWarning
 from .errors import DivergenceError as DivergenceError
+from .errors import MismatchWarning as MismatchWarning
 from .errors import TemperingWarning as TemperingWarning
 from .errors import TheoryWarning as TheoryWarning
 from .estimators.certification import certify as certify

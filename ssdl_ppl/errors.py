@@ -17,6 +17,10 @@ class DataWarning(UserWarning):
     """The rows have a flaw, such as an outlier or a gap. The message says how it was treated."""
 
 
+class MismatchWarning(UserWarning):
+    """Two fits that were compared have a different α, model or training data."""
+
+
 class TemperingWarning(UserWarning):
     """Another library's method assumes α = 1, and would be wrong on this result."""
 

@@ -31,6 +31,8 @@ def test_one_family(run, name):
 def test_all_families(run):
     table = run("all_families")["table"]
     assert len(table) == 14
+    assert table.error.isna().all()
+    assert (table.mismatch.notna() == (table.guide == "AutoNormal")).all()
     sparse = table[table.guide != "AutoNormal"]
     assert (sparse.elbo_gap > -3 * sparse.elbo_gap_se).all()
     assert table.mean_error.notna().all()

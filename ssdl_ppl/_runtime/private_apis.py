@@ -12,6 +12,7 @@ from ssdl_ppl._runtime.callers import callers
 
 if TYPE_CHECKING:
     import jax
+    from numpyro.infer import MCMC
     from numpyro.infer.hmc_util import IntegratorState
     from numpyro.infer.svi import SVIState
     from openpyxl.worksheet._read_only import ReadOnlyWorksheet
@@ -100,6 +101,18 @@ def configured_n_jobs() -> int | None:
     from joblib.parallel import get_active_backend
 
     return get_active_backend()[1]
+
+
+def jobs_get_processes() -> bool:
+    """Whether `joblib.parallel_config` gives each job a process to itself. Nothing public says."""
+    from joblib.parallel import LokyBackend, get_active_backend
+
+    return isinstance(get_active_backend(prefer="threads")[0], LokyBackend)
+
+
+def mcmc_arguments(mcmc: "MCMC") -> tuple[tuple[object, ...], dict[str, object]] | None:
+    """What an `MCMC` gave its model, or None if it has no draws. ArviZ reads the same fields."""
+    return None if mcmc._states is None else (mcmc._args, mcmc._kwargs)
 
 
 def sheet_xml(sheet: "ReadOnlyWorksheet") -> bytes:

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,16 +11,20 @@ import pandas as pd
 
 from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.types import TableLike
-from ssdl_ppl.errors import ConvergenceWarning, InputError
+from ssdl_ppl.analysis.function_draws import FunctionDraws
+from ssdl_ppl.analysis.sources import N_DRAWS, Fit, draws_of
+from ssdl_ppl.errors import ConvergenceWarning, InputError, MismatchWarning
+from ssdl_ppl.io.storage import Record
 from ssdl_ppl.posterior.posterior import Posterior
-from ssdl_ppl.posterior.quantities import outputs_of
-from ssdl_ppl.posterior.thinning import pooled
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _QUANTILES = (np.arange(200) + 0.5) / 200
 """The midpoint rule for the Wasserstein distance, an integral over the quantiles' levels."""
+
+_N_WORST_ROWS = 5
+"""Listed for each of the two measures."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,20 +35,31 @@ class Comparison:
     ----------
     mean_error : float
         The root mean square over rows of the difference between the means of f.
+    worst_mean_error : float
+        The largest such difference, which is at the position `worst_mean_row` of X.
     sd_ratio : float
         The median over rows of the fit's sd of f over the reference's.
+    worst_sd_ratio : float
+        The smallest such ratio, which is at the position `worst_sd_row` of X.
     wasserstein : float
         The mean over rows of the Wasserstein-1 distance between the two laws of f.
     noise_floor : float
-        `mean_error` between two halves of the reference's chains. A smaller error means nothing.
-    reference_converged : bool
+        The `mean_error` that the Monte Carlo noise of both sides would give on its own, as a root
+        mean square over repeated draws. An error of about this size means nothing.
+    converged, reference_converged : bool
+        Our fitters' own verdicts. Other draws are judged by the R-hat and ESS of f at X, and by
+        their divergences.
+    mismatch : str or None
+        How the two differ in α, model or training data, as far as both are known.
     elbo_gap, elbo_gap_se : float
         log Z_α - ELBO, which is KL(fit ‖ posterior). NaN unless the fit is a guide, and log Z_α is
         known for its model and data.
     inclusion : DataFrame
-        Each input's inclusion probability under the `fit` and the `reference`.
+        Each input's inclusion probability under the `fit` and the `reference`, or NaN.
     rows : DataFrame
         The `mean`, `sd`, `reference_mean` and `reference_sd` of f at each row.
+    worst_rows : DataFrame
+        The five of those with the smallest `sd_ratio` and the five with the largest `error`.
 
     Examples
     --------
@@ -65,13 +80,19 @@ class Comparison:
 
     guide: str
     likelihood_power: float
-    n_active: int
+    n_active: int | None
     seed: int | None
     mean_error: float
+    worst_mean_error: float
+    worst_mean_row: int
     sd_ratio: float
+    worst_sd_ratio: float
+    worst_sd_row: int
     wasserstein: float
     noise_floor: float
+    converged: bool
     reference_converged: bool
+    mismatch: str | None
     elbo: float
     elbo_gap: float
     elbo_gap_se: float
@@ -79,6 +100,7 @@ class Comparison:
     reference_seconds: float
     inclusion: pd.DataFrame = field(repr=False)
     rows: pd.DataFrame = field(repr=False)
+    worst_rows: pd.DataFrame = field(repr=False)
 
     @property
     def inclusion_error(self) -> float:
@@ -98,11 +120,15 @@ class Comparison:
         >>> comparison.to_frame()[["guide", "n_active"]].to_dict("records")
         [{'guide': 'moments/diagonal', 'n_active': 2}]
         """
-        scalars = {name: x for name, x in vars(self).items() if not isinstance(x, pd.DataFrame)}
-        return pd.DataFrame([scalars | {"inclusion_error": self.inclusion_error}])
+        return pd.DataFrame([self.to_record()])
+
+    def to_record(self) -> Record:
+        return {name: getattr(self, name) for name in COLUMNS}
 
     def plot(self) -> "Figure":
         """Draw the errors of the means, the ratios of the sds, and inclusion side by side.
+
+        The worst rows are ringed. Inclusion is left out if neither side has it.
 
         Returns
         -------
@@ -118,13 +144,17 @@ class Comparison:
         return plot_comparisons([self])
 
 
+COLUMNS = (*(part.name for part in fields(Comparison) if part.repr), "inclusion_error")
+"""Those of `Comparison.to_frame`."""
+
+
 def compare(
-    posterior: Posterior,
-    reference: Posterior,
+    posterior: Fit,
+    reference: Fit,
     X: TableLike,
     *,
     evidence: Posterior | None = None,
-    n_draws: int = 8000,
+    n_draws: int = N_DRAWS,
     seed: int = 0,
     model_kwargs: Mapping[str, object] | None = None,
 ) -> Comparison:
@@ -132,10 +162,11 @@ def compare(
 
     Parameters
     ----------
-    posterior : Posterior
-        The fit to assess.
-    reference : Posterior
-        Usually a result of `fit_mcmc` or `fit_smc`.
+    posterior, reference : Posterior, numpyro.infer.MCMC, DataTree or array
+        The fit to assess, and usually a result of `fit_mcmc` or `fit_smc`. The model of an `MCMC`
+        is run again at X, and its f is the site `f`, or else its one sparse network's output, or
+        else the centre of a normal or Student's t target. A tree must have `f` at the rows of X.
+        An array is (draws, rows) or (chains, draws, rows), and several outputs add a last axis.
     X : array or DataFrame of shape (rows, features)
     evidence : Posterior, optional
         A result of `fit_smc`. It gives log Z_α for the ELBO gap, when the reference does not.
@@ -153,6 +184,8 @@ def compare(
     -----
     ConvergenceWarning
         If the reference has not converged.
+    MismatchWarning
+        If the two are known to differ in α, model or training data.
 
     Examples
     --------
@@ -168,79 +201,96 @@ def compare(
     >>> comparison.mean_error < 0.3, 0.8 < comparison.sd_ratio < 1.2
     (True, True)
     """
-    for name, value in (("posterior", posterior), ("reference", reference)):
-        if not isinstance(value, Posterior):
-            raise InputError(f"{name} must be a result of a fitter or as_posterior, not {value!r}.")
-    if problem := reference.convergence_problem():
+    if evidence is not None and not isinstance(evidence, Posterior):
+        raise InputError(f"evidence must be a result of fit_smc, not {type(evidence).__name__}.")
+    ours = draws_of(posterior, "posterior", X, n_draws, seed, model_kwargs)
+    theirs = draws_of(reference, "reference", X, n_draws, seed, model_kwargs)
+    result = compare_draws(ours, theirs, X, evidence)
+    if problem := theirs.convergence_problem:
         warnings.warn(f"The reference is unreliable. {problem}", ConvergenceWarning, stacklevel=2)
-    n_draws = checks.whole_number("n_draws", n_draws, minimum=4)
-    ours, theirs = (_outputs(p, X, n_draws, seed, model_kwargs) for p in (posterior, reference))
-    if ours.shape[2:] != theirs.shape[2:]:
-        raise InputError(
-            f"The two models' f differ in size: {ours.shape[2]} and {theirs.shape[2]}."
+    if result.mismatch:
+        message = (
+            f"The fit and the reference differ in {result.mismatch}, so even an exact fit would "
+            "show an error."
         )
-    # Halves are groups of chains, or the two ends of a single one.
-    halves = np.array_split(theirs if len(theirs) > 1 else theirs[0][:, None], 2)
-    ours, theirs = (x.reshape(-1, x.shape[-1]) for x in (ours, theirs))
-    # A row at which the reference is certain has no scale, and is left out.
-    scale = np.where(theirs.std(0) > 0, theirs.std(0), np.nan)
+        warnings.warn(message, MismatchWarning, stacklevel=2)
+    return result
 
-    def mean_error(difference: np.ndarray) -> float:
-        return float(np.sqrt(np.nanmean((difference / scale) ** 2)))
 
+def compare_draws(
+    fit: FunctionDraws, reference: FunctionDraws, X: TableLike, evidence: Posterior | None = None
+) -> Comparison:
+    if (n_outputs := fit.f.shape[3]) != reference.f.shape[3]:
+        raise InputError(
+            f"The two models' f differ in size: {n_outputs} and {reference.f.shape[3]} output(s)."
+        )
+    ours, theirs = fit.pooled, reference.pooled
+    if not (varies := np.ptp(theirs, axis=0) > 0).any():
+        raise InputError("The reference's draws of f are all the same, so they give no scale.")
+    rows = pd.DataFrame(
+        {
+            "mean": ours.mean(0),
+            "sd": ours.std(0),
+            "reference_mean": theirs.mean(0),
+            "reference_sd": theirs.std(0),
+        }
+    )
+    # A row at which the reference is certain has no scale. pandas leaves its NaN out.
+    scale = rows["reference_sd"].where(varies)
+    errors, ratios = (rows["mean"] - rows["reference_mean"]) / scale, rows["sd"] / scale
     differences = np.quantile(ours, _QUANTILES, 0) - np.quantile(theirs, _QUANTILES, 0)
-    transport = np.abs(differences).mean(0)
-    gap, gap_se = _elbo_gap(posterior, evidence or reference)
-    inclusion = {"fit": posterior.feature_inclusion, "reference": reference.feature_inclusion}
-    names = [f"x{j}" for j in range(len(inclusion["fit"]))]
-    if len(columns := getattr(X, "columns", ())) == len(names):
-        names = list(map(str, columns))
-    moments = {
-        "mean": ours.mean(0),
-        "sd": ours.std(0),
-        "reference_mean": theirs.mean(0),
-        "reference_sd": theirs.std(0),
-    }
+    noise = (fit.variance_of_mean + reference.variance_of_mean) / scale**2
+    gap, gap_se = _elbo_gap(fit, evidence or reference)
     return Comparison(
-        guide=posterior.label,
-        likelihood_power=round(posterior.likelihood_power(posterior.context.blank_problem()), 6),
-        n_active=sum(network.n_active for network in posterior.structure.networks),
-        seed=posterior.seed,
-        mean_error=mean_error(ours.mean(0) - theirs.mean(0)),
-        sd_ratio=float(np.nanmedian(ours.std(0) / scale)),
-        wasserstein=float(np.nanmean(transport / scale)),
-        noise_floor=mean_error(halves[0].mean((0, 1)) - halves[1].mean((0, 1))),
-        reference_converged=problem is None,
-        elbo=getattr(posterior, "elbo", math.nan),
+        guide=fit.label,
+        likelihood_power=fit.identity.likelihood_power,
+        n_active=fit.n_active,
+        seed=fit.seed,
+        mean_error=math.sqrt((errors**2).mean()),
+        worst_mean_error=float(errors.abs().max()),
+        worst_mean_row=int(errors.abs().idxmax()) // n_outputs,
+        sd_ratio=float(ratios.median()),
+        worst_sd_ratio=float(ratios.min()),
+        worst_sd_row=int(ratios.idxmin()) // n_outputs,
+        wasserstein=float((np.abs(differences).mean(0) / scale).mean()),
+        noise_floor=math.sqrt(noise.mean()),
+        converged=fit.convergence_problem is None,
+        reference_converged=reference.convergence_problem is None,
+        mismatch="; ".join(fit.identity.differences(reference.identity)) or None,
+        elbo=fit.elbo,
         elbo_gap=gap,
         elbo_gap_se=gap_se,
-        seconds=posterior.seconds,
+        seconds=fit.seconds,
         reference_seconds=reference.seconds,
-        inclusion=pd.DataFrame(inclusion, pd.Index(names, name="input")),
-        rows=pd.DataFrame(moments),
+        inclusion=_inclusion(fit.inclusion, reference.inclusion, X),
+        rows=rows,
+        worst_rows=_worst_rows(rows.assign(error=errors, sd_ratio=ratios), n_outputs),
     )
 
 
-def _outputs(
-    posterior: Posterior,
-    X: TableLike,
-    n_draws: int,
-    seed: int,
-    model_kwargs: Mapping[str, object] | None,
-) -> np.ndarray:
-    """f, of shape (chains, draws, rows × outputs)."""
-    n_chains = posterior.source.n_chains
-    draws, _ = posterior.chains(-(-n_draws // n_chains), seed)
-    f = posterior.evaluate(outputs_of, posterior.problem(X, None, model_kwargs), pooled(draws))
-    return f.reshape(n_chains, len(f) // n_chains, -1)
+def _worst_rows(rows: pd.DataFrame, n_outputs: int) -> pd.DataFrame:
+    rows = rows.dropna()
+    narrowest = rows["sd_ratio"].nsmallest(_N_WORST_ROWS).index
+    furthest = rows["error"].abs().nlargest(_N_WORST_ROWS).index
+    worst = rows.loc[narrowest.union(furthest)].sort_values("sd_ratio")
+    if n_outputs > 1:
+        worst.insert(0, "output", worst.index % n_outputs)
+    return worst.set_axis(pd.Index(worst.index // n_outputs, name="row"))
 
 
-def _elbo_gap(posterior: Posterior, evidence: Posterior) -> tuple[float, float]:
-    is_same_problem = (
-        posterior.model == evidence.model
-        and posterior.context.data_hash == evidence.context.data_hash
-    )
-    if not (is_same_problem and hasattr(posterior, "elbo") and hasattr(evidence, "log_evidence")):
+def _inclusion(fit: np.ndarray | None, reference: np.ndarray | None, X: TableLike) -> pd.DataFrame:
+    """NaN for a side that has none, or whose network takes other inputs than the fit's."""
+    n_inputs = next((len(x) for x in (fit, reference) if x is not None), np.shape(X)[1])
+    names = [f"x{j}" for j in range(n_inputs)]
+    if len(columns := getattr(checks.as_pandas(X), "columns", ())) == n_inputs:
+        names = list(map(str, columns))
+    sides = {"fit": fit, "reference": reference}
+    known = {side: x for side, x in sides.items() if x is not None and len(x) == n_inputs}
+    return pd.DataFrame(known, pd.Index(names, name="input")).reindex(columns=list(sides))
+
+
+def _elbo_gap(fit: FunctionDraws, evidence: Posterior | FunctionDraws) -> tuple[float, float]:
+    identity = evidence.identity() if isinstance(evidence, Posterior) else evidence.identity
+    if identity != fit.identity or not hasattr(evidence, "log_evidence"):
         return math.nan, math.nan
-    error = math.hypot(evidence.log_evidence_se, posterior.elbo_se)
-    return evidence.log_evidence - posterior.elbo, error
+    return evidence.log_evidence - fit.elbo, math.hypot(evidence.log_evidence_se, fit.elbo_se)

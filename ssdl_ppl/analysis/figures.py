@@ -5,7 +5,9 @@ from collections.abc import Sequence
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
 from ssdl_ppl.analysis.comparison import Comparison
 
@@ -15,43 +17,72 @@ _MOST_INPUTS_SHOWN = 12
 
 def plot_comparisons(comparisons: Sequence[Comparison]) -> Figure:
     """Several fits against one reference, a colour for each."""
-    figure, (means, sds, inputs) = plt.subplots(1, 3, figsize=(13, 4.2), layout="constrained")
-    reference = comparisons[0].inclusion["reference"].sort_values(ascending=False, kind="stable")
-    reference = reference.head(_MOST_INPUTS_SHOWN)
-    places, height = np.arange(len(reference)), 0.8 / (len(comparisons) + 1)
-    inputs.barh(places, reference, height, color="0.25", label="reference")
+    n_panels = 2 + any(c.inclusion.notna().any(axis=None) for c in comparisons)
+    figure, panels = plt.subplots(1, n_panels, figsize=(4.3 * n_panels, 4.5), layout="constrained")
+    means, sds, *inputs = panels
+    handles = []
     for i, comparison in enumerate(comparisons):
         rows, style = comparison.rows, {"color": f"C{i}", "s": 9, "alpha": 0.6, "linewidths": 0}
         error = (rows["mean"] - rows["reference_mean"]) / rows["reference_sd"]
         means.scatter(rows["reference_mean"], error, **style)
         sds.scatter(rows["reference_sd"], rows["sd"] / rows["reference_sd"], **style)
-        label = "{guide}: error {mean_error:.2f}, sd ratio {sd_ratio:.2f}".format(
-            **vars(comparison)
+        worst = comparison.worst_rows.reset_index()
+        furthest = worst.loc[worst["error"].abs().idxmax()]
+        _ring(means, furthest, "reference_mean", "error", f"C{i}")
+        _ring(sds, worst.iloc[0], "reference_sd", "sd_ratio", f"C{i}")
+        label = (
+            "{guide}: error {mean_error:.2f} (worst {worst_mean_error:.2f}), "
+            "sd ratio {sd_ratio:.2f} (worst {worst_sd_ratio:.2f})"
         )
-        fit = comparison.inclusion["fit"][reference.index]
-        inputs.barh(places + (i + 1) * height, fit, height, color=f"C{i}", label=label)
+        handles.append(Patch(color=f"C{i}", label=label.format(**vars(comparison))))
 
     floor = comparisons[0].noise_floor
     means.axhspan(-floor, floor, color="0.85", zorder=0)
+    means.margins(0.1)
     means.set(
         title="Mean of f (grey: noise floor)",
         xlabel="reference mean",
         ylabel="error, in reference sds",
     )
     sds.axhline(1, color="0.25", linewidth=1)
+    sds.margins(0.1)
     sds.set(
         title="Uncertainty in f",
         xlabel="reference sd",
         ylabel="fit's sd / reference's",
         ylim=(0, None),
     )
-    inputs.set_yticks(places + 0.4 - height / 2, reference.index, parse_math=False)
-    inputs.set(title="Inputs", xlabel="inclusion probability", xlim=(0, 1))
-    inputs.invert_yaxis()
-    figure.legend(loc="outside lower center", ncols=min(len(comparisons) + 1, 3), frameon=False)
-    if not comparisons[0].reference_converged:
-        figure.suptitle("The reference has not converged", color="firebrick")
+    if inputs:
+        _draw_inclusion(inputs[0], comparisons)
+        handles.insert(0, Patch(color="0.25", label="reference"))
+    figure.legend(handles=handles, loc="outside lower center", ncols=n_panels - 1, frameon=False)
+    flags = ["The reference has not converged"] * (not comparisons[0].reference_converged)
+    flags += [
+        f"{c.guide} and the reference differ in {c.mismatch}" for c in comparisons if c.mismatch
+    ]
+    if flags:
+        figure.suptitle("\n".join(flags), color="firebrick", parse_math=False, wrap=True)
     return figure
+
+
+def _ring(axes: Axes, row: pd.Series, x: str, y: str, colour: str) -> None:
+    axes.scatter(row[x], row[y], s=70, facecolors="none", edgecolors=colour)
+    place = {"xytext": (0, -14), "textcoords": "offset points", "ha": "center"}
+    axes.annotate(f"row {row['row']:.0f}", (row[x], row[y]), color=colour, size="small", **place)  # type: ignore[arg-type]
+
+
+def _draw_inclusion(axes: Axes, comparisons: Sequence[Comparison]) -> None:
+    first = comparisons[0].inclusion.sort_values(["reference", "fit"], ascending=False)
+    reference = first["reference"].head(_MOST_INPUTS_SHOWN)
+    places, height = np.arange(len(reference)), 0.8 / (len(comparisons) + 1)
+    axes.barh(places, reference, height, color="0.25")
+    for i, comparison in enumerate(comparisons):
+        fit = comparison.inclusion["fit"].reindex(reference.index)
+        axes.barh(places + (i + 1) * height, fit, height, color=f"C{i}")
+    axes.set_yticks(places + 0.4 - height / 2, reference.index, parse_math=False)
+    unknown = " (the reference's are unknown)" * bool(reference.isna().all())
+    axes.set(title=f"Inputs{unknown}", xlabel="inclusion probability", xlim=(0, 1))
+    axes.invert_yaxis()
 
 
 def plot_scores(table: pd.DataFrame) -> Figure:

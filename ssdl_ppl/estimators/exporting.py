@@ -138,7 +138,7 @@ class Exporting(Explaining):
         return plot_network(network, self.encoded_names_, classes, title)
 
     def to_arviz(
-        self, X: TableLike, y: ArrayLike, *, n_draws: int = 1000, seed: int = 0
+        self, X: TableLike, y: ArrayLike | None = None, *, n_draws: int = 1000, seed: int = 0
     ) -> "DataTree":
         """The chains in order, in the user's units, with classes as numbers.
 
@@ -147,7 +147,8 @@ class Exporting(Explaining):
         Parameters
         ----------
         X : array or DataFrame of shape (rows, features)
-        y : array of shape (rows,)
+        y : array of shape (rows,), optional
+            Without it, as on a grid, there is no log-likelihood and the observed y is all NaN.
         n_draws : int
             Each chain is thinned to at most this many; a guide gives this many independent draws.
         seed : int
@@ -165,7 +166,7 @@ class Exporting(Explaining):
         """
         check_is_fitted(self)
         raw = self._inputs.encoding.design(self._codes(X))
-        X, y = self._design(X), self._targets(y, len(raw))
+        X, y = self._design(X), None if y is None else self._targets(y, len(raw))
         n_draws, dims = checks.whole_number("n_draws", n_draws), ("chain", "draw", "row", "label")
         if np.ptp(self.weights_) > 0:  # Only before format 3. Such members are no chains.
             mixture, members = self._mixture.resampled(n_draws, np.random.default_rng(seed))
@@ -176,16 +177,26 @@ class Exporting(Explaining):
         def drawn(values: np.ndarray) -> Variable:
             return dims[: values.ndim + 1], np.swapaxes(values, 0, 1)[order]
 
-        f, pointwise = self._expected(mixture, X), None
+        f, log_likelihood, replicates = self._expected(mixture, X), None, None
         coords: dict[str, ArrayLike] = {"feature": self._inputs.encoding.names}
         if has_labels := f.shape[2] > 1:
             coords["label"] = self.classes_.astype(str)
         if mixture.members[0].likelihood.has_density:
-            density, replicates = self._per_draw(mixture, X, y, seed)
-            pointwise = drawn(density), drawn(replicates.astype(int) if has_labels else replicates)
+            density, new_y = self._per_draw(mixture, X, np.ones(len(raw)) if y is None else y, seed)
+            log_likelihood = None if y is None else drawn(density)
+            replicates = drawn(new_y.astype(int) if has_labels else new_y)
         variables = {
             "f": drawn(f if has_labels else f[..., 0]),
             "member": (dims[:2], members[order]),
         }
         method, power = self.diagnostics_.method, self.likelihood_power
-        return datatree(variables, coords, raw, y, pointwise, method=method, likelihood_power=power)
+        return datatree(
+            variables,
+            coords,
+            raw,
+            y,
+            log_likelihood,
+            replicates,
+            method=method,
+            likelihood_power=power,
+        )

@@ -1,16 +1,19 @@
 """Draws as an ArviZ tree."""
 
+import json
+import re
 from collections.abc import Iterable, Mapping
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.types import Array, Sites
 from ssdl_ppl._version import __version__
 from ssdl_ppl.models.network import Network
 from ssdl_ppl.models.problem import Problem
+from ssdl_ppl.posterior.identity import Identity
 from ssdl_ppl.posterior.quantities import (
     SEED_ENTRY,
     Quantity,
@@ -26,6 +29,9 @@ if TYPE_CHECKING:
     from ssdl_ppl.posterior.posterior import Posterior
 
 _DRAWN = ("chain", "draw")
+_MOST_NAMED_COLUMNS = 100
+"""Of X, that are also variables of their own. Thousands would make a tree slow."""
+_TAKEN_NAMES = {*_DRAWN, "row", "output", "label", "feature", "X", "y", "f"}
 
 type Variable = tuple[tuple[str, ...], Array]
 """The names of an array's dimensions, and the array."""
@@ -38,7 +44,6 @@ def of_posterior(
     n_draws: int | None,
     seed: int,
 ) -> "DataTree":
-    checks.targets(problem.y, problem.n_rows)
     draws, stats = posterior.chains(n_draws, seed)
     shape = next(iter(draws.values())).shape[:2]
     sites = pooled(draws)
@@ -47,7 +52,7 @@ def of_posterior(
         [f"x{j}" for j in range(problem.X.shape[1])] if columns is None else list(map(str, columns))
     )
 
-    def per_row(quantity: Quantity) -> Variable:
+    def per_row(quantity: Quantity, problem: Problem = problem) -> Variable:
         values = posterior.evaluate(quantity, problem, sites)
         dims = (*_DRAWN, "row", "output")[: values.ndim + 1]
         return dims, values.reshape(*shape, *values.shape[1:])
@@ -64,18 +69,26 @@ def of_posterior(
         dims = tuple(plates.get(axis, f"{latent.name}_dim_{axis}") for axis in axes)
         variables[latent.name] = (_DRAWN + dims, draws[latent.name])
 
-    pointwise = None
-    if posterior.structure.has_density:
-        pointwise = per_row(log_likelihood_of), per_row(replicate_of)
+    log_likelihood = replicates = None
+    if posterior.structure.has_density and problem.y is not None:
+        log_likelihood, replicates = per_row(log_likelihood_of), per_row(replicate_of)
+    elif posterior.structure.has_density:
+        # A replicate needs only the shape of y, and the site that observes it.
+        context = posterior.context
+        blank = np.ones((problem.n_rows, *context.y_shape[1:]), context.y_dtype)
+        replicates = per_row(replicate_of, replace(problem, y=blank))
+    identity = posterior.identity()
     return datatree(
         variables,
         coords,
         problem.X,
-        problem.targets,
-        pointwise,
+        problem.y,
+        log_likelihood,
+        replicates,
         method=posterior.kind,
-        likelihood_power=posterior.likelihood_power(problem),
+        likelihood_power=identity.likelihood_power,
         sample_stats=stats,
+        identity=identity,
     )
 
 
@@ -83,26 +96,33 @@ def datatree(
     variables: Mapping[str, Variable],
     coords: Mapping[str, ArrayLike],
     X: Array,
-    y: Array,
-    pointwise: tuple[Variable, Variable] | None,
+    y: Array | None,
+    log_likelihood: Variable | None,
+    replicates: Variable | None,
     *,
     method: str,
     likelihood_power: float,
     sample_stats: Sites | None = None,
+    identity: Identity | None = None,
 ) -> "DataTree":
-    """The groups that ArviZ reads. `pointwise` is the log-likelihood and the replicates of y.
+    """The groups that ArviZ reads.
 
     `coords` names X's columns under "feature". A dimension without an entry is numbered.
     """
     import xarray as xr
 
+    if y is None:  # `plot_lm` needs the group, so every y is there as a missing value.
+        y = np.full(len(X) if replicates is None else replicates[1].shape[2:], np.nan)
+    columns = _columns(np.asarray(X), np.asarray(coords["feature"]).tolist())
     groups = {
         "posterior": variables,
         "observed_data": {"y": (("row", "output")[: y.ndim], y)},
-        "constant_data": {"X": (("row", "feature"), X)},
+        "constant_data": columns | {"X": (("row", "feature"), X)},
     }
-    if pointwise is not None:
-        groups["log_likelihood"], groups["posterior_predictive"] = ({"y": x} for x in pointwise)
+    if log_likelihood is not None:
+        groups["log_likelihood"] = {"y": log_likelihood}
+    if replicates is not None:
+        groups["posterior_predictive"] = {"y": replicates}
     if sample_stats:
         groups["sample_stats"] = {name: (_DRAWN, x) for name, x in sample_stats.items()}
     attrs = {
@@ -111,6 +131,8 @@ def datatree(
         "method": method,
         "likelihood_power": likelihood_power,
     }
+    if identity is not None:
+        attrs["identity"] = json.dumps(asdict(identity))
 
     def labelled(group: xr.Dataset) -> xr.Dataset:
         return group.assign_coords(
@@ -120,6 +142,17 @@ def datatree(
     return xr.DataTree.from_dict(
         {name: labelled(xr.Dataset(group, attrs=attrs)) for name, group in groups.items()}
     )
+
+
+def _columns(X: np.ndarray, names: list[str]) -> dict[str, Variable]:
+    """A variable for each input, as `plot_lm` needs. It plots the first, so constants go last."""
+    order = np.argsort((X[0] == X).all(0), kind="stable")[:_MOST_NAMED_COLUMNS]
+
+    def name(j: int) -> str:
+        is_allowed = re.fullmatch(r"\w([^/]*[^/\s])?", names[j]) and names[j] not in _TAKEN_NAMES
+        return names[j] if is_allowed else f"x{j}"  # netCDF restricts names.
+
+    return {name(j): (("row",), X[:, j]) for j in order}
 
 
 def _network_variables(

@@ -22,6 +22,7 @@ from ssdl_ppl.models.structure import Structure
 from ssdl_ppl.posterior import arviz_export
 from ssdl_ppl.posterior.diagnostics import Diagnostics
 from ssdl_ppl.posterior.guide_draws import CustomGuideDraws, GuideDraws, RefinedGuideDraws
+from ssdl_ppl.posterior.identity import Identity
 from ssdl_ppl.posterior.mixture_draws import MixtureDraws
 from ssdl_ppl.posterior.quantities import (
     Quantity,
@@ -303,7 +304,7 @@ class Posterior:
     def to_arviz(
         self,
         X: TableLike,
-        y: ArrayLike,
+        y: ArrayLike | None = None,
         *,
         n_draws: int | None = None,
         seed: int = 0,
@@ -314,7 +315,8 @@ class Posterior:
         Parameters
         ----------
         X : array or DataFrame of shape (rows, features)
-        y : array of shape (rows,)
+        y : array of shape (rows,), optional
+            Without it, as on a grid, there is no log-likelihood and the observed y is all NaN.
         n_draws : int, optional
             The most for each chain. By default a sampler gives all it holds, and a guide 1,000.
         seed : int
@@ -329,7 +331,7 @@ class Posterior:
         Warns
         -----
         TemperingWarning
-            If α is not 1, because `arviz.loo` is then wrong. Use `ssdl_ppl.loo`.
+            If α is not 1 and y is given, because `arviz.loo` is then wrong. Use `ssdl_ppl.loo`.
 
         Examples
         --------
@@ -340,7 +342,7 @@ class Posterior:
         problem = self.problem(X, y, model_kwargs)
         names = getattr(checks.as_pandas(X), "columns", None)
         tree = arviz_export.of_posterior(self, problem, names, n_draws, seed)
-        if self.structure.has_density and (power := self.likelihood_power(problem)) != 1:
+        if "log_likelihood" in tree.children and (power := self.likelihood_power(problem)) != 1:
             warnings.warn(
                 f"The likelihood is tempered (α = {power:g}), so arviz.loo and plot_loo_pit are "
                 "wrong on this tree. Use ssdl_ppl.loo, and pass its results to arviz.compare.",
@@ -355,6 +357,12 @@ class Posterior:
             return getattr(self.model, "likelihood_power", 1.0)
         powers = self.evaluate(powers_of, problem, self.sample(1)).ravel()
         return float(powers[np.abs(powers - 1).argmax()])
+
+    def identity(self) -> Identity:
+        """The α, model and training data that it was fitted with."""
+        if type(self.model) is SparseBNN:
+            return Identity.of(self.context, self.model.likelihood_power)
+        return Identity.of(self.context, self.likelihood_power(self.context.blank_problem()))
 
     def save(self, path: storage.PathLike) -> None:
         """Write one file, which `ssdl_ppl.load` opens.

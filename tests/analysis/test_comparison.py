@@ -1,5 +1,7 @@
 """The ArviZ export, `loo` and `compare`, on a linear model whose posterior is Gaussian."""
 
+from dataclasses import replace
+
 import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
@@ -12,6 +14,7 @@ from scipy import stats
 from ssdl_ppl import (
     ApproximationWarning,
     ConvergenceWarning,
+    MismatchWarning,
     SparseBNN,
     TemperingWarning,
     compare,
@@ -20,6 +23,7 @@ from ssdl_ppl import (
     fit_svi,
     likelihoods,
     loo,
+    plot_bands,
 )
 
 plt.switch_backend("agg")
@@ -128,3 +132,101 @@ def test_an_unconverged_reference_is_flagged(fits):
         short = fit_mcmc(MODEL, X, Y, n_warmup=0, n_draws=5, progress=False)
     with pytest.warns(ConvergenceWarning, match="reference is unreliable"):
         assert not compare(fits["svi"], short, X).reference_converged
+
+
+def exact_outputs(design):
+    mean, covariance = exact_posterior()
+    return design @ mean, np.sqrt(np.diag(design @ covariance @ design.T))
+
+
+GRID = pd.DataFrame({"a": 0.5, "$x_{1$": 0.0, "c": np.linspace(3, -3, 40)})
+GRID_MEAN, GRID_SD = exact_outputs(np.column_stack([GRID, np.ones(40)]))
+
+
+@pytest.mark.filterwarnings("error")
+def test_export_on_a_grid_without_y(fits, tmp_path):
+    tree = fits["mcmc"].to_arviz(GRID, n_draws=300)
+    assert "log_likelihood" not in tree.children
+    assert tree["observed_data"]["y"].isnull().all()
+    replicates = tree["posterior_predictive"]["y"]
+    assert_allclose(replicates.std(("chain", "draw")), np.hypot(GRID_SD, 1), rtol=0.15)
+    assert list(tree["constant_data"].data_vars) == ["c", "a", "x1", "X"]
+    tree.to_netcdf(tmp_path / "grid.nc")
+
+    def line_of(plot):
+        (axes,) = plot.viz["figure"].item().axes
+        return axes.get_xlabel(), *axes.lines[0].get_data()
+
+    assert line_of(az.plot_lm(tree))[0] == "c"
+    _, x, f = line_of(az.plot_lm(tree, y="f", group="posterior", smooth=False))
+    assert_allclose(x, GRID["c"][::-1])
+    assert np.abs((f[::-1] - GRID_MEAN) / GRID_SD).max() < 0.15
+
+
+def test_plot_lm_shows_the_data(fits):
+    plot = az.plot_lm(fits["svi"].to_arviz(X, Y, n_draws=300), x="c")
+    points = plot.viz["figure"].item().axes[0].collections[-1].get_offsets()
+    assert_allclose(points, np.column_stack([X["c"], Y]))
+
+
+def test_bands_are_the_exact_intervals(fits):
+    posteriors = {"_$x_{1$": fits["mcmc"], "shifted": fits["mcmc"].sample_outputs(GRID, 500) + 9}
+    figure = plot_bands(posteriors, GRID, data=(X.to_numpy(), Y), column="c", level=0.8)
+    figure.canvas.draw()
+    (axes,) = figure.axes
+    assert [text.get_text() for text in axes.get_legend().get_texts()] == list(posteriors)
+    band, _, points = axes.collections
+    x, edge = band.get_paths()[0].vertices.T
+    found = [(edge[x == c].min(), edge[x == c].max()) for c in GRID["c"]]
+    standardised = (found - GRID_MEAN[:, None]) / GRID_SD[:, None]
+    assert_allclose(standardised, np.tile(stats.norm.interval(0.8), (40, 1)), atol=0.12)
+    assert_allclose(axes.lines[1].get_ydata()[::-1], GRID_MEAN + 9, atol=0.2)
+    assert_allclose(points.get_offsets(), np.column_stack([X["c"], Y]))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"posteriors": [np.zeros((9, 40))]}, "must map labels"),
+        ({"column": 3}, "one of the 3 column"),
+        ({"column": "dose"}, "not 'dose'"),
+        ({"level": 95}, "level must lie"),
+        ({"output": 1}, "has 1 output"),
+        ({"data": X}, "must be a pair"),
+        ({"data": (X, Y[1:])}, "40 rows but y"),
+    ],
+)
+def test_bands_name_a_mistake(options, message):
+    with pytest.raises(ValueError, match=message):
+        plot_bands(**{"posteriors": {"a": np.zeros((9, 40))}, "X": GRID} | options)
+
+
+@pytest.mark.filterwarnings("error::ssdl_ppl.MismatchWarning")
+def test_trees_give_what_their_posteriors_do(fits, tmp_path):
+    direct = compare(fits["svi"], fits["mcmc"], X, n_draws=1200)
+    fits["mcmc"].to_arviz(X, n_draws=300).to_netcdf(tmp_path / "fit.nc")
+    with xr.open_datatree(tmp_path / "fit.nc") as tree:
+        result = compare(fits["svi"].to_arviz(X, n_draws=1200), tree, X)
+        with pytest.raises(ValueError, match="other rows than X's"):
+            compare(fits["svi"], tree, GRID)
+    assert_allclose(result.rows, direct.rows)
+    assert_allclose(result.inclusion, direct.inclusion)
+    assert (result.likelihood_power, result.mismatch, result.converged) == (0.5, None, True)
+
+
+@pytest.mark.parametrize(
+    ("model", "y", "mismatch"),
+    [
+        (replace(MODEL, likelihood_power=1.0), Y, "α (1 against 0.5)"),
+        (replace(MODEL, n_active=3), Y, "the model (n_active 3 against 4)"),
+        (MODEL, Y + 1, "the training data"),
+    ],
+)
+def test_another_posterior_is_flagged(fits, model, y, mismatch):
+    fit = fit_svi(model, X, y, n_starts=1, progress=False)
+    for side in (fit.to_arviz(X, n_draws=300), fit):
+        with pytest.warns(MismatchWarning, match="even an exact fit"):
+            result = compare(side, fits["smc"], X)
+        assert result.mismatch == mismatch
+    assert np.isnan(result.elbo_gap)
+    assert mismatch in result.plot().get_suptitle()

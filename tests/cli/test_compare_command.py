@@ -31,6 +31,8 @@ def test_the_compare_command(tmp_path):
     assert "hidden=(2,), tanh, 5 of 9 coefficients" in err
     assert "30 of 40 rows" in err
     assert "moments/full" in out
+    worst = pd.read_csv(tmp_path / "out" / "comparison.csv").iloc[-1]
+    assert f"{worst.worst_sd_ratio:.2f} in row {worst.worst_sd_row}" in out
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [
         "comparison.csv",
         "comparison.png",

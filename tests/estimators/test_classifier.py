@@ -57,7 +57,7 @@ def test_effects_and_exports_speak_of_classes(fitted):
     table = fitted.partial_dependence(X, "a", n_points=3).pivot(index="value", columns="label")
     assert_allclose(table["mean"].iloc[0], fitted.predict_proba(X.assign(a=table.index[0])).mean(0))
     assert np.abs(fitted.to_sparse().predict_proba(X) - fitted.predict_proba(X)).mean() < 0.05
-    chances = fitted.to_arviz(X, y)["posterior"]["f"].sel(label="low").mean(("chain", "draw"))
+    chances = fitted.to_arviz(X)["posterior"]["f"].sel(label="low").mean(("chain", "draw"))
     assert_allclose(chances, fitted.predict_proba(X)[:, 1], atol=0.02)
 
 

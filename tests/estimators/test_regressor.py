@@ -138,6 +138,9 @@ def test_the_arviz_tree_has_the_chains_in_the_users_units(fitted):
     assert_allclose(np.log(density), fitted.log_predictive_density(X, y), atol=0.05)
     sd = tree["posterior_predictive"]["y"].std(("chain", "draw"))
     assert_allclose(sd.mean(), fitted.predict(X, return_std=True)[1].mean(), rtol=0.05)
+    without_y = fitted.to_arviz(X, n_draws=4000)
+    assert "log_likelihood" not in without_y.children
+    assert without_y["posterior_predictive"].equals(tree["posterior_predictive"])
 
 
 def test_every_member_is_a_chain_on_one_sparse_model_and_has_its_guides_elbo(fitted):

@@ -12,7 +12,7 @@ import optax
 import pytest
 from numpy.testing import assert_allclose
 from numpyro.handlers import Messenger
-from numpyro.infer import NUTS, SVI, DiscreteHMCGibbs, Trace_ELBO
+from numpyro.infer import MCMC, NUTS, SA, SVI, DiscreteHMCGibbs, Trace_ELBO
 
 from ssdl_ppl._runtime import private_apis
 from ssdl_ppl.distributions import UniformSubset
@@ -88,6 +88,20 @@ def test_joblib_tells_whether_jobs_are_configured():
     assert private_apis.configured_n_jobs() is None, "joblib now has a default of its own"
     with joblib.parallel_config(n_jobs=3):
         assert private_apis.configured_n_jobs() == 3, "parallel_config would be ignored"
+
+
+def test_joblib_tells_whether_jobs_get_processes():
+    assert not private_apis.jobs_get_processes(), "a study would run NumPyro on several threads"
+    with joblib.parallel_config(backend="loky"):
+        assert private_apis.jobs_get_processes(), "a study would leave the processes idle"
+
+
+def test_an_mcmc_keeps_its_models_arguments():
+    kernel = SA(lambda loc, scale: numpyro.sample("x", dist.Normal(loc, scale)))
+    mcmc = MCMC(kernel, num_warmup=0, num_samples=1, progress_bar=False)
+    assert private_apis.mcmc_arguments(mcmc) is None, "an MCMC that has not run would be read"
+    mcmc.run(jax.random.key(0), 1.0, scale=2.0)
+    assert private_apis.mcmc_arguments(mcmc) == ((1.0,), {"scale": 2.0}), "they have moved"
 
 
 def test_a_streamed_sheet_gives_its_merged_cells():

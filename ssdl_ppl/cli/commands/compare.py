@@ -50,6 +50,7 @@ SETTINGS = CompareSettings()
 _RUN_SETTINGS = ("max_rows", "max_inputs", "n_draws", "n_particles", "max_work")
 _COLUMNS = {
     "mean_error": "Mean error",
+    "noise_floor": "Noise floor",
     "sd_ratio": "Sd ratio",
     "wasserstein": "Wasserstein",
     "elbo_gap": "ELBO gap",
@@ -201,8 +202,17 @@ def _show(comparisons: "list[Comparison]", reference: "Posterior", smc: "Posteri
     print(f"MCMC reference ({reference.seconds:.0f} s). {reference.diagnostics}.")
     print(f"Log evidence from SMC: {smc.log_evidence:.2f} ± {smc.log_evidence_se:.2f}.")
     rows = [(c.guide, *(cell(getattr(c, name)) for name in _COLUMNS)) for c in comparisons]
-    title = f"In the reference's posterior sds (noise floor {comparisons[0].noise_floor:.2f})"
-    terminal.show_table(title, ("Fit", *_COLUMNS.values()), rows)
+    terminal.show_table("In the reference's posterior sds", ("Fit", *_COLUMNS.values()), rows)
+    rows = [
+        (
+            c.guide,
+            f"{c.worst_mean_error:.2f} in row {c.worst_mean_row}",
+            f"{c.worst_sd_ratio:.2f} in row {c.worst_sd_row}",
+        )
+        for c in comparisons
+    ]
+    title = "The worst rows, numbered as in the netCDF files"
+    terminal.show_table(title, ("Fit", "Largest mean error", "Smallest sd ratio"), rows)
     inclusion = pd.DataFrame(
         {"mcmc": comparisons[0].inclusion["reference"]}
         | {c.guide: c.inclusion["fit"] for c in comparisons}

@@ -1,0 +1,54 @@
+"""The files from which an interrupted `run_study` resumes."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from ssdl_ppl._runtime.fingerprints import Fingerprint, digest_of
+from ssdl_ppl._version import __version__
+from ssdl_ppl.errors import InputError
+from ssdl_ppl.io import storage
+
+KIND = "study"
+
+
+def prepared(folder: storage.PathLike) -> Path:
+    try:
+        (folder := Path(folder)).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {folder}: {error.strerror}.") from None
+    storage.check_writable(folder / "row")
+    return folder
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The place of one result, which is reused only while all that decides it is unchanged."""
+
+    path: Path
+    code: object
+    """The model and the method."""
+    parts: dict[str, str]
+    """Their fingerprint before anything ran."""
+
+    @classmethod
+    def of(
+        cls, folder: Path, labels: tuple[object, ...], key: str, code: object, parts: dict[str, str]
+    ) -> "Entry":
+        """`key` is a digest of the rest, such as the data."""
+        name = "_".join(re.sub(r"[^A-Za-z0-9.=-]+", "-", str(label))[:40] for label in labels)
+        digest = digest_of((__version__, labels, key))
+        return cls(folder / f"{name.lstrip('.-')}_{digest}.ssdl", code, parts)
+
+    def read(self) -> storage.Record | None:
+        try:
+            kind, record = storage.read(self.path)
+        except InputError:  # What is missing or damaged is computed again.
+            return None
+        is_current = kind == KIND and record["parts"].items() <= self.parts.items()
+        return record["result"] if is_current else None
+
+    def write(self, result: storage.Record) -> None:
+        # A variable that running has changed, such as a log or a cache, is not a setting.
+        settings = dict(self.parts.items() & Fingerprint(self.code).parts.items())
+        storage.write(self.path, KIND, {"parts": settings, "result": result})
