@@ -50,7 +50,7 @@ def plot_comparisons(comparisons: Sequence[Comparison]) -> Figure:
         title="Uncertainty in f",
         xlabel="reference sd",
         ylabel="fit's sd / reference's",
-        ylim=(0, None),
+        ylim=(-0.05, None),
     )
     if inputs:
         _draw_inclusion(inputs[0], comparisons)
@@ -67,7 +67,7 @@ def plot_comparisons(comparisons: Sequence[Comparison]) -> Figure:
 
 def _ring(axes: Axes, row: pd.Series, x: str, y: str, colour: str) -> None:
     axes.scatter(row[x], row[y], s=70, facecolors="none", edgecolors=colour)
-    place = {"xytext": (0, -14), "textcoords": "offset points", "ha": "center"}
+    place = {"xytext": (0, 7), "textcoords": "offset points", "ha": "center"}
     axes.annotate(f"row {row['row']:.0f}", (row[x], row[y]), color=colour, size="small", **place)  # type: ignore[arg-type]
 
 

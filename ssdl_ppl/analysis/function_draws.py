@@ -46,6 +46,8 @@ class FunctionDraws:
     verdict: str | None = None
     """The fitter's own word on convergence: empty if all is well, and None if it gave none."""
     divergent_share: float = 0.0
+    n_effective_runs: float | None = None
+    """Of SMC, which pools its runs by their evidence. By default they all count alike."""
 
     @property
     def pooled(self) -> np.ndarray:
@@ -75,7 +77,7 @@ class FunctionDraws:
         from arviz_stats.base import array_stats
 
         if self.dependence == "runs":
-            return self.f.mean(1).var(0, ddof=1).ravel() / len(self.f)
+            return self.f.mean(1).var(0, ddof=1).ravel() / (self.n_effective_runs or len(self.f))
         variance, values = self.pooled.var(0, ddof=1), self._diagnosed
         varies = np.ptp(values, axis=(0, 1)) > 0
         if self.dependence == "none" or not varies.any():

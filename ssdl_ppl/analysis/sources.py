@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 from numpyro.infer import MCMC
+from scipy.special import softmax
 
 from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.types import TableLike
@@ -85,6 +86,7 @@ def _of_posterior(
     inclusion = None
     with suppress(InputError):  # Networks with different inputs have none.
         inclusion = posterior.feature_inclusion
+    weights = softmax(getattr(posterior, "run_log_evidence", np.zeros(n_chains)))
     is_chain = bool(stats) or n_chains > 1
     return FunctionDraws(
         f.reshape(n_chains, len(f) // n_chains, problem.n_rows, -1),
@@ -100,6 +102,7 @@ def _of_posterior(
         log_evidence=getattr(posterior, "log_evidence", math.nan),
         log_evidence_se=getattr(posterior, "log_evidence_se", math.nan),
         verdict=posterior.convergence_problem() or "",
+        n_effective_runs=float(1 / (weights @ weights)),
     )
 
 
