@@ -1,4 +1,4 @@
-"""Every family, and a dense AutoNormal network, against the exact posterior at several α."""
+"""Every family, a mixture and a dense AutoNormal against the exact posterior at several α."""
 
 import warnings
 from dataclasses import replace
@@ -42,6 +42,7 @@ methods = {
     f"{mask}/{covariance}": partial(fit_family, mask=mask, covariance=covariance)
     for mask, covariance in product(("moments", "relaxed", "enumerated"), ("diagonal", "full"))
 }
+methods["mixture"] = partial(fit_svi, n_components=4, n_steps=EFFORT.get("n_steps"))
 methods["dense AutoNormal"] = fit_dense
 # SMC gives log Z, and so each guide's KL from the posterior.
 reference = partial(fit_smc, n_particles=128 if QUICK else 1024)

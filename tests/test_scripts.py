@@ -30,7 +30,7 @@ def test_one_family(run, name):
 @pytest.mark.exhaustive
 def test_all_families(run):
     table = run("all_families")["table"]
-    assert len(table) == 14
+    assert len(table) == 16
     assert table.error.isna().all()
     assert (table.mismatch.notna() == (table.guide == "AutoNormal")).all()
     sparse = table[table.guide != "AutoNormal"]
