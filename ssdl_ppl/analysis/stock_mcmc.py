@@ -229,7 +229,8 @@ def _identity(call: _Call, x_key: _Key | None, y_key: _Key | None, y: Message | 
     if y is None:
         power = model.likelihood_power if isinstance(model, SparseBNN) else math.nan
     else:
-        power = 1.0 if y["scale"] is None else float(np.min(y["scale"]))
+        powers = np.ravel(1.0 if y["scale"] is None else y["scale"])
+        power = float(powers[np.abs(powers - 1).argmax()])  # As `Posterior.likelihood_power`.
     if x_key is not None and y_key is not None:
         X = np.asarray(call.arguments[x_key])
         others = {call.name(k): x for k, x in call.arguments.items() if k not in (x_key, y_key)}

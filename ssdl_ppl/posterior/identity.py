@@ -29,7 +29,9 @@ class Identity:
     def of(cls, context: FitContext, likelihood_power: float, *, is_rounded: bool = False) -> Self:
         """`is_rounded` says that X is in single precision, as after `jax.numpy.asarray`."""
         given = context.model_kwargs
-        constants = {name: _text(x) for name, x in sorted(given.items()) if not np.ndim(x)}  # type: ignore[arg-type]
+        constants = {
+            name: _text(x) for name, x in sorted(given.items()) if not isinstance(x, np.ndarray)
+        }
         is_rounded = is_rounded or np.dtype(context.y_dtype) == np.float32
         return cls(
             round(likelihood_power, 6),
