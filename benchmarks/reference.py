@@ -1,60 +1,84 @@
-"""Every guide family and SMC against MCMC, on a network of a size that people would use.
+"""Guides and SMC against MCMC, on a network of a size that people would use.
 
-python benchmarks/reference.py [--activations tanh relu] [--seed 0] [--out FOLDER]
+python benchmarks/reference.py OUT [--activations tanh relu] [--seeds 5] [--methods NAME ...]
+
+Each seed has its own reference. Fits are kept in the folder OUT, so a second run resumes.
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from ssdl_ppl import SparseBNN, SpikeSlabGuide, compare, fit_mcmc, fit_smc, fit_svi, likelihoods
-from ssdl_ppl.analysis.figures import plot_comparisons
+from ssdl_ppl import (
+    SparseBNN,
+    SpikeSlabGuide,
+    compare,
+    fit_mcmc,
+    fit_smc,
+    fit_svi,
+    likelihoods,
+    load,
+)
 
-FAMILIES = [
-    (mask, covariance) for mask in ("moments", "relaxed") for covariance in ("diagonal", "full")
-]
-COLUMNS = [
-    "guide",
-    "mean_error",
-    "sd_ratio",
-    "wasserstein",
-    "inclusion_error",
-    "elbo_gap",
-    "seconds",
-]
+RNG = np.random.default_rng(0)
+X = RNG.uniform(-1, 1, (200, 5))
+Y = np.sin(2 * X[:, 0]) + X[:, 1] ** 2 + RNG.normal(0, 0.3, 200)
+COLUMNS = ["mean_error", "sd_ratio", "worst_sd_ratio", "noise_floor", "elbo", "elbo_gap", "seconds"]
+
+
+def one_guide(mask, covariance):
+    def fit(model, X, y, seed):
+        guide = SpikeSlabGuide(model, mask=mask, covariance=covariance)
+        return fit_svi(model, X, y, guide=guide, seed=seed)
+
+    return fit
+
+
+METHODS = {
+    "mixture": partial(fit_svi, n_components=16),
+    **{
+        f"{mask}_{covariance}": one_guide(mask, covariance)
+        for mask in ("moments", "relaxed")
+        for covariance in ("diagonal", "full")
+    },
+}
+
+
+def kept(folder, name, fit, model, seed):
+    path = folder / f"{model.activation}_{name}_{seed}.ssdl"
+    if not path.exists():
+        fit(model, X, Y, seed=seed).save(path)
+    posterior = load(path)
+    print(path.stem, posterior, f"{posterior.seconds:.0f} s", flush=True)
+    return posterior
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path)
     parser.add_argument("--activations", nargs="+", default=["tanh", "relu"])
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--out", type=Path, help="a folder for the fits and the figures")
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     options = parser.parse_args()
-    rng = np.random.default_rng(options.seed)
-    X = rng.uniform(-1, 1, (200, 5))
-    y = np.sin(2 * X[:, 0]) + X[:, 1] ** 2 + rng.normal(0, 0.3, 200)
+    options.out.mkdir(parents=True, exist_ok=True)
 
+    rows, noise = [], likelihoods.Normal(0.3)
     for activation in options.activations:
-        noise = likelihoods.Normal(0.3)
         model = SparseBNN(
             5, (6, 6), 20, likelihood_power=0.9, likelihood=noise, activation=activation
         )
-        reference = fit_mcmc(model, X, y, seed=options.seed)
-        print(activation, reference, f"{reference.seconds:.0f} s", flush=True)
-        smc = fit_smc(model, X, y, seed=options.seed)
-        print(activation, smc, f"{smc.seconds:.0f} s", flush=True)
-        guides = [SpikeSlabGuide(model, mask=mask, covariance=cov) for mask, cov in FAMILIES]
-        fits = [smc, *(fit_svi(model, X, y, guide=guide, seed=options.seed) for guide in guides)]
-        comparisons = [compare(fit, reference, X, evidence=smc) for fit in fits]
-        table = pd.concat([comparison.to_frame() for comparison in comparisons])
-        print(table[COLUMNS].round(2).to_string(index=False))
-        print(f"noise floor {comparisons[0].noise_floor:.2f}", flush=True)
-        if options.out:
-            reference.save(options.out / f"{activation}_mcmc.ssdl")
-            smc.save(options.out / f"{activation}_smc.ssdl")
-            plot_comparisons(comparisons[:3]).savefig(options.out / f"{activation}.png", dpi=90)
+        smc = kept(options.out, "smc", fit_smc, model, 0)
+        for seed in range(options.seeds):
+            reference = kept(options.out, "mcmc", fit_mcmc, model, seed)
+            fits = {n: kept(options.out, n, METHODS[n], model, seed) for n in options.methods}
+            for name, fit in (fits | {"smc": smc}).items():
+                result = compare(fit, reference, X, evidence=smc).to_frame()
+                rows.append(result.assign(activation=activation, method=name))
+    by_method = pd.concat(rows).groupby(["activation", "method"])[COLUMNS]
+    print(by_method.agg(["min", "max"]).round(2).to_string())
 
 
 if __name__ == "__main__":
