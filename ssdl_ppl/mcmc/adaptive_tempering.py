@@ -47,7 +47,7 @@ def temper[P](
         rise = _next_rise(values[np.isfinite(values)], 1 - betas[-1])
         log_evidence += logsumexp(rise * values) - np.log(len(values))
         betas.append(1.0 if rise == 1 - betas[-1] else betas[-1] + rise)
-        chosen = _systematic(softmax(rise * values), n_parents, rng)
+        chosen = systematic(softmax(rise * values), n_parents, rng)
         particles = grow(jax.tree.map(lambda x, at=chosen: x[at], particles), betas[-1])
         # Stages are roughly even in the fourth root of beta.
         advance(betas[-1] ** 0.25 - betas[-2] ** 0.25)
@@ -63,6 +63,7 @@ def _next_rise(values: np.ndarray, most: float) -> float:
     return float(np.exp(brentq(excess_size, -120, np.log(most), xtol=1e-3)))
 
 
-def _systematic(weights: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
+def systematic(weights: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
+    """`n` indices in rising order, each as often as its weight says, to within one."""
     points = (rng.random() + np.arange(n)) / n
     return np.minimum(np.searchsorted(np.cumsum(weights), points, side="right"), len(weights) - 1)

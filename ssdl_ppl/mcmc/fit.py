@@ -23,6 +23,7 @@ from ssdl_ppl.mcmc.gated import sampler as gated
 from ssdl_ppl.mcmc.gated.data import ChainData
 from ssdl_ppl.mcmc.sampler import Sampler
 from ssdl_ppl.mcmc.tempered.density import JointDensity
+from ssdl_ppl.mcmc.tempered.hinges import has_hinges
 from ssdl_ppl.mcmc.tempered.kernel import KernelOptions
 from ssdl_ppl.mcmc.tempered.sampler import TemperedSampler
 from ssdl_ppl.models.bnn import SparseBNN
@@ -49,6 +50,8 @@ class MCMCSettings:
     """An adaptive run ends here at the latest: a few minutes for four chains on two cores."""
     gated_share: float = 0.1
     """Of that work, for the gated sampler, whose unit of work takes ten times as long."""
+    hinge_share: float = 1.3
+    """Of that work, for ReLU networks, which need the most and take less time over a unit of it."""
     goal_rhat: float = 1.01
     goal_ess: int = 1000
     goal_sd_error: float = 0.025
@@ -195,7 +198,8 @@ def _sampler(
         )
     refuse_if_too_large(cost, max_work)
     chain = options.chain(JointDensity.of(jax.device_put(problem), structure), n_warmup)
-    return TemperedSampler(problem, structure, chain, seed), cost * chain.n_temperatures
+    share = SETTINGS.hinge_share if all(map(has_hinges, structure.networks)) else 1
+    return TemperedSampler(problem, structure, chain, seed), cost * chain.n_temperatures / share
 
 
 def _needs_tempering(model: SparseBNN) -> bool:

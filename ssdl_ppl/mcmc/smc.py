@@ -12,15 +12,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from numpy.typing import ArrayLike
+from scipy.special import softmax
 
 from ssdl_ppl._runtime import checks, limits
 from ssdl_ppl._runtime.compiling import jit_loop
 from ssdl_ppl._runtime.devices import full_precision
 from ssdl_ppl._runtime.jobs import run_all
 from ssdl_ppl._runtime.progress import progress_bar
-from ssdl_ppl._runtime.types import Advance, Array, Model, TableLike
+from ssdl_ppl._runtime.types import Advance, Array, Model, Sites, TableLike
 from ssdl_ppl.errors import ConvergenceWarning
-from ssdl_ppl.mcmc.adaptive_tempering import Tempered, temper
+from ssdl_ppl.mcmc.adaptive_tempering import Tempered, systematic, temper
 from ssdl_ppl.mcmc.cost import MOST_WORK, refuse_if_too_large, work
 from ssdl_ppl.mcmc.tempered import kernel
 from ssdl_ppl.mcmc.tempered.density import JointDensity, Point
@@ -75,7 +76,9 @@ def fit_smc(
     Returns
     -------
     Posterior
-        With `log_evidence` and `log_evidence_se`, and `draws` whose leading axes are (run, draw).
+        With `log_evidence` and `log_evidence_se`, and `draws` whose leading axes are (`n_runs`,
+        draw). Each run has a share of the draws in proportion to its evidence, and they stay in
+        order, so a run with much evidence fills more than one row.
 
     Warns
     -----
@@ -109,7 +112,7 @@ def fit_smc(
     with progress_bar("Tempering", n_runs, show=progress) as advance:
         runs = run_all(partial(_run, density, n_parents, n_last_rounds, advance), streams, n_jobs)
 
-    points, latents = jax.tree.map(lambda *parts: np.stack(parts), *(run.particles for run in runs))
+    points, latents = _pooled_by_evidence(runs, rng)
     draws = as_sites(structure, points.active, latents, rng)
     seconds = time.perf_counter() - started
     report = EvidenceReport(np.array([run.log_evidence for run in runs]))
@@ -122,6 +125,16 @@ def fit_smc(
 
 type _Particles = tuple[Point, Mapping[str, Array]]
 """Points, and their other latents on the model's scale."""
+
+
+def _pooled_by_evidence(
+    runs: list[Tempered[_Particles]], rng: np.random.Generator
+) -> tuple[Point, Sites]:
+    """Resample across the runs: one that missed a mode has less evidence, and must count less."""
+    shape = (len(runs), len(runs[0].particles[0].log_likelihood))
+    weights = softmax(np.repeat([run.log_evidence for run in runs], shape[1]))
+    chosen = systematic(weights, len(weights), rng).reshape(shape)
+    return jax.tree.map(lambda *x: np.concatenate(x)[chosen], *(run.particles for run in runs))
 
 
 def _run(

@@ -18,7 +18,7 @@ from ssdl_ppl.models.structure import Structure, inspect_model
 
 
 class SparseNUTSState(NamedTuple):
-    """`z` has the latent sites at rung 0, `chain` all rungs, and the rest are rung 0's `Stats`."""
+    """`z` has the latent sites at rung 0, `chain` all rungs, and the rest are that draw's stats."""
 
     z: dict[str, jax.Array]
     chain: ChainState
@@ -29,6 +29,9 @@ class SparseNUTSState(NamedTuple):
     step_size: jax.Array
     swap_acceptance: jax.Array
     exchange_acceptance: jax.Array
+    potential_energy: jax.Array
+    rng_key: jax.Array
+    """It drives the next transition. `MCMC` replaces it when `run` follows `warmup`."""
 
 
 class SparseNUTS(MCMCKernel):
@@ -45,15 +48,17 @@ class SparseNUTS(MCMCKernel):
     target_accept : float, optional
         By default 0.96 with smooth hidden units, and otherwise 0.85.
     n_temperatures : int, optional
-        The rungs of the ladder: by default 5 with hidden units, and otherwise 2. 1 turns
-        tempering off.
+        The rungs of the ladder: by default 5 with hidden units (up to 7 with ReLU, as S grows),
+        and otherwise 2. 1 turns tempering off.
     max_tree_depth : int, optional
         Of NUTS: by default 6 with hidden units, and otherwise 9.
 
     Notes
     -----
-    `extra_fields` may name `energy`, `num_steps`, `accept_prob`, `step_size`, `swap_acceptance`
-    and `exchange_acceptance`.
+    `extra_fields` may name `potential_energy`, `energy`, `num_steps`, `accept_prob`, `step_size`,
+    `swap_acceptance` and `exchange_acceptance`. The first five, and `diverging`, belong to the draw
+    that is kept, at whichever rung NUTS made it. The energies leave out the mask's prior, which is
+    constant, and the inactive slab entries.
 
     Examples
     --------
@@ -151,7 +156,9 @@ class SparseNUTS(MCMCKernel):
         def step(state: ChainState) -> SparseNUTSState:
             return _numpyro_state(chain, *chain.step(state))
 
-        return (jax.vmap(step) if self._is_vectorised else step)(state.chain)
+        return (jax.vmap(step) if self._is_vectorised else step)(
+            state.chain._replace(key=state.rng_key)
+        )
 
     def postprocess_fn(
         self, model_args: tuple[object, ...], model_kwargs: dict[str, object]
@@ -197,4 +204,7 @@ def _numpyro_state(chain: Chain, state: ChainState, stats: Stats) -> SparseNUTSS
         inactive = network.slab_prior().sample(jax.random.fold_in(state.key, 100 + number))
         z[network.site("mask")] = active.mask(network.n_coefficients).astype(int)
         z[network.site("slab")] = inactive.at[active.positions].set(active.values)
-    return SparseNUTSState(z, state, *stats)
+    # `run` may bring another kind of key than `warmup` did, and only `rng_key` may change its type.
+    rungs = state._replace(key=jax.random.key_data(state.key))
+    *shared, lp = stats
+    return SparseNUTSState._make((z, rungs, *shared, -lp, state.key))

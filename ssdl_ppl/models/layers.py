@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from types import ModuleType
-
-import numpy as np
+from typing import cast
 
 from ssdl_ppl._runtime.types import Array
 from ssdl_ppl.models.activations import Activation, activate
@@ -30,9 +29,9 @@ def rows_first(layer: Layer, h: Array) -> Array:
     return h @ weights + bias[..., None, :]
 
 
-def rows_last(layer: tuple[np.ndarray, np.ndarray], h: np.ndarray) -> np.ndarray:
-    """For h of shape (fan_in, rows), with which NumPy's loops are long however few the units."""
+def rows_last[A: Array](layer: tuple[A, A], h: A) -> A:
+    """For h of shape (fan_in, rows), with which the loops are long however few the units."""
     weights, bias = layer
-    h = weights.T @ h
-    h += bias[:, None]
-    return h
+    z = weights.T @ h
+    z += bias[:, None]
+    return cast(A, z)

@@ -144,7 +144,7 @@ def langevin(
         else:
             draws.append(guide.mean + np.asarray(white, float) @ guide.factor.T)
         advance(1 / total)
-    if (rhat := worst_case(np.stack(draws, axis=1))[0]) > SETTINGS.most_rhat:
+    if not (rhat := worst_case(np.stack(draws, axis=1))[0]) <= SETTINGS.most_rhat:
         message = f"The Langevin chains disagree: R-hat is {rhat:.2f}. Raise n_draws."
         warnings.warn(message, ConvergenceWarning, stacklevel=4)
     return np.concatenate(draws)[-n_draws:]

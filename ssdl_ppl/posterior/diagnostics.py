@@ -85,6 +85,8 @@ class Diagnostics:
         divergent, spread = self.n_divergent / self.n_draws, self.inclusion_spread
         most_rhat, least_ess = SETTINGS.most_rhat, SETTINGS.least_ess
         most_divergent, most_spread = SETTINGS.most_divergent_share, SETTINGS.most_inclusion_spread
+        if np.isnan(self.max_rhat):
+            return ["R-hat is undefined, since the draws are too few or not all finite"]
         tests = [
             (self.max_rhat < most_rhat, f"R-hat reaches {self.max_rhat:.3f} (limit {most_rhat})"),
             (self.min_ess >= least_ess, f"the ESS falls to {self.min_ess:.0f} (limit {least_ess})"),
@@ -164,9 +166,14 @@ class GuideDiagnostics(Diagnostics):
 
 
 def worst_case(values: np.ndarray) -> tuple[float, float, float]:
-    """R-hat, ESS and sd error over those of `values`, (chains, draws, quantities), that vary."""
+    """R-hat, ESS and sd error over those of `values`, (chains, draws, quantities), that vary.
+
+    All three are NaN if any value is not finite, which no limit lets pass.
+    """
     from arviz_stats.base import array_stats
 
+    if not np.isfinite(values).all():
+        return np.nan, np.nan, np.nan
     varying = np.flatnonzero(np.ptp(values, axis=(0, 1)) > 0)
     if not len(varying):
         return 1.0, float(values.shape[0] * values.shape[1]), 0.0

@@ -10,6 +10,8 @@ from support import grouped_data, grouped_model, tiny_case, two_hinges
 
 import ssdl_ppl
 from ssdl_ppl import ConvergenceWarning, SparseBNN, SparseBNNRegressor, fit_mcmc, fit_smc
+from ssdl_ppl.mcmc import smc
+from ssdl_ppl.mcmc.tempered.density import Active
 
 pytestmark = pytest.mark.filterwarnings("error::ssdl_ppl.ConvergenceWarning")
 slow, exhaustive = pytest.mark.slow, pytest.mark.exhaustive
@@ -126,6 +128,31 @@ def test_a_short_run_warns_and_does_not_depend_on_the_jobs():
     assert not first.diagnostics.converged
     assert first.draws["slab"].shape == (4, 10, 6)
     assert_array_equal(first.draws["slab"], second.draws["slab"])
+
+
+@pytest.mark.filterwarnings("ignore:The SMC runs disagree")
+def test_smc_weights_its_runs_by_their_evidence(monkeypatch):
+    model, X, y, _ = tiny_case("a")
+    real, evidence = smc._run, [0.0, 1.0, 3.0, 4.0]
+
+    def marked(*args):
+        """Run k holds the first coefficients and one of its own, and has a given evidence."""
+        run, k = real(*args), next(numbers)
+        points, latents = run.particles
+        positions, values = points.active[0]
+        positions = np.broadcast_to([*range(model.n_active - 1), 5 - k], positions.shape)
+        points = points.with_active(0, Active(positions, values))
+        return run._replace(particles=(points, latents), log_evidence=np.log(evidence[k] + 1e-30))
+
+    numbers = itertools.count()
+    monkeypatch.setattr(smc, "_run", marked)
+    posterior = fit_smc(model, X, y, n_particles=64, n_runs=4, n_jobs=1, progress=False)
+    shares = np.array(evidence[::-1]) / 8
+    assert posterior.draws["mask"].shape == (4, 64, 6)
+    assert_allclose(posterior.inclusion_probability[2:], shares, atol=0.005)
+    assert_allclose(posterior.sample(800)["mask"].mean(0)[2:], shares, atol=0.01)
+    assert_allclose(posterior.chains(None)[0]["mask"].mean((0, 1))[2:], shares, atol=0.005)
+    assert_allclose(posterior.log_evidence, np.log(2))
 
 
 def test_a_large_network_is_refused_at_once():

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 
-from ssdl_ppl.posterior.diagnostics import worst_case
+from ssdl_ppl.posterior.diagnostics import Diagnostics, worst_case
 
 
 def autoregression(correlation, n_chains):
@@ -28,3 +28,13 @@ def test_rhat_sees_a_stretch_with_another_mean_or_spread(n_chains, shift, scale)
     values = autoregression(0.0, n_chains)
     values[0, :10_000] = shift + scale * values[0, :10_000]
     assert worst_case(values[..., None])[0] > 1.05
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("where", [np.s_[:], np.s_[0, 5, 1]])
+def test_draws_that_are_not_finite_have_not_converged(value, where):
+    values = np.random.default_rng(0).normal(size=(4, 500, 2))
+    values[where] = value
+    found = Diagnostics(*worst_case(values), 0, 2000, 0.5, 0.5, np.ones((4, 1)))
+    assert np.isnan([found.max_rhat, found.min_ess, found.sd_error]).all()
+    assert "not all finite" in found.convergence_problem()

@@ -11,6 +11,8 @@ from numpyro.distributions.transforms import biject_to
 
 from ssdl_ppl._runtime.pytrees import traced
 from ssdl_ppl._runtime.types import Scalar
+from ssdl_ppl.models.architecture import Architecture
+from ssdl_ppl.models.layers import propagate, rows_last
 from ssdl_ppl.models.network import Network, replace_networks
 from ssdl_ppl.models.problem import Problem, Trace, log_terms
 from ssdl_ppl.models.structure import Structure
@@ -53,6 +55,14 @@ class Point(NamedTuple):
         return self._replace(active=(*self.active[:number], active, *self.active[number + 1 :]))
 
 
+def _forward(architecture: Architecture, theta: jax.Array, X: jax.Array) -> jax.Array:
+    """`Architecture.forward` with the rows last, which halves the time of a narrow network."""
+    if architecture.n_terms or not architecture.hidden:
+        return architecture.forward(theta, X)
+    f = propagate(architecture.layers(theta), X.T, rows_last, architecture.activation, jnp)
+    return architecture.squeeze(f.T)
+
+
 @traced("problem")
 @dataclass(frozen=True)
 class JointDensity:
@@ -82,9 +92,22 @@ class JointDensity:
 
     def outputs(self, point: Point) -> Outputs:
         by_name = {net.name: own for net, own in zip(self.networks, point.active, strict=True)}
-        return lambda network, X, multipliers: network.architecture.forward(
-            by_name[network.name].dense(network.n_coefficients) * multipliers, X
+        return lambda network, X, multipliers: _forward(
+            network.architecture,
+            by_name[network.name].dense(network.n_coefficients) * multipliers,
+            X,
         )
+
+    def arguments(self, point: Point, number: int) -> tuple[jax.Array, Scalar]:
+        """The X and the multipliers that the model gives to the network `number`."""
+        outputs, seen = self.outputs(point), {}
+
+        def recorded(network: Network, X: jax.Array, multipliers: Scalar) -> jax.Array:
+            seen[network.name] = X, multipliers
+            return outputs(network, X, multipliers)
+
+        self._trace(point.free, recorded)
+        return seen[self.networks[number].name]
 
     def terms_given(
         self, free: dict[str, jax.Array], outputs: Outputs

@@ -1,5 +1,6 @@
 """One transition at one temperature, and a chain that runs a ladder of them."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,20 +11,32 @@ from jax import lax
 from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.pytrees import traced
 from ssdl_ppl.mcmc.metropolis import is_accepted
-from ssdl_ppl.mcmc.tempered import moves
+from ssdl_ppl.mcmc.tempered import hinges, moves
 from ssdl_ppl.mcmc.tempered.density import JointDensity, Point
-from ssdl_ppl.mcmc.tempered.nuts import Report, Tuning, adapted, first_tuning, nuts_step
-from ssdl_ppl.models.activations import KINKED
+from ssdl_ppl.mcmc.tempered.nuts import (
+    Report,
+    Tuning,
+    adapted,
+    conditional_sds,
+    first_tuning,
+    nuts_step,
+)
 
 
 @dataclass(frozen=True)
 class KernelSettings:
-    """The kernel's default acceptance rate, and when it tries whole draws of the prior."""
+    """The default acceptance rate and ladder, and when the kernel tries draws of the prior."""
 
     usual_accept: float = 0.85
     """NUTS's `target_accept`. A higher one shortens the steps, which then diverge less often."""
     most_redrawn: int = 6
     """With more active coefficients, a draw of the prior hardly ever fits."""
+    n_rungs: int = 5
+    """With hidden units. Each costs a transition at every step."""
+    hottest_for_hinges: float = 0.2
+    """ReLU units regroup freely only near this beta, so rungs are added toward it."""
+    most_rungs: int = 7
+    """Each further rung costs as much, and a state takes longer to come down the ladder."""
 
 
 SETTINGS = KernelSettings()
@@ -39,7 +52,7 @@ def transition(
     is_hot: bool | jax.Array = False,
 ) -> tuple[Point, Report, jax.Array]:
     """Leave prior × likelihood^beta invariant. Also returns the rate of `informed_swaps`."""
-    nuts_key, *keys = jax.random.split(key, 1 + 5 * len(density.networks))
+    nuts_key, *keys = jax.random.split(key, 1 + 4 * len(density.networks))
     swap_rates = []
     for number, network in enumerate(density.networks):
         if network.gates is not None:
@@ -47,11 +60,19 @@ def transition(
             point = moves.redraw_gates(density, point, number, beta, gate_key)
         if network.architecture.hidden and network.n_active <= SETTINGS.most_redrawn:
             point = moves.redraw_network(density, point, number, beta, keys.pop())
+        has_hinges = hinges.has_hinges(network)
+        rescale_key, reflect_key = jax.random.split(jax.random.fold_in(key, 2000 + number))
+        if has_hinges:
+            active = hinges.rescale_units(network, point.active[number], rescale_key)
+            point = point.with_active(number, active)
         if network.n_active == network.n_coefficients:
             continue
         n_moves = max(network.n_active // 2, 2)
         active = moves.relabel_units(network, point.active[number], keys.pop())
-        point = point.with_active(number, moves.redraw_dangling(network, active, keys.pop()))
+        point = point.with_active(number, active)
+        if has_hinges:
+            sds = conditional_sds(density, tuning, number)
+            point = hinges.reflect_units(density, point, number, beta, sds, reflect_key, n_moves)
         point, swap_rate = moves.informed_swaps(density, point, number, beta, keys.pop(), n_moves)
         point = moves.endpoint_moves(density, point, number, beta, keys.pop(), n_moves // 2 + 1)
         swap_rates.append(swap_rate)
@@ -72,7 +93,7 @@ class ChainState(NamedTuple):
 
 
 class Stats(NamedTuple):
-    """Of rung 0, under ArviZ's names where it has them."""
+    """Of the draw that rung 0 keeps, under ArviZ's names where it has them."""
 
     diverging: jax.Array
     energy: jax.Array
@@ -81,6 +102,8 @@ class Stats(NamedTuple):
     step_size: jax.Array
     swap_acceptance: jax.Array
     exchange_acceptance: jax.Array
+    lp: jax.Array
+    """The log density, up to a constant, of the unconstrained active values and other latents."""
 
 
 @traced("density", "n_warmup", "target_accept")
@@ -106,7 +129,7 @@ class Chain:
         is_warming = state.iteration < self.n_warmup
         # Cooling over the first half of the warm-up keeps a chain out of the nearest poor mode.
         cooling = jnp.where(is_warming, 0.01 ** jnp.maximum(1 - 2 * progress, 0), 1)
-        betas = cooling * self._ratio() ** jnp.arange(self.n_temperatures)
+        betas = cooling * _ratio(self.density) ** jnp.arange(self.n_temperatures)
         rate = jnp.where(is_warming, 0.1 * 0.03 ** jnp.maximum(2 * progress - 1, 0), 0)
 
         def move(
@@ -123,23 +146,34 @@ class Chain:
             move, (state.points, betas, state.tunings, keys, jnp.arange(self.n_temperatures) > 0)
         )
         order = _exchanged(points.log_likelihood, betas, state.iteration, exchange_key)
-        report = jax.tree.map(lambda x: x[0], reports)
+        points = jax.tree.map(lambda x: x[order], points)
+        report = jax.tree.map(lambda x: x[order[0]], reports)
+        # A draw that came down from rung 1 had its energies measured at that temperature.
+        cooled = (betas[0] - betas[order[0]]) * points.log_likelihood[0]
         stats = Stats(
             report.diverging,
-            report.energy,
+            report.energy - cooled,
             report.n_steps,
             report.accept_prob,
             report.step_size,
             swaps[0],
             2.0 * (order[0] != 0),  # Rung 0 is offered an exchange at every other step.
+            cooled - report.potential_energy,
         )
-        points = jax.tree.map(lambda x: x[order], points)
         return ChainState(state.iteration + 1, key, points, tunings), stats
 
-    def _ratio(self) -> float:
-        """Between neighbouring inverse temperatures. Exchanges need it nearer 1 as S grows."""
-        size = sum(network.n_active for network in self.density.networks)
-        return 1 / (1 + 1.6 / size**0.5)
+
+def _ratio(density: JointDensity) -> float:
+    """Between neighbouring inverse temperatures. Exchanges need it nearer 1 as S grows."""
+    size = sum(network.n_active for network in density.networks)
+    return 1 / (1 + 1.6 / size**0.5)
+
+
+def _n_rungs(density: JointDensity) -> int:
+    if not any(map(hinges.has_hinges, density.networks)):
+        return SETTINGS.n_rungs if density.has_hidden_units else 2
+    needed = 1 + math.ceil(math.log(SETTINGS.hottest_for_hinges, _ratio(density)))
+    return min(max(needed, SETTINGS.n_rungs), SETTINGS.most_rungs)
 
 
 @dataclass(frozen=True)
@@ -162,11 +196,9 @@ class KernelOptions:
         return self.max_tree_depth or (6 if density.has_hidden_units else 9)
 
     def chain(self, density: JointDensity, n_warmup: int) -> Chain:
-        n_temperatures = self.n_temperatures or (5 if density.has_hidden_units else 2)
+        n_temperatures = self.n_temperatures or _n_rungs(density)
         # Through smooth units a step is accepted until it diverges, so all shortfall is divergence.
-        is_smooth = density.has_hidden_units and not any(
-            network.architecture.activation in KINKED for network in density.networks
-        )
+        is_smooth = density.has_hidden_units and not any(map(hinges.has_hinges, density.networks))
         accept = self.target_accept or (0.96 if is_smooth else SETTINGS.usual_accept)
         return Chain(density, n_warmup, accept, n_temperatures, self.depth(density))
 

@@ -38,19 +38,19 @@ def is_live(architecture: Architecture, active: Active) -> jax.Array:
     return architecture.feeds(reach, jnp)
 
 
-def redraw_dangling(network: Network, active: Active, key: jax.Array) -> Active:
-    """An exact conditional draw of the coefficients that feed dead units, among all such places."""
+def redraw_dangling(
+    network: Network, active: Active, order: jax.Array, values: jax.Array
+) -> Active:
+    """An exact conditional draw of the coefficients that feed dead units, among all such places.
+
+    It takes T uniform numbers, which `order` the places, and S `values` from the prior.
+    """
     if not network.architecture.hidden:
         return active
-    place_key, value_key = jax.random.split(key)
     live = is_live(network.architecture, active)
-    sort_keys = jnp.where(live, -1.0, jax.random.uniform(place_key, live.shape))
-    places = lax.top_k(sort_keys, network.n_active)[1]
+    places = lax.top_k(jnp.where(live, -1.0, order), network.n_active)[1]
     dangling = ~live[active.positions]
-    fresh = Active(
-        places[jnp.cumsum(dangling) - 1].astype(active.positions.dtype),
-        network.slab.distribution().sample(value_key, (network.n_active,)),
-    )
+    fresh = Active(places[jnp.cumsum(dangling) - 1].astype(active.positions.dtype), values)
     return choose(dangling, fresh, active)
 
 
@@ -102,19 +102,23 @@ def informed_swaps(
     The approximation is made with the slot empty, so the reverse move makes the same one. For a
     linear Gaussian model it is exact. Also returns the share of the moves that changed a live
     coefficient.
+
+    The dangling coefficients are redrawn before each swap, which gives it new units to join up.
     """
     network = density.networks[number]
     size, prior = network.n_coefficients, network.slab.distribution()
-    keys = jax.random.split(key, 3)
+    keys = jax.random.split(key, 4)
     randoms = (
         jax.random.uniform(keys[0], (n_moves, 4)),
         jax.random.normal(keys[1], (n_moves,)),
-        prior.sample(keys[2], (n_moves,)),
+        prior.sample(keys[2], (n_moves, 1 + network.n_active)),
+        jax.random.uniform(keys[3], (n_moves, size)),
     )
 
     def move(point: Point, random: tuple[jax.Array, ...]) -> tuple[Point, jax.Array]:
-        (for_slot, for_place, for_kind, for_test), normal, prior_value = random
-        active = point.active[number]
+        (for_slot, for_place, for_kind, for_test), normal, prior_values, order = random
+        active = redraw_dangling(network, point.active[number], order, prior_values[1:])
+        point = point.with_active(number, active)
         slot = (for_slot * network.n_active).astype(int)
         old_place, old_value = active.positions[slot], active.values[slot]
         emptied = point.with_active(number, active.moved(slot, old_place, jnp.zeros(())))
@@ -137,7 +141,7 @@ def informed_swaps(
         is_from_prior = for_kind < SETTINGS.prior_share
         ends = jnp.cumsum(jnp.where(is_from_prior, uniform, informed))
         place = jnp.argmax(ends > for_place * ends[-1]).astype(old_place.dtype)
-        value = jnp.where(is_from_prior, prior_value, mean[place] + sd[place] * normal)
+        value = jnp.where(is_from_prior, prior_values[0], mean[place] + sd[place] * normal)
         proposed = density.scored(point.with_active(number, active.moved(slot, place, value)))
         log_ratio = log_weight(place, value, proposed.log_likelihood) - log_weight(
             old_place, old_value, point.log_likelihood

@@ -27,6 +27,7 @@ class Report(NamedTuple):
     accept_prob: jax.Array
     diverging: jax.Array
     energy: jax.Array
+    potential_energy: jax.Array
     n_steps: jax.Array
     step_size: jax.Array
     squares: jax.Array
@@ -49,6 +50,12 @@ def first_tuning(density: JointDensity, point: Point) -> Tuning:
     ]
     mass = jnp.concatenate([*per_network, jnp.ones(ravel_pytree(point.free)[0].size)])
     return Tuning(jnp.log(jnp.array(0.3)), mass)
+
+
+def conditional_sds(density: JointDensity, tuning: Tuning, number: int) -> jax.Array:
+    """Roughly how far each coefficient of one network can move while the rest stand still."""
+    groups = [_groups(network.architecture) for network in density.networks]
+    return tuning.mass[sum(own.max() + 1 for own in groups[:number]) + groups[number]] ** -0.5
 
 
 def nuts_step(
@@ -108,6 +115,7 @@ def nuts_step(
         state.accept_prob,
         state.diverging,
         state.energy,
+        state.potential_energy,
         state.num_steps,
         step_size,
         by_group(state.z_grad**2),
