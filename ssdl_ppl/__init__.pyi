@@ -18,6 +18,7 @@ from .estimators.certification import certify as certify
 from .estimators.classifier import SparseBNNClassifier as SparseBNNClassifier
 from .estimators.gibbs import GibbsClassifier as GibbsClassifier
 from .estimators.regressor import SparseBNNRegressor as SparseBNNRegressor
+from .estimators.survival import SparseBNNSurvival as SparseBNNSurvival
 from .guides.spike_slab import SpikeSlabGuide as SpikeSlabGuide
 from .io.loading import load as load
 from .mcmc.fit import fit_mcmc as fit_mcmc

@@ -26,6 +26,7 @@ NEW_PATHS = {
     "inference.smc": _PUBLIC,
     "inference.svi": _PUBLIC,
     "inference.variational": _PUBLIC,
+    "likelihoods.poisson": ".likelihoods.counts",
     "loading": _PUBLIC,
     "models.portable": _PUBLIC,
 }

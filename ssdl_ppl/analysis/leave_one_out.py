@@ -11,6 +11,7 @@ from scipy.special import logsumexp
 
 from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import ApproximationWarning, InputError
+from ssdl_ppl.models.row_arguments import RowArguments
 from ssdl_ppl.posterior.arviz_export import of_posterior
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.predictive import MemberDraws
@@ -102,7 +103,12 @@ def loo(
 
 
 def left_out_score(
-    member: MemberDraws, X: np.ndarray, y: np.ndarray, groups: np.ndarray | None, power: float
+    member: MemberDraws,
+    X: np.ndarray,
+    y: np.ndarray,
+    given: RowArguments,
+    groups: np.ndarray | None,
+    power: float,
 ) -> float:
     """The mean log density of some rows, each with its group left out by importance sampling.
 
@@ -113,8 +119,12 @@ def left_out_score(
     shuffled = np.random.default_rng(0).permutation(groups.max() + 1)[groups]
     rows = np.resize(np.argsort(shuffled, kind="stable"), _SCORED_ROWS)
     laws, n_rows = member.laws(X[rows]), min(len(y), _SCORED_ROWS)
-    scores = np.asarray(member.likelihood.row_scores(laws.f, laws.latents, y[rows], len(y)), float)
-    scores, own = scores[:, :n_rows], np.unique(groups[rows[:n_rows]], return_inverse=True)[1]
-    log_ratios = -power * np.array([np.bincount(own, draw) for draw in scores])[:, own]
+    total = given.total_weight(len(y))
+    padded = given.of_rows(rows).scores(member.likelihood, laws.f, laws.latents, y[rows], total)
+    scores, rows = np.asarray(padded, float)[:, :n_rows], rows[:n_rows]
+    weights = np.ones(n_rows) if given.sample_weight is None else given.sample_weight[rows]
+    own = np.unique(groups[rows], return_inverse=True)[1]
+    log_ratios = -power * np.array([np.bincount(own, weights * draw) for draw in scores])[:, own]
     log_ratios = log_ratios.clip(max=logsumexp(log_ratios, 0) - math.log(len(scores)) / 2)
-    return float(np.mean(logsumexp(log_ratios + scores, 0) - logsumexp(log_ratios, 0)))
+    left_out = logsumexp(log_ratios + scores, 0) - logsumexp(log_ratios, 0)
+    return float(np.average(left_out, weights=weights))

@@ -23,6 +23,7 @@ from ssdl_ppl.io import storage
 from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.models.activations import Activation
 from ssdl_ppl.models.levels import LevelEffects
+from ssdl_ppl.models.row_arguments import RowArguments
 from ssdl_ppl.models.slabs.base import Slab
 from ssdl_ppl.pac_bayes.certificate import Bound
 from ssdl_ppl.pac_bayes.losses import CertifiedLoss, ClippedSquaredLoss, ZeroOneLoss
@@ -35,6 +36,7 @@ from ssdl_ppl.tables import data_warnings
 from ssdl_ppl.tables.imputation import Imputation
 from ssdl_ppl.tables.inputs import Inputs
 from ssdl_ppl.tables.repeats import originals
+from ssdl_ppl.tables.weights import repeated
 
 
 class SparseEstimator(Exporting):
@@ -74,12 +76,15 @@ class SparseEstimator(Exporting):
         self.verbose = verbose
         self.repeats = repeats
 
-    def _screened(self, X: TableLike, y: ArrayLike, groups: ArrayLike | None) -> Training:
+    def _screened(
+        self, X: TableLike, y: ArrayLike, groups: ArrayLike | None, given: RowArguments
+    ) -> Training:
         """The arguments of `fit`, with outlying inputs clipped and repeated rows dropped."""
         is_robust = not is_papers(self.get_params(deep=False))
-        training = self._training(X, y, groups, is_robust=is_robust)
+        training = self._training(X, y, groups, given, is_robust=is_robust)
         if checks.one_of("repeats", self.repeats, ("auto", "keep")) == "auto" and is_robust:
-            kept = np.unique(originals([*training.codes.T, training.y]))
+            columns = [*training.codes.T, *training.given.given.values(), training.y]
+            kept = np.unique(originals(columns))
             if 1 < len(kept) < len(training.y):
                 advice = "Each counts once; repeats='keep' makes them separate evidence."
                 data_warnings.of_copies(len(training.y) - len(kept), advice)
@@ -96,16 +101,23 @@ class SparseEstimator(Exporting):
         """`y` is the target as the likelihood reads it."""
         X, params = training.inputs.standardised(training.codes), self.get_params(deep=False)
         levels = LevelEffects.if_any(training.inputs.encoding.n_effects)
-        model = model_for(params, len(X), training.inputs.owners, likelihood, levels)
+        n_rows = len(repeated(y, training.weights))
+        model = model_for(params, n_rows, training.inputs.owners, likelihood, levels)
         n_steps, seed = limits.effort("n_steps", self.n_steps, "steps"), self._seed()
         options = self.mcmc_options or {}
-        fitter = MemberFitter(model, X, y, n_steps, options, self.n_jobs, self._show)
+        fitter = MemberFitter(
+            model, X, y, training.given, n_steps, options, self.n_jobs, self._show
+        )
         posteriors = fitter.fit(self.method, n_members_of(params), seed)
         self._learn_inputs(training)
         self._adopt(posteriors, Mixture.of(posteriors, seed))
         if (ranges := self._inputs.ranges) is not None:
             self._imputation = Imputation.of(
-                self._inputs.encoding, ranges, training.codes, self.feature_inclusion_
+                self._inputs.encoding,
+                ranges,
+                training.codes,
+                self.feature_inclusion_,
+                training.weights,
             )
         if not model.is_as_in_paper:
             self._path = fitter.path(posteriors, self._mixture, training.groups)

@@ -11,6 +11,7 @@ from ssdl_ppl.estimators.classifier import SparseBNNClassifier
 from ssdl_ppl.estimators.gibbs import GibbsClassifier
 from ssdl_ppl.estimators.regressor import SparseBNNRegressor
 from ssdl_ppl.estimators.training import Split
+from ssdl_ppl.likelihoods import Ordinal
 from ssdl_ppl.pac_bayes.certificate import Certificate
 from ssdl_ppl.tables import labels
 
@@ -110,6 +111,8 @@ def _check_estimator(estimator: object) -> None:
         raise InputError("To certify a logarithm, pass it as y, without target_transform.")
     if getattr(getattr(estimator, "slab", None), "is_learned", False):
         raise InputError("A certificate needs a slab whose scale is fixed, not learned.")
+    if isinstance(getattr(estimator, "likelihood", None), Ordinal):
+        raise InputError("A certificate bounds the error of unordered classes. Leave out Ordinal.")
     if estimator.method in ("mcmc", "smc", "langevin"):
         raise InputError(
             f"method={estimator.method!r} gives draws, whose KL to the prior is unknown. "

@@ -13,8 +13,9 @@ from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators.base import SparseEstimator
 from ssdl_ppl.estimators.training import Split
 from ssdl_ppl.io.storage import Record, labels_from_record, labels_to_record
-from ssdl_ppl.likelihoods import Bernoulli, Categorical, Likelihood
+from ssdl_ppl.likelihoods import Bernoulli, Categorical, Likelihood, Ordinal
 from ssdl_ppl.likelihoods.base import check_likelihood
+from ssdl_ppl.models.row_arguments import RowArguments
 from ssdl_ppl.pac_bayes.losses import CertifiedLoss, ZeroOneLoss
 from ssdl_ppl.posterior import summaries
 from ssdl_ppl.posterior.predictive import Mixture
@@ -30,12 +31,14 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
     Parameters
     ----------
     likelihood : Likelihood, optional
-        By default `Bernoulli()` for two classes and `Categorical` for more. With `Gibbs`, for two
-        classes, `predict_proba` gives the networks' shares of the vote, which are not calibrated.
+        By default `Bernoulli()` for two classes and `Categorical` for more, or `Ordinal` if y is an
+        ordered categorical. With `Gibbs`, for two classes, `predict_proba` gives the networks'
+        shares of the vote, which are not calibrated.
 
     Attributes
     ----------
     classes_ : array of shape (classes,)
+        Sorted, or under `Ordinal` from the lowest to the highest.
 
     Examples
     --------
@@ -55,16 +58,23 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
     kind = "classifier"
     _link = "softmax"
 
-    def fit(self, X: TableLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: TableLike,
+        y: ArrayLike,
+        groups: ArrayLike | None = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
         """Fit the posterior.
 
         Parameters
         ----------
         X : array or DataFrame of shape (rows, features)
         y : array of shape (rows,)
-            Labels of two or more classes.
-        groups : array of shape (rows,), optional
-            Rows with one label are left out together in `path_`.
+            Labels of two or more classes. An ordered categorical of three or more is ordinal.
+        groups, sample_weight : arrays of shape (rows,), optional
+            As for `SparseBNNRegressor`.
 
         Returns
         -------
@@ -76,23 +86,36 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
         >>> clone(classifier).fit(X, y == "high").classes_.tolist()
         [False, True]
         """
-        training = self._screened(X, y, groups)
+        training, order = (
+            self._screened(X, y, groups, RowArguments(sample_weight)),
+            labels.order_of(y),
+        )
         classes, numbers = labels.learn_classes(training.y)
+        likelihood = self._likelihood_for(len(classes), is_ordered=order is not None)
+        if isinstance(likelihood, Ordinal) and order is not None:
+            classes, numbers = labels.in_order(classes, numbers, order)
+        elif isinstance(likelihood, Ordinal) and isinstance(classes[0], str):
+            raise InputError(
+                f"{likelihood!r} needs the order of {classes.tolist()}. Pass y as "
+                "pandas.Categorical(y, categories=[...], ordered=True)."
+            )
         inputs = pilot_regression.with_value_effects(
-            training.inputs, training.codes, numbers, is_label=True
+            training.inputs, training.codes, numbers, training.weights, is_label=True
         )
         training = training._replace(inputs=inputs)
-        self._fit_members(training, numbers, self._likelihood_for(len(classes)))
+        self._fit_members(training, numbers, likelihood)
         self.classes_ = classes
         self._learn_explanations(training.codes, numbers)
         self._warn_unless_converged()
         return self
 
-    def _likelihood_for(self, n_classes: int) -> Likelihood:
+    def _likelihood_for(self, n_classes: int, *, is_ordered: bool) -> Likelihood:
         if self.likelihood is None:
-            return Bernoulli() if n_classes == 2 else Categorical(n_classes)
+            several = Ordinal if is_ordered else Categorical
+            return Bernoulli() if n_classes == 2 else several(n_classes)
         likelihood = check_likelihood(self.likelihood)
-        if likelihood.target != "label" or max(likelihood.n_outputs, 2) != n_classes:
+        n_modelled = getattr(likelihood, "n_classes", max(likelihood.n_outputs, 2))
+        if likelihood.target != "label" or n_modelled != n_classes:
             raise InputError(f"y has {n_classes} classes, which {likelihood!r} does not model.")
         return likelihood
 

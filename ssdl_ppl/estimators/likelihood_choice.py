@@ -1,14 +1,26 @@
-"""The law of a regressor's target, and the units in which the model sees it."""
+"""The law of a numeric target, and the units in which the model sees it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import skew
 
-from ssdl_ppl.likelihoods import HeteroscedasticMixture, Hurdle, Likelihood, Positive
+from ssdl_ppl.estimators.training import Training
+from ssdl_ppl.likelihoods import (
+    HeteroscedasticMixture,
+    Hurdle,
+    Likelihood,
+    LogTime,
+    Poisson,
+    Positive,
+)
+from ssdl_ppl.likelihoods.counts import LogLinearCount
+from ssdl_ppl.models.row_arguments import RowArguments
+from ssdl_ppl.tables import pilot_regression
 from ssdl_ppl.tables.ranges import Ranges
 from ssdl_ppl.tables.scaling import TargetScaling
+from ssdl_ppl.tables.weights import repeated
 
 
 @dataclass(frozen=True)
@@ -25,6 +37,12 @@ class LikelihoodChoiceSettings:
     """With fewer different values a target is a rating or a flag, and has no shape to speak of."""
     farthest: float = 100.0
     """In standardised units. So far out in Student's tail, a row's exact value has no effect."""
+    most_median_count: int = 100
+    """Larger whole numbers are as good as continuous, and those laws fit more shapes."""
+    least_dispersion: float = 0.75
+    """Of the noise's variance to the mean. A negative binomial law cannot go below 1."""
+    fewest_count_rows: int = 20
+    """Fewer cannot show that."""
 
 
 SETTINGS = LikelihoodChoiceSettings()
@@ -37,27 +55,64 @@ class ScaledTarget(NamedTuple):
     """Of those scaled values."""
 
 
-def under(likelihood: Likelihood, y: np.ndarray, *, is_log: bool) -> ScaledTarget:
+def under(
+    likelihood: Likelihood, y: np.ndarray, given: RowArguments, *, is_log: bool
+) -> ScaledTarget:
     """The target, scaled to suit a likelihood that the user gave."""
     if likelihood.target == "real":
-        scaling = TargetScaling.of(y, is_log)
+        scaling = TargetScaling.of(y, is_log, given.sample_weight)
     elif likelihood.target == "amount":
-        scaling = _by_size(y)
+        scaling = _by_size(repeated(y, given.sample_weight))
         likelihood.check_targets(np.sign(scaling.scale) * y)
     else:
         scaling = TargetScaling(0, 1)
+    # Alone, `Poisson()` stays as it was given, as in every release.
+    is_centred = given.exposure is not None or not isinstance(likelihood, Poisson)
+    if isinstance(likelihood, LogLinearCount) and likelihood.base_rate == 1 and is_centred:
+        likelihood.check_targets(y)
+        likelihood = replace(likelihood, base_rate=_mean_rate(y, given))
     return ScaledTarget(scaling, scaling.apply(y), likelihood.rescaled(abs(scaling.scale)))
 
 
-def chosen(y: np.ndarray) -> ScaledTarget:
-    """The default: a hurdle for many zeros, `Positive` for skew, and else symmetric noise."""
-    usual = y[~_is_beyond_ends(y)]
-    is_amount, has_zeros = _is_amount(y, usual), _has_many_zeros(y)
+def for_times(time: np.ndarray, given: RowArguments) -> ScaledTarget:
+    scaling = TargetScaling.of(time, True, given.sample_weight)
+    values = scaling.apply(time)
+    return ScaledTarget(scaling, values, LogTime(_resolution(values[given.event]) / 2))
+
+
+def is_count(training: Training, y: np.ndarray) -> bool:
+    """Whether a negative binomial law suits y. Ratings and prices are whole numbers too."""
+    if y.min() < 0 or y.max() < 2 or (y % 1).any() or len(y) < SETTINGS.fewest_count_rows:
+        return False
+    counts = repeated(y, training.weights)
+    values, sizes = np.unique(counts[counts > 0], return_counts=True)
+    if np.ptp(counts) == 0 or np.median(counts[counts > 0]) > SETTINGS.most_median_count:
+        return False
+    is_apart_from_zero = _has_many_zeros(counts) and values[sizes.argmax()] > 2
+    # A Poisson law has the skew 1/sd, and any mixture of them that is not lopsided has more.
+    if is_apart_from_zero or skew(counts) * counts.std() < 0.5 or is_outlier(counts).any():
+        return False
+    noise = pilot_regression.unexplained_variance(training.inputs, training.codes, y)
+    return noise >= SETTINGS.least_dispersion * y.mean()
+
+
+def _mean_rate(y: np.ndarray, given: RowArguments) -> float:
+    """Half a count stands in for none."""
+    weights = np.ones(len(y)) if given.sample_weight is None else given.sample_weight
+    exposure = np.ones(len(y)) if given.exposure is None else given.exposure
+    return float((weights @ y or weights.min() / 2) / (weights @ exposure))
+
+
+def chosen(y: np.ndarray, weights: np.ndarray | None = None) -> ScaledTarget:
+    """If y is no count: a hurdle for many zeros, `Positive` for skew, or symmetric noise."""
+    counted = repeated(y, weights)
+    usual = counted[~_is_beyond_ends(counted)]
+    is_amount, has_zeros = _is_amount(y, usual), _has_many_zeros(counted)
     if not (is_amount or has_zeros):
         scaling = TargetScaling.of(usual)
         values = scaling.apply(y).clip(-SETTINGS.farthest, SETTINGS.farthest)
         return ScaledTarget(scaling, values, HeteroscedasticMixture(_resolution(values) / 2))
-    scaling = _by_size(y)
+    scaling = _by_size(counted)
     values = scaling.apply(y)
     least_scale = _resolution(values[values != 0]) / 2
     if values.min() < 0:

@@ -19,6 +19,7 @@ from ssdl_ppl.mcmc.gated.working_set import Layout, first_width
 from ssdl_ppl.mcmc.starts.principal_components import Components
 from ssdl_ppl.mcmc.starts.screening import narrowed, shortlist, widened_draw
 from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.row_arguments import RowArguments
 from ssdl_ppl.posterior.diagnostics import Diagnostics, GuideDiagnostics
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.predictive import Mixture
@@ -87,6 +88,7 @@ class MemberFitter:
     model: SparseBNN
     X: np.ndarray
     y: np.ndarray
+    given: RowArguments
     n_steps: int
     mcmc_options: Mapping[str, object]
     n_jobs: int | None
@@ -118,7 +120,9 @@ class MemberFitter:
                 "member": number,
                 "n_active": self.model.n_active,
                 "elbo": getattr(posteriors[number], "elbo", np.nan),
-                "held_out_log_density": left_out_score(draws, self.X, self.y, groups, power),
+                "held_out_log_density": left_out_score(
+                    draws, self.X, self.y, self.given, groups, power
+                ),
             }
             for number, draws in enumerate(mixture.members)
         ]
@@ -130,7 +134,8 @@ class MemberFitter:
             narrow, scores = components.narrowed(self.model), components.scores(self.X)
             guides = self._guides(narrow, scores, seeds, **options)
             return guides, [components.widened_draw(guide, self.model) for guide in guides]
-        is_label, y = self.model.likelihood.target == "label", self.y[:, None].astype(float)
+        is_label = self.model.likelihood.target == "label"
+        y = self.given.plain_target(self.y.astype(float))[:, None]
         clipped = self.y if is_label else Ranges.of(y).clipped(y)[:, 0]
         columns = shortlist(self.X, clipped, is_label=is_label)
         if self.model.levels is not None:
@@ -168,6 +173,8 @@ class MemberFitter:
     def _guides(
         self, model: SparseBNN, X: np.ndarray, seeds: list[int], **options: Any
     ) -> list[Posterior]:
+        options["model_kwargs"] = self.given.given
+
         def guide(seed: int) -> Posterior:
             fit = fit_svi(
                 model, X, self.y, seed=seed, progress=False, n_jobs=self.n_jobs, **options
@@ -181,6 +188,7 @@ class MemberFitter:
     def _chains(self, options: dict[str, Any], **fixed: Any) -> Posterior:
         options = {"progress": self.show, "n_jobs": self.n_jobs} | options | dict(self.mcmc_options)
         try:
+            fixed["model_kwargs"] = self.given.given
             return fit_mcmc(self.model, self.X, self.y, **options | fixed)
         except InputError as error:
             if "max_work" in str(error):

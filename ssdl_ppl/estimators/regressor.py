@@ -2,26 +2,29 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from typing import Any, Literal, Self, overload
 
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 
-from ssdl_ppl._runtime import checks
+from ssdl_ppl._runtime import checks, row_checks
 from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators import likelihood_choice
 from ssdl_ppl.estimators.base import SparseEstimator
 from ssdl_ppl.estimators.defaults import Auto, has_spare_coefficients
+from ssdl_ppl.estimators.likelihood_choice import ScaledTarget
 from ssdl_ppl.estimators.tabular import RandomStateLike
-from ssdl_ppl.estimators.training import Split
+from ssdl_ppl.estimators.training import Split, Training
 from ssdl_ppl.io.storage import Record
-from ssdl_ppl.likelihoods import HeteroscedasticNormal, Hurdle, Likelihood, Normal
+from ssdl_ppl.likelihoods import HeteroscedasticNormal, Hurdle, Likelihood, NegativeBinomial, Normal
 from ssdl_ppl.likelihoods.base import check_likelihood
 from ssdl_ppl.models.activations import Activation
+from ssdl_ppl.models.row_arguments import RowArguments, check_takes_exposure
 from ssdl_ppl.models.slabs.base import Slab
 from ssdl_ppl.pac_bayes.losses import CertifiedLoss, ClippedSquaredLoss
 from ssdl_ppl.posterior import summaries
@@ -57,11 +60,11 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
     activation : "auto" or str
         By default "silu", and "relu" for a single member of given `hidden`.
     likelihood : Likelihood, optional
-        For a network whose S is "auto" it follows the target: `Hurdle` for many zeros, `Positive`
-        for a skewed amount, and else `HeteroscedasticMixture`. Other models take `Normal()`.
-        An `sd` or `scale` is in the target's units. With `Poisson()` the target is not
-        standardised, and intervals are whole numbers. Your own `Gibbs` loss sees the standardised
-        target.
+        For a network whose S is "auto" it follows the target: `NegativeBinomial` for a count,
+        `Hurdle` for many zeros, `Positive` for a skewed amount, and else `HeteroscedasticMixture`.
+        Other models take `Normal()`, or `NegativeBinomial` with an exposure. An `sd` or `scale` is
+        in the target's units. A count is not standardised, and its intervals are whole numbers.
+        Your own `Gibbs` loss sees the standardised target.
     method : {"svi", "mcmc"}
         With "mcmc" the chains start from draws of the prior and run until they agree, which makes
         a slow reference for the same model.
@@ -165,7 +168,15 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         )
         self.target_transform = target_transform
 
-    def fit(self, X: TableLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: TableLike,
+        y: ArrayLike,
+        groups: ArrayLike | None = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+        exposure: ArrayLike | None = None,
+    ) -> Self:
         """Fit the posterior.
 
         Parameters
@@ -174,6 +185,10 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         y : array of shape (rows,)
         groups : array of shape (rows,), optional
             Rows with one label are left out together in `path_`.
+        sample_weight : array of shape (rows,), optional
+            How many rows each one counts as. A weight of 2 is the row twice, and 0 leaves it out.
+        exposure : array of shape (rows,), optional
+            For a count: the time or size over which it was counted, which multiplies its mean.
 
         Returns
         -------
@@ -185,26 +200,46 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         >>> clone(regressor).fit(X, -y).predict([[1, 0, 0]]).round().tolist()
         [-2.0]
         """
-        training, likelihood = self._screened(X, y, groups), self._checked_likelihood()
+        training = self._screened(X, y, groups, RowArguments(sample_weight, exposure))
         y = checks.targets(training.y, len(training.y)).astype(np.float64)
-        is_log = self.target_transform is not None
-        is_automatic = self.likelihood is None and not is_log
-        is_automatic &= has_spare_coefficients(self.get_params(deep=False))
-        scaled = (
-            likelihood_choice.chosen(y)
-            if is_automatic
-            else likelihood_choice.under(likelihood, y, is_log=is_log)
+        scaled, is_robust = self._scaled(training, y)
+        is_outlier = likelihood_choice.is_outlier(y if is_robust else scaled.values)
+        is_outlier &= exposure is None  # A large count may just have had a large exposure.
+        data_warnings.of_outlying_targets(is_outlier, y, training.labels, is_absorbed=is_robust)
+        plain, usual = training.given.plain_target(y), training._replace(y=y).of_rows(~is_outlier)
+        inputs = pilot_regression.with_value_effects(
+            training.inputs, training.codes, plain, training.weights
         )
-        is_outlier = likelihood_choice.is_outlier(y if is_automatic else scaled.values)
-        data_warnings.of_outlying_targets(is_outlier, y, training.labels, is_absorbed=is_automatic)
-        usual = ~is_outlier
-        inputs = pilot_regression.with_value_effects(training.inputs, training.codes, y)
-        inputs = pilot_regression.with_better_tails(inputs, training.codes[usual], y[usual])
+        inputs = pilot_regression.with_better_tails(
+            inputs, usual.codes, plain[~is_outlier], usual.weights
+        )
         self._fit_members(training._replace(inputs=inputs), scaled.values, scaled.likelihood)
         self._y_scaling = scaled.scaling
-        self._learn_explanations(training.codes[usual], y[usual])
+        self._learn_explanations(usual.codes, usual.y)
         self._warn_unless_converged()
         return self
+
+    def _scaled(self, training: Training, y: np.ndarray) -> tuple[ScaledTarget, bool]:
+        """The target with its law, and whether that law absorbs outliers."""
+        likelihood, given = self._checked_likelihood(), training.given
+        is_log = self.target_transform is not None
+        is_open = self.likelihood is None and not is_log
+        is_automatic = is_open and has_spare_coefficients(self.get_params(deep=False))
+        has_exposure = is_open and given.exposure is not None
+        if has_exposure or (is_automatic and likelihood_choice.is_count(training, y)):
+            likelihood = NegativeBinomial()
+        elif is_automatic:
+            return likelihood_choice.chosen(y, training.weights), True
+        return likelihood_choice.under(likelihood, y, given, is_log=is_log), False
+
+    def _exposed(self, X: TableLike, exposure: ArrayLike | None) -> Design:
+        design = self._design(X)
+        if exposure is None:
+            return design
+        check_takes_exposure(self.likelihood_)
+        return replace(
+            design, exposure=row_checks.exposures(exposure, len(design), allow_zero=True)
+        )
 
     def _checked_likelihood(self) -> Likelihood:
         likelihood = Normal() if self.likelihood is None else check_likelihood(self.likelihood)
@@ -255,15 +290,19 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         return self
 
     @overload
-    def predict(self, X: TableLike, return_std: Literal[False] = False) -> np.ndarray: ...
-    @overload
-    def predict(self, X: TableLike, return_std: Literal[True]) -> tuple[np.ndarray, np.ndarray]: ...
+    def predict(
+        self, X: TableLike, return_std: Literal[False] = False, *, exposure: ArrayLike | None = None
+    ) -> np.ndarray: ...
     @overload
     def predict(
-        self, X: TableLike, return_std: bool
+        self, X: TableLike, return_std: Literal[True], *, exposure: ArrayLike | None = None
+    ) -> tuple[np.ndarray, np.ndarray]: ...
+    @overload
+    def predict(
+        self, X: TableLike, return_std: bool, *, exposure: ArrayLike | None = None
     ) -> np.ndarray | tuple[np.ndarray, np.ndarray]: ...
     def predict(
-        self, X: TableLike, return_std: bool = False
+        self, X: TableLike, return_std: bool = False, *, exposure: ArrayLike | None = None
     ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
         """The predictive mean and, if asked, the predictive sd, which includes the noise.
 
@@ -271,6 +310,8 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         ----------
         X : array or DataFrame of shape (rows, features)
         return_std : bool
+        exposure : float or array of shape (rows,), optional
+            For a count; by default 1.
 
         Returns
         -------
@@ -284,7 +325,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         >>> mean.round().tolist(), sd.shape
         ([2.0, -1.0], (2,))
         """
-        X, scaling = self._design(X), self._y_scaling
+        X, scaling = self._exposed(X, exposure), self._y_scaling
         if return_std:
             self._require_density("return_std")
         mean, sd = self._summarised(summaries.mean_and_sd, X, log_units=scaling.log_units).T
@@ -294,7 +335,14 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         mean, sd = scaling.undo_mean(mean), sd if scaling.is_log else sd * abs(scaling.scale)
         return (mean, sd) if return_std else mean
 
-    def predict_interval(self, X: TableLike, level: float = 0.95, noise: bool = True) -> np.ndarray:
+    def predict_interval(
+        self,
+        X: TableLike,
+        level: float = 0.95,
+        noise: bool = True,
+        *,
+        exposure: ArrayLike | None = None,
+    ) -> np.ndarray:
         """Central intervals of the predictive law.
 
         Parameters
@@ -304,6 +352,8 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
             The probability inside an interval, in (0, 1).
         noise : bool
             If False, the intervals are for the mean of y.
+        exposure : float or array of shape (rows,), optional
+            For a count; by default 1.
 
         Returns
         -------
@@ -315,8 +365,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         >>> regressor.predict_interval([[1, 0, 0]]).round().tolist()
         [[1.0, 3.0]]
         """
-        X, tail = self._design(X), (1 - checks.fraction("level", level)) / 2
-        levels = np.array([tail, 1 - tail])
+        X, levels = self._exposed(X, exposure), summaries.central_levels(level)
         if not noise:
             bounds = self._of_means(self._mixture, summaries.mean_quantiles, X, levels=levels)
         else:
@@ -325,7 +374,13 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         return bounds if self._y_scaling.scale > 0 else bounds[:, ::-1]
 
     def sample_predictive(
-        self, X: TableLike, n_draws: int, noise: bool = True, *, seed: int = 0
+        self,
+        X: TableLike,
+        n_draws: int,
+        noise: bool = True,
+        *,
+        seed: int = 0,
+        exposure: ArrayLike | None = None,
     ) -> np.ndarray:
         """Joint draws of y. Within a draw, all rows share one network.
 
@@ -336,6 +391,8 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         noise : bool
             If False, the draws are of the mean of y.
         seed : int
+        exposure : float or array of shape (rows,), optional
+            For a count; by default 1.
 
         Returns
         -------
@@ -346,7 +403,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         >>> regressor.sample_predictive(X, 5).shape
         (5, 100)
         """
-        X = self._design(X)
+        X = self._exposed(X, exposure)
         n_draws = checks.whole_number("n_draws", n_draws)
         options: dict[str, Any] = {"seed": seed, "n_draws": n_draws, "noise": noise}
         arguments = summaries.draws, X, np.arange(len(X))
@@ -355,13 +412,17 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         self._require_density("A draw with noise")
         return self._y_scaling.undo(self._summarised(*arguments, **options).T)
 
-    def log_predictive_density(self, X: TableLike, y: ArrayLike) -> np.ndarray:
+    def log_predictive_density(
+        self, X: TableLike, y: ArrayLike, *, exposure: ArrayLike | None = None
+    ) -> np.ndarray:
         """Each row's log density in the target's units, with the untempered likelihood.
 
         Parameters
         ----------
         X : array or DataFrame of shape (rows, features)
         y : array of shape (rows,)
+        exposure : float or array of shape (rows,), optional
+            For a count; by default 1.
 
         Returns
         -------
@@ -373,11 +434,42 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         >>> bool(near > far)
         True
         """
-        X = self._design(X)
+        X = self._exposed(X, exposure)
         self._require_density("log_predictive_density")
         y = self._targets(y, len(X))
         density = self._summarised(summaries.log_density, X, self._y_scaling.apply(y))
         return density + self._log_slope(y)
+
+    def score(
+        self,
+        X: TableLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        exposure: ArrayLike | None = None,
+    ) -> float:
+        """R² of the predictive mean.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+        y : array of shape (rows,)
+        sample_weight : array of shape (rows,), optional
+        exposure : float or array of shape (rows,), optional
+            For a count; by default 1.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> regressor.score(X, y) > 0.9
+        True
+        """
+        mean = self.predict(X, exposure=exposure)
+        weights = None if sample_weight is None else row_checks.weights(sample_weight, len(mean))
+        return float(r2_score(y, mean, sample_weight=weights))
 
     def _log_slope(self, y: np.ndarray) -> np.ndarray:
         """A hurdle's zeros have a probability, which no change of units alters."""
@@ -403,7 +495,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         if y.ndim != 1:
             raise InputError(f"y must have shape ({n_rows},), not {y.shape}.")
         # A law that was chosen on the data gives a new y outside its support a density of 0.
-        if self.likelihood_.target != "amount":
+        if self.likelihood is not None and self.likelihood_.target != "amount":
             self.likelihood_.check_targets(y)
         return y
 
@@ -422,7 +514,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
             given = getattr(bnn_of(posterior).likelihood, "sd", 0)
             sd = posterior.sample(200).get("noise_sd", given)
             shift += scale**2 * np.mean(np.square(sd)) / 2
-        return shift, scale
+        return shift + math.log(getattr(self._mixture.members[0].likelihood, "base_rate", 1)), scale
 
     @property
     def _link(self) -> str:

@@ -12,9 +12,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import InputError
+from ssdl_ppl.estimators.row_selection import counted_rows
 from ssdl_ppl.estimators.training import Split, Training
 from ssdl_ppl.io import storage
 from ssdl_ppl.models import records
+from ssdl_ppl.models.row_arguments import NO_ARGUMENTS, RowArguments
 from ssdl_ppl.tables import data_warnings
 from ssdl_ppl.tables.encoding import Encoding, table_of
 from ssdl_ppl.tables.inputs import Inputs, has_names
@@ -35,19 +37,26 @@ class TableEstimator(BaseEstimator):
     provenance_: storage.Record
 
     def _training(
-        self, X: TableLike, y: ArrayLike, groups: ArrayLike | None, *, is_robust: bool = False
+        self,
+        X: TableLike,
+        y: ArrayLike,
+        groups: ArrayLike | None,
+        given: RowArguments = NO_ARGUMENTS,
+        *,
+        is_robust: bool = False,
     ) -> Training:
-        X = checks.as_pandas(X)
-        inputs, codes = Inputs.learn(X, self, is_robust=is_robust)
         target = getattr(y, "name", None)
+        X, y, groups, given, labels = counted_rows(X, y, groups, given)
+        inputs, codes = Inputs.learn(X, self, is_robust=is_robust, weights=given.sample_weight)
         codes, values = check_X_y(
             codes, y, ensure_all_finite=False, ensure_min_samples=2, estimator=self
         )
         data_warnings.of_columns(inputs.encoding.notes)
         groups = _group_numbers(groups, len(values))
         target = target if isinstance(target, str) else None
-        labels = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(len(values))
-        return Training(inputs, codes, values, groups, target, labels)
+        if labels is None:
+            labels = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(len(values))
+        return Training(inputs, codes, values, groups, target, labels, given)
 
     def _learn_inputs(self, training: Training) -> None:
         self._keep_inputs(training.inputs)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import _safe_indexing
 
+from ssdl_ppl.models.row_arguments import NO_ARGUMENTS, RowArguments
 from ssdl_ppl.tables.inputs import Inputs
 
 
@@ -19,10 +20,16 @@ class Training(NamedTuple):
     target: str | None
     labels: pd.Index
     """Of the rows, as the user knows them."""
+    given: RowArguments = NO_ARGUMENTS
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        return self.given.sample_weight
 
     def of_rows(self, rows: np.ndarray) -> "Training":
         parts = {name: getattr(self, name) for name in ("codes", "y", "groups", "labels")}
-        return self._replace(**{name: x[rows] for name, x in parts.items() if x is not None})
+        parts = {name: x[rows] for name, x in parts.items() if x is not None}
+        return self._replace(**parts, given=self.given.of_rows(rows))
 
 
 class Split(NamedTuple):

@@ -7,6 +7,7 @@ from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators.classifier import SparseBNNClassifier
 from ssdl_ppl.estimators.gibbs import GibbsClassifier
 from ssdl_ppl.estimators.regressor import SparseBNNRegressor
+from ssdl_ppl.estimators.survival import SparseBNNSurvival
 from ssdl_ppl.io import storage
 from ssdl_ppl.models.sparse_model import SparseModel
 from ssdl_ppl.posterior.records import KINDS, posterior_from_record
@@ -45,7 +46,13 @@ def load(path: storage.PathLike, model: Model | None = None) -> Any:
     kind, record = storage.read(path)
     if kind in KINDS:
         return posterior_from_record(kind, record, model)
-    for estimator in (SparseBNNRegressor, SparseBNNClassifier, GibbsClassifier, SparseModel):
+    for estimator in (
+        SparseBNNRegressor,
+        SparseBNNClassifier,
+        SparseBNNSurvival,
+        GibbsClassifier,
+        SparseModel,
+    ):
         if kind == estimator.kind:
             return estimator.from_record(record)
     raise InputError(f"{path} holds a {kind}, not a fitted posterior or estimator.")

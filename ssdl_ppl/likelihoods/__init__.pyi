@@ -1,12 +1,15 @@
 from .amounts import Hurdle as Hurdle
 from .amounts import Positive as Positive
 from .base import Likelihood as Likelihood
+from .counts import NegativeBinomial as NegativeBinomial
+from .counts import Poisson as Poisson
 from .gibbs import Gibbs as Gibbs
 from .heteroscedastic import HeteroscedasticMixture as HeteroscedasticMixture
 from .heteroscedastic import HeteroscedasticNormal as HeteroscedasticNormal
 from .heteroscedastic import HeteroscedasticStudentT as HeteroscedasticStudentT
 from .labels import Bernoulli as Bernoulli
 from .labels import Categorical as Categorical
+from .labels import Ordinal as Ordinal
+from .log_time import LogTime as LogTime
 from .normal import Normal as Normal
-from .poisson import Poisson as Poisson
 from .student_t import StudentT as StudentT

@@ -94,6 +94,23 @@ class Likelihood(ABC):
         """
         return f
 
+    def exposed(self, f: Array, exposure: Array, xp: ModuleType) -> Array:
+        """The outputs under which the mean is `exposure` times as large.
+
+        A likelihood takes an exposure only if it has its own version of this.
+
+        Parameters
+        ----------
+        f, xp
+            As in `point_prediction`.
+        exposure : array of shape (rows,)
+
+        Returns
+        -------
+        array of the shape of f
+        """
+        raise NotImplementedError
+
     @abstractmethod
     def distribution(self, f: jax.Array, latents: Mapping[str, jax.Array]) -> Distribution:
         """The law of y.
@@ -112,7 +129,7 @@ class Likelihood(ABC):
         """
 
     def observe(
-        self, f: jax.Array, latents: Mapping[str, jax.Array], y: Array | None, n_rows: int
+        self, f: jax.Array, latents: Mapping[str, jax.Array], y: Array | None, n_rows: Scalar
     ) -> None:
         """Add the site `y` to the NumPyro model that is running.
 
@@ -123,7 +140,7 @@ class Likelihood(ABC):
         y : array of shape (rows,), or None
             The observed targets of a batch. With None they are drawn.
         n_rows : int
-            The size of the table that the batch comes from.
+            The size of the table that the batch comes from, or its total weight.
         """
         numpyro.sample("y", self.distribution(f, latents), obs=y)
 

@@ -100,7 +100,7 @@ class Gibbs(Likelihood):
         return dist.Delta(self.point_prediction(f, jnp), validate_args=False)
 
     def observe(
-        self, f: jax.Array, latents: Mapping[str, jax.Array], y: Array | None, n_rows: int
+        self, f: jax.Array, latents: Mapping[str, jax.Array], y: Array | None, n_rows: Scalar
     ) -> None:
         if y is not None:
             numpyro.factor("y", self.row_scores(f, latents, y, n_rows))

@@ -11,6 +11,7 @@ import numpyro.distributions as dist
 
 from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.pytrees import traced
+from ssdl_ppl.errors import InputError
 from ssdl_ppl.likelihoods.base import Likelihood
 
 
@@ -78,6 +79,60 @@ class Categorical(Likelihood):
 
     def distribution(self, f: jax.Array, latents: Mapping[str, jax.Array]) -> dist.Distribution:
         return _Categorical(f, validate_args=False)
+
+
+@traced()
+@dataclass(frozen=True)
+class Ordinal(Likelihood):
+    """y is one of the ordered classes 0..n_classes-1, with P(y > k) = sigmoid(f - cutpoint k).
+
+    The cutpoints have the mean 0. The distances between them are the latent `cutpoint_gaps`, each
+    with a HalfCauchy(1) prior.
+
+    Parameters
+    ----------
+    n_classes : int
+        At least 2.
+
+    Examples
+    --------
+    >>> law = Ordinal(3).distribution(jnp.array([0.0, 3.0]), {"cutpoint_gaps": jnp.array([2.0])})
+    >>> np.asarray(law.probs, float).round(2).tolist()
+    [[0.27, 0.46, 0.27], [0.02, 0.1, 0.88]]
+    """
+
+    n_classes: int
+    target = "label"
+
+    def __post_init__(self) -> None:
+        vars(self)["n_classes"] = checks.whole_number("n_classes", self.n_classes, minimum=2)
+
+    def priors(self) -> dict[str, dist.Distribution]:
+        if self.n_classes == 2:
+            return {}
+        gaps = dist.HalfCauchy(np.ones(self.n_classes - 2), validate_args=False)
+        return {"cutpoint_gaps": gaps.to_event(1)}
+
+    def check_targets(self, y: np.ndarray) -> None:
+        self._refuse(y, np.isin(y, range(self.n_classes)), f"labels in 0..{self.n_classes - 1}")
+
+    def point_prediction[A: (np.ndarray, jax.Array)](self, f: A, xp: ModuleType) -> A:
+        raise InputError(f"Under {self!r} the likeliest class depends on the cutpoints, too.")
+
+    def distribution(self, f: jax.Array, latents: Mapping[str, jax.Array]) -> dist.Distribution:
+        gaps = jnp.asarray(latents.get("cutpoint_gaps", np.zeros(0)))
+        cutpoints = _padded(gaps.cumsum(-1), 1, 0)
+        margins = f[..., None] - (cutpoints - cutpoints.mean(-1, keepdims=True))
+        # A difference of two sigmoids, as a product that loses no digits in either tail.
+        above, below = jax.nn.log_sigmoid(margins), jax.nn.log_sigmoid(-margins)
+        between = _padded(jnp.log(-jnp.expm1(-gaps)), 1, 1)
+        logs = _padded(above, 1, 0) + _padded(below, 0, 1) + between
+        return _Categorical(logs, validate_args=False)
+
+
+def _padded(values: jax.Array, before: int, after: int) -> jax.Array:
+    """With zeros at the ends of the last axis."""
+    return jnp.pad(values, [*[(0, 0)] * (values.ndim - 1), (before, after)])
 
 
 class _Categorical(dist.CategoricalLogits):

@@ -189,7 +189,7 @@ def _sampler(
             cost = gated.work(problem.n_rows, structure.n_coefficients)
             refuse_if_too_large(cost, None if has_init else max_work)
             assert problem.y is not None
-            data = ChainData(problem.X, problem.y, model.levels)
+            data = ChainData(problem.X, problem.y, model.levels, problem.row_arguments)
             sampler = gated.GatedSampler(FitContext.of(problem), data, options, n_warmup, seed)
             return sampler, cost / SETTINGS.gated_share
     elif has_init:

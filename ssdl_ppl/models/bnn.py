@@ -19,6 +19,7 @@ from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.gates import InputGates, check_gates
 from ssdl_ppl.models.levels import SITE, LevelEffects, check_level_effects
 from ssdl_ppl.models.network import Network, sparse_network
+from ssdl_ppl.models.row_arguments import RowArguments
 from ssdl_ppl.models.slabs.base import Slab, check_slab
 from ssdl_ppl.models.slabs.gaussian import STANDARD_SLAB
 from ssdl_ppl.models.tempering import is_built_by_user, warn_if_cold
@@ -34,6 +35,10 @@ class SparseBNN:
     An instance is a NumPyro model, `model(X, y=None, *, batch_size=None)`, with the sites `mask`
     (T,), `slab` (T,), the likelihood's own, the deterministic `f` and the observed `y`. It does
     not rescale the data.
+
+    It takes three more keywords, each with an entry for every row, which a fitter passes on from
+    its `model_kwargs`. A `sample_weight` of 2 is the row twice. An `exposure` multiplies the mean
+    of a count, and is no part of `f`. Where `event` is false, y is known only to exceed its value.
 
     Parameters
     ----------
@@ -84,9 +89,17 @@ class SparseBNN:
     levels: LevelEffects | None = None
 
     def __call__(
-        self, X: TableLike, y: ArrayLike | None = None, *, batch_size: int | None = None
+        self,
+        X: TableLike,
+        y: ArrayLike | None = None,
+        *,
+        batch_size: int | None = None,
+        sample_weight: Array | None = None,
+        exposure: Array | None = None,
+        event: Array | None = None,
     ) -> None:
         X, y = self.checked(X, y)
+        given = RowArguments(sample_weight, exposure, event).checked(self.likelihood, len(X))
         X, y = jnp.asarray(X), None if y is None else jnp.ravel(y)
         if batch_size is not None:
             checks.whole_number("batch_size", batch_size)
@@ -95,6 +108,7 @@ class SparseBNN:
         with rows:
             X = numpyro.subsample(X, event_dim=1)
             y = None if y is None else numpyro.subsample(y, event_dim=0)
+            batch = jax.tree.map(lambda x: numpyro.subsample(jnp.asarray(x), event_dim=0), given)
         if self.levels is not None:
             X = self.levels.substituted(X, numpyro.sample(SITE, self.levels.prior()), jnp)
         f = sparse_network(
@@ -112,8 +126,9 @@ class SparseBNN:
             name: numpyro.sample(name, law) for name, law in self.likelihood.priors().items()
         }
         numpyro.deterministic("f", f)
-        with rows, numpyro.handlers.scale(scale=self.likelihood_power):
-            self.likelihood.observe(f, latents, y, n_rows)
+        with rows:
+            total = given.total_weight(n_rows)
+            batch.observe(self.likelihood, f, latents, y, total, self.likelihood_power)
 
     def __repr__(self) -> str:
         """Without the parts that it lacks. Checkpoints know their model by this text."""

@@ -17,6 +17,7 @@ from ssdl_ppl.errors import InputError
 from ssdl_ppl.models.all_rows import all_rows
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.network import Multipliers, Network, replace_networks
+from ssdl_ppl.models.row_arguments import RowArguments
 from ssdl_ppl.models.structure import Structure, inspect_model, structure_of
 
 type Trace = dict[str, Message]
@@ -62,8 +63,11 @@ class Problem:
         if not callable(model):
             raise InputError(f"model must be a SparseBNN or a NumPyro model, not {model!r}.")
         X = checks.inputs(X)
-        arrays, constants = {}, {}
-        for name, value in (model_kwargs or {}).items():
+        arrays, constants, model_kwargs = {}, {}, dict(model_kwargs or {})
+        if isinstance(model, SparseBNN):
+            of_rows = {name: model_kwargs.pop(name, None) for name in RowArguments._fields}
+            model_kwargs |= RowArguments.among(of_rows).checked(model.likelihood, len(X)).given
+        for name, value in model_kwargs.items():
             if isinstance(value, list) or getattr(value, "ndim", 0) > 0:
                 is_flag = np.asarray(value).dtype == bool
                 arrays[name] = np.asarray(value) if is_flag else checks.finite_array(name, value)
@@ -114,6 +118,11 @@ class Problem:
     @property
     def kwargs(self) -> dict[str, object]:
         return self.arrays | dict(self.constants)
+
+    @property
+    def row_arguments(self) -> RowArguments:
+        """Those of a `SparseBNN`."""
+        return RowArguments.among(self.arrays)
 
     def structure(self) -> Structure:
         if type(self.model) is SparseBNN:

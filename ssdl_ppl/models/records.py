@@ -9,6 +9,7 @@ import numpy as np
 
 import ssdl_ppl
 from ssdl_ppl import likelihoods
+from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.types import Model
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.io.storage import Record
@@ -82,6 +83,8 @@ class FitContext:
 
     def problem(self, X: object, y: object, given: Mapping[str, object]) -> Problem:
         """The model on other data. The fit's arguments carry over, but for those of its rows."""
+        if isinstance(self.model, SparseBNN) and self.model_kwargs and not self._has_rows(X):
+            return self._without_row_arguments(y, given).problem(X, y, given)
         problem = Problem.of(self.model, X, y, self.model_kwargs | dict(given))
         n_rows, n_features = self.x_shape
         if problem.X.shape[1] != n_features:
@@ -99,6 +102,16 @@ class FitContext:
                 raise InputError(f"X has {problem.n_rows} rows but {name} has {length}.")
         row_arrays = tuple(name for name, length in lengths.items() if length == problem.n_rows)
         return dataclasses.replace(problem, row_arrays=row_arrays)
+
+    def _has_rows(self, X: object) -> bool:
+        return _hash_of(checks.inputs(X)) == self.x_hash
+
+    def _without_row_arguments(self, y: object, given: Mapping[str, object]) -> "FitContext":
+        """For new rows of a `SparseBNN`. They need no weights, and without y nothing else."""
+        needed = [name for name in ("exposure", "event") if name in self.model_kwargs]
+        if y is not None and (absent := [name for name in needed if name not in given]):
+            raise InputError(f"The fit had {absent}. Pass them for these rows in model_kwargs.")
+        return dataclasses.replace(self, model_kwargs={})
 
     def _is_own(self, problem: Problem) -> bool:
         if self.x_hash is None:  # An older file knows X only together with y.

@@ -17,7 +17,7 @@ from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.pytrees import traced
 from ssdl_ppl._runtime.types import Array, Scalar, Sites
 from ssdl_ppl.io.storage import Record
-from ssdl_ppl.likelihoods import Likelihood
+from ssdl_ppl.likelihoods import Likelihood, Ordinal
 from ssdl_ppl.models import records
 from ssdl_ppl.models.architecture import Architecture, ladder_width
 from ssdl_ppl.models.levels import SITE, LevelEffects, forward_filled
@@ -129,6 +129,16 @@ class RowLaws:
         latents = {name: jnp.asarray(values) for name, values in self.latents.items()}
         return self.likelihood.distribution(jnp.asarray(self.f), latents)
 
+    @property
+    def point_prediction(self) -> jax.Array:
+        if isinstance(self.likelihood, Ordinal):
+            return self.distribution.logits.argmax(-1)
+        return self.likelihood.point_prediction(jnp.asarray(self.f), jnp)
+
+    def exposed(self, exposure: np.ndarray) -> "RowLaws":
+        with np.errstate(divide="ignore"):
+            return replace(self, f=self.likelihood.exposed(self.f, exposure, np))
+
 
 @dataclass(frozen=True)
 class Mixture:
@@ -198,6 +208,8 @@ class Mixture:
             parts, stop = [], min(start + SETTINGS.block_rows, len(X))
             for rows in _chunks(start, stop):
                 laws = _laws(X, members, rows, compiled=is_long)
+                if X.exposure is not None:
+                    laws = [law.exposed(X.exposure[rows]) for law in laws]
                 extra = () if per_row is None else (per_row[rows],)
                 parts.append(np.asarray(summary(laws, *extra, **options)))
             advance(stop - start)

@@ -5,10 +5,12 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.scipy.special import logsumexp, ndtri
 from numpyro.distributions import Distribution
 
+from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.types import Scalar
 from ssdl_ppl.posterior.predictive import RowLaws
 
@@ -23,7 +25,7 @@ def _average(laws: list[RowLaws], statistic: Callable[[Distribution], jax.Array]
     return jnp.asarray(sum(law.weight * statistic(law.distribution).sum(0) for law in laws))
 
 
-def _weights(laws: list[RowLaws]) -> jax.Array:
+def draw_weights(laws: list[RowLaws]) -> jax.Array:
     return jnp.concatenate([jnp.full(len(law.f), law.weight) for law in laws])
 
 
@@ -39,10 +41,10 @@ def _moments(law: Distribution, log_units: LogUnits) -> tuple[jax.Array, jax.Arr
 def _predictions(laws: list[RowLaws], log_units: LogUnits = None) -> tuple[jax.Array, jax.Array]:
     """What each draw predicts, (draws, rows), and the draws' weights."""
     if log_units is None:
-        predicted = [law.likelihood.point_prediction(jnp.asarray(law.f), jnp) for law in laws]
+        predicted = [law.point_prediction for law in laws]
     else:
         predicted = [_moments(law.distribution, log_units)[0] for law in laws]
-    return jnp.concatenate(predicted), _weights(laws)
+    return jnp.concatenate(predicted), draw_weights(laws)
 
 
 @jax.jit
@@ -89,7 +91,7 @@ def vote_shares(laws: list[RowLaws], n_classes: int) -> jax.Array:
 def probabilities(laws: list[RowLaws], n_classes: int) -> jax.Array:
     by_draw = probabilities_by_draw(laws, n_classes)
     # Rounding can take a sum of weights past 1, which scikit-learn's scores refuse.
-    return jnp.einsum("ijk,j->ik", by_draw, _weights(laws)).clip(max=1)
+    return jnp.einsum("ijk,j->ik", by_draw, draw_weights(laws)).clip(max=1)
 
 
 @jax.jit
@@ -106,7 +108,7 @@ def mean_and_sd(laws: list[RowLaws], log_units: LogUnits = None) -> jax.Array:
 @jax.jit
 def log_density(laws: list[RowLaws], y: jax.Array) -> jax.Array:
     values = jnp.concatenate([law.distribution.log_prob(y) for law in laws])
-    return logsumexp(values, axis=0, b=_weights(laws)[:, None])
+    return logsumexp(values, axis=0, b=draw_weights(laws)[:, None])
 
 
 @jax.jit
@@ -160,13 +162,23 @@ def quantiles(laws: list[RowLaws], levels: jax.Array) -> jax.Array:
 @jax.jit
 def mean_quantiles(laws: list[RowLaws], levels: jax.Array, log_units: LogUnits = None) -> jax.Array:
     """Quantiles of E[y | x, θ] over the draws of θ."""
-    predicted, weights = _predictions(laws, log_units)
+    return over_draws(*_predictions(laws, log_units), levels)
+
+
+def over_draws(by_draw: jax.Array, weights: jax.Array, levels: jax.Array) -> jax.Array:
+    """From (draws, rows) values to their quantiles, of shape (rows, levels)."""
 
     def of_row(values: jax.Array) -> jax.Array:
         order = jnp.argsort(values)
         return jnp.interp(levels, jnp.cumsum(weights[order]) - weights[order] / 2, values[order])
 
-    return jax.vmap(of_row, in_axes=1)(predicted)
+    return jax.vmap(of_row, in_axes=1)(by_draw)
+
+
+def central_levels(level: object) -> np.ndarray:
+    """Those of the two quantiles that hold the probability `level` between them."""
+    tail = (1 - checks.fraction("level", level)) / 2
+    return np.array([tail, 1 - tail])
 
 
 @partial(jax.jit, static_argnames=("n_draws", "noise"))

@@ -83,12 +83,14 @@ def _in_batches(problem: Problem, batch_size: int) -> Problem:
     n_rows = problem.n_rows
     capacity = max(SETTINGS.least_capacity, 1 << (n_rows - 1).bit_length())
     X, y = (_padded(values, capacity) for values in (problem.X, problem.targets))
+    arrays = {name: _padded(x, capacity) for name, x in problem.row_arguments.given.items()}
     # The plate multiplies by capacity / batch_size, where n_rows / batch_size is due. A mean
-    # loss is divided by the capacity, which already makes up for that.
-    share = n_rows / capacity if problem.model.likelihood.has_density else 1
+    # loss without weights is divided by the capacity, which already makes up for that.
+    is_mean = not problem.model.likelihood.has_density and "sample_weight" not in arrays
+    share = 1 if is_mean else n_rows / capacity
     power = problem.model.likelihood_power * share
     program = _FirstRows(replace(problem.model, likelihood_power=power), n_rows)
-    return replace(batched, program=program, X=X, y=y)
+    return replace(batched, program=program, X=X, y=y, arrays=problem.arrays | arrays)
 
 
 def _padded(values: np.ndarray, capacity: int) -> np.ndarray:
@@ -106,7 +108,7 @@ class _FirstRows:
     model: SparseBNN
     n_rows: int
 
-    def __call__(self, X: jax.Array, y: jax.Array, *, batch_size: int, **kwargs: object) -> None:
+    def __call__(self, X: jax.Array, y: jax.Array, *, batch_size: int, **kwargs: jax.Array) -> None:
         rows = Noise(numpyro.prng_key()).rows(self.n_rows, batch_size)
         with numpyro.handlers.substitute(data={"rows": rows}):
             self.model(X, y, batch_size=batch_size, **kwargs)

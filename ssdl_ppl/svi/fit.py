@@ -164,7 +164,7 @@ def fit_svi(
     guide = _guide_for(model, guide)
     factorised = guide.build(structure)
     if rewire:
-        _check_rewiring(model, guide, init)
+        _check_rewiring(problem, guide, init)
     start = None if init is None else _start_from(init, structure, factorised)
 
     # An enumerated guide's noise is per mask, so repeating rows would gain nothing.
@@ -276,7 +276,9 @@ def _has_local_optima(guide: FactorisedGuide) -> bool:
 
 def _suits_rewiring(problem: Problem, guide: SpikeSlabGuide) -> bool:
     model = problem.model
-    if not (isinstance(model, SparseBNN) and can_rewire(model) and _is_default(guide)):
+    if not (
+        isinstance(model, SparseBNN) and can_rewire(model, problem.kwargs) and _is_default(guide)
+    ):
         return False
     return search.is_rewiring_cheap(problem.n_rows, model.n_active)
 
@@ -292,14 +294,16 @@ def _guide_for(model: Model, guide: object) -> SpikeSlabGuide:
     return guide.for_model(model)
 
 
-def _check_rewiring(model: Model, guide: SpikeSlabGuide, init: object) -> None:
+def _check_rewiring(problem: Problem, guide: SpikeSlabGuide, init: object) -> None:
     earlier = getattr(init, "guide", guide)
     if not (
-        can_rewire(model) and isinstance(earlier, SpikeSlabGuide) and _is_default(guide, earlier)
+        can_rewire(problem.model, problem.kwargs)
+        and isinstance(earlier, SpikeSlabGuide)
+        and _is_default(guide, earlier)
     ):
         raise InputError(
             "rewire needs a SparseBNN with Normal noise and a named activation, and the default "
-            "guide. It takes no gates, learned or layer scales, or additive path."
+            "guide. It takes no gates, learned or layer scales, additive path or model_kwargs."
         )
 
 

@@ -27,6 +27,8 @@ class WarningSettings:
     """Further rows or columns are only counted, to keep a message short."""
     most_counts: int = 5
     """So few different groups, all at least 1, look like counts. More would warn of real groups."""
+    weight_factor: float = 5.0
+    """Fractional weights whose mean is farther than this from 1 were hardly meant as counts."""
 
 
 SETTINGS = WarningSettings()
@@ -83,8 +85,27 @@ def of_weights_as_groups(groups: ArrayLike) -> None:
     if is_named or are_counts or (values % 1).any():
         _warn(
             "The third argument of fit is groups, but these look like weights. They only say which "
-            "rows are held out together, and every row counts the same. If they are groups, give "
-            "them as text."
+            "rows are held out together, and every row counts the same. Pass weights as "
+            "sample_weight=, and groups as text."
+        )
+
+
+def of_weight_scale(weights: np.ndarray) -> None:
+    """Survey weights add up to a population, and normalised ones to 1. Neither counts rows."""
+    mean = weights[weights > 0].mean()
+    if (weights % 1).any() and not 1 / SETTINGS.weight_factor <= mean <= SETTINGS.weight_factor:
+        _warn(
+            f"The weights make {np.count_nonzero(weights):,} rows count as {weights.sum():,.0f}, "
+            "and intervals are as wide as that many rows would leave them. If they only say how "
+            "much rows matter beside each other, divide them by their mean."
+        )
+
+
+def of_zero_times(is_zero: np.ndarray, stand_in: float, labels: pd.Index) -> None:
+    if rows := [str(label) for label in labels[is_zero]]:
+        _warn(
+            f"The time is 0 in row(s) {_listed(rows)}, and is read as {stand_in:g}, which is half "
+            "the shortest other time."
         )
 
 

@@ -25,6 +25,7 @@ class Design:
     is_incomplete: np.ndarray | None = None
     completions: Callable[[np.ndarray], Iterable[np.ndarray]] = lambda rows: ()
     """Gives each of the imputation's versions of these rows of X."""
+    exposure: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.X)

@@ -19,6 +19,7 @@ from ssdl_ppl.errors import InputError
 from ssdl_ppl.io.storage import Record
 from ssdl_ppl.tables import column_checks, dates
 from ssdl_ppl.tables.cells import Table, level_places
+from ssdl_ppl.tables.weights import repeated
 
 UNSEEN = -1
 """The code of a category that training did not have. That of a missing value is NaN."""
@@ -83,6 +84,17 @@ class Column:
         ]
         self = cls(name, "date" if is_date else "number", float(np.median(codes)), has_gaps, cycles)
         return replace(self, middle_year=dates.middle_year(values)) if is_date else self
+
+    def weighted(self, codes: np.ndarray, weights: np.ndarray) -> Self:
+        """With the median, or the levels' shares, of training rows that have weights."""
+        is_known = ~np.isnan(codes)
+        if self.kind != "category":
+            return replace(
+                self, fill=float(np.median(repeated(codes[is_known], weights[is_known])))
+            )
+        places = np.where(is_known, codes, len(self.levels)).astype(int)
+        totals = np.bincount(places, weights, len(self.levels) + 1)
+        return replace(self, shares=(totals / totals.sum()).tolist())
 
     def read(self, table: Table, name: str) -> pd.Series:
         """A column of new rows, as this one was read."""
@@ -154,6 +166,10 @@ class Encoding:
         """Whether the design is the table itself, once nothing is missing."""
         is_plain = all(column.kind == "number" for column in self.columns)
         return is_plain and len(self.owners) == len(self.columns)
+
+    def weighted(self, codes: np.ndarray, weights: np.ndarray) -> Self:
+        pairs = zip(self.columns, codes.T, strict=True)
+        return replace(self, columns=tuple(own.weighted(x, weights) for own, x in pairs))
 
     def with_value_effects(self, values: Mapping[int, np.ndarray]) -> Self:
         columns = list(self.columns)

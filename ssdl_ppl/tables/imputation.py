@@ -17,6 +17,7 @@ from scipy.stats import qmc
 from ssdl_ppl.io.storage import Record
 from ssdl_ppl.tables.encoding import UNSEEN, Encoding
 from ssdl_ppl.tables.ranges import SCORES, Ranges
+from ssdl_ppl.tables.weights import repeated
 
 
 @dataclass(frozen=True)
@@ -47,13 +48,19 @@ class Imputation:
 
     @classmethod
     def of(
-        cls, encoding: Encoding, ranges: Ranges, codes: np.ndarray, importance: np.ndarray
+        cls,
+        encoding: Encoding,
+        ranges: Ranges,
+        codes: np.ndarray,
+        importance: np.ndarray,
+        weights: np.ndarray | None = None,
     ) -> Self:
         """Of a wide table, only the columns of most `importance` are linked."""
         plain, varies = encoding.plain, np.flatnonzero(ranges.reaches[0] > 0)
         order = np.argsort(-importance[plain[varies]], kind="stable")
         linked = varies[order[: SETTINGS.most_linked]]
-        rows = codes[:: -(-len(codes) // SETTINGS.most_rows)]
+        numbers = repeated(np.arange(len(codes)), weights)
+        rows = codes[numbers[:: -(-len(numbers) // SETTINGS.most_rows)]]
         scores = np.nan_to_num(_scores(ranges, rows[:, plain], linked))
         scores -= scores.mean(0)
         # The ridge matters only with about as many columns as rows. Ledoit and Wolf's would also

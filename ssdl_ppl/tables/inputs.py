@@ -32,7 +32,12 @@ class Inputs:
 
     @classmethod
     def learn(
-        cls, X: TableLike, estimator: BaseEstimator | None = None, *, is_robust: bool = False
+        cls,
+        X: TableLike,
+        estimator: BaseEstimator | None = None,
+        *,
+        is_robust: bool = False,
+        weights: np.ndarray | None = None,
     ) -> tuple[Self, np.ndarray]:
         """Also returns the codes of X. Only a DataFrame may hold anything but finite numbers."""
         if len(shape := getattr(X, "shape", ())) == 2:
@@ -45,20 +50,30 @@ class Inputs:
         else:
             codes = check_array(X, dtype=np.float64, estimator=estimator, input_name="X")
             encoding = Encoding.of_numbers(_numbered(codes.shape[1]), codes.mean(0))
-        return cls.of(encoding, codes, is_named, is_robust=is_robust), codes
+        if weights is not None:
+            encoding = encoding.weighted(codes, weights)
+        return cls.of(encoding, codes, is_named, is_robust=is_robust, weights=weights), codes
 
     @classmethod
-    def of(cls, encoding: Encoding, codes: np.ndarray, is_named: bool, *, is_robust: bool) -> Self:
+    def of(
+        cls,
+        encoding: Encoding,
+        codes: np.ndarray,
+        is_named: bool,
+        *,
+        is_robust: bool,
+        weights: np.ndarray | None = None,
+    ) -> Self:
         design, ranges = encoding.design(codes), None
         if is_robust:
-            ranges = Ranges.of(codes if encoding.is_numeric else codes[:, encoding.plain])
+            ranges = Ranges.of(codes if encoding.is_numeric else codes[:, encoding.plain], weights)
             design = ranges.transformed(design)
         if (is_huge := np.maximum(design.max(0), -design.min(0)) > _LARGEST_VALUE).any():
             name = encoding.names[is_huge.argmax()]
             raise InputError(
                 f"{name!r} has a value beyond {_LARGEST_VALUE:g}; correct or rescale it."
             )
-        scaling = Scaling.of_inputs(design)
+        scaling = Scaling.of_inputs(design, weights)
         indicators = scaling.scale[len(encoding.plain) : len(encoding.owners)]
         indicators.clip(_LEAST_INDICATOR_SCALE, None, out=indicators)
         numbered = list(encoding.n_effects)

@@ -24,6 +24,23 @@ def learn_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return classes, numbers
 
 
+def order_of(y: object) -> list[object] | None:
+    """The levels of an ordered categorical, lowest first. Any other y has none."""
+    y = y.to_pandas() if hasattr(y, "to_pandas") else y
+    dtype = y.dtypes.iloc[0] if isinstance(y, pd.DataFrame) else getattr(y, "dtype", None)
+    if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered:
+        return dtype.categories.tolist()
+    return None
+
+
+def in_order(
+    classes: np.ndarray, numbers: np.ndarray, order: list[object]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The result of `learn_classes`, with the classes as they follow each other in `order`."""
+    places = np.argsort(pd.Index(order).get_indexer(classes))
+    return classes[places], np.argsort(places)[numbers]
+
+
 def learn_two_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     classes, numbers = learn_classes(y)
     if len(classes) > 2:

@@ -1,10 +1,11 @@
-"""Two choices about the model's inputs, which a ridge regression makes before the fit."""
+"""Choices about the model that a quick regression makes before the fit."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import stats
 from scipy.special import ndtri
+from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import RidgeCV
 
 from ssdl_ppl._runtime.limits import LIMITS
@@ -35,12 +36,18 @@ class PilotSettings:
     """The p-value below which it does. It is small because every such column is tested."""
     most_with_effects: int = 2
     """How many numbers may get level effects. Each adds a parameter for every value."""
+    forest_rows: int = 2000
+    n_trees: int = 40
+    most_tried: int = 10
+    """Inputs at each split. These three keep the forest to a fraction of a second."""
 
 
 SETTINGS = PilotSettings()
 
 
-def with_better_tails(inputs: Inputs, codes: np.ndarray, y: np.ndarray) -> Inputs:
+def with_better_tails(
+    inputs: Inputs, codes: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None
+) -> Inputs:
     """With the long tails levelled off, if that lowers the leave-one-out error.
 
     Heavy-tailed noise discounts the few rows in a tail, so the posterior would carry any trend on
@@ -56,12 +63,19 @@ def with_better_tails(inputs: Inputs, codes: np.ndarray, y: np.ndarray) -> Input
     knees = inputs.scaling.centre[numbers] + SETTINGS.knee * sds * [[-1], [1]]
     levelled = replace(inputs, ranges=replace(inputs.ranges, knees=knees))
     targets = _clipped_and_centred(y)
-    errors = [-_ridge(own, targets).best_score_ for own in (X, _regressors(levelled, codes))]
+    errors = [
+        -_ridge(own, targets, weights).best_score_ for own in (X, _regressors(levelled, codes))
+    ]
     return levelled if errors[1] < (1 - SETTINGS.least_gain) * errors[0] else inputs
 
 
 def with_value_effects(
-    inputs: Inputs, codes: np.ndarray, y: np.ndarray, *, is_label: bool = False
+    inputs: Inputs,
+    codes: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray | None = None,
+    *,
+    is_label: bool = False,
 ) -> Inputs:
     """With level effects for the values of a number that also marks groups, as a day's does."""
     if inputs.ranges is None:
@@ -76,14 +90,29 @@ def with_value_effects(
         return inputs
     X = _regressors(inputs, codes)
     targets = 1.0 * (y[:, None] == np.unique(y)) if is_label else _clipped_and_centred(y)
-    residuals = targets - _ridge(X, targets).predict(X).reshape(targets.shape)
+    residuals = targets - _ridge(X, targets, weights).predict(X).reshape(targets.shape)
     p_values = {j: _grouping_p_value(codes[:, j], residuals) for j in values}
     likeliest = sorted(p_values, key=p_values.__getitem__)[: SETTINGS.most_with_effects]
     chosen = {j: values[j] for j in likeliest if p_values[j] < SETTINGS.significance}
     if not chosen:
         return inputs
     encoding = inputs.encoding.with_value_effects(chosen)
-    return Inputs.of(encoding, codes, inputs.is_named, is_robust=True)
+    return Inputs.of(encoding, codes, inputs.is_named, is_robust=True, weights=weights)
+
+
+def unexplained_variance(inputs: Inputs, codes: np.ndarray, y: np.ndarray) -> float:
+    """The held-out squared error of the ridge regression, or of a small forest if that is less."""
+    X = _regressors(inputs, codes)
+    rows = slice(None, None, -(-len(y) // SETTINGS.forest_rows))
+    forest = RandomForestRegressor(
+        SETTINGS.n_trees,
+        min_samples_leaf=3,
+        max_features=min(X.shape[1], SETTINGS.most_tried),
+        oob_score=True,
+        random_state=0,
+    )
+    share = 1 - forest.fit(X[rows], y[rows]).oob_score_
+    return float(min(share * y.var(), -_ridge(X, y, None).best_score_))
 
 
 def _grouping_p_value(values: np.ndarray, residuals: np.ndarray) -> float:
@@ -110,8 +139,9 @@ def _clipped_and_centred(y: np.ndarray) -> np.ndarray:
     return Ranges.of(y[:, None]).clipped(y[:, None]) - np.median(y)
 
 
-def _ridge(X: np.ndarray, targets: np.ndarray) -> RidgeCV:
+def _ridge(X: np.ndarray, targets: np.ndarray, weights: np.ndarray | None) -> RidgeCV:
     affordable = SETTINGS.most_work / X.shape[1] ** 2
     n_rows = int(np.clip(affordable, SETTINGS.fewest_rows, SETTINGS.most_rows))
     rows = slice(None, None, -(-len(X) // n_rows))
-    return RidgeCV(np.logspace(-2, 4, 13)).fit(X[rows], targets[rows])
+    weights = None if weights is None else weights[rows] / weights[rows].mean()
+    return RidgeCV(np.logspace(-2, 4, 13)).fit(X[rows], targets[rows], weights)

@@ -6,6 +6,8 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtr
 
+from ssdl_ppl.tables.weights import repeated
+
 SCORES = np.linspace(-3, 3, 61)
 """The normal scores at which a column's quantiles are kept."""
 
@@ -47,11 +49,13 @@ class Ranges:
     """Beyond these a column levels off, within a quarter of the distance between them."""
 
     @classmethod
-    def of(cls, X: np.ndarray) -> Self:
+    def of(cls, X: np.ndarray, weights: np.ndarray | None = None) -> Self:
         d = X.shape[1]
         parts = np.empty((len(SCORES), d)), np.empty((2, d)), np.empty((2, d)), np.empty(d, bool)
         for j, values in enumerate(X.T):
-            for part, own in zip(parts, _measured(values), strict=True):
+            is_known = ~np.isnan(values)
+            known = repeated(values[is_known], None if weights is None else weights[is_known])
+            for part, own in zip(parts, _measured(known), strict=True):
                 part[..., j] = own
         return cls(*parts)
 
@@ -108,7 +112,7 @@ def _levelled(X: np.ndarray, limits: np.ndarray, rooms: np.ndarray) -> np.ndarra
 
 
 def _measured(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
-    values = np.sort(values[~np.isnan(values)])
+    values = np.sort(values)
     median = values[len(values) // 2]
     # Without the median's ties, a column that is mostly zeros is measured by its other values.
     others = values[values != median] if values[0] < values[-1] else values

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ssdl_ppl.errors import InputError
+from ssdl_ppl.tables.weights import mean_and_sd
 
 
 @dataclass(frozen=True)
@@ -15,9 +16,10 @@ class Scaling[V: (float, np.ndarray)]:
     scale: V
 
     @staticmethod
-    def of_inputs(X: np.ndarray) -> "Scaling[np.ndarray]":
+    def of_inputs(X: np.ndarray, weights: np.ndarray | None = None) -> "Scaling[np.ndarray]":
         """A constant column gets an infinite scale, which maps any later value of it to 0."""
-        return Scaling(X.mean(0), np.where(np.ptp(X, axis=0) > 0, X.std(0), np.inf))
+        mean, sd = mean_and_sd(X, weights)
+        return Scaling(mean, np.where(np.ptp(X, axis=0) > 0, sd, np.inf))
 
     def apply(self, values: np.ndarray) -> np.ndarray:
         shifted = values - np.asarray(self.centre, float)
@@ -35,11 +37,13 @@ class TargetScaling(Scaling[float]):
     is_log: bool = False
 
     @classmethod
-    def of(cls, y: np.ndarray, is_log: bool = False) -> "TargetScaling":
+    def of(
+        cls, y: np.ndarray, is_log: bool = False, weights: np.ndarray | None = None
+    ) -> "TargetScaling":
         """A constant target gets a tiny scale, so that predictions equal it with a finite sd."""
         y = cls(0.0, 1.0, is_log).apply(y)
-        centre = float(y.mean())
-        return cls(centre, float(y.std()) if np.ptp(y) > 0 else 1e-9 * max(abs(centre), 1), is_log)
+        centre, sd = map(float, mean_and_sd(y, weights))
+        return cls(centre, sd if np.ptp(y) > 0 else 1e-9 * max(abs(centre), 1), is_log)
 
     def apply(self, values: np.ndarray) -> np.ndarray:
         if self.is_log and values.min() <= 0:

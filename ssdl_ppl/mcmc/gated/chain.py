@@ -10,6 +10,7 @@ from scipy import sparse
 from scipy.special import expit, softmax
 
 from ssdl_ppl._runtime.types import Advance, Sites
+from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.mcmc.gated import kernel
 from ssdl_ppl.mcmc.gated.data import ChainData, unit_columns
 from ssdl_ppl.mcmc.gated.density import GatedDensity, HostPoint, Point, unconstrained
@@ -19,6 +20,7 @@ from ssdl_ppl.mcmc.gated.levels import draw_sweeps
 from ssdl_ppl.mcmc.gated.working_set import Layout, first_width
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.levels import SITE, forward_filled
+from ssdl_ppl.models.row_arguments import RowArguments
 
 
 @dataclass(frozen=True)
@@ -145,8 +147,7 @@ class GatedChain:
         rates, is_held = 1.5 / (1 + ages) ** 0.6, self.n_done < self.n_held_open
         randoms = kernel.draw_randoms(rng, self.working, point, rates, is_held=is_held)
         if (levels := self.model.levels) is not None:
-            assert self.data.places is not None
-            counts = np.bincount(self.data.places.ravel(), minlength=levels.size)
+            counts = self.data.level_counts(levels.size)
             randoms = randoms._replace(sweeps=draw_sweeps(rng, levels, counts, self.block_length))
         log_step, points, stats = jax.device_get(
             kernel.advance(density, self.tuning, point, np.float64(self.log_step), randoms)
@@ -158,16 +159,19 @@ class GatedChain:
     def _density(self) -> GatedDensity:
         data, power = self.data, self.model.likelihood_power
         if self.n_done < self.n_cooling:
-            power *= data.n_rows ** (self.n_done / self.n_cooling - 1)
+            power *= max(float(data.total_weight), 1) ** (self.n_done / self.n_cooling - 1)
         rows = data.in_chunks(self.working.padded_columns, power)
-        return GatedDensity(self.working.narrow, rows, data.n_rows, self.working.slots)
+        return GatedDensity(self.working.narrow, rows, data.total_weight, self.working.slots)
 
     def _new_layout(self) -> Layout:
         """Spare slots go to gates that were open lately, resemble open ones or fit the errors."""
         data, is_open = self.data, self.point.strengths > 0
         theta = self._density().coefficients(self.working.narrowed(self.point), np)
         f = self._outputs(theta, self.point.effects, data.sampled)
-        errors = unit_columns(_errors(self.model, f, data.y[data.sampled]))
+        errors = _errors(
+            self.model.likelihood, f, data.y[data.sampled], data.given.of_rows(data.sampled)
+        )
+        errors = unit_columns(errors)
         squares = unit_columns(data.sample**2)
         score = sum(((terms.T @ errors) ** 2).sum(1) for terms in (data.sample, squares))
         open_columns = data.sample[:, is_open[self.gate_of]]
@@ -215,12 +219,15 @@ class GatedChain:
         )
 
 
-def _errors(model: SparseBNN, f: np.ndarray, y: np.ndarray) -> np.ndarray:
+def _errors(
+    likelihood: Likelihood, f: np.ndarray, y: np.ndarray, given: RowArguments
+) -> np.ndarray:
     """What one network leaves unexplained, with a column for each class."""
-    if model.likelihood.target != "label":
-        return (y - model.likelihood.point_prediction(f, np))[:, None]
-    if f.ndim == 1:
-        return ((y > 0) - expit(f))[:, None]
+    if likelihood.target != "label":
+        predicted = likelihood.point_prediction(np.asarray(given.exposed(likelihood, f, np)), np)
+        return (given._replace(exposure=None).plain_target(y) - predicted)[:, None]
+    if f.ndim == 1:  # Two classes, or ordered ones.
+        return (y.clip(0) / max(y.max(), 1) - expit(f))[:, None]
     return (y[:, None] == np.arange(f.shape[1])) - softmax(f, axis=1)
 
 

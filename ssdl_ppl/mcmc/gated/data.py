@@ -8,6 +8,7 @@ import numpy as np
 from ssdl_ppl._runtime import devices
 from ssdl_ppl.mcmc.gated.density import Rows
 from ssdl_ppl.models.levels import LevelEffects
+from ssdl_ppl.models.row_arguments import RowArguments
 
 
 @dataclass(frozen=True)
@@ -37,16 +38,26 @@ class ChainData:
     between columns, and `sample` holds them, with each column centred and of length 1.
     """
 
-    def __init__(self, X: np.ndarray, y: np.ndarray, levels: LevelEffects | None = None) -> None:
+    def __init__(
+        self, X: np.ndarray, y: np.ndarray, levels: LevelEffects | None, given: RowArguments
+    ) -> None:
         self.places = None if levels is None else levels.places(X)
         X = X if levels is None else levels.blanked(X)
         self.X, self.y = X.astype(jax.dtypes.canonicalize_dtype(float)), np.ravel(y)
-        self.n_rows = len(X)
+        self.n_rows, self.given = len(X), given
+        self.total_weight = given.total_weight(len(X))
         self.diagnosed, self.sampled = (
             np.arange(0, self.n_rows, -(-self.n_rows // most))
             for most in (SETTINGS.diagnosed_rows, SETTINGS.sample_rows)
         )
         self.sample = unit_columns(self.X[self.sampled])
+
+    def level_counts(self, n_effects: int) -> np.ndarray:
+        """How many rows each level effect has, counted by their weights."""
+        assert self.places is not None
+        weights = self.given.sample_weight
+        weights = None if weights is None else np.repeat(weights, self.places.shape[1])
+        return np.bincount(self.places.ravel(), weights, minlength=n_effects)
 
     def in_chunks(self, columns: np.ndarray, power: float) -> Rows:
         n_chunks = 1 if devices.accelerators() else -(-self.n_rows // SETTINGS.chunk_rows)
@@ -54,7 +65,10 @@ class ChainData:
         numbers = np.arange(n_chunks * size).reshape(n_chunks, size)
         rows, weights = numbers % self.n_rows, power * (numbers < self.n_rows)
         places = None if self.places is None else self.places[rows]
-        return Rows(self.X[:, columns][rows], self.y[rows], weights, places=places)
+        given = self.given.of_rows(rows)
+        if given.sample_weight is not None:
+            weights, given = weights * given.sample_weight, given._replace(sample_weight=None)
+        return Rows(self.X[:, columns][rows], self.y[rows], weights, given, places=places)
 
 
 def unit_columns(X: np.ndarray) -> np.ndarray:

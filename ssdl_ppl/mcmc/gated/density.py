@@ -1,7 +1,7 @@
 """The posterior on a working set of columns, given that every other gate is closed."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from ssdl_ppl._runtime.types import Array, Scalar, Sites
 from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.levels import filled
+from ssdl_ppl.models.row_arguments import RowArguments
 from ssdl_ppl.models.slabs.gaussian import LOG_SCALE_MEAN, LOG_SCALE_SD
 
 
@@ -61,6 +62,7 @@ class Rows(NamedTuple):
     y: Array
     weights: Array
     """The power of each row's likelihood, which is 0 for the rows that pad the table."""
+    given: RowArguments
     terms: Array | None = None
     """Of the additive path at X, if they have been computed."""
     places: Array | None = None
@@ -75,6 +77,7 @@ class GatedDensity:
     rows: Rows
     """In chunks, along a first axis."""
     n_rows: Scalar
+    """Or their total weight."""
     slots: Slots
 
     def with_terms(self) -> "GatedDensity":
@@ -87,7 +90,7 @@ class GatedDensity:
             return self
         assert self.slots.of_levels is not None
         X = filled(self.rows.X, self.slots.of_levels, effects[self.rows.places], jnp)
-        return replace(self, rows=Rows(X, self.rows.y, self.rows.weights)).with_terms()
+        return replace(self, rows=self.rows._replace(X=X, places=None)).with_terms()
 
     def sds[A: (np.ndarray, jax.Array)](self, point: Point[A], xp: ModuleType = jnp) -> A:
         """What multiplies each entry of `slab`, if it is active."""
@@ -111,8 +114,10 @@ class GatedDensity:
     def of_rows(self, theta: jax.Array, free: jax.Array, rows: Rows) -> jax.Array:
         likelihood = self.model.likelihood
         f = self.model.architecture.forward(theta, rows.X, terms=rows.terms)
-        scores = likelihood.row_scores(f, constrained(likelihood, free)[0], rows.y, self.n_rows)
-        return jnp.matmul(rows.weights, scores)
+        return jnp.matmul(rows.weights, self.scores(f, constrained(likelihood, free)[0], rows))
+
+    def scores(self, f: Array, latents: Mapping[str, Array], rows: Rows) -> jax.Array:
+        return rows.given.scores(self.model.likelihood, f, latents, rows.y, self.n_rows)
 
     def _summed[T](self, function: Callable[[Rows], T]) -> T:
         return jax.tree.map(lambda parts: parts.sum(0), lax.map(function, self.rows))

@@ -70,7 +70,7 @@ def move_effects(density: GatedDensity, point: TracedPoint, sweeps: Sweep) -> Tr
     def scores(effects: jax.Array) -> jax.Array:
         def of_rows(rows: Rows) -> Array:
             f = forward_filled(shape, theta, rows.X, slots, effects[rows.places], jnp, rows.terms)
-            return rows.weights * likelihood.row_scores(f, latents, rows.y, density.n_rows)
+            return rows.weights * density.scores(f, latents, rows)
 
         return lax.map(of_rows, density.rows).ravel()
 

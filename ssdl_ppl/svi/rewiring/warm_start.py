@@ -1,6 +1,7 @@
 """From a fitted guide to the search, and back to the parameters of a guide."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,9 +29,10 @@ class WarmStartSettings:
 SETTINGS = WarmStartSettings()
 
 
-def can_rewire(model: object) -> bool:
+def can_rewire(model: object, model_kwargs: Mapping[str, object] | None = None) -> bool:
     return (
         isinstance(model, SparseBNN)
+        and not model_kwargs
         and model.is_as_in_paper
         and type(model.likelihood) is Normal
         and isinstance(model.activation, str)
