@@ -110,7 +110,7 @@ class SparseBNNSurvival(SparseEstimator):
         )
         self._fit_members(training._replace(inputs=inputs), scaled.values, scaled.likelihood)
         self._y_scaling, self._shortest = scaled.scaling, shortest
-        self._learn_explanations(training.codes, np.column_stack([time, given.event]))
+        self._learn_explanations(training.codes, time)
         self._warn_unless_converged()
         return self
 
