@@ -11,6 +11,7 @@ from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators.base import SparseEstimator
+from ssdl_ppl.estimators.defaults import has_spare_coefficients
 from ssdl_ppl.estimators.training import Split
 from ssdl_ppl.io.storage import Record, labels_from_record, labels_to_record
 from ssdl_ppl.likelihoods import Bernoulli, Categorical, Likelihood, Ordinal
@@ -110,9 +111,10 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
         return self
 
     def _likelihood_for(self, n_classes: int, *, is_ordered: bool) -> Likelihood:
+        if self.likelihood is None and is_ordered and n_classes > 2:
+            return Ordinal(n_classes, has_spare_coefficients(self.get_params(deep=False)))
         if self.likelihood is None:
-            several = Ordinal if is_ordered else Categorical
-            return Bernoulli() if n_classes == 2 else several(n_classes)
+            return Bernoulli() if n_classes == 2 else Categorical(n_classes)
         likelihood = check_likelihood(self.likelihood)
         n_modelled = getattr(likelihood, "n_classes", max(likelihood.n_outputs, 2))
         if likelihood.target != "label" or n_modelled != n_classes:

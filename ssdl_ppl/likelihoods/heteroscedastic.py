@@ -135,8 +135,13 @@ class HeteroscedasticMixture(FlooredScale):
 
 
 def noise_share(f: jax.Array) -> jax.Array:
+    """The factor by which the second output multiplies the noise's scale."""
+    return scale_factor(f[..., 1])
+
+
+def scale_factor(output: jax.Array) -> jax.Array:
+    """A positive factor that is 1 where the output is 0, and grows about linearly above it."""
     # JAX's softplus takes log1p, which a CPU does not vectorise.
-    """The factor by which the second output multiplies the noise's scale: 1 where it is 0."""
-    size = jnp.abs(f[..., 1])
-    softplus = (f[..., 1] + size) / 2 + jnp.log(1 + jnp.exp(-size))
+    size = jnp.abs(output)
+    softplus = (output + size) / 2 + jnp.log(1 + jnp.exp(-size))
     return _LEAST_SHARE + (1 - _LEAST_SHARE) / math.log(2) * softplus

@@ -13,6 +13,7 @@ from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.pytrees import traced
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.likelihoods.base import Likelihood
+from ssdl_ppl.likelihoods.heteroscedastic import scale_factor
 
 
 @traced()
@@ -93,6 +94,9 @@ class Ordinal(Likelihood):
     ----------
     n_classes : int
         At least 2.
+    varying_gaps : bool
+        If True, each gap has an output g of its own after the first, and is multiplied by
+        0.01 + 0.99 softplus(g) / log 2. The odds then need not be proportional.
 
     Examples
     --------
@@ -102,10 +106,15 @@ class Ordinal(Likelihood):
     """
 
     n_classes: int
+    varying_gaps: bool = False
     target = "label"
 
     def __post_init__(self) -> None:
         vars(self)["n_classes"] = checks.whole_number("n_classes", self.n_classes, minimum=2)
+
+    @property
+    def n_outputs(self) -> int:
+        return self.n_classes - 1 if self.varying_gaps else 1
 
     def priors(self) -> dict[str, dist.Distribution]:
         if self.n_classes == 2:
@@ -121,6 +130,8 @@ class Ordinal(Likelihood):
 
     def distribution(self, f: jax.Array, latents: Mapping[str, jax.Array]) -> dist.Distribution:
         gaps = jnp.asarray(latents.get("cutpoint_gaps", np.zeros(0)))
+        if self.n_outputs > 1:
+            f, gaps = f[..., 0], gaps * scale_factor(f[..., 1:])
         cutpoints = _padded(gaps.cumsum(-1), 1, 0)
         margins = f[..., None] - (cutpoints - cutpoints.mean(-1, keepdims=True))
         # A difference of two sigmoids, as a product that loses no digits in either tail.

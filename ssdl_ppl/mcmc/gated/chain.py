@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.special import expit, softmax
 
 from ssdl_ppl._runtime.types import Advance, Sites
-from ssdl_ppl.likelihoods import Likelihood
+from ssdl_ppl.likelihoods import Likelihood, Ordinal
 from ssdl_ppl.mcmc.gated import kernel
 from ssdl_ppl.mcmc.gated.data import ChainData, unit_columns
 from ssdl_ppl.mcmc.gated.density import GatedDensity, HostPoint, Point, unconstrained
@@ -203,7 +203,7 @@ class GatedChain:
         f = self._outputs(theta, points.effects, self.data.diagnosed)
         if self.model.likelihood.target != "label":
             f = f if shape.n_outputs == 1 else self.model.likelihood.point_prediction(f, np)
-        elif shape.n_outputs > 1:
+        elif shape.n_outputs > 1 and not isinstance(self.model.likelihood, Ordinal):
             f = f - f.mean(-1, keepdims=True)
         slab = np.where(theta != 0, points.slab * self.model.slab.sd, 0)
         return Kept(
@@ -226,8 +226,8 @@ def _errors(
     if likelihood.target != "label":
         predicted = likelihood.point_prediction(np.asarray(given.exposed(likelihood, f, np)), np)
         return (given._replace(exposure=None).plain_target(y) - predicted)[:, None]
-    if f.ndim == 1:  # Two classes, or ordered ones.
-        return (y.clip(0) / max(y.max(), 1) - expit(f))[:, None]
+    if f.ndim == 1 or isinstance(likelihood, Ordinal):
+        return (y.clip(0) / max(y.max(), 1) - expit(f.reshape(len(y), -1)[:, 0]))[:, None]
     return (y[:, None] == np.arange(f.shape[1])) - softmax(f, axis=1)
 
 
