@@ -16,6 +16,7 @@ _EXAMPLE_FOR = {
     "Exporting": _REGRESSOR,
     "SparseBNNRegressor": _REGRESSOR,
     "SparseBNNClassifier": "ssdl_ppl:SparseBNNClassifier",
+    "SparseBNNSurvival": "ssdl_ppl:SparseBNNSurvival",
     "GibbsClassifier": "ssdl_ppl:GibbsClassifier",
     "Posterior": "ssdl_ppl:Posterior",
     "Diagnostics": "ssdl_ppl.posterior.diagnostics:Diagnostics",

@@ -21,6 +21,10 @@ from ssdl_ppl import GaussianSlab, SparseBNN, UniformSlab, likelihoods, sparse_n
 from ssdl_ppl.cli import main
 
 GOLDEN, FILES = (Path(__file__).parent / name for name in ("golden", "files"))
+EQUAL_ONLY_IN_LAW = {
+    "check_sample_weight_equivalence_on_dense_data": "It wants the same draws, to seven digits."
+}
+"""Weights and repeated rows give one posterior, which tests/estimators/test_weights.py checks."""
 
 
 @cache

@@ -1,18 +1,20 @@
 """A sparse estimator in other forms: plain networks, and an ArviZ tree."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from ssdl_ppl._runtime import checks
+from ssdl_ppl._runtime import checks, row_checks
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators.explaining import Explaining
 from ssdl_ppl.explain.sparse_export import SparseExport, plain_network
+from ssdl_ppl.models.row_arguments import check_takes_exposure
 from ssdl_ppl.models.sparse_model import PlainNetwork, SparseModel
 from ssdl_ppl.posterior import summaries
 from ssdl_ppl.posterior.arviz_export import Variable, datatree
@@ -33,6 +35,15 @@ class Exporting(Explaining):
     @property
     def _link(self) -> str:
         raise NotImplementedError
+
+    def _exposed(self, X: TableLike, exposure: ArrayLike | None) -> Design:
+        design = self._design(X)
+        if exposure is None:
+            return design
+        check_takes_exposure(self.likelihood_)
+        return replace(
+            design, exposure=row_checks.exposures(exposure, len(design), allow_zero=True)
+        )
 
     def _per_draw(
         self, mixture: Mixture, X: Design, y: np.ndarray, seed: int
@@ -138,7 +149,13 @@ class Exporting(Explaining):
         return plot_network(network, self.encoded_names_, classes, title)
 
     def to_arviz(
-        self, X: TableLike, y: ArrayLike | None = None, *, n_draws: int = 1000, seed: int = 0
+        self,
+        X: TableLike,
+        y: ArrayLike | None = None,
+        *,
+        n_draws: int = 1000,
+        seed: int = 0,
+        exposure: ArrayLike | None = None,
     ) -> "DataTree":
         """The chains in order, in the user's units, with classes as numbers.
 
@@ -152,12 +169,15 @@ class Exporting(Explaining):
         n_draws : int
             Each chain is thinned to at most this many; a guide gives this many independent draws.
         seed : int
+        exposure : float or array of shape (rows,), optional
+            For a count; by default 1.
 
         Returns
         -------
         xarray.DataTree
             Its `posterior` has each draw's `member`, and `f`, which is the mean, of shape (chains,
-            draws, rows), or the class probabilities, with a last axis for the classes.
+            draws, rows), or the class probabilities, with a last axis for the classes. For censored
+            times `f` is the median, and `constant_data` has the events as `y`.
 
         Examples
         --------
@@ -166,7 +186,7 @@ class Exporting(Explaining):
         """
         check_is_fitted(self)
         raw = self._inputs.encoding.design(self._codes(X))
-        X, y = self._design(X), None if y is None else self._targets(y, len(raw))
+        X, y = self._exposed(X, exposure), None if y is None else self._targets(y, len(raw))
         n_draws, dims = checks.whole_number("n_draws", n_draws), ("chain", "draw", "row", "label")
         if np.ptp(self.weights_) > 0:  # Only before format 3. Such members are no chains.
             mixture, members = self._mixture.resampled(n_draws, np.random.default_rng(seed))
@@ -189,6 +209,8 @@ class Exporting(Explaining):
             "f": drawn(f if has_labels else f[..., 0]),
             "member": (dims[:2], members[order]),
         }
+        # Censored times come with their events.
+        y, event = y.T if y is not None and y.ndim == 2 else (y, None)
         method, power = self.diagnostics_.method, self.likelihood_power
         return datatree(
             variables,
@@ -199,4 +221,5 @@ class Exporting(Explaining):
             replicates,
             method=method,
             likelihood_power=power,
+            event=event,
         )

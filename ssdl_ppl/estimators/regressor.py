@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import astuple, replace
+from dataclasses import astuple
 from typing import Any, Literal, Self, overload
 
 import jax
@@ -24,7 +24,7 @@ from ssdl_ppl.io.storage import Record
 from ssdl_ppl.likelihoods import HeteroscedasticNormal, Hurdle, Likelihood, NegativeBinomial, Normal
 from ssdl_ppl.likelihoods.base import check_likelihood
 from ssdl_ppl.models.activations import Activation
-from ssdl_ppl.models.row_arguments import RowArguments, check_takes_exposure
+from ssdl_ppl.models.row_arguments import RowArguments
 from ssdl_ppl.models.slabs.base import Slab
 from ssdl_ppl.pac_bayes.losses import CertifiedLoss, ClippedSquaredLoss
 from ssdl_ppl.posterior import summaries
@@ -231,15 +231,6 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         elif is_automatic:
             return likelihood_choice.chosen(y, training.weights), True
         return likelihood_choice.under(likelihood, y, given, is_log=is_log), False
-
-    def _exposed(self, X: TableLike, exposure: ArrayLike | None) -> Design:
-        design = self._design(X)
-        if exposure is None:
-            return design
-        check_takes_exposure(self.likelihood_)
-        return replace(
-            design, exposure=row_checks.exposures(exposure, len(design), allow_zero=True)
-        )
 
     def _checked_likelihood(self) -> Likelihood:
         likelihood = Normal() if self.likelihood is None else check_likelihood(self.likelihood)

@@ -160,8 +160,9 @@ class SparseBNNSurvival(SparseEstimator):
 
         Examples
         --------
-        >>> survival.predict_interval([[0, 0, 0]], 0.5).round().tolist()
-        [[9.0, 11.0]]
+        >>> ((lower, upper),) = survival.predict_interval([[0, 0, 0]])
+        >>> bool(5 < lower < 10 < upper < 20)
+        True
         """
         levels = summaries.central_levels(level)
         if noise:

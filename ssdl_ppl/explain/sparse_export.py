@@ -8,6 +8,7 @@ import numpy as np
 from ssdl_ppl._runtime.jobs import run_all
 from ssdl_ppl._runtime.types import Advance
 from ssdl_ppl.explain.distillation import Distillation
+from ssdl_ppl.likelihoods import Ordinal
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.sparse_model import PlainNetwork
@@ -147,11 +148,20 @@ def distilled(
         is_reader = np.isin(range(len(reads)), architecture.readers())
         theta, mask = starts[0]
         starts = [(theta * ~reads, np.where(reads, is_reader, mask))]
-    if model.likelihood.target == "amount":
+    if isinstance(model.likelihood, Ordinal):
+        starts = [(theta * _class_slopes(architecture), mask) for theta, mask in starts]
+    if model.likelihood.target == "amount" or isinstance(model.likelihood, Ordinal):
         # Its mean is a curved function of the outputs, which may need units that no draw uses.
         starts.append(_with_every_unit(architecture, *starts[0]))
     theta = min((task.network(*start, n_weights) for start in starts), key=task.loss)
     return task.loss(theta), architecture, theta
+
+
+def _class_slopes(architecture: Architecture) -> np.ndarray:
+    """Factors that turn copies of an ordinal score into the classes' logits."""
+    layer, _, destination = architecture.positions()
+    slopes = destination - (architecture.n_outputs - 1) / 2
+    return np.where(layer >= len(architecture.hidden), slopes, 1)
 
 
 def _with_every_unit(
@@ -165,11 +175,16 @@ def _with_every_unit(
 
 
 def _predicting_part(model: SparseBNN, inputs: np.ndarray) -> tuple[Architecture, np.ndarray]:
-    """Without the other inputs, and without a second output that is for the noise."""
-    n_outputs = model.likelihood.n_outputs if model.likelihood.target == "label" else 1
-    units = [inputs, *map(np.arange, (*model.hidden, n_outputs))]
+    """Without the other inputs, and without a second output that is for the noise.
+
+    Each ordered class gets a copy of the first output.
+    """
+    outputs = np.arange(model.likelihood.n_outputs if model.likelihood.target == "label" else 1)
+    if isinstance(model.likelihood, Ordinal):
+        outputs = np.zeros(model.likelihood.n_classes, int)
+    units = [inputs, *map(np.arange, model.hidden), outputs]
     architecture, kept, _ = model.architecture.restricted(units)
-    return replace(architecture, n_outputs=n_outputs), kept
+    return replace(architecture, n_outputs=len(outputs)), kept
 
 
 def as_plain(shape: Architecture, theta: np.ndarray, shift: float, scale: float) -> PlainNetwork:

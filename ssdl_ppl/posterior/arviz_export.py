@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from ssdl_ppl._runtime.types import Array, Sites
 from ssdl_ppl._version import __version__
+from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.network import Network
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.posterior.identity import Identity
@@ -89,6 +90,7 @@ def of_posterior(
         likelihood_power=identity.likelihood_power,
         sample_stats=stats,
         identity=identity,
+        event=problem.row_arguments.event if isinstance(problem.model, SparseBNN) else None,
     )
 
 
@@ -104,6 +106,7 @@ def datatree(
     likelihood_power: float,
     sample_stats: Sites | None = None,
     identity: Identity | None = None,
+    event: Array | None = None,
 ) -> "DataTree":
     """The groups that ArviZ reads.
 
@@ -114,11 +117,10 @@ def datatree(
     if y is None:  # `plot_lm` needs the group, so every y is there as a missing value.
         y = np.full(len(X) if replicates is None else replicates[1].shape[2:], np.nan)
     columns = _columns(np.asarray(X), np.asarray(coords["feature"]).tolist())
-    groups = {
-        "posterior": variables,
-        "observed_data": {"y": (("row", "output")[: y.ndim], y)},
-        "constant_data": columns | {"X": (("row", "feature"), X)},
-    }
+    groups = {"posterior": variables, "observed_data": {"y": (("row", "output")[: y.ndim], y)}}
+    if event is not None:  # `plot_ppc_censored` looks for it under the target's name.
+        columns["y"] = ("row",), np.asarray(event, int)
+    groups["constant_data"] = columns | {"X": (("row", "feature"), X)}
     if log_likelihood is not None:
         groups["log_likelihood"] = {"y": log_likelihood}
     if replicates is not None:

@@ -7,7 +7,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
-from support import noisy_halfspace
+from support import EQUAL_ONLY_IN_LAW, noisy_halfspace
 
 import ssdl_ppl
 from ssdl_ppl import SparseBNNClassifier, SparseBNNRegressor, UniformSlab, likelihoods
@@ -119,4 +119,5 @@ def test_in_a_pipeline_and_a_grid_search(kind):
 )
 @pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")
 def test_scikit_learns_checks(settings):
-    check_estimator(SparseBNNClassifier(hidden=(), n_members=1, n_steps=600, **settings))
+    estimator = SparseBNNClassifier(hidden=(), n_members=1, n_steps=600, **settings)
+    check_estimator(estimator, expected_failed_checks=EQUAL_ONLY_IN_LAW)

@@ -11,7 +11,7 @@ from scipy import integrate, stats
 from sklearn.base import clone
 from sklearn.exceptions import DataConversionWarning, NotFittedError
 from sklearn.utils.estimator_checks import check_estimator
-from support import assert_numpyro_elbo_agrees, standardised, two_hinges
+from support import EQUAL_ONLY_IN_LAW, assert_numpyro_elbo_agrees, standardised, two_hinges
 
 import ssdl_ppl
 from ssdl_ppl import SparseBNNRegressor, UniformSlab, likelihoods
@@ -349,4 +349,5 @@ def test_bad_calls(fitted):
 @pytest.mark.exhaustive
 @pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")
 def test_scikit_learns_checks():
-    check_estimator(SparseBNNRegressor(hidden=(), n_members=1, n_steps=600))
+    estimator = SparseBNNRegressor(hidden=(), n_members=1, n_steps=600)
+    check_estimator(estimator, expected_failed_checks=EQUAL_ONLY_IN_LAW)
