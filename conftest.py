@@ -13,11 +13,13 @@ _REGRESSOR = "ssdl_ppl:SparseBNNRegressor"
 _EXAMPLE_FOR = {
     "TableEstimator": _REGRESSOR,
     "Explaining": _REGRESSOR,
+    "ShowingEffects": _REGRESSOR,
     "Exporting": _REGRESSOR,
     "SparseBNNRegressor": _REGRESSOR,
     "SparseBNNClassifier": "ssdl_ppl:SparseBNNClassifier",
     "SparseBNNSurvival": "ssdl_ppl:SparseBNNSurvival",
     "GibbsClassifier": "ssdl_ppl:GibbsClassifier",
+    "Explanation": "ssdl_ppl:Explanation",
     "Posterior": "ssdl_ppl:Posterior",
     "Diagnostics": "ssdl_ppl.posterior.diagnostics:Diagnostics",
     "Comparison": "ssdl_ppl.analysis.comparison:Comparison",

@@ -19,6 +19,7 @@ from .estimators.classifier import SparseBNNClassifier as SparseBNNClassifier
 from .estimators.gibbs import GibbsClassifier as GibbsClassifier
 from .estimators.regressor import SparseBNNRegressor as SparseBNNRegressor
 from .estimators.survival import SparseBNNSurvival as SparseBNNSurvival
+from .explain.explanation import Explanation as Explanation
 from .guides.spike_slab import SpikeSlabGuide as SpikeSlabGuide
 from .io.loading import load as load
 from .mcmc.fit import fit_mcmc as fit_mcmc

@@ -19,6 +19,7 @@ from ssdl_ppl.estimators.members import MemberFitter, diagnose
 from ssdl_ppl.estimators.tabular import RandomStateLike
 from ssdl_ppl.estimators.training import Split, Training
 from ssdl_ppl.explain.inclusion import standard_errors
+from ssdl_ppl.explain.kept_rows import KeptRows
 from ssdl_ppl.io import storage
 from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.models.activations import Activation
@@ -174,10 +175,6 @@ class SparseEstimator(Exporting):
         included = self._column_draws()
         return standard_errors(included), diagnose(self.posteriors_, included.mean(1))
 
-    @property
-    def _has_density(self) -> bool:
-        return self._mixture.members[0].likelihood.has_density
-
     def _require_density(self, wanted: str) -> None:
         if not self._has_density:
             raise InputError(f"{wanted} needs a law of y, and a Gibbs likelihood has only a loss.")
@@ -206,6 +203,7 @@ class SparseEstimator(Exporting):
             "feature_importances": self.feature_importances_,
             "correlated": self._correlated,
             "anchors": self._anchors,
+            "kept_rows": self._kept_rows and vars(self._kept_rows),
             "imputation": self._imputation and self._imputation.to_record(),
         }
 
@@ -218,6 +216,7 @@ class SparseEstimator(Exporting):
         self.feature_inclusion_ = record["feature_inclusion"]
         self.feature_importances_ = record["feature_importances"]
         self._correlated, self._anchors = record["correlated"], record["anchors"]
+        self._kept_rows = record["kept_rows"] and KeptRows(**record["kept_rows"])
         self._imputation, ranges = None, self._inputs.ranges
         if ranges is not None:
             self._imputation = Imputation(self._inputs.encoding, ranges, **record["imputation"])

@@ -1,8 +1,7 @@
-"""What a sparse estimator can show of itself."""
+"""Which inputs a sparse estimator uses, and what it keeps for its explanations."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from numbers import Integral
+from dataclasses import astuple, dataclass
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -16,13 +15,15 @@ from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators.tabular import TableEstimator
-from ssdl_ppl.explain import inclusion
+from ssdl_ppl.explain import inclusion, kept_rows
 from ssdl_ppl.explain.distillation import anchors_near
 from ssdl_ppl.explain.expectations import Expectations
 from ssdl_ppl.explain.importance import permutation_importance
 from ssdl_ppl.explain.inclusion import column_draws
-from ssdl_ppl.explain.partial_dependence import grid_for, partial_dependence
+from ssdl_ppl.explain.kept_rows import KeptRows, sampled_rows
+from ssdl_ppl.explain.shapley import log_odds
 from ssdl_ppl.likelihoods import Likelihood
+from ssdl_ppl.pac_bayes.losses import CertifiedLoss, ClippedSquaredLoss
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.predictive import Mixture
 from ssdl_ppl.tables.design import Design
@@ -41,7 +42,7 @@ class ExplanationSettings:
     rows_at_fit: int = 512
     """For `feature_importances_`, which every fit pays for."""
     most_rows: int = 4000
-    """For `importance`, the columns' correlations, and the points that `to_sparse` matches."""
+    """For `importance`, the columns' correlations, the points of `to_sparse`, and a background."""
     least_exported_inclusion: float = 0.05
     """`to_sparse` leaves out the inputs that are less likely than this."""
 
@@ -59,12 +60,15 @@ class Explaining(TableEstimator):
     weights_: np.ndarray
     feature_inclusion_: np.ndarray
     feature_importances_: np.ndarray
+    certified_loss_: CertifiedLoss | None
     n_jobs: int | None
     _mixture: Mixture
     _imputation: Imputation | None
     _correlated: np.ndarray
     _anchors: dict[str, np.ndarray] | None
     """Where `to_sparse` matches the predictions. Files before format 3 have none."""
+    _kept_rows: KeptRows | None
+    """Nor do they have these."""
 
     def _targets(self, y: ArrayLike, n_rows: int) -> np.ndarray:
         """A user's y, checked, as numbers in its own units or as class numbers."""
@@ -89,12 +93,26 @@ class Explaining(TableEstimator):
             summary, X, per_row, show=self._show, n_jobs=self.n_jobs, **options
         )
 
-    def _expectations(self, n_draws: int | None = None) -> Expectations:
-        mixture = self._mixture if n_draws is None else self._mixture.thinned(n_draws)
-        return Expectations(
-            lambda X: self._expected(mixture, Design(self._inputs.standardised(X))),
-            mixture.draw_weights,
-        )
+    def _expectations(self) -> Expectations:
+        """Their mean over the draws is what `predict` or `predict_proba` says."""
+        if not isinstance(loss := self.certified_loss_, ClippedSquaredLoss):
+            return Expectations(self._mixture, self._expected)
+        return Expectations(self._mixture, lambda *at: self._expected(*at).clip(*astuple(loss)))
+
+    @property
+    def _has_density(self) -> bool:
+        return self._mixture.members[0].likelihood.has_density
+
+    def _as_explained(self, expected: np.ndarray) -> np.ndarray:
+        """Log odds for classes. A Gibbs likelihood has only votes, whose odds are infinite."""
+        if expected.shape[-1] == 1:
+            return expected
+        return log_odds(expected) if self._has_density else expected[..., 1:]
+
+    def _quick_means(self, codes: np.ndarray) -> np.ndarray:
+        """The predictions of a few draws, of shape (rows, 1 or classes)."""
+        few = self._expectations().thinned(SETTINGS.importance_draws)
+        return few.pooled(few.at(Design(self._inputs.standardised(codes))))
 
     def _column_draws(self) -> np.ndarray:
         return column_draws(self.posteriors_, self._owners, self.n_features_in_)
@@ -104,28 +122,30 @@ class Explaining(TableEstimator):
         """The table's column for each input, or -1 if the input is constant and cannot act."""
         return np.where(np.isfinite(self._inputs.scaling.scale), self._inputs.owners, -1)
 
-    def _shuffled_columns(self) -> np.ndarray:
-        """The columns that the draws behind an importance use. It is 0 for the others."""
-        members = self._mixture.thinned(SETTINGS.importance_draws).members
-        owners = self._owners[np.concatenate([member.used_inputs() for member in members])]
+    def _used_columns(self, mixture: Mixture) -> np.ndarray:
+        owners = self._owners[np.concatenate([member.used_inputs() for member in mixture.members])]
         return np.unique(owners[owners >= 0])
 
-    def _importance(
-        self, X: np.ndarray, y: np.ndarray, most_rows: int, seed: int, **options: Any
-    ) -> pd.DataFrame:
-        rng = np.random.default_rng(seed)
-        rows = rng.permutation(len(y))[:most_rows]
-        expectations = self._expectations(SETTINGS.importance_draws)
-        return permutation_importance(
-            expectations, X[rows], y[rows], self._shuffled_columns(), rng, **options
-        )
+    def _shuffled_columns(self) -> np.ndarray:
+        """The columns that the draws behind an importance use. It is 0 for the others."""
+        return self._used_columns(self._mixture.thinned(SETTINGS.importance_draws))
 
-    def _learn_explanations(self, X: np.ndarray, y: np.ndarray) -> None:
+    def _importance(
+        self, X: np.ndarray, y: np.ndarray, rng: np.random.Generator, **options: Any
+    ) -> pd.DataFrame:
+        columns = self._shuffled_columns()
+        return permutation_importance(self._quick_means, X, y, columns, rng, **options)
+
+    def _learn_explanations(
+        self, codes: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None
+    ) -> None:
         """Take from the training rows what is needed to explain the fit without them."""
-        table = self._importance(X, y, SETTINGS.rows_at_fit, 0, n_repeats=1, level=0.95)
+        weights = np.ones(len(codes)) if weights is None else np.asarray(weights, float)
+        rng, rows = np.random.default_rng(0), sampled_rows(codes, weights, SETTINGS.rows_at_fit)
+        table = self._importance(codes[rows], y[rows], rng, n_repeats=1, level=0.95)
         self.feature_importances_ = table["importance"].to_numpy().clip(0)
-        rng = np.random.default_rng(0)
-        design = self._inputs.standardised(X[rng.permutation(len(X))[: SETTINGS.most_rows]])
+        sample = codes[sampled_rows(codes, weights, SETTINGS.most_rows)]
+        design = self._inputs.standardised(sample)
         self._correlated = inclusion.correlated_pairs(design, self._owners, self.feature_inclusion_)
         probabilities = np.append(self.feature_inclusion_, 0)[self._owners]
         inputs = np.flatnonzero(
@@ -136,6 +156,13 @@ class Explaining(TableEstimator):
             "inputs": inputs,
             "rows": anchors_near(design[:, inputs], is_numbered, rng),
         }
+        chosen = kept_rows.representatives(
+            design[:, inputs[~is_numbered]] * probabilities[inputs[~is_numbered]],
+            self._as_explained(self._quick_means(sample)),
+            kept_rows.SETTINGS.n_background,
+        )
+        encoding, used = self._inputs.encoding, self._used_columns(self._mixture)
+        self._kept_rows = KeptRows.of(encoding, codes, weights, sample[chosen], used)
 
     @property
     def likelihood_(self) -> Likelihood:
@@ -275,59 +302,14 @@ class Explaining(TableEstimator):
         y, level = self._targets(y, len(X)), checks.fraction("level", level)
         n_repeats = checks.whole_number("n_repeats", n_repeats)
         total = max(len(self._shuffled_columns()), 1)
+        rng = np.random.default_rng(seed)
+        rows = rng.permutation(len(y))[: SETTINGS.most_rows]
         with progress_bar("Shuffling", total, show=self._show) as advance:
             table = self._importance(
-                X, y, SETTINGS.most_rows, seed, n_repeats=n_repeats, level=level, advance=advance
+                X[rows], y[rows], rng, n_repeats=n_repeats, level=level, advance=advance
             )
         table.index = pd.Index(self.input_names_, name="input")
         return table.sort_values("importance", ascending=False, kind="stable")
-
-    def partial_dependence(
-        self, X: TableLike, column: str | int, *, n_points: int = 25, level: float = 0.95
-    ) -> pd.DataFrame:
-        """The prediction as one input varies, averaged over up to 200 rows of X.
-
-        Parameters
-        ----------
-        X : array or DataFrame of shape (rows, features)
-        column : str or int
-            A name, or a position from 0.
-        n_points : int
-            The most values of the input. Of a category, the commonest levels are shown.
-        level : float
-            Of the credible band, in (0, 1).
-
-        Returns
-        -------
-        DataFrame
-            A row for each point: the input's `value`, the `mean`, and the band's `lower` and
-            `upper`. A classifier's has these for each `label`.
-
-        Examples
-        --------
-        >>> curve = regressor.partial_dependence(X, "x0", n_points=3)
-        >>> (np.diff(curve["mean"]) / np.diff(curve["value"])).round().tolist()
-        [2.0, 2.0]
-        """
-        X, n_points = self._codes(X), checks.whole_number("n_points", n_points, minimum=2)
-        position, level = self._position(column), checks.fraction("level", level)
-        own = self._inputs.encoding.columns[position]
-        grid = grid_for(own, X[:, position], n_points)
-        tables = partial_dependence(self._expectations(), X, position, grid, level)
-        tables = [table.assign(value=own.values(grid)) for table in tables]
-        if len(tables) == 1:
-            return tables[0]
-        pairs = zip(tables, self.classes_, strict=True)
-        return pd.concat([table.assign(label=label) for table, label in pairs], ignore_index=True)
-
-    def _position(self, column: object) -> int:
-        if isinstance(column, str) and column in self.input_names_:
-            return self.input_names_.index(column)
-        if isinstance(column, Integral) and 0 <= int(column) < self.n_features_in_:
-            return int(column)
-        raise InputError(
-            f"column must be a name or lie in 0..{self.n_features_in_ - 1}, not {column!r}."
-        )
 
     def plot_importance(self, X: TableLike, y: ArrayLike, **options: Any) -> "Figure":
         """Draw `importance`.
@@ -352,32 +334,3 @@ class Explaining(TableEstimator):
 
         loss = "log loss" if hasattr(self, "classes_") else "mean squared error"
         return plot_importance(self.importance(X, y, **options), loss)
-
-    def plot_partial_dependence(self, X: TableLike, column: str | int, **options: Any) -> "Figure":
-        """Draw `partial_dependence`, above marks where the input's deciles lie.
-
-        Parameters
-        ----------
-        X : array or DataFrame of shape (rows, features)
-        column : str or int
-            A name, or a position from 0.
-        **options
-            As in `partial_dependence`.
-
-        Returns
-        -------
-        matplotlib.figure.Figure
-
-        Examples
-        --------
-        >>> regressor.plot_partial_dependence(X, 0, n_points=3).axes[0].get_xlabel()
-        'x0'
-        """
-        from ssdl_ppl.explain.figures import plot_effect
-
-        table, position = self.partial_dependence(X, column, **options), self._position(column)
-        own, codes = self._inputs.encoding.columns[position], self._codes(X)[:, position]
-        deciles = None
-        if own.kind != "category":
-            deciles = own.values(np.nanquantile(codes, np.arange(1, 10) / 10))
-        return plot_effect(table, own.name, deciles)

@@ -12,7 +12,7 @@ from ssdl_ppl._runtime import checks, row_checks
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.estimators.explaining import Explaining
+from ssdl_ppl.estimators.effects import ShowingEffects
 from ssdl_ppl.explain.sparse_export import SparseExport, plain_network
 from ssdl_ppl.models.row_arguments import check_takes_exposure
 from ssdl_ppl.models.sparse_model import PlainNetwork, SparseModel
@@ -29,7 +29,7 @@ _MOST_DRAWN_WEIGHTS = 60
 """With more lines, a figure of the network is hard to read."""
 
 
-class Exporting(Explaining):
+class Exporting(ShowingEffects):
     """The examples here use the `regressor`, `X` and `y` of `SparseBNNRegressor`'s example."""
 
     @property

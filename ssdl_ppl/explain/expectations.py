@@ -1,15 +1,59 @@
-"""All that importance and partial dependence need of a fitted estimator."""
+"""All that an explanation needs of a fitted estimator."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
+from ssdl_ppl.posterior.predictive import MemberDraws, Mixture
+from ssdl_ppl.tables.design import Design
+
 
 class Expectations(NamedTuple):
-    """E[y | x, θ], or the class probabilities, under some draws of θ."""
+    """E[y | x, θ], or the class probabilities, under some draws of θ.
 
-    at: Callable[[np.ndarray], np.ndarray]
-    """Maps the inputs' codes to an array of shape (rows, draws, 1 or classes)."""
-    weights: np.ndarray
-    """Of the draws."""
+    Results have the shape (rows, draws, 1 or classes).
+    """
+
+    mixture: Mixture
+    expected: Callable[[Mixture, Design], np.ndarray]
+
+    @property
+    def weights(self) -> np.ndarray:
+        """Of the draws."""
+        return self.mixture.draw_weights
+
+    def thinned(self, n_draws: int) -> "Expectations":
+        return self._replace(mixture=self.mixture.thinned(n_draws))
+
+    def at(self, X: Design) -> np.ndarray:
+        return self.expected(self.mixture, X)
+
+    def given(self, outputs: Sequence[np.ndarray]) -> np.ndarray:
+        """From each member's outputs, of shape (draws, rows) or (draws, rows, outputs)."""
+        pairs = zip(self.mixture.members, outputs, strict=True)
+        members = tuple(_Evaluated(**vars(member), f=f) for member, f in pairs)
+        return self.expected(Mixture(members), Design(np.arange(outputs[0].shape[1])[:, None]))
+
+    def pooled(self, by_draw: np.ndarray) -> np.ndarray:
+        """The mean over the draws."""
+        return self.weights @ by_draw
+
+    def interval(self, by_draw: np.ndarray, level: float) -> np.ndarray:
+        """The central interval over the draws, with its two ends along a new first axis."""
+        ends = [(1 - level) / 2, (1 + level) / 2]
+        return np.quantile(by_draw, ends, axis=1, weights=self.weights, method="inverted_cdf")
+
+
+@dataclass(frozen=True)
+class _Evaluated(MemberDraws):
+    """Draws whose outputs are known, so that a row of X is only a number among them."""
+
+    f: np.ndarray = field(kw_only=True)
+
+    def padded(self) -> MemberDraws:
+        return self
+
+    def outputs(self, X: np.ndarray, *, compiled: bool = False) -> np.ndarray:
+        return self.f[:, X[:, 0]]

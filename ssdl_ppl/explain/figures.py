@@ -1,5 +1,6 @@
 """Figures of what a fit has learned. Users' names are drawn as they are, never as mathematics."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,9 @@ from matplotlib.collections import LineCollection
 from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import PercentFormatter
 
+from ssdl_ppl.explain.wording import count_text, short, tick_text
 from ssdl_ppl.models.sparse_model import PlainNetwork
 
 _MOST_BARS = 20
@@ -21,50 +24,59 @@ def plot_importance(table: pd.DataFrame, loss: str) -> Figure:
     shown = table.head(_MOST_BARS)
     figure, axes = plt.subplots(figsize=(6.5, 1.2 + 0.3 * len(shown)), layout="constrained")
     axes.barh(range(len(shown)), shown["importance"], xerr=shown["upper"] - shown["importance"])
-    axes.set_yticks(range(len(shown)), map(_short, shown.index), parse_math=False)
+    axes.set_yticks(range(len(shown)), map(short, shown.index), parse_math=False)
     axes.set(xlabel=f"rise in {loss} when shuffled", ylim=(len(shown) - 0.4, -0.6))
     if len(shown) < len(table):
         axes.set_title(f"The {len(shown)} most important of {len(table)} inputs")
     return figure
 
 
-def plot_effect(table: pd.DataFrame, name: str, deciles: np.ndarray | None) -> Figure:
+def plot_effect(
+    table: pd.DataFrame, name: str, quantity: str, deciles: np.ndarray | None
+) -> Figure:
     """Without `deciles` the input is a category, and each level gets a point with a bar."""
-    figure, axes = plt.subplots(figsize=(6, 4), layout="constrained")
     curves = list(table.groupby("label", sort=False)) if "label" in table else [("", table)]
     # Of two classes, one curve says it all.
     curves, lines = curves[1:] if len(curves) == 2 else curves, []
-    measure = "mean probability" if "label" in table else "mean prediction"
+    notes = [line for note in table.attrs["notes"] for line in textwrap.wrap(note, 85)]
+    height = max(4, 1 + 0.22 * len(curves[0][1])) if deciles is None else 4
+    figure, axes = plt.subplots(figsize=(6, height + 0.15 * len(notes)), layout="constrained")
     for number, (_, curve) in enumerate(curves):
         if deciles is None:
             places = np.arange(len(curve)) + 0.5 * ((number + 0.5) / len(curves) - 0.5)
-            lines += axes.plot(curve["mean"], places, "o")
+            lines += axes.plot(curve["mean"], places, "o", markersize=5)
             axes.hlines(places, curve["lower"], curve["upper"], color=lines[-1].get_color())
         else:
             lines += axes.plot(curve["value"], curve["mean"], marker="o" if len(curve) < 10 else "")
             axes.fill_between(curve["value"], curve["lower"], curve["upper"], alpha=0.25, lw=0)
-    if "label" in table:
-        legend = axes.legend(lines, [_short(label) for label, _ in curves], frameon=False)
+    if len(curves) > 1:
+        labels = [short(label) for label, _ in curves]
+        legend = figure.legend(lines, labels, loc="outside upper center", ncols=4, frameon=False)
         for text in legend.get_texts():
             text.set_parse_math(False)
+    if notes:
+        figure.supxlabel("\n".join(notes), x=0.02, ha="left", fontsize="small", parse_math=False)
+    effect, own = (axes.xaxis, axes.yaxis) if deciles is None else (axes.yaxis, axes.xaxis)
+    if "label" in table:
+        quantity = "mean probability" + f" of {short(curves[0][0], 20)}" * (len(curves) == 1)
+    effect.set_label_text(quantity, parse_math=False)
+    effect.set_major_formatter(PercentFormatter(1) if "label" in table else tick_text)
+    own.set_label_text(short(name, 50), parse_math=False)
     if deciles is None:
-        levels = [_short(level) for level in curves[0][1]["value"]]
-        axes.set_yticks(range(len(levels)), levels, parse_math=False)
-        axes.set(xlabel=measure, ylim=(len(levels) - 0.5, -0.5))
-        axes.set_ylabel(_short(name), parse_math=False)
+        first = curves[0][1]
+        axes.set_yticks(range(len(first)), map(short, first["value"]), parse_math=False)
+        axes.set_ylim(len(first) - 0.5, -0.5)
+        axes.locator_params("x", nbins=3)
+        axes.grid(axis="y", color="0.92")
+        counts = axes.secondary_yaxis("right", ylabel="training rows")
+        counts.set_yticks(range(len(first)), [count_text(count) for count in first["count"]])
         return figure
     axes.vlines(deciles, 0, 0.03, transform=axes.get_xaxis_transform(), color="0.3")
     if deciles.dtype.kind == "M":
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
-    axes.set_xlabel(name, parse_math=False)
-    axes.set_ylabel(measure)
+        own.set_major_formatter(ConciseDateFormatter(own.get_major_locator()))
+    else:
+        axes.locator_params("x", nbins=6, integer=bool((table["value"] % 1 == 0).all()))
     return figure
-
-
-def _short(text: object) -> str:
-    """A long name would squeeze the plot out of its figure."""
-    text = str(text)
-    return text if len(text) <= 32 else text[:31] + "…"
 
 
 def plot_network(
@@ -103,9 +115,9 @@ def plot_network(
         axes.scatter([depth] * len(places), places, 90, "white", edgecolors="0.2", zorder=3)
     style: dict[str, Any] = {"va": "center", "parse_math": False, "textcoords": "offset points"}
     for column, place in zip(network.columns[is_used], heights[0][is_used], strict=True):
-        axes.annotate(_short(input_names[column]), (0, place), (-10, 0), ha="right", **style)
+        axes.annotate(short(input_names[column]), (0, place), (-10, 0), ha="right", **style)
     for name, place in zip(output_names[-sizes[-1] :], heights[-1], strict=True):
-        axes.annotate(_short(name), (len(sizes) - 1, place), (10, 0), **style)
+        axes.annotate(short(name), (len(sizes) - 1, place), (10, 0), **style)
     figure.legend(keys.values(), keys, loc="outside lower center", ncols=3, frameon=False)
     axes.set(title=title, xlim=(-0.1, len(sizes) - 0.9), ylim=(0, 1))
     axes.axis("off")

@@ -1,15 +1,16 @@
 """How much each input matters to a fitted estimator."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 from scipy import stats
 
 from ssdl_ppl._runtime.types import Advance
-from ssdl_ppl.explain.expectations import Expectations
 
 
 def permutation_importance(
-    expectations: Expectations,
+    predict: Callable[[np.ndarray], np.ndarray],
     X: np.ndarray,
     y: np.ndarray,
     columns: np.ndarray,
@@ -21,7 +22,7 @@ def permutation_importance(
     """The rise in the mean loss when an input is shuffled. It is 0 outside `columns`."""
 
     def losses(X: np.ndarray) -> np.ndarray:
-        means = np.einsum("ijk,j->ik", expectations.at(X), expectations.weights)
+        means = predict(X)
         if means.shape[1] == 1:
             return (means[:, 0] - y) ** 2
         return -np.log(means[np.arange(len(y)), y].clip(1e-12))

@@ -1,20 +1,36 @@
 """How a fitted estimator's prediction varies with one input."""
 
-import numpy as np
-import pandas as pd
+from collections.abc import Mapping
+from dataclasses import dataclass
 
+import numpy as np
+
+from ssdl_ppl._runtime.jobs import run_all
+from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.explain.expectations import Expectations
+from ssdl_ppl.explain.input_sums import InputSums
 from ssdl_ppl.tables.encoding import Column
+from ssdl_ppl.tables.inputs import Inputs
 
-_MOST_ROWS_AVERAGED = 200
-"""Each is predicted at every point of the grid. More are slower, and less noisy."""
+
+@dataclass(frozen=True)
+class DependenceSettings:
+    """How the rows are averaged. A sample of them would give the wrong level, so all are."""
+
+    most_rows: int = 5000
+    """These meet every draw. Further rows meet `few_draws`, which is enough to set the level."""
+    few_draws: int = 24
+    """They only measure how the other rows differ from those, so their errors mostly cancel."""
+    block_rows: int = 128
+    """Of one job. A layer of so many rows stays in the cache."""
+
+
+SETTINGS = DependenceSettings()
 
 
 def grid_for(column: Column, codes: np.ndarray, n_points: int) -> np.ndarray:
-    """Codes at which to show an input's effect."""
-    if column.kind == "category":
-        return np.sort(np.argsort(np.negative(column.shares[:-1]), kind="stable")[:n_points])
+    """Codes at which to show the effect of a number or a date."""
     codes = codes[~np.isnan(codes)]
     if not len(codes):
         raise InputError(f"X has no value of {column.name!r}.")
@@ -30,19 +46,51 @@ def grid_for(column: Column, codes: np.ndarray, n_points: int) -> np.ndarray:
 
 
 def partial_dependence(
-    expectations: Expectations, X: np.ndarray, column: int, grid: np.ndarray, level: float
-) -> list[pd.DataFrame]:
-    """For each output: the mean over rows with the input set to each value, and its band."""
-    rows = X[np.random.default_rng(0).permutation(len(X))[:_MOST_ROWS_AVERAGED]]
-    curves = []
-    for value in grid:
-        rows[:, column] = value
-        curves.append(expectations.at(rows).mean(0))
-    weights, tables = expectations.weights, []
-    for draws in np.moveaxis(np.array(curves), 2, 0):
-        levels = [(1 - level) / 2, (1 + level) / 2]
-        lower, upper = np.quantile(draws, levels, axis=1, weights=weights, method="inverted_cdf")
-        tables.append(
-            pd.DataFrame({"value": grid, "mean": draws @ weights, "lower": lower, "upper": upper})
-        )
-    return tables
+    expectations: Expectations,
+    inputs: Inputs,
+    codes: np.ndarray,
+    settings: Mapping[int, np.ndarray],
+    n_jobs: int | None,
+    show: bool | None,
+) -> np.ndarray:
+    """Each draw's mean over the rows, as (points, draws, outputs).
+
+    `settings` has the columns that move, each with its code at every point.
+    """
+    points = np.repeat(codes[:1], len(next(iter(settings.values()))), axis=0)
+    points[:, list(settings)] = np.column_stack(list(settings.values()))
+    grid = inputs.standardised(points)
+
+    def averaged(own: Expectations, rows: np.ndarray) -> np.ndarray:
+        members = [InputSums(member, inputs.owners) for member in own.mixture.members]
+        moves = [np.isin(member.owners, list(settings)) for member in members]
+        moved = [
+            member.total(grid, np.flatnonzero(is_moved)) + member.bias[..., None]
+            for member, is_moved in zip(members, moves, strict=True)
+        ]
+
+        def of_block(start: int) -> np.ndarray:
+            X, outputs = inputs.standardised(rows[start : start + SETTINGS.block_rows]), []
+            for member, is_moved, shares in zip(members, moves, moved, strict=True):
+                rest = member.total(X, np.flatnonzero(~is_moved))
+                each = [member.outputs(rest + shares[..., [k]]) for k in range(len(grid))]
+                outputs.append(np.concatenate(each, axis=1))
+            expected = own.given(outputs)
+            advance(len(X) * len(own.weights))
+            return expected.reshape(len(grid), len(X), *expected.shape[1:]).sum(1)
+
+        starts = range(0, len(rows), SETTINGS.block_rows)
+        return np.sum(run_all(of_block, starts, n_jobs, local=True), axis=0) / len(rows)
+
+    codes = codes[np.random.default_rng(0).permutation(len(codes))]
+    sample, others = codes[: SETTINGS.most_rows], codes[SETTINGS.most_rows :]
+    few = expectations.thinned(SETTINGS.few_draws)
+    work = len(sample) * len(expectations.weights) + bool(len(others)) * len(codes) * len(
+        few.weights
+    )
+    with progress_bar("Averaging", work, show=show) as advance:
+        curves = averaged(expectations, sample)
+        if len(others):
+            excess = few.pooled(averaged(few, others) - averaged(few, sample))
+            curves += excess[:, None] * len(others) / len(codes)
+    return curves

@@ -46,4 +46,5 @@ def _with_later_parts(kind: str, record: "Record") -> "Record":
         "posteriors": [[own, _with_later_parts(own, x)] for own, x in record["posteriors"]],
         "mixture": [{"levels": None} | draws for draws in record["mixture"]],
     }
-    return dict.fromkeys(("ranges", "anchors", "output_range")) | unknown | record | members
+    later = dict.fromkeys(("ranges", "anchors", "kept_rows", "output_range"))
+    return later | unknown | record | members

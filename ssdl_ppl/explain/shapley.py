@@ -1,0 +1,155 @@
+"""Shapley contributions of a row's columns, against a background of other rows.
+
+A coalition of columns is worth the mean, over the background, of the prediction for a row that has
+those columns from the explained row and the others from the background's. That is a mean of one
+game for each background row, and in each game only the columns in use that differ are players.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from itertools import batched
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import comb
+
+from ssdl_ppl.explain.expectations import Expectations
+from ssdl_ppl.explain.input_sums import InputSums
+from ssdl_ppl.tables.design import Design
+
+
+@dataclass(frozen=True)
+class ShapleySettings:
+    """How much work a row gets."""
+
+    most_exact: int = 7
+    """A game of at most this many columns is solved exactly, from all of its coalitions."""
+    n_orders: int = 100
+    """Random orders of the columns, shared out over the background. Each also runs backward."""
+    games_at_once: int = 16
+    """More make fewer calls of the likelihood, and take more memory."""
+
+
+SETTINGS = ShapleySettings()
+
+
+class _Plan(NamedTuple):
+    """The contributions in one game are `weights` @ the worths of the `coalitions`."""
+
+    coalitions: np.ndarray
+    """Boolean, of shape (players, coalitions)."""
+    weights: np.ndarray
+
+
+@cache
+def _exact_plan(n_players: int) -> _Plan:
+    coalitions = np.arange(2**n_players) >> np.arange(n_players)[:, None] & 1 == 1
+    n_others = coalitions.sum(0) - coalitions
+    return _Plan(coalitions, (2 * coalitions - 1) / (n_players * comb(n_players - 1, n_others)))
+
+
+def _ordered_plan(keys: np.ndarray) -> _Plan:
+    """Players join by their keys, and then in reverse. That is exact for interactions of two."""
+    ranks, sizes = keys.argsort().argsort()[:, None], np.arange(len(keys) + 1)
+    gains = (ranks + 1 == sizes) / 2 - (ranks == sizes) / 2
+    return _Plan(np.hstack([ranks < sizes, ranks >= sizes]), np.hstack([gains, -gains]))
+
+
+def log_odds(probabilities: np.ndarray) -> np.ndarray:
+    """Of each class against the rest, or of two classes only of the second."""
+    n_classes, tiny = probabilities.shape[-1], np.finfo(float).tiny
+    # Adding up the others keeps the digits that 1 - p would lose.
+    rest = probabilities.reshape(-1, n_classes) @ (1 - np.eye(n_classes))
+    odds = np.log(probabilities + tiny) - np.log(rest.reshape(probabilities.shape) + tiny)
+    return odds[..., 1:] if n_classes == 2 else odds
+
+
+class Shapley:
+    """`owners` has the table's column for each input of the design.
+
+    `scale` turns expectations, along their last axis, into the quantity that is explained.
+    """
+
+    def __init__(
+        self,
+        expectations: Expectations,
+        scale: Callable[[np.ndarray], np.ndarray],
+        background: Design,
+        owners: np.ndarray,
+        n_columns: int,
+    ) -> None:
+        self._expectations, self._scale = expectations, scale
+        self._members = [InputSums(member, owners) for member in expectations.mixture.members]
+        self._is_used = np.hstack([_by_column(own, n_columns) for own in self._members])
+        self._background_rows = [_versions(background, row) for row in range(len(background))]
+        self.base_value = self.predictions(background).mean(0)
+
+    def predictions(self, X: Design) -> np.ndarray:
+        return self._scale(self._expectations.pooled(self._expectations.at(X)))
+
+    def of_row(self, X: Design, row: int) -> tuple[np.ndarray, np.ndarray]:
+        """The contributions to the prediction, (columns, outputs), and those under each draw."""
+        n_outputs = len(self.base_value)
+        overall = np.zeros((len(self._is_used), n_outputs))
+        by_draw = np.zeros((*self._is_used.shape, n_outputs))
+        for batch in batched(self._games(_versions(X, row)), SETTINGS.games_at_once):
+            players, weights, outputs = zip(*batch, strict=True)
+            expected = self._expectations.given(
+                [np.concatenate(own, axis=1) for own in zip(*outputs, strict=True)]
+            )
+            ends = np.cumsum([own.shape[1] for own in weights])[:-1]
+            pooled = self._expectations.pooled(expected)
+            for total, worths in ((overall, pooled), (by_draw, expected)):
+                parts = np.split(self._scale(worths), ends)
+                for columns, own, part in zip(players, weights, parts, strict=True):
+                    total[columns] += np.tensordot(own, part, 1)
+        # Otherwise rounding would leave a trace where a draw does not use a column.
+        return overall, np.where(self._is_used[..., None], by_draw, 0)
+
+    def _games(self, row: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, list[np.ndarray]]]:
+        """The players, their weights on some coalitions, and each member's outputs for those."""
+        shares = [own.shares(row, np.arange(len(own.owners))) for own in self._members]
+        sums = [own.bias + part.sum(0) for own, part in zip(self._members, shares, strict=True)]
+        # Every row meets the same orders, so that its result depends on no other row.
+        rng, n_rows = np.random.default_rng(0), len(self._background_rows)
+        n_orders = -(-SETTINGS.n_orders // n_rows)
+        for other in self._background_rows:
+            keys = rng.random((n_orders, len(self._is_used)))
+            inputs = [own.differing(row, other) for own in self._members]
+            owners = [own.owners[j] for own, j in zip(self._members, inputs, strict=True)]
+            if not len(players := np.unique(np.concatenate(owners))):
+                continue
+            if len(players) <= SETTINGS.most_exact:
+                plans = [_exact_plan(len(players))]
+            else:
+                plans = [_ordered_plan(own[players]) for own in keys]
+            changes = [
+                own.shares(other, j) - part[j]
+                for own, j, part in zip(self._members, inputs, shares, strict=True)
+            ]
+            for plan in plans:
+                outputs = []
+                for member, whole, change, own in zip(
+                    self._members, sums, changes, owners, strict=True
+                ):
+                    is_absent = ~plan.coalitions[np.searchsorted(players, own)]
+                    mixed = np.tensordot(change, is_absent.astype(float), (0, 0))
+                    mixed += whole[..., None]
+                    outputs.append(member.outputs(mixed))
+                yield players, plan.weights / (n_rows * len(plans)), outputs
+
+
+def _by_column(member: InputSums, n_columns: int) -> np.ndarray:
+    """Whether each draw uses each of the table's columns, as (columns, draws)."""
+    is_used = np.zeros((n_columns, len(member.is_used)), bool)
+    draws, inputs = np.nonzero(member.is_used)
+    is_used[member.owners[inputs], draws] = True
+    return is_used
+
+
+def _versions(X: Design, row: int) -> np.ndarray:
+    """The row alone, or if it has unknown cells, the completions that `predict` would use."""
+    if X.is_incomplete is None or not X.is_incomplete[row]:
+        return X.X[[row]]
+    return np.vstack(list(X.completions(np.array([row]))))
