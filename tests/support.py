@@ -2,7 +2,9 @@
 
 import contextlib
 import io
+import itertools
 import json
+import math
 import sys
 from functools import cache
 from pathlib import Path
@@ -119,6 +121,26 @@ def noisy_halfspace(n_rows, n_features, seed):
     rng = np.random.default_rng(seed)
     X, truth = rng.normal(size=(n_rows, n_features)), np.full(n_features, n_features**-0.5)
     return X, (X @ truth + rng.normal(0, 0.5, n_rows) > 0).astype(int), truth
+
+
+def exact_shapley(predict, row, background):
+    """By the definition, from every coalition of the columns. `predict` maps rows to arrays."""
+    n = len(row)
+    coalitions = list(itertools.product([False, True], repeat=n))
+    predicted = predict(np.vstack([np.where(own, row, background) for own in coalitions]))
+    parts = np.split(predicted, len(coalitions))
+    worth = {own: part.mean(0) for own, part in zip(coalitions, parts, strict=True)}
+    return np.array(
+        [
+            sum(
+                (worth[(*own[:j], True, *own[j + 1 :])] - worth[own]) / math.comb(n - 1, sum(own))
+                for own in coalitions
+                if not own[j]
+            )
+            / n
+            for j in range(n)
+        ]
+    )
 
 
 def mixed_frame(n_rows, seed):

@@ -11,7 +11,8 @@ from ssdl_ppl.estimators.classifier import SparseBNNClassifier
 from ssdl_ppl.estimators.gibbs import GibbsClassifier
 from ssdl_ppl.estimators.regressor import SparseBNNRegressor
 from ssdl_ppl.estimators.training import Split
-from ssdl_ppl.likelihoods import Ordinal
+from ssdl_ppl.likelihoods import Likelihood, Ordinal
+from ssdl_ppl.likelihoods.base import has_point_prediction
 from ssdl_ppl.pac_bayes.certificate import Certificate
 from ssdl_ppl.tables import labels
 
@@ -113,6 +114,9 @@ def _check_estimator(estimator: object) -> None:
         raise InputError("A certificate needs a slab whose scale is fixed, not learned.")
     if isinstance(getattr(estimator, "likelihood", None), Ordinal):
         raise InputError("A certificate bounds the error of unordered classes. Leave out Ordinal.")
+    law = getattr(estimator, "likelihood", None)
+    if isinstance(law, Likelihood) and law.target != "real" and not has_point_prediction(law):
+        raise InputError(f"A certificate is for point_prediction, which {law!r} lacks.")
     if estimator.method in ("mcmc", "smc", "langevin"):
         raise InputError(
             f"method={estimator.method!r} gives draws, whose KL to the prior is unknown. "

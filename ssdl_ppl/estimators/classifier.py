@@ -106,7 +106,7 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
         training = training._replace(inputs=inputs)
         self._fit_members(training, numbers, likelihood)
         self.classes_ = classes
-        self._learn_explanations(training.codes, numbers)
+        self._learn_explanations(training.codes, numbers, training.weights)
         self._warn_unless_converged()
         return self
 

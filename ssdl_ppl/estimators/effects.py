@@ -25,6 +25,9 @@ from ssdl_ppl.tables.inputs import has_names
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_MOST_SILENT_GAMES = 500
+"""Each compares a row with a background row. More take long enough to show their progress."""
+
 
 class ShowingEffects(Explaining):
     """The examples here use the `regressor`, `X` and `y` of `SparseBNNRegressor`'s example."""
@@ -77,7 +80,10 @@ class ShowingEffects(Explaining):
             # A column that few draws use has the central interval [0, 0], which misses its mean.
             return np.array([values, np.minimum(lower, values), np.maximum(upper, values)])
 
-        with progress_bar("Explaining", len(design), show=self._show) as advance:
+        is_long = len(design) * shapley.n_games > _MOST_SILENT_GAMES
+        with progress_bar(
+            "Explaining", len(design), show=self._show if is_long else False
+        ) as advance:
             rows = run_all(of_row, range(len(design)), self.n_jobs, local=True)
         predictions = shapley.predictions(design)
         base_values = np.tile(shapley.base_value, (len(design), 1))

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from ssdl_ppl._runtime import checks
+from ssdl_ppl._runtime import checks, row_checks
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import InputError
@@ -18,11 +18,12 @@ from ssdl_ppl.estimators.tabular import TableEstimator
 from ssdl_ppl.explain import inclusion, kept_rows
 from ssdl_ppl.explain.distillation import anchors_near
 from ssdl_ppl.explain.expectations import Expectations
-from ssdl_ppl.explain.importance import permutation_importance
+from ssdl_ppl.explain.importance import Losses, permutation_importance, prediction_losses
 from ssdl_ppl.explain.inclusion import column_draws
 from ssdl_ppl.explain.kept_rows import KeptRows, sampled_rows
 from ssdl_ppl.explain.shapley import log_odds
 from ssdl_ppl.likelihoods import Likelihood
+from ssdl_ppl.models.row_arguments import check_takes_exposure
 from ssdl_ppl.pac_bayes.losses import CertifiedLoss, ClippedSquaredLoss
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.predictive import Mixture
@@ -94,7 +95,7 @@ class Explaining(TableEstimator):
         )
 
     def _expectations(self) -> Expectations:
-        """Their mean over the draws is what `predict` or `predict_proba` says."""
+        """They agree with `predict` or `predict_proba`."""
         if not isinstance(loss := self.certified_loss_, ClippedSquaredLoss):
             return Expectations(self._mixture, self._expected)
         return Expectations(self._mixture, lambda *at: self._expected(*at).clip(*astuple(loss)))
@@ -109,10 +110,15 @@ class Explaining(TableEstimator):
             return expected
         return log_odds(expected) if self._has_density else expected[..., 1:]
 
-    def _quick_means(self, codes: np.ndarray) -> np.ndarray:
-        """The predictions of a few draws, of shape (rows, 1 or classes)."""
-        few = self._expectations().thinned(SETTINGS.importance_draws)
-        return few.pooled(few.at(Design(self._inputs.standardised(codes))))
+    def _losses(
+        self, expectations: Expectations, X: Design, y: np.ndarray, is_quick: bool
+    ) -> Losses:
+        """What an importance is the rise in, for these rows and their `_targets`."""
+        return prediction_losses(expectations, X, y, is_quick=is_quick)
+
+    @property
+    def _loss_name(self) -> str:
+        return "log loss" if hasattr(self, "classes_") else "mean squared error"
 
     def _column_draws(self) -> np.ndarray:
         return column_draws(self.posteriors_, self._owners, self.n_features_in_)
@@ -131,18 +137,38 @@ class Explaining(TableEstimator):
         return self._used_columns(self._mixture.thinned(SETTINGS.importance_draws))
 
     def _importance(
-        self, X: np.ndarray, y: np.ndarray, rng: np.random.Generator, **options: Any
+        self,
+        codes: np.ndarray,
+        y: np.ndarray,
+        exposure: np.ndarray | None,
+        rows: np.ndarray,
+        rng: np.random.Generator,
+        is_quick: bool = False,
+        **options: Any,
     ) -> pd.DataFrame:
-        columns = self._shuffled_columns()
-        return permutation_importance(self._quick_means, X, y, columns, rng, **options)
+        def design(codes: np.ndarray) -> Design:
+            own = None if exposure is None else exposure[rows]
+            return Design(self._inputs.standardised(codes), exposure=own)
+
+        few = self._expectations().thinned(SETTINGS.importance_draws)
+        losses = self._losses(few, design(codes[rows]), y[rows], is_quick)
+        return permutation_importance(
+            lambda X: losses(design(X)), codes[rows], self._shuffled_columns(), rng, **options
+        )
 
     def _learn_explanations(
-        self, codes: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None
+        self,
+        codes: np.ndarray,
+        y: np.ndarray,
+        weights: np.ndarray | None = None,
+        exposure: np.ndarray | None = None,
     ) -> None:
         """Take from the training rows what is needed to explain the fit without them."""
         weights = np.ones(len(codes)) if weights is None else np.asarray(weights, float)
         rng, rows = np.random.default_rng(0), sampled_rows(codes, weights, SETTINGS.rows_at_fit)
-        table = self._importance(codes[rows], y[rows], rng, n_repeats=1, level=0.95)
+        table = self._importance(
+            codes, y, exposure, rows, rng, is_quick=True, n_repeats=1, level=0.95
+        )
         self.feature_importances_ = table["importance"].to_numpy().clip(0)
         sample = codes[sampled_rows(codes, weights, SETTINGS.most_rows)]
         design = self._inputs.standardised(sample)
@@ -156,9 +182,10 @@ class Explaining(TableEstimator):
             "inputs": inputs,
             "rows": anchors_near(design[:, inputs], is_numbered, rng),
         }
+        few = self._expectations().thinned(SETTINGS.importance_draws)
         chosen = kept_rows.representatives(
             design[:, inputs[~is_numbered]] * probabilities[inputs[~is_numbered]],
-            self._as_explained(self._quick_means(sample)),
+            self._as_explained(few.pooled(few.at(Design(design)))),
             kept_rows.SETTINGS.n_background,
         )
         encoding, used = self._inputs.encoding, self._used_columns(self._mixture)
@@ -185,8 +212,8 @@ class Explaining(TableEstimator):
         -------
         DataFrame
             A row for each input, the most important first. `inclusion` is the probability that the
-            input acts, and `inclusion_se` its Monte Carlo error. `importance` is a quick one, from
-            up to 512 training rows; see `importance`. `credible_set` is its row in
+            input acts, and `inclusion_se` its Monte Carlo error. `importance` is what the model
+            expects of `importance()`, on up to 512 training rows. `credible_set` is its row in
             `credible_sets()`, or -1, and `selected` says whether `select_features()` has it. The
             heading names the target's law, and says if no chains ran.
 
@@ -267,12 +294,19 @@ class Explaining(TableEstimator):
         return [self.input_names_[j] for j in chosen]
 
     def importance(
-        self, X: TableLike, y: ArrayLike, *, n_repeats: int = 5, level: float = 0.95, seed: int = 0
+        self,
+        X: TableLike,
+        y: ArrayLike,
+        *,
+        n_repeats: int = 5,
+        level: float = 0.95,
+        seed: int = 0,
+        exposure: ArrayLike | None = None,
     ) -> pd.DataFrame:
         """How much the loss rises when each input is shuffled, best on rows that were not fitted.
 
-        The loss is the mean squared error, or a classifier's log loss, on up to 4,000 of the rows.
-        Correlated inputs share their importance.
+        The loss is the mean squared error, or for classes and censored times the log loss, on up
+        to 4,000 of the rows. Correlated inputs share their importance.
 
         Parameters
         ----------
@@ -283,6 +317,8 @@ class Explaining(TableEstimator):
         level : float
             Of the confidence interval, in (0, 1).
         seed : int
+        exposure : float or array of shape (rows,), optional
+            For a count; by default 1.
 
         Returns
         -------
@@ -301,12 +337,15 @@ class Explaining(TableEstimator):
             raise InputError("importance needs at least 2 rows to shuffle.")
         y, level = self._targets(y, len(X)), checks.fraction("level", level)
         n_repeats = checks.whole_number("n_repeats", n_repeats)
+        if exposure is not None:
+            check_takes_exposure(self.likelihood_)
+            exposure = row_checks.exposures(exposure, len(X), allow_zero=True)
         total = max(len(self._shuffled_columns()), 1)
         rng = np.random.default_rng(seed)
         rows = rng.permutation(len(y))[: SETTINGS.most_rows]
         with progress_bar("Shuffling", total, show=self._show) as advance:
             table = self._importance(
-                X[rows], y[rows], rng, n_repeats=n_repeats, level=level, advance=advance
+                X, y, exposure, rows, rng, n_repeats=n_repeats, level=level, advance=advance
             )
         table.index = pd.Index(self.input_names_, name="input")
         return table.sort_values("importance", ascending=False, kind="stable")
@@ -332,5 +371,4 @@ class Explaining(TableEstimator):
         """
         from ssdl_ppl.explain.figures import plot_importance
 
-        loss = "log loss" if hasattr(self, "classes_") else "mean squared error"
-        return plot_importance(self.importance(X, y, **options), loss)
+        return plot_importance(self.importance(X, y, **options), self._loss_name)

@@ -215,7 +215,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         )
         self._fit_members(training._replace(inputs=inputs), scaled.values, scaled.likelihood)
         self._y_scaling = scaled.scaling
-        self._learn_explanations(usual.codes, usual.y)
+        self._learn_explanations(usual.codes, usual.y, usual.weights, usual.given.exposure)
         self._warn_unless_converged()
         return self
 

@@ -13,6 +13,8 @@ from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators import likelihood_choice
 from ssdl_ppl.estimators.base import SparseEstimator
 from ssdl_ppl.estimators.defaults import has_spare_coefficients
+from ssdl_ppl.explain.expectations import Expectations
+from ssdl_ppl.explain.importance import Losses
 from ssdl_ppl.io.storage import Record
 from ssdl_ppl.likelihoods import Normal
 from ssdl_ppl.likelihoods.base import check_likelihood
@@ -59,6 +61,8 @@ class SparseBNNSurvival(SparseEstimator):
 
     kind = "survival"
     _link = "exp"
+    _quantity = "median time"
+    _loss_name = "log loss"
 
     def fit(
         self,
@@ -110,7 +114,7 @@ class SparseBNNSurvival(SparseEstimator):
         )
         self._fit_members(training._replace(inputs=inputs), scaled.values, scaled.likelihood)
         self._y_scaling, self._shortest = scaled.scaling, shortest
-        self._learn_explanations(training.codes, time)
+        self._learn_explanations(training.codes, np.c_[time, given.event], training.weights)
         self._warn_unless_converged()
         return self
 
@@ -317,6 +321,20 @@ class SparseBNNSurvival(SparseEstimator):
 
     def _expected(self, mixture: Mixture, X: Design) -> np.ndarray:
         return self._y_scaling.undo(mixture.map_rows(summaries.means, X))[..., None]
+
+    def _expectations(self) -> Expectations:
+        def median(mixture: Mixture, X: Design) -> np.ndarray:
+            half = np.array([0.5])
+            return self._y_scaling.undo(mixture.map_rows(summaries.quantiles, X, levels=half))
+
+        return Expectations(self._mixture, self._expected, median)
+
+    def _losses(
+        self, expectations: Expectations, X: Design, y: np.ndarray, is_quick: bool
+    ) -> Losses:
+        """No prediction can stand in for a censored time, so a quick importance reads y too."""
+        scaled = self._standard_targets(y)[0]
+        return lambda X: -expectations.mixture.map_rows(survival_summaries.log_density, X, scaled)
 
     def _per_draw(
         self, mixture: Mixture, X: Design, y: np.ndarray, seed: int

@@ -38,7 +38,7 @@ def tabulated(
         order = np.argsort(-band[0][:, leading], kind="stable")
         rest = np.argsort(-counts, kind="stable")
         rest = rest[~np.isin(rest, places) & (counts[rest] > 0)]
-        if omitted := np.array([*column.levels, _MISSING], object)[rest].tolist():
+        if omitted := _values(column, rest).tolist():
             notes.append(
                 f"Not shown: the {len(rest):,} rarest of {len(rest) + len(grid):,} levels, with "
                 f"{count_text(counts[rest].sum())} training row(s): {listed(omitted)}."
@@ -59,7 +59,7 @@ def tabulated(
 def _values(column: Column, codes: np.ndarray) -> np.ndarray:
     if column.kind != "category":
         return column.values(codes)
-    return np.where(np.isnan(codes), _MISSING, column.values(np.nan_to_num(codes)))
+    return np.array([*column.levels, _MISSING], object)[np.nan_to_num(codes, nan=-1).astype(int)]
 
 
 def _twin_note(twins: list[str], *, have_moved: bool) -> str:

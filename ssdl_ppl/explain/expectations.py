@@ -18,6 +18,8 @@ class Expectations(NamedTuple):
 
     mixture: Mixture
     expected: Callable[[Mixture, Design], np.ndarray]
+    predicted: Callable[[Mixture, Design], np.ndarray] | None = None
+    """What the estimator predicts, (rows, 1 or classes), unless that is the draws' mean."""
 
     @property
     def weights(self) -> np.ndarray:
@@ -30,11 +32,17 @@ class Expectations(NamedTuple):
     def at(self, X: Design) -> np.ndarray:
         return self.expected(self.mixture, X)
 
-    def given(self, outputs: Sequence[np.ndarray]) -> np.ndarray:
-        """From each member's outputs, of shape (draws, rows) or (draws, rows, outputs)."""
+    def with_predictions(self, X: Design) -> tuple[np.ndarray, np.ndarray]:
+        """`at`, and what the estimator predicts there."""
+        by_draw = self.at(X)
+        return by_draw, self.predicted(self.mixture, X) if self.predicted else self.pooled(by_draw)
+
+    def given(self, outputs: Sequence[np.ndarray]) -> tuple["Expectations", Design]:
+        """For rows that are known only by each member's outputs, (draws, rows[, outputs])."""
         pairs = zip(self.mixture.members, outputs, strict=True)
         members = tuple(_Evaluated(**vars(member), f=f) for member, f in pairs)
-        return self.expected(Mixture(members), Design(np.arange(outputs[0].shape[1])[:, None]))
+        rows = Design(np.arange(outputs[0].shape[1])[:, None])
+        return self._replace(mixture=Mixture(members)), rows
 
     def pooled(self, by_draw: np.ndarray) -> np.ndarray:
         """The mean over the draws."""

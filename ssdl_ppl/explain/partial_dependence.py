@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import batched
 
 import numpy as np
 
@@ -24,6 +25,10 @@ class DependenceSettings:
     """They only measure how the other rows differ from those, so their errors mostly cancel."""
     block_rows: int = 128
     """Of one job. A layer of so many rows stays in the cache."""
+    points_at_once: int = 16
+    """More make fewer calls of the likelihood, and take more memory."""
+    least_shown: int = 50_000
+    """Rows × points, from which the work is long enough to show its progress."""
 
 
 SETTINGS = DependenceSettings()
@@ -70,14 +75,17 @@ def partial_dependence(
         ]
 
         def of_block(start: int) -> np.ndarray:
-            X, outputs = inputs.standardised(rows[start : start + SETTINGS.block_rows]), []
-            for member, is_moved, shares in zip(members, moves, moved, strict=True):
-                rest = member.total(X, np.flatnonzero(~is_moved))
-                each = [member.outputs(rest + shares[..., [k]]) for k in range(len(grid))]
-                outputs.append(np.concatenate(each, axis=1))
-            expected = own.given(outputs)
+            X, sums = inputs.standardised(rows[start : start + SETTINGS.block_rows]), []
+            rests = [m.total(X, np.flatnonzero(~x)) for m, x in zip(members, moves, strict=True)]
+            for batch in batched(range(len(grid)), SETTINGS.points_at_once):
+                outputs = [
+                    np.hstack([member.outputs(rest + shares[..., [k]]) for k in batch])
+                    for member, rest, shares in zip(members, rests, moved, strict=True)
+                ]
+                known, numbers = own.given(outputs)
+                sums += [part.sum(0) for part in np.split(known.at(numbers), len(batch))]
             advance(len(X) * len(own.weights))
-            return expected.reshape(len(grid), len(X), *expected.shape[1:]).sum(1)
+            return np.array(sums)
 
         starts = range(0, len(rows), SETTINGS.block_rows)
         return np.sum(run_all(of_block, starts, n_jobs, local=True), axis=0) / len(rows)
@@ -88,7 +96,8 @@ def partial_dependence(
     work = len(sample) * len(expectations.weights) + bool(len(others)) * len(codes) * len(
         few.weights
     )
-    with progress_bar("Averaging", work, show=show) as advance:
+    is_long = len(codes) * len(grid) >= SETTINGS.least_shown
+    with progress_bar("Averaging", work, show=show if is_long else False) as advance:
         curves = averaged(expectations, sample)
         if len(others):
             excess = few.pooled(averaged(few, others) - averaged(few, sample))

@@ -83,10 +83,12 @@ class Shapley:
         self._members = [InputSums(member, owners) for member in expectations.mixture.members]
         self._is_used = np.hstack([_by_column(own, n_columns) for own in self._members])
         self._background_rows = [_versions(background, row) for row in range(len(background))]
+        self.n_games = max(len(background), SETTINGS.n_orders)
+        """About so many for each row that is explained."""
         self.base_value = self.predictions(background).mean(0)
 
     def predictions(self, X: Design) -> np.ndarray:
-        return self._scale(self._expectations.pooled(self._expectations.at(X)))
+        return self._scale(self._expectations.with_predictions(X)[1])
 
     def of_row(self, X: Design, row: int) -> tuple[np.ndarray, np.ndarray]:
         """The contributions to the prediction, (columns, outputs), and those under each draw."""
@@ -95,12 +97,11 @@ class Shapley:
         by_draw = np.zeros((*self._is_used.shape, n_outputs))
         for batch in batched(self._games(_versions(X, row)), SETTINGS.games_at_once):
             players, weights, outputs = zip(*batch, strict=True)
-            expected = self._expectations.given(
+            known, rows = self._expectations.given(
                 [np.concatenate(own, axis=1) for own in zip(*outputs, strict=True)]
             )
             ends = np.cumsum([own.shape[1] for own in weights])[:-1]
-            pooled = self._expectations.pooled(expected)
-            for total, worths in ((overall, pooled), (by_draw, expected)):
+            for total, worths in zip((by_draw, overall), known.with_predictions(rows), strict=True):
                 parts = np.split(self._scale(worths), ends)
                 for columns, own, part in zip(players, weights, parts, strict=True):
                     total[columns] += np.tensordot(own, part, 1)

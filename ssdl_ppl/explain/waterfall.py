@@ -36,7 +36,7 @@ def plot_waterfall(
     lower, upper = (totals[:n_shown] + shown[end].to_numpy() for end in ("lower", "upper"))
     axes.hlines(places[:n_shown], lower, upper, color="0.1", lw=1.2)
     axes.plot(totals[[0, -1]], [0, len(totals)], "D", color="0.1")
-    axes.xaxis.set_major_locator(MaxNLocator(4))
+    axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
     axes.xaxis.set_major_formatter(tick_text)
     axes.set_xlabel(short(quantity, 50), parse_math=False)
 
@@ -45,10 +45,9 @@ def plot_waterfall(
     ]
     names = [baseline, *names, *[f"{len(rest)} other columns"] * bool(len(rest)), "this row"]
     axes.set_yticks(range(len(names)), names, parse_math=False)
-    first, last = (
-        rounded(total, size) + f"  ({_percent(expit(total))})" * is_log_odds
-        for total in totals[[0, -1]]
-    )
+    # The base value gets no probability, since that of mean log odds is not the mean probability.
+    first, last = rounded(base_value, size), rounded(totals[-1], size)
+    last += f"  ({_percent(expit(totals[-1]))})" * is_log_odds
     amounts = [rounded(step, size, "+") for step in steps]
     for number, row in enumerate(shown.itertuples()):
         amounts[number] += f"  ({rounded(row.lower, size)} to {rounded(row.upper, size)})"

@@ -81,6 +81,9 @@ class Likelihood(ABC):
     def point_prediction[A: (np.ndarray, jax.Array)](self, f: A, xp: ModuleType) -> A:
         """What one network predicts: the mean of y, or the likeliest label.
 
+        Unless a subclass has its own version, this is the first output, and an estimator reads its
+        predictions off `distribution` instead.
+
         Parameters
         ----------
         f : array of shape (..., rows), or (..., rows, n_outputs) with several outputs
@@ -92,7 +95,7 @@ class Likelihood(ABC):
         -------
         array of shape (..., rows)
         """
-        return f
+        return f if self.n_outputs == 1 else f[..., 0]
 
     def exposed(self, f: Array, exposure: Array, xp: ModuleType) -> Array:
         """The outputs under which the mean is `exposure` times as large.
@@ -175,6 +178,10 @@ def _log_density(
     likelihood: Likelihood, f: jax.Array, latents: Mapping[str, jax.Array], y: jax.Array
 ) -> jax.Array:
     return likelihood.distribution(f, latents).log_prob(y)
+
+
+def has_point_prediction(likelihood: Likelihood) -> bool:
+    return type(likelihood).point_prediction is not Likelihood.point_prediction
 
 
 def check_likelihood(likelihood: object) -> Likelihood:

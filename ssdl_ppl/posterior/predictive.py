@@ -18,6 +18,7 @@ from ssdl_ppl._runtime.pytrees import traced
 from ssdl_ppl._runtime.types import Array, Scalar, Sites
 from ssdl_ppl.io.storage import Record
 from ssdl_ppl.likelihoods import Likelihood, Ordinal
+from ssdl_ppl.likelihoods.base import has_point_prediction
 from ssdl_ppl.models import records
 from ssdl_ppl.models.architecture import Architecture, ladder_width
 from ssdl_ppl.models.levels import SITE, LevelEffects, forward_filled
@@ -131,9 +132,20 @@ class RowLaws:
 
     @property
     def point_prediction(self) -> jax.Array:
+        """The likelihood's own, or else the law's mean or likeliest label, which f need not be."""
         if isinstance(self.likelihood, Ordinal):
             return self.distribution.logits.argmax(-1)
-        return self.likelihood.point_prediction(jnp.asarray(self.f), jnp)
+        stated = self.likelihood.point_prediction(jnp.asarray(self.f), jnp)
+        if has_point_prediction(self.likelihood):
+            return stated
+        law = self.distribution
+        try:
+            if self.likelihood.target == "label":
+                return law.log_prob(law.enumerate_support()).argmax(0)
+            # Cauchy's law has no mean.
+            return jnp.where(jnp.isnan(law.mean), stated, law.mean)
+        except NotImplementedError:
+            return stated
 
     def exposed(self, exposure: np.ndarray) -> "RowLaws":
         with np.errstate(divide="ignore"):

@@ -77,8 +77,9 @@ def per_draw(laws: list[RowLaws], rows_and_y: jax.Array, seed: int) -> jax.Array
 
 @jax.jit
 def clipped_mean(laws: list[RowLaws], limits: jax.Array) -> jax.Array:
-    predicted, weights = _predictions(laws)
-    return weights @ predicted.clip(*limits)
+    """Of the very predictions whose loss a certificate bounds."""
+    predicted = [law.likelihood.point_prediction(jnp.asarray(law.f), jnp) for law in laws]
+    return draw_weights(laws) @ jnp.concatenate(predicted).clip(*limits)
 
 
 @partial(jax.jit, static_argnames="n_classes")

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import softmax
+from scipy.special import logit, softmax
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -59,6 +59,19 @@ def test_effects_and_exports_speak_of_classes(fitted):
     assert np.abs(fitted.to_sparse().predict_proba(X) - fitted.predict_proba(X)).mean() < 0.05
     chances = fitted.to_arviz(X)["posterior"]["f"].sel(label="low").mean(("chain", "draw"))
     assert_allclose(chances, fitted.predict_proba(X)[:, 1], atol=0.02)
+
+
+def test_each_class_has_contributions_to_its_log_odds(fitted):
+    X = three_classes(6, 2)[0]
+    explanation = fitted.explain(X[:2], X[2:])
+    totals = explanation.values.sum(1) + explanation.base_values
+    assert_allclose(totals, logit(fitted.predict_proba(X[:2])))
+    assert explanation.values.shape == explanation.lower.shape == (2, 10, 3)
+    assert (explanation.lower <= explanation.values).all()
+    table = explanation.to_frame().groupby(["row", "label"])["contribution"].sum().unstack()
+    assert_allclose(table[NAMES], explanation.values.sum(1))
+    assert explanation.plot(1).axes[0].get_xlabel() == f"log odds of {fitted.predict(X)[1]}"
+    assert explanation.plot(1, label="low").axes[0].get_xlabel() == "log odds of low"
 
 
 def test_a_saved_classifier_keeps_its_labels(fitted, tmp_path):

@@ -1,0 +1,165 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from random_networks import random_expectations
+
+from ssdl_ppl import LevelEffects
+from ssdl_ppl.explain import effect_table, kept_rows, partial_dependence
+from ssdl_ppl.explain.importance import permutation_importance, prediction_losses
+from ssdl_ppl.explain.twins import twin_codes
+from ssdl_ppl.tables.design import Design
+from ssdl_ppl.tables.encoding import Column
+from ssdl_ppl.tables.inputs import Inputs
+
+
+@pytest.fixture(scope="module")
+def table():
+    """The inputs and codes of three numbers, a flag, and a category with level effects."""
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(700, 3)), columns=list("abc")).assign(
+        flag=rng.choice(["on", "off"], 700), shop=pd.Categorical(rng.integers(120, size=700))
+    )
+    inputs, codes = Inputs.learn(X, is_robust=True)
+    levels = LevelEffects.if_any(inputs.encoding.n_effects)
+    return inputs, codes, random_expectations(len(inputs.owners), levels=levels)
+
+
+def averages(table, settings):
+    """By the package, and by predicting every row at every point."""
+    inputs, codes, expectations = table
+    slow, changed = [], codes.copy()
+    for point in np.column_stack(list(settings.values())):
+        changed[:, list(settings)] = point
+        slow.append(expectations.at(Design(inputs.standardised(changed))).mean(0))
+    arguments = expectations, inputs, codes, settings, 1, False
+    return partial_dependence.partial_dependence(*arguments), np.array(slow)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{0: np.linspace(-2, 2, 17)}, {4: np.array([0, 77])}, {3: np.arange(2), 1: np.array([2, -1])}],
+)
+def test_each_draws_curve_is_its_mean_over_all_rows(table, settings):
+    assert_allclose(*averages(table, settings))
+
+
+def test_a_long_table_gets_its_level_from_all_rows(table, monkeypatch):
+    fewer = replace(partial_dependence.SETTINGS, most_rows=60)
+    monkeypatch.setattr(partial_dependence, "SETTINGS", fewer)
+    (found, exact), expectations = averages(table, {1: np.array([-1, 1])}), table[2]
+    lower, upper = expectations.interval(exact, 0.95)
+    assert (np.abs(expectations.pooled(found - exact)) < (upper - lower) / 50).all()
+
+
+def test_near_twins_of_every_kind_are_found_and_follow():
+    rng = np.random.default_rng(0)
+    minutes, region = rng.gamma(4, 10, 400), rng.integers(4, size=400)
+    messages = (rng.random(400) < 0.3) * rng.integers(5, 50, 400)
+    X = pd.DataFrame(
+        {
+            "minutes": minutes,
+            "charge": np.where(rng.random(400) < 0.1, np.nan, 0.17 * minutes),
+            "left": 1 / minutes,
+            "related": minutes + rng.normal(0, 12, 400),
+            "plan": np.where(messages > 0, "yes", "no"),
+            "messages": messages,
+            "region": np.array(["a", "b", "c", None])[region],
+            "office": np.array(["z", "y", None, "w"])[region],
+            "coast": region < 2,
+            "fixed": 1.0,
+        }
+    )
+    inputs, codes = Inputs.learn(X)
+
+    def twins(name, *grid):
+        found = twin_codes(inputs.encoding.columns, codes, inputs.names.index(name), np.array(grid))
+        return {inputs.names[j]: own for j, own in found.items()}
+
+    assert twins("minutes", 20).keys() == {"charge", "left"}
+    assert_allclose(twins("minutes", 1, 20, 500)["charge"], [0.17, 3.4, 85])
+    assert_allclose(twins("minutes", 20, 60)["left"], [1 / 20, 1 / 60], rtol=0.01)
+    assert_array_equal(twins("plan", 0, 1)["messages"], [0, np.median(messages[messages > 0])])
+    assert_array_equal(twins("messages", 0, 30)["plan"], [0, 1])
+    assert twins("region", 0).keys() == {"office"}
+    assert_array_equal(twins("region", 0, 2, np.nan)["office"], [2, np.nan, 0])
+    assert twins("related", 0) == twins("coast", 0) == twins("fixed", 1) == {}
+
+
+def test_levels_are_sorted_and_counted_and_none_goes_in_silence():
+    column, counts = Column("soil", "category", levels=list("abcd")), np.array([9, 1, 7, 2, 8.0])
+    grid, mean = effect_table.commonest_levels(counts, 3), np.array([[1.0], [3], [2]])
+    table = effect_table.tabulated([mean, mean - 1, mean + 1], [(column, grid)], [], counts, None)
+    assert table[["value", "count", "upper"]].to_numpy().tolist() == [
+        ["c", 7, 4],
+        ["(missing)", 8, 3],
+        ["a", 9, 2],
+    ]
+    assert table.attrs["omitted"] == ["d", "b"]
+    assert "the 2 rarest of 5 levels, with 3 training row(s): d, b" in table.attrs["notes"][0]
+    assert "3 of 5 levels" in str(table)
+
+
+@pytest.mark.parametrize("most", [50, 5000])
+def test_a_weight_of_two_is_the_row_twice(table, most):
+    inputs, codes, _ = table
+    weights = np.random.default_rng(0).integers(4, size=len(codes)).astype(float)
+    repeated = codes.repeat(weights.astype(int), 0)[::-1]
+    cases = (codes, weights), (repeated, np.ones(len(repeated)))
+    first, second = (X[kept_rows.sampled_rows(X, w, most)] for X, w in cases)
+    assert_array_equal(first, second)
+    assert len(first) == min(most, weights.sum())
+    first, second = (kept_rows.KeptRows.of(inputs.encoding, X, w, first, None) for X, w in cases)
+    np.testing.assert_equal(vars(first), vars(second))
+    flags = [weights @ (codes[:, 3] == code) for code in (0, 1, 2)]
+    assert_array_equal(first.counts_of(inputs.encoding, 3), flags)
+
+
+def test_a_background_has_the_means_and_the_spread_of_all_rows():
+    X = np.random.default_rng(0).normal(size=(3000, 8))
+    predictions = np.exp(X[:, :1] + X[:, 1:2])
+    rows = kept_rows.representatives(X, predictions, 100)
+    # A random choice would miss by a tenth of an sd.
+    assert abs(predictions[rows].mean() - predictions.mean()) < 0.01 * predictions.std()
+    assert np.abs(X[rows].mean(0) - X.mean(0)).max() < 0.02
+    assert_allclose(X[rows].std(0).mean(), 1, atol=0.1)
+
+
+def test_one_wild_draw_cannot_make_an_input_important():
+    """It reads input 0 so steeply that a few shuffled rows get a mean in the thousands."""
+    X = np.random.default_rng(0).normal(size=(500, 3))
+    X[:, 0] = X[:, 2] + 0.1 * X[:, 0]
+    expectations = random_expectations(3, (), 0)
+    first, second = (member.coefficients for member in expectations.mixture.members)
+    first[:], second[:] = [0, 0.5, 0, 1], [0.5, 0, 1]
+    first[0] = [2, 0.5, -2, 1]
+    y = np.random.default_rng(1).poisson(np.exp(1 + 0.5 * X[:, 1]))
+
+    def importances(losses):
+        arguments = X, np.arange(3), np.random.default_rng(0), 1, 0.95
+        return permutation_importance(lambda X: losses(Design(X)), *arguments)["importance"]
+
+    plain = importances(lambda X: (expectations.pooled(expectations.at(X))[:, 0] - y) ** 2)
+    held = importances(prediction_losses(expectations, Design(X), y))
+    assert plain[0] > plain[1]
+    assert held[0] < held[1] / 50
+    assert_allclose(held[1], plain[1], rtol=1e-3)
+
+
+@pytest.mark.parametrize("n_outputs", [1, 2])
+def test_a_quick_importance_is_what_the_model_expects_of_the_observed_one(n_outputs):
+    rates, (X, shuffled) = random_expectations(3), np.random.default_rng(0).normal(size=(2, 9, 3))
+
+    def expected(mixture, X):
+        chances = 0.05 * rates.expected(mixture, X)
+        return np.concatenate([1 - chances, chances][-n_outputs:], axis=2)
+
+    def rises(y, **options):
+        losses = prediction_losses(rates._replace(expected=expected), Design(X), y, **options)
+        return losses(Design(shuffled)) - losses(Design(X))
+
+    chances, ones = rates.pooled(expected(rates.mixture, Design(X)))[:, -1], np.ones(9, int)
+    mean = chances * rises(ones) + (1 - chances) * rises(0 * ones)
+    assert_allclose(rises(np.arange(9) % 2, is_quick=True), mean)
