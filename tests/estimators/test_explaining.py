@@ -1,5 +1,6 @@
 """`explain` and partial dependence across the estimators, and from the command line."""
 
+import copy
 import io
 import sys
 import types
@@ -18,6 +19,7 @@ from support import FILES, exact_shapley, ssdl
 
 import ssdl_ppl
 from ssdl_ppl import DataWarning, SparseBNNRegressor, SparseBNNSurvival, likelihoods
+from ssdl_ppl.pac_bayes.losses import ClippedSquaredLoss
 from ssdl_ppl.posterior.predictive import RowLaws
 
 pytestmark = pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")
@@ -83,6 +85,16 @@ def test_rows_with_unknown_cells_add_up_alone_and_after_saving(fitted, folder):
     assert_allclose(explanation.base_values, fitted.predict(calls(300, 0)[0]).mean(), atol=0.02)
     again = ssdl_ppl.load(folder / "model").explain(X[1:2])
     assert_allclose([again.values, again.upper], [explanation.values[1:2], explanation.upper[1:2]])
+
+
+def test_a_weight_of_two_is_the_row_twice_in_all_that_is_kept(fitted):
+    (X, y), weights = calls(300, 0), np.arange(300) % 3
+    codes, y, (first, second) = fitted._codes(X), y.to_numpy(), map(copy.copy, [fitted] * 2)
+    first._learn_explanations(codes, y, weights)
+    second._learn_explanations(codes.repeat(weights, 0), y.repeat(weights))
+    np.testing.assert_equal(first.to_record(), second.to_record())
+    counts = first.partial_dependence(X[:5], "town").set_index("value")["count"]
+    assert counts.to_dict() == pd.Series(weights).groupby(X["town"]).sum().to_dict()
 
 
 def test_a_waterfall_leads_from_the_base_value_to_the_prediction(fitted):
@@ -189,6 +201,13 @@ def test_a_released_file_explains_itself(name):
         assert table.drop_duplicates("value")["count"].sum() == opened.provenance_["n_rows"]
 
 
+def test_a_certified_regressor_explains_its_clipped_prediction():
+    opened, X = ssdl_ppl.load(FILES / "v3_regressor.ssdl"), np.array([[2.0, 0], [-2, 1], [0, 1]])
+    opened.certified_loss_ = ClippedSquaredLoss(-1.0, 1.0)
+    exact = exact_shapley(opened.predict, X[0], X[1:])
+    assert_allclose(opened.explain(X[:1], X[1:]).values[0], exact, atol=1e-9)
+
+
 def test_a_survival_fit_explains_its_median_and_ranks_by_censored_times():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(100, 3))
@@ -211,6 +230,9 @@ class OwnCounts(likelihoods.Likelihood):
     def distribution(self, f, latents):
         return dist.NegativeBinomial2(jnp.exp(f), 5.0)
 
+    def exposed(self, f, exposure, xp):
+        return f + xp.log(exposure)
+
 
 def test_a_users_own_law_is_explained_in_the_targets_units():
     rng = np.random.default_rng(0)
@@ -222,6 +244,9 @@ def test_a_users_own_law_is_explained_in_the_targets_units():
     assert_allclose(fitted.explain(X[:2]).predictions, mean[:2])
     assert_allclose(fitted.partial_dependence(X, 2, n_points=2)["mean"], mean.mean(), rtol=0.02)
     assert_allclose(fitted.importance(X, y)["importance"]["x0"], 2 * mean.var(), rtol=0.25)
+    doubled = fitted.importance(X, 2 * y, exposure=2)
+    assert_allclose(doubled, 4 * fitted.importance(X, y), atol=1e-9)
+    assert_allclose(fitted.feature_importances_[0], 2 * mean.var(), rtol=0.25)
     assert_allclose(fitted.to_sparse().predict(X), mean, rtol=0.02)
     with pytest.raises(ValueError, match="is for point_prediction"):
         ssdl_ppl.certify(SparseBNNRegressor(likelihood=OwnCounts()), X, y, y_range=(0, 99))

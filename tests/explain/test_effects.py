@@ -160,6 +160,7 @@ def test_a_quick_importance_is_what_the_model_expects_of_the_observed_one(n_outp
         losses = prediction_losses(rates._replace(expected=expected), Design(X), y, **options)
         return losses(Design(shuffled)) - losses(Design(X))
 
-    chances, ones = rates.pooled(expected(rates.mixture, Design(X)))[:, -1], np.ones(9, int)
-    mean = chances * rises(ones) + (1 - chances) * rises(0 * ones)
-    assert_allclose(rises(np.arange(9) % 2, is_quick=True), mean)
+    chances, y = rates.pooled(expected(rates.mixture, Design(X)))[:, -1], np.arange(9) % 2
+    chance_of_y = np.where(y, chances, 1 - chances)
+    mean = chance_of_y * rises(y) + (1 - chance_of_y) * rises(1 - y)
+    assert_allclose(rises(y, is_quick=True), mean)
