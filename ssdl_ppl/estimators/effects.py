@@ -242,5 +242,5 @@ class ShowingEffects(Explaining):
         own, codes = self._inputs.encoding.columns[position], self._codes(X)[:, position]
         deciles = None
         if own.kind != "category":
-            deciles = own.values(np.nanquantile(codes, np.arange(1, 10) / 10))
+            deciles = own.values(np.nanquantile(codes, np.arange(1, 10) / 10, method="nearest"))
         return plot_effect(table, own.name, f"mean {self._quantity}", deciles)

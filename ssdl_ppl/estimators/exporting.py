@@ -204,7 +204,10 @@ class Exporting(ShowingEffects):
         if mixture.members[0].likelihood.has_density:
             density, new_y = self._per_draw(mixture, X, np.ones(len(raw)) if y is None else y, seed)
             log_likelihood = None if y is None else drawn(density)
-            replicates = drawn(new_y.astype(int) if has_labels else new_y)
+            # ArviZ tells a discrete target by its dtype.
+            if self.likelihood_.target in ("label", "count"):
+                new_y, y = new_y.astype(int), y if y is None or (y % 1).any() else y.astype(int)
+            replicates = drawn(new_y)
         variables = {
             "f": drawn(f if has_labels else f[..., 0]),
             "member": (dims[:2], members[order]),

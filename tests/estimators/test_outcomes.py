@@ -72,6 +72,7 @@ def test_a_counts_interval_draws_and_probabilities_are_of_one_law():
     assert abs(draws.mean() - counts @ chances) < 4 * stats.sem(draws[:, 0])
     tree = fit.to_arviz(X, COUNTS, n_draws=50, exposure=DAYS)
     assert tree["posterior_predictive"]["y"].mean() == pytest.approx(COUNTS.mean(), rel=0.15)
+    assert tree["posterior_predictive"]["y"].dtype.kind == "i"
 
 
 def test_rows_without_exposure():
