@@ -10,6 +10,7 @@ from ssdl_ppl.errors import InputError
 from ssdl_ppl.io import storage
 from ssdl_ppl.tables import training
 from ssdl_ppl.tables.conventions import Conventions
+from ssdl_ppl.tables.outcomes import Outcome
 from ssdl_ppl.tables.reading import read_table
 
 
@@ -29,14 +30,20 @@ def conventions(reading: Reading) -> Conventions:
 
 
 def training_data(
-    path: Path, reading: Reading, columns: Columns, *, task: str | None, group: str | None = None
+    path: Path,
+    reading: Reading,
+    columns: Columns,
+    *,
+    task: str | None,
+    group: str | None = None,
+    outcome: Outcome | None = None,
 ) -> training.TrainingData:
     """Read the table and choose its columns, with each decision noted on standard error."""
     found = read_table(path, conventions(reading))
     for message in found.notes:
         terminal.note(message)
     given = {name: value for name, value in vars(columns).items() if value is not None}
-    data = training.training_data(found, **given, task=task, group=group)
+    data = training.training_data(found, **given, task=task, group=group, outcome=outcome)
     for message in data.notes[len(found.notes) :]:
         terminal.note(message)
     return data

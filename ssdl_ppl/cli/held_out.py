@@ -10,10 +10,11 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from sklearn.model_selection import GroupShuffleSplit
 
-from ssdl_ppl.cli import terminal
+from ssdl_ppl.cli import baseline, terminal
 from ssdl_ppl.errors import DataWarning
 from ssdl_ppl.estimators.base import SparseEstimator
-from ssdl_ppl.estimators.scores import scores_of
+from ssdl_ppl.estimators.measures import MEASURES, Measure, leading_measure
+from ssdl_ppl.estimators.scores import measured, outcome_of, scores_of
 from ssdl_ppl.tables.repeats import originals, row_numbers
 from ssdl_ppl.tables.training import TrainingData
 
@@ -26,6 +27,8 @@ class HeldOutSettings:
     """About this many at most, which limits the time to score a long table."""
     fewest_groups: int = 10
     """With fewer, the scores would rest on one or two groups."""
+    n_resamples: int = 200
+    """They give a standard error to about 5%."""
 
 
 SETTINGS = HeldOutSettings()
@@ -37,25 +40,81 @@ class HeldOutFit(NamedTuple):
     """An estimator fitted to some rows, the rows held out from it, and its scores on those."""
 
     estimator: SparseEstimator
-    X: pd.DataFrame
-    y: pd.Series
+    rows: TrainingData
     scores: dict[str, float]
+    """Those of the linear model and of no inputs begin with `linear_` and `constant_`."""
+    truth: np.ndarray
+    """With classes as their numbers."""
+    predicted: np.ndarray
+    """Means, median times, or the probabilities of the classes."""
+    linear: np.ndarray
+    """The same of a linear model that was fitted to the same rows."""
+
+    @property
+    def outcome(self) -> str:
+        return outcome_of(self.estimator)
+
+    @property
+    def weights(self) -> np.ndarray:
+        return np.ones(len(self.truth)) if self.rows.weights is None else self.rows.weights
+
+
+def fit_rows(estimator: SparseEstimator, data: TrainingData) -> None:
+    estimator.fit(data.X, data.target, data.groups, **data.row_arguments)
 
 
 def fit_and_score(estimator: SparseEstimator, data: TrainingData, seed: int) -> HeldOutFit | None:
     """Fit `estimator` to part of the rows, and score it on the rest. This adds to `data.notes`."""
-    split = _split(data, seed)
-    if split is None:
+    units = _units(data)
+    if (split := _split(data, units, seed)) is None:
         _add_note(data, "There are too few rows, groups or rows of a class to hold any out.")
         return None
-    train, test = split
-    terminal.note(f"Fitting {len(train)} rows, with {len(test)} held out.")
-    groups = None if data.groups is None else data.groups[train]
-    X, y = data.X.iloc[test], data.y.iloc[test]
+    train, test = map(data.of_rows, split)
+    terminal.note(f"Fitting {len(train.y):,} rows, with {len(test.y):,} held out.")
     # The fit to all the rows reports their flaws.
     with warnings.catch_warnings(action="ignore", category=DataWarning):
-        estimator.fit(data.X.iloc[train], data.y.iloc[train], groups)
-        return HeldOutFit(estimator, X, y, scores_of(estimator, X, y))
+        fit_rows(estimator, train)
+        return scored(estimator, train, test, units[split[1]])
+
+
+def scored(
+    estimator: SparseEstimator, train: TrainingData, test: TrainingData, units: np.ndarray
+) -> HeldOutFit:
+    """Score a fit to `train`. The rows of `test` that share a unit are not independent."""
+    outcome, classes = outcome_of(estimator), getattr(estimator, "classes_", None)
+    predict = estimator.predict if classes is None else estimator.predict_proba
+    predicted, truth = predict(test.X, **test.at_exposure), test.truth(classes)
+    scores = scores_of(estimator, test.X, test.target, **test.row_arguments)
+    others = {
+        "linear": baseline.linear_predictions(outcome, train, test, classes),
+        "constant": baseline.constant_predictions(outcome, test, classes),
+    }
+    for prefix, predictions in others.items():
+        own = measured(outcome, truth, predictions, test.weights)
+        scores |= {f"{prefix}_{name}": value for name, value in own.items()}
+    held_out = HeldOutFit(estimator, test, scores, truth, predicted, others["linear"])
+    if name := leading_measure(scores):
+        scores["gain"], scores["gain_se"] = _gain(held_out, MEASURES[name], units)
+    return held_out
+
+
+def _gain(held_out: HeldOutFit, measure: Measure, units: np.ndarray) -> tuple[float, float]:
+    """By how much the fit beats the linear model, and the standard error of that.
+
+    The bootstrap gives each unit a random weight, and scores both models with the same ones.
+    """
+
+    def gain(weights: np.ndarray) -> float:
+        own, linear = (
+            measure.of(held_out.truth, predictions, weights)
+            for predictions in (held_out.predicted, held_out.linear)
+        )
+        return measure.sign * (own - linear)
+
+    places, rng = pd.factorize(units)[0], np.random.default_rng(0)
+    factors = rng.exponential(size=(SETTINGS.n_resamples, places.max() + 1))
+    gains = [gain(held_out.weights * own[places]) for own in factors]
+    return gain(held_out.weights), float(np.std(gains))
 
 
 def held_out_split(groups: np.ndarray, seed: int) -> Split | None:
@@ -72,10 +131,11 @@ def _add_note(data: TrainingData, message: str) -> None:
     terminal.note(message)
 
 
-def _split(data: TrainingData, seed: int) -> Split | None:
-    units = _units(data)
+def _split(data: TrainingData, units: np.ndarray, seed: int) -> Split | None:
     split = held_out_split(units, seed)
-    if split is None or data.task == "regression":
+    if split is not None and data.event is not None and not data.event[split[0]].any():
+        return None
+    if split is None or data.task != "classification":
         return split
     # A class that the fit has never seen would have no probability to score.
     train, test = split
@@ -87,6 +147,7 @@ def _split(data: TrainingData, seed: int) -> Split | None:
 def _units(data: TrainingData) -> np.ndarray:
     """A label for each row. Rows of one group, and copies of a row, share theirs."""
     columns = [*(values for _, values in data.X.items()), data.y]
+    columns += [values for values in (data.exposure, data.event) if values is not None]
     copies = row_numbers(columns)
     # Where few rows are even possible, copies are coincidences, and new rows will be such too.
     if data.groups is not None or copies.max() < len(copies) / 4:

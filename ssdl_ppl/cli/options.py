@@ -78,6 +78,29 @@ class Columns:
     ] = None
 
 
+def _of_outcome(metavar: str, help: str) -> OptionInfo:
+    return typer.Option(metavar=metavar, help=help, rich_help_panel="The outcome")
+
+
+@dataclass(frozen=True)
+class OutcomeOptions:
+    weight: Annotated[
+        str | None, _of_outcome("COL", "How many rows each counts as; 0 leaves it out.")
+    ] = None
+    exposure: Annotated[
+        str | None, _of_outcome("COL", "For a count: the time or size that it was counted over.")
+    ] = None
+    event: Annotated[
+        str | None, _of_outcome("COL", "For a time: 1 if the event happened then, 0 if censored.")
+    ] = None
+    levels: Annotated[
+        str | None, _of_outcome("A,B,C", "For ordered classes: all of them, the lowest first.")
+    ] = None
+    likelihood: Annotated[
+        str | None, _of_outcome("NAME", "The target's law, such as poisson. By default, chosen.")
+    ] = None
+
+
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer the fields of each dataclass argument as options of their own."""
     own = inspect.signature(command).parameters

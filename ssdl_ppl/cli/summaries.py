@@ -1,46 +1,59 @@
 """The data, the scores and a fitted estimator as rows of text, for the terminal and the report."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import TYPE_CHECKING, cast
 
+from ssdl_ppl.cli import readable
 from ssdl_ppl.cli.terminal import show_table
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from ssdl_ppl.estimators.base import SparseEstimator
     from ssdl_ppl.io.storage import Record
     from ssdl_ppl.models.bnn import SparseBNN
 
 MEMBER_HEADER = ("Hidden units", "Likelihood", "Active", "Weight")
+SCORE_HEADER = ("", "This model", "Linear model", "No inputs")
 
 _MOST_INPUTS_SHOWN = 25
 """About a screenful. One more row stands for the rest."""
 _JSON_DIAGNOSTICS = ("max_rhat", "min_ess", "inclusion_spread")
-_SCORES = {
-    "rmse": ("Root mean squared error", "{rmse:.4g} (the target's sd is {target_sd:.4g})"),
-    "log_density": ("Log density per row", "{log_density:.3f}"),
-    "coverage95": ("95% intervals cover", "{coverage95:.1%}"),
-    "coverage50": ("50% intervals cover", "{coverage50:.1%}"),
-    "expected95": ("The model expects", "{expected95:.1%} and {expected50:.1%}, bounds included"),
-    "error": ("Error rate", "{error:.1%} (always the commonest class: {majority_error:.1%})"),
-    "log_loss": ("Log loss per row", "{log_loss:.3f}"),
+_MEASURES: dict[str, tuple[str, Callable[[float], str]]] = {
+    "concordance": ("Concordance", "{:.3f}".format),
+    "deviance": ("Poisson deviance per row", lambda value: readable.number(value, 4)),
+    "rmse": ("Root mean squared error", readable.number),
+    "auc": ("Area under the ROC curve (AUC)", "{:.3f}".format),
+    "rps": ("Ranked probability score", readable.number),
+    "error": ("Error rate", readable.percent),
+    "log_loss": ("Log loss per row", "{:.3f}".format),
+    "log_density": ("Log density per row", "{:,.3f}".format),
+    "coverage95": ("95% intervals cover", readable.percent),
+    "coverage50": ("50% intervals cover", readable.percent),
+}
+_FACTS = {
+    "table": "Table",
+    "task": "Task",
+    "target": "Target",
+    "n_rows": "Rows",
+    "n_events": "Events",
+    "target_mean": "Mean of the target",
 }
 
 
 def show_data(about: "Record") -> None:
     """Print whichever parts of `TrainingData.description` are in `about`."""
     rows = [
-        (label, f"{about[key]:.6g}" if isinstance(about[key], float) else str(about[key]))
-        for key, label in (
-            ("table", "Table"),
-            ("task", "Task"),
-            ("target", "Target"),
-            ("n_rows", "Rows"),
-            ("target_mean", "Mean of the target"),
-        )
-        if about.get(key) is not None
+        (label, value if isinstance(value, str) else readable.plain(value))
+        for key, label in _FACTS.items()
+        if (value := about.get(key)) is not None
     ]
-    rows += [(f"Rows of {label}", str(count)) for label, count in about.get("classes", {}).items()]
+    if "levels" in about:
+        rows.append(("Order of the classes", " < ".join(about["levels"])))
+    rows += [
+        (f"Rows of {label}", f"{count:,}") for label, count in about.get("classes", {}).items()
+    ]
     if rows:
         show_table("Data", ("", ""), rows)
     if "columns" in about:
@@ -48,12 +61,23 @@ def show_data(about: "Record") -> None:
         show_table("Columns", ("", "Name", "Read as"), columns)
 
 
-def score_rows(scores: Mapping[str, float]) -> list[tuple[str, str]]:
-    return [
-        (label, template.format(**scores))
-        for key, (label, template) in _SCORES.items()
-        if key in scores
-    ]
+def score_text(name: str, value: float) -> str:
+    return _MEASURES[name][1](value)
+
+
+def score_rows(scores: Mapping[str, float], names: Container[str] = _MEASURES) -> list[list[str]]:
+    """Under `SCORE_HEADER`. A cell is empty where a model has no such score."""
+    # Files from before the linear model have the scores of no inputs under these names.
+    older = {"constant_rmse": "target_sd", "constant_error": "majority_error"}
+    scores = {new: scores[old] for new, old in older.items() if old in scores} | dict(scores)
+    rows = []
+    for name, (label, written) in _MEASURES.items():
+        if name in scores and name in names:
+            keys = name, f"linear_{name}", f"constant_{name}"
+            rows.append([label, *(written(scores[key]) if key in scores else "" for key in keys)])
+            if "coverage" in name and (expected := scores.get(f"expected{name[-2:]}")):
+                rows[-1][1] += f" (expected: {written(expected)})"
+    return rows
 
 
 def member_rows(estimator: "SparseEstimator") -> list[tuple[str, ...]]:
@@ -61,7 +85,7 @@ def member_rows(estimator: "SparseEstimator") -> list[tuple[str, ...]]:
     for posterior, weight in zip(estimator.posteriors_, estimator.weights_, strict=True):
         model = cast("SparseBNN", posterior.model)
         units = f"{'-'.join(map(str, model.hidden)) or 'none'} {model.activation}"
-        active = f"{model.n_active} of {model.n_coefficients}"
+        active = f"{model.n_active:,} of {model.n_coefficients:,}"
         rows.append((units, type(model.likelihood).__name__, active, f"{weight:.2f}"))
     return rows
 
@@ -70,21 +94,26 @@ def show_fit(estimator: "SparseEstimator", scores: Mapping[str, float] | None) -
     show_table("Members", MEMBER_HEADER, member_rows(estimator))
     print(f"{estimator.diagnostics_}.")
     if scores is not None:
-        show_table(f"On {scores['n_rows']} held-out rows", ("", ""), score_rows(scores))
+        show_table(f"On {scores['n_rows']:,} held-out rows", SCORE_HEADER, score_rows(scores))
     show_inputs(estimator)
 
 
-def credible_set_rows(estimator: "SparseEstimator") -> list[tuple[str, str]]:
+def shared_sets(estimator: "SparseEstimator") -> list[tuple[str, float]]:
     """The credible sets that hold several columns."""
     sets = estimator.credible_sets().itertuples(index=False)
-    return [
-        (", ".join(names), f"{probability:.2f}") for names, probability in sets if len(names) > 1
-    ]
+    return [(", ".join(names), probability) for names, probability in sets if len(names) > 1]
+
+
+def input_table(estimator: "SparseEstimator") -> "pd.DataFrame":
+    """The estimator's `summary`, with each input's `share` of the importance."""
+    summary = estimator.summary()
+    return summary.assign(
+        share=summary["importance"].fillna(0) / (summary["importance"].sum() or 1)
+    )
 
 
 def show_inputs(estimator: "SparseEstimator") -> None:
-    summary = estimator.summary()
-    summary["share"] = summary["importance"].fillna(0) / (summary["importance"].sum() or 1)
+    summary = input_table(estimator)
     rows = [
         (
             str(row.Index),
@@ -100,7 +129,7 @@ def show_inputs(estimator: "SparseEstimator") -> None:
     title = "The probability that each input acts, and its share of the importance"
     show_table(title, ("Input", "Inclusion", "Selected", "Importance", ""), rows)
     print("At most a tenth of the selected inputs are expected to be idle.")
-    if sets := credible_set_rows(estimator):
+    if sets := [(names, f"{probability:.2f}") for names, probability in shared_sets(estimator)]:
         show_table("Correlated inputs, of which one at least acts", ("Inputs", "Probability"), sets)
 
 

@@ -1,5 +1,6 @@
 """Opening saved files."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from ssdl_ppl._runtime.types import Model
@@ -9,11 +10,18 @@ from ssdl_ppl.estimators.gibbs import GibbsClassifier
 from ssdl_ppl.estimators.regressor import SparseBNNRegressor
 from ssdl_ppl.estimators.survival import SparseBNNSurvival
 from ssdl_ppl.io import storage
+from ssdl_ppl.likelihoods import Likelihood
+from ssdl_ppl.models import records
 from ssdl_ppl.models.sparse_model import SparseModel
 from ssdl_ppl.posterior.records import KINDS, posterior_from_record
 
 
-def load(path: storage.PathLike, model: Model | None = None) -> Any:
+def load(
+    path: storage.PathLike,
+    model: Model | None = None,
+    *,
+    likelihood: records.OwnLikelihood | Sequence[records.OwnLikelihood] | None = None,
+) -> Any:
     """Open a posterior or an estimator that `.save(path)` wrote. This runs no code from the file.
 
     Parameters
@@ -21,6 +29,9 @@ def load(path: storage.PathLike, model: Model | None = None) -> Any:
     path : str or path
     model : callable, optional
         Needed for a posterior of your own model, because a model is code.
+    likelihood : subclass of Likelihood, or an instance or a list of them, optional
+        Needed for a fit with your own likelihood. The file has the class's name and the values of
+        its attributes. If one of those is a function or another object, pass an instance.
 
     Returns
     -------
@@ -44,6 +55,8 @@ def load(path: storage.PathLike, model: Model | None = None) -> Any:
     (True, True)
     """
     kind, record = storage.read(path)
+    if likelihood is not None:
+        record = records.with_own_likelihoods(record, _by_name(likelihood))
     if kind in KINDS:
         return posterior_from_record(kind, record, model)
     for estimator in (
@@ -56,3 +69,13 @@ def load(path: storage.PathLike, model: Model | None = None) -> Any:
         if kind == estimator.kind:
             return estimator.from_record(record)
     raise InputError(f"{path} holds a {kind}, not a fitted posterior or estimator.")
+
+
+def _by_name(likelihoods: Any) -> dict[str, records.OwnLikelihood]:
+    given = {}
+    for item in likelihoods if isinstance(likelihoods, list | tuple) else [likelihoods]:
+        cls = item if isinstance(item, type) else type(item)
+        if not issubclass(cls, Likelihood):
+            raise InputError(f"likelihood must be a subclass of Likelihood, not {item!r}.")
+        given[cls.__name__] = item
+    return given

@@ -10,22 +10,20 @@ import numpy as np
 import numpyro
 from numpyro.distributions import Distribution
 
+from ssdl_ppl._runtime.plain_objects import ByValue, make_static
 from ssdl_ppl._runtime.types import Array, Scalar
 from ssdl_ppl.errors import InputError
 
 
-class Likelihood(ABC):
+class Likelihood(ByValue, ABC):
     """The law of one row's target, given the network's outputs for that row.
 
-    A subclass needs only `distribution`. It is a frozen dataclass, so that models stay hashable,
-    and a pytree, so that it passes through `jax.jit`.
+    A subclass needs only `distribution`. It may be a plain class or a dataclass. Its attributes
+    are constants of the compiled code, and are saved with a fit: see `load`.
 
     Examples
     --------
-    >>> from dataclasses import dataclass
-    >>> @jax.tree_util.register_static
-    ... @dataclass(frozen=True)
-    ... class Laplace(Likelihood):
+    >>> class Laplace(Likelihood):
     ...     def distribution(self, f, latents):
     ...         return numpyro.distributions.Laplace(f, 0.5)
     >>> Laplace().row_scores(np.zeros(2), {}, np.array([1.0, 2.0]), n_rows=2).round(3).tolist()
@@ -70,7 +68,7 @@ class Likelihood(ABC):
         """
         return self
 
-    def check_targets(self, y: np.ndarray) -> None:  # noqa: B027
+    def check_targets(self, y: np.ndarray) -> None:
         """Raise `InputError` if y lies outside the support.
 
         Parameters
@@ -165,7 +163,7 @@ class Likelihood(ABC):
         array of shape (..., rows)
             Log densities, if `has_density`.
         """
-        return _log_density(self, f, latents, y)
+        return _log_density(check_likelihood(self), f, latents, y)
 
     def _refuse(self, y: np.ndarray, is_valid: np.ndarray, wanted: str) -> None:
         if not is_valid.all():
@@ -189,4 +187,5 @@ def check_likelihood(likelihood: object) -> Likelihood:
         raise InputError(
             f"likelihood must be an instance such as likelihoods.Normal(), not {likelihood!r}."
         )
+    make_static(likelihood)
     return likelihood

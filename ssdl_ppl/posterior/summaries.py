@@ -166,6 +166,13 @@ def mean_quantiles(laws: list[RowLaws], levels: jax.Array, log_units: LogUnits =
     return over_draws(*_predictions(laws, log_units), levels)
 
 
+@partial(jax.jit, static_argnames="n_classes")
+def probability_quantiles(laws: list[RowLaws], levels: jax.Array, n_classes: int) -> jax.Array:
+    """Of each class's probability over the draws of θ, of shape (rows, classes, levels)."""
+    by_draw, weights = probabilities_by_draw(laws, n_classes), draw_weights(laws)
+    return jax.vmap(lambda own: over_draws(own.T, weights, levels), 2, 1)(by_draw)
+
+
 def over_draws(by_draw: jax.Array, weights: jax.Array, levels: jax.Array) -> jax.Array:
     """From (draws, rows) values to their quantiles, of shape (rows, levels)."""
 

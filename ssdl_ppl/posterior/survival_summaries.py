@@ -23,6 +23,12 @@ def curves(laws: list[RowLaws], times: jax.Array) -> jax.Array:
 
 
 @jax.jit
+def curves_by_draw(laws: list[RowLaws], times: jax.Array) -> jax.Array:
+    """P(y > time | θ), of shape (rows, times, draws)."""
+    return jnp.moveaxis(lax.map(lambda time: _survival_by_draw(laws, time), times), 2, 0)
+
+
+@jax.jit
 def bands(laws: list[RowLaws], times: jax.Array, levels: jax.Array) -> jax.Array:
     """Quantiles of P(y > time | θ) over the draws of θ, of shape (rows, times, levels)."""
     weights = draw_weights(laws)

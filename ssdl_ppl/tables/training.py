@@ -10,11 +10,16 @@ import pandas as pd
 from ssdl_ppl._runtime import checks, limits
 from ssdl_ppl._runtime.progress import progress_bar, tracked
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.tables import column_checks
-from ssdl_ppl.tables.cells import Table, takes_long
+from ssdl_ppl.tables import column_checks, labels, outcomes
+from ssdl_ppl.tables.cells import Table, label_of, takes_long
 from ssdl_ppl.tables.encoding import Encoding, table_of
 
 TASKS = ("regression", "classification")
+_OUTCOME_ROLES = {
+    "weight": "weighs the rows",
+    "exposure": "the exposure",
+    "event": "1 for an event, 0 if censored",
+}
 _ROWS_PER_COLUMN = 2000
 """However short a column is, checking it takes as long as this many more rows."""
 
@@ -32,14 +37,52 @@ class TrainingData(NamedTuple):
     source: str
     reading: Mapping[str, Any] = {}
     """The table's conventions, for new rows."""
+    weights: np.ndarray | None = None
+    exposure: np.ndarray | None = None
+    event: np.ndarray | None = None
+    outcome_columns: Mapping[str, str] = {}
+    """The names of the "weight", "exposure" and "event" columns that it has."""
+    row_word: str = "row"
+    """What the index of X counts in the file."""
+
+    def of_rows(self, rows: np.ndarray | slice) -> "TrainingData":
+        arrays = {name: getattr(self, name) for name in ("groups", "weights", "exposure", "event")}
+        parts = {name: values[rows] for name, values in arrays.items() if values is not None}
+        return self._replace(X=self.X.iloc[rows], y=self.y.iloc[rows], **parts)
+
+    @property
+    def target(self) -> pd.Series | np.ndarray:
+        """The y that an estimator takes."""
+        return self.y if self.event is None else outcomes.with_events(self.event, self.y)
+
+    def truth(self, classes: np.ndarray | None) -> np.ndarray:
+        """The target as an array, with classes as their numbers."""
+        if classes is None:
+            return np.asarray(self.target)
+        return labels.class_numbers(classes, self.y, len(self.y))
+
+    @property
+    def at_exposure(self) -> dict[str, Any]:
+        """The keyword that a prediction for these rows takes, if any."""
+        return {} if self.exposure is None else {"exposure": self.exposure}
+
+    @property
+    def row_arguments(self) -> dict[str, Any]:
+        """The keywords that a fit to these rows takes."""
+        return self.at_exposure | ({} if self.weights is None else {"sample_weight": self.weights})
 
     def description(self) -> dict[str, Any]:
         """The table, its task and the decisions about it, as JSON values."""
-        if self.task == "regression":
-            target: dict[str, object] = {"target_mean": float(self.y.mean())}
+        target: dict[str, object] = dict(self.outcome_columns)
+        if self.event is not None:
+            target["n_events"] = int(self.event.sum())
+        elif self.task == "regression":
+            target["target_mean"] = float(np.average(self.y, weights=self.weights))
         else:
             counts = self.y.value_counts().sort_index()
-            target = {"classes": {str(label): int(count) for label, count in counts.items()}}
+            target["classes"] = {str(label): int(count) for label, count in counts.items()}
+            if self.y.dtype == "category":
+                target["levels"] = [str(label) for label in counts.index]
         basics = {"table": self.source, "task": self.task, "target": self.y.name}
         return basics | {
             "n_rows": len(self.y),
@@ -60,8 +103,12 @@ def training_data(
     categorical: Sequence[str] = (),
     group: str | None = None,
     task: str | None = None,
+    outcome: outcomes.Outcome | None = None,
 ) -> TrainingData:
-    """Columns are given by name or 1-based number. One that is asked for is never left out."""
+    """Columns are given by name or 1-based number. One that is asked for is never left out.
+
+    `outcome` is None for a command that fits only plain numbers and classes.
+    """
     target, group = table.column(target), None if group is None else table.column(group)
     chosen, used, dropped, labelled = (
         set(map(table.column, names)) for names in (only, use, drop, categorical)
@@ -69,14 +116,23 @@ def training_data(
     for name in (chosen | used) & (dropped | {target}) | dropped & (labelled | {target}):
         raise InputError(f"The options give the column {name!r} two roles; choose one.")
     notes, roles = list(table.notes), {target: "target"}
+    outcome_columns = outcome.columns(table) if outcome else {}
+    for role, name in outcome_columns.items():
+        if name in chosen | used | labelled | {group, *roles}:
+            raise InputError(f"The options give the column {name!r} two roles; choose one.")
+        roles[name] = _OUTCOME_ROLES[role]
     task = task or ("classification" if target in labelled else None)
-    y, task = _target(table, target, task, notes)
+    extras: dict[str, Any] = {}
+    if outcome is None:
+        y, task = _target(table, target, task, notes)
+    else:
+        y, task, extras = _qualified_target(table, target, task, outcome, notes)
     rows, asked_for, inputs = y.index, chosen | used | labelled, {}
     n_rows, width = table.cells.shape
     is_slow = takes_long((n_rows + _ROWS_PER_COLUMN) * width)
     with progress_bar("Checking columns", width, show=is_slow) as advance:
         for place, name in enumerate(tracked(table.cells, width, advance)):
-            if name == target:
+            if name in roles:
                 continue
             if name not in asked_for and (name in dropped or name == group or chosen):
                 roles[name] = "groups the rows" if name == group else "left out, as asked"
@@ -105,16 +161,58 @@ def training_data(
     groups = None if group is None else table.text(group).loc[rows].to_numpy()
     roles = {name: roles[name] for name in table.cells}
     reading = table.reading(X.select_dtypes("datetime"))
-    return TrainingData(X, y, groups, task, notes, roles, Path(table.source).name, reading)
+    data = TrainingData(X, y, groups, task, notes, roles, Path(table.source).name, reading)
+    return data._replace(outcome_columns=outcome_columns, row_word=table.row_word, **extras)
 
 
-def _target(table: Table, name: str, task: str | None, notes: list[str]) -> tuple[pd.Series, str]:
+def _qualified_target(
+    table: Table, name: str, task: str | None, outcome: outcomes.Outcome, notes: list[str]
+) -> tuple[pd.Series, str, dict[str, Any]]:
+    """As `_target`, with the `weights`, `exposure` and `event` of those rows that are given."""
+    columns, extras = outcome.columns(table), {}
+    task = outcome.task(task and checks.one_of("--task", task, TASKS))
+    levels = [] if outcome.levels is None else outcomes.parse_levels(outcome.levels)
+    if getattr(table.cells[name].dtype, "ordered", False) and task != "regression":
+        levels = levels or list(map(label_of, table.cells[name].cat.categories))
+    y, task = _target(table, name, task, notes, levels)
+    if "weight" in columns:
+        weights = outcomes.read_checked(table, columns["weight"], "weight", y.index)
+        y, extras["weights"] = y[weights > 0], weights[weights > 0].to_numpy()
+        if len(y) < 2:
+            raise InputError(f"A fit needs at least 2 rows where {columns['weight']!r} is not 0.")
+        if len(y) < len(weights):
+            notes.append(f"Left out {len(weights) - len(y):,} row(s) of weight 0.")
+    if levels and task == "classification":
+        y = outcomes.in_order(table, y, levels, notes)
+    elif "event" in columns:
+        outcomes.read_checked(table, name, "time", y.index)
+        event = outcomes.read_checked(table, columns["event"], "event", y.index).to_numpy(bool)
+        if not event.any():
+            raise InputError(f"{columns['event']!r} is 0 in every row, so no event was seen.")
+        task, extras["event"] = "survival", event
+        notes.append(
+            f"Where {columns['event']!r} is 1, {name!r} is the time of the event: {event.sum():,} "
+            f"rows. The other {(~event).sum():,} are censored, and lasted at least that long."
+        )
+    elif "exposure" in columns or outcome.likelihood_target == "count":
+        outcomes.read_checked(table, name, "count", y.index)
+    if "exposure" in columns:
+        exposure = outcomes.read_checked(table, columns["exposure"], "exposure", y.index)
+        extras["exposure"] = exposure.to_numpy()
+    elif task == "regression":
+        notes += outcomes.note_on_censoring(table, y)
+    return y, task, extras
+
+
+def _target(
+    table: Table, name: str, task: str | None, notes: list[str], levels: Sequence[str] = ()
+) -> tuple[pd.Series, str]:
     """The values of the rows that have one, and the task. A guess gets a note."""
     task, kind = task and checks.one_of("--task", task, TASKS), table.kind(name)
     if kind == "date" and task != "classification":
         raise InputError(f"The target {name!r} holds dates; turn them into numbers first.")
     is_text = kind == "category" and task != "regression"
-    y = table.read(name, "category" if is_text or task == "classification" else "number")
+    y = table.read(name, "category" if is_text or task == "classification" else "number", levels)
     if task is None and (is_text or y.nunique() == 2):
         task, y = "classification", table.read(name, "category").where(y.notna())
         notes.append(
@@ -134,9 +232,9 @@ def _target(table: Table, name: str, task: str | None, notes: list[str]) -> tupl
     return class_labels(y), task
 
 
-def class_labels(labels: pd.Series) -> pd.Series:
+def class_labels(values: pd.Series) -> pd.Series:
     """Integers if all the labels are whole numbers, and otherwise text."""
-    text = labels.astype(str)
+    text = values.astype(str)
     is_whole = text.str.fullmatch(r"-?(0|[1-9][0-9]{0,14})([.,]0+)?").all()
     return (
         text.str.replace("[.,]0+", "", regex=True).astype(int) if is_whole else text.astype(object)

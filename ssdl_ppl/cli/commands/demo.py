@@ -58,6 +58,7 @@ def demo(
         estimator.save(out / "diabetes.ssdl")
         with storage.replacing(out / "diabetes.csv") as temporary:
             table.to_csv(temporary, index=False)
-        write_report(out / "diabetes.html", estimator, data.X, scored)
+        fitted_rows = data.of_rows(~data.X.index.isin(scored.rows.X.index))
+        write_report(out / "diabetes.html", estimator, fitted_rows, scored)
         terminal.note(f"Saved the data, the model and a report, {out / 'diabetes.html'}.")
         terminal.note(f"Next: ssdl predict {out / 'diabetes.ssdl'} {out / 'diabetes.csv'}")

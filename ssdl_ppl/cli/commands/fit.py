@@ -14,6 +14,7 @@ from ssdl_ppl.cli import summaries, terminal
 from ssdl_ppl.cli.options import (
     AsJson,
     Columns,
+    OutcomeOptions,
     Reading,
     Seed,
     TablePath,
@@ -21,9 +22,10 @@ from ssdl_ppl.cli.options import (
     settings_option,
     with_groups,
 )
-from ssdl_ppl.cli.settings import parse_settings
+from ssdl_ppl.cli.settings import parse_likelihood, parse_settings
 
 if TYPE_CHECKING:
+    from ssdl_ppl.estimators.base import SparseEstimator
     from ssdl_ppl.tables.training import TrainingData
 
 
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
 def fit(
     table: TablePath,
     columns: Columns,
+    outcome: OutcomeOptions,
     reading: Reading,
     out: Annotated[
         Path | None, typer.Option(metavar="MODEL", help="Where to save the model.")
@@ -54,43 +57,63 @@ def fit(
 ) -> None:
     """Score a fit on a held-out fifth of the rows, then fit all of them and save the model."""
     from ssdl_ppl.cli import files
+    from ssdl_ppl.tables.outcomes import Outcome
 
     if out is None and not dry_run:
         raise errors.InputError("Give --out MODEL to save the model, or --dry-run to fit nothing.")
     files.check_outputs([out, report], [table])
-    data = files.training_data(table, reading, columns, group=group, task=task)
+    law = None if outcome.likelihood is None else parse_likelihood(outcome.likelihood).target
+    asked = Outcome(outcome.weight, outcome.exposure, outcome.event, outcome.levels, law)
+    data = files.training_data(table, reading, columns, group=group, task=task, outcome=asked)
     if out is not None and not dry_run:
-        _fit_and_save(data, out, report, settings or [], seed, as_json)
+        estimator = _estimator(data, outcome.likelihood, settings or [], seed)
+        _fit_and_save(estimator, data, out, report, seed, as_json)
     elif as_json:
         print(json.dumps(data.description(), indent=2))
     else:
         summaries.show_data(data.description())
 
 
+def _estimator(
+    data: "TrainingData", likelihood: str | None, settings: Sequence[str], seed: int
+) -> "SparseEstimator":
+    from ssdl_ppl.estimators.classifier import SparseBNNClassifier
+    from ssdl_ppl.estimators.regressor import SparseBNNRegressor
+    from ssdl_ppl.estimators.survival import SparseBNNSurvival
+    from ssdl_ppl.likelihoods import Ordinal
+
+    kinds = {"regression": SparseBNNRegressor, "survival": SparseBNNSurvival}
+    estimator = kinds.get(data.task, SparseBNNClassifier)(random_state=seed, verbose=True)
+    estimator.set_params(**parse_settings(settings, estimator.get_params()))
+    if likelihood is None:
+        return estimator
+    if estimator.likelihood is not None:
+        raise errors.InputError("Give the likelihood once: by --likelihood, or by --set.")
+    law = parse_likelihood(likelihood, data.y.nunique())
+    if isinstance(law, Ordinal) and data.y.dtype == object:
+        raise errors.InputError("Ordered classes of text need their order, as in --levels A,B,C.")
+    return estimator.set_params(likelihood=law)
+
+
 def _fit_and_save(
+    estimator: "SparseEstimator",
     data: "TrainingData",
     out: Path,
     report: Path | None,
-    settings: Sequence[str],
     seed: int,
     as_json: bool,
 ) -> None:
     from sklearn.base import clone
 
     from ssdl_ppl.cli import held_out
-    from ssdl_ppl.estimators.classifier import SparseBNNClassifier
-    from ssdl_ppl.estimators.regressor import SparseBNNRegressor
 
-    kind = SparseBNNRegressor if data.task == "regression" else SparseBNNClassifier
-    estimator = kind(random_state=seed, verbose=True)
-    estimator.set_params(**parse_settings(settings, estimator.get_params()))
     terminal.note_device()
     with _own_warnings() as messages:
         # Diagnostics of a fit that is not kept would pass for those of the model.
         with warnings.catch_warnings(action="ignore", category=errors.ConvergenceWarning):
             scored = held_out.fit_and_score(clone(estimator), data, seed)
-        terminal.note(f"Fitting all {len(data.y)} rows.")
-        estimator.fit(data.X, data.y, data.groups)
+        terminal.note(f"Fitting all {len(data.y):,} rows.")
+        held_out.fit_rows(estimator, data)
     for message in messages:
         terminal.note(f"Warning: {message}")
     scores = scored.scores if scored else None
@@ -101,7 +124,7 @@ def _fit_and_save(
         from ssdl_ppl.cli.report import write_report
 
         terminal.note("Drawing the report.")
-        write_report(report, estimator, data.X, scored)
+        write_report(report, estimator, data, scored)
         terminal.note(f"Wrote {report}")
     if as_json:
         facts = summaries.input_facts(estimator) | {"n_active": estimator.n_active_}

@@ -13,11 +13,14 @@ if TYPE_CHECKING:
 def show(model: ModelPath, as_json: AsJson = False) -> None:
     """Show a saved model's settings, columns, scores and versions."""
     from ssdl_ppl.io import storage
+    from ssdl_ppl.models import records
 
     header = storage.read_whole(model)
     about = {name: header[name] for name in ("kind", "format_version", "versions")}
     estimator, content = None, header["content"]
-    if "settings" in content:
+    if own := sorted(records.own_likelihoods(content)):
+        about |= _of_own_likelihood(content, own)
+    elif "settings" in content:
         from ssdl_ppl.io.loading import load
 
         estimator = load(model)
@@ -31,7 +34,8 @@ def show(model: ModelPath, as_json: AsJson = False) -> None:
     if as_json:
         print(json.dumps(about, indent=2))
         return
-    print(terminal.printable(f"{model.name} holds a {about['kind'].replace('_', ' ')}."))
+    kind = about["kind"].replace("_", " ") + " model" * (about["kind"] == "survival")
+    print(terminal.printable(f"{model.name} holds a {kind}."))
     summaries.show_data(about)
     if estimator is not None and "features" in about:
         summaries.show_fit(estimator, about.get("held_out"))
@@ -44,6 +48,16 @@ def show(model: ModelPath, as_json: AsJson = False) -> None:
     for title, pairs in (("Settings", about.get("settings")), ("Versions", versions)):
         if pairs:
             terminal.show_table(title, ("", ""), pairs.items())
+
+
+def _of_own_likelihood(content: "Record", names: list[str]) -> "Record":
+    """What can be said without the user's code."""
+    from ssdl_ppl.models.records import decode
+
+    about = decode(content.get("provenance")) or {"n_rows": content["setting"]["x_shape"][0]}
+    remedy = f"ssdl_ppl.load(path, likelihood={names[0] if len(names) == 1 else '[...]'})"
+    note = f"Its likelihood is your own {' and '.join(names)}. Open it in Python, with {remedy}."
+    return about | {"notes": [*about.get("notes", ()), note]}
 
 
 def _of_posterior(content: "Record") -> "Record":

@@ -1,7 +1,5 @@
 """Filling the page's template. Jinja escapes all text, and figures are images that run nothing."""
 
-import base64
-import io
 import warnings
 from dataclasses import dataclass
 from importlib import resources
@@ -10,98 +8,101 @@ from pathlib import Path
 import jinja2
 import matplotlib.pyplot as plt
 import pandas as pd
-from matplotlib.figure import Figure
 
 from ssdl_ppl._version import __version__
-from ssdl_ppl.cli import summaries
+from ssdl_ppl.cli import readable, summaries
 from ssdl_ppl.cli.held_out import HeldOutFit
-from ssdl_ppl.cli.report import figures, verdicts
+from ssdl_ppl.cli.report import figures, held_out_sections, verdicts
+from ssdl_ppl.cli.report.images import data_uri
+from ssdl_ppl.cli.report.sample_rows import sample_rows
 from ssdl_ppl.errors import DataWarning
 from ssdl_ppl.estimators.base import SparseEstimator
+from ssdl_ppl.estimators.scores import outcome_of
 from ssdl_ppl.io import storage
+from ssdl_ppl.tables.training import TrainingData
 
 
 @dataclass(frozen=True)
 class ReportSettings:
     most_effects: int = 6
     """Partial dependence plots. Each takes many predictions, and lengthens the page."""
-    most_inputs: int = 40
-    """Rows of the table of inputs. One more row stands for the rest."""
-    most_classes: int = 12
-    """With more, the confusion matrix is too wide to read, and is left out."""
+    rows_for_twins: int = 200
+    """Of the short partial dependence that only asks which columns move with an input."""
+    first_inputs: int = 12
+    """Rows of the table of inputs that are in view. The others unfold."""
+    most_inputs: int = 200
+    """In all. One more row stands for the rest."""
 
 
 SETTINGS = ReportSettings()
 
 
 def write_report(
-    path: Path, estimator: SparseEstimator, X: pd.DataFrame, held_out: HeldOutFit | None
+    path: Path, estimator: SparseEstimator, data: TrainingData, held_out: HeldOutFit | None
 ) -> None:
-    summary = estimator.summary()
-    summary["share"] = summary["importance"] / (summary["importance"].sum() or 1)
-    used = summary.index[summary["inclusion"] > 0.5].tolist()
     # Text stays text in the SVG, so the browser's fonts draw the scripts that Matplotlib's lack.
     with plt.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         warnings.simplefilter("ignore", DataWarning)
         plt.switch_backend("svg")
-        trace = figures.elbo_trace(estimator)
-        drawn = {
-            "effects": {
-                name: _data_uri(estimator.plot_partial_dependence(X, name))
-                for name in used[: SETTINGS.most_effects]
-            },
-            "network": _data_uri(estimator.plot_network()) if used else None,
-            "trace": trace and _data_uri(trace),
-            "held_out": held_out and _held_out_section(held_out),
+        has_inputs = bool(estimator.select_features() or len(estimator.credible_sets()))
+        sections = {
+            "accuracy": held_out and held_out_sections.accuracy(held_out),
+            "honesty": held_out and held_out_sections.honesty(held_out),
+            "drivers": _drivers(estimator, data),
+            "samples": sample_rows(estimator, data) if has_inputs else [],
+            "technical": _technical(estimator, with_network=has_inputs),
         }
     source = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     page = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True).render(
         about=estimator.provenance_,
-        used=used,
-        law=verdicts.of_likelihood(estimator.likelihood_),
-        inputs=list(summary.head(SETTINGS.most_inputs).itertuples()),
-        other_inclusion=summary["inclusion"].iloc[SETTINGS.most_inputs :].tolist(),
-        sets=summaries.credible_set_rows(estimator),
+        outcome=outcome_of(estimator),
+        classes=list(getattr(estimator, "classes_", ())),
         diagnostics=estimator.diagnostics_,
-        members=[summaries.MEMBER_HEADER, *summaries.member_rows(estimator)],
-        settings=estimator.get_params(),
+        longest=data.event is not None and readable.plain(data.y.max()),
+        percent=readable.percent,
         version=__version__,
-        **drawn,
+        **sections,
     )
     with storage.replacing(path) as temporary:
         temporary.write_text(page, encoding="utf-8")
 
 
-def _held_out_section(held_out: HeldOutFit) -> dict[str, object]:
-    estimator, scores = held_out.estimator, held_out.scores
-    part: dict[str, object] = {"n_rows": scores["n_rows"], "scores": summaries.score_rows(scores)}
-    if "error" not in scores:
-        calibration = "coverage95" in scores and _data_uri(figures.coverage(held_out))
-        return part | {
-            "verdict": verdicts.of_regression(scores),
-            "fit": _data_uri(figures.predicted_against_observed(held_out)),
-            "calibration": calibration,
-            "calibration_verdict": calibration and verdicts.of_coverage(scores),
-        }
-    predicted, confidence = (
-        estimator.predict(held_out.X),
-        estimator.predict_proba(held_out.X).max(1),
-    )
-    is_right = predicted == held_out.y.to_numpy()
-    if len(estimator.classes_) <= SETTINGS.most_classes:
-        part["confusion"] = pd.crosstab(held_out.y.to_numpy(), predicted).reindex(
-            index=estimator.classes_, columns=estimator.classes_, fill_value=0
-        )
-    return part | {
-        "verdict": verdicts.of_classification(scores),
-        "calibration": _data_uri(figures.reliability(confidence, is_right)),
-        "calibration_verdict": verdicts.of_confidence(confidence, is_right),
+def _drivers(estimator: SparseEstimator, data: TrainingData) -> dict[str, object]:
+    summary = summaries.input_table(estimator)
+    # Those that surely act lead, so that the headline names the first rows of the table.
+    summary["acts"] = summary["selected"] | (summary["credible_set"] >= 0)
+    summary = summary.sort_values("acts", ascending=False, kind="stable")
+    acting = summary.index[summary["acts"]].tolist()
+    leaders = [name for name in acting if summary["share"][name] > 0] or acting[:1]
+    rows = list(summary.head(SETTINGS.most_inputs).itertuples())
+    return {
+        "verdict": verdicts.of_drivers(leaders[:3], summary["selected"].sum(), len(summary)),
+        "first": rows[: SETTINGS.first_inputs],
+        "others": rows[SETTINGS.first_inputs :],
+        "unlisted": summary["inclusion"].iloc[SETTINGS.most_inputs :].tolist(),
+        "sets": summaries.shared_sets(estimator),
+        "effects": _effects(estimator, data.X, acting),
     }
 
 
-def _data_uri(figure: Figure) -> str:
-    image = io.BytesIO()
-    figure.savefig(image, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Type")))
-    plt.close(figure)
-    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+def _effects(estimator: SparseEstimator, X: pd.DataFrame, names: list[str]) -> dict[str, str]:
+    """A near twin of an input that is drawn would only repeat its figure."""
+    images: dict[str, str] = {}
+    twins, few = set(), X.iloc[:: -(-len(X) // SETTINGS.rows_for_twins)]
+    for name in names:
+        if name not in twins and len(images) < SETTINGS.most_effects:
+            images[name] = data_uri(estimator.plot_partial_dependence(X, name))
+            twins.update(estimator.partial_dependence(few, name, n_points=2).attrs["twins"])
+    return images
+
+
+def _technical(estimator: SparseEstimator, *, with_network: bool) -> dict[str, object]:
+    trace = figures.elbo_trace(estimator)
+    return {
+        "law": verdicts.of_likelihood(estimator.likelihood_),
+        "network": data_uri(estimator.plot_network()) if with_network else None,
+        "trace": trace and data_uri(trace),
+        "members": [summaries.MEMBER_HEADER, *summaries.member_rows(estimator)],
+        "settings": estimator.get_params(),
+    }

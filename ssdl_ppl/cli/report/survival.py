@@ -1,0 +1,73 @@
+"""The model's survival curves beside those that the held-out rows show."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import PercentFormatter
+
+from ssdl_ppl.cli.held_out import HeldOutFit
+from ssdl_ppl.cli.report.images import blank
+from ssdl_ppl.estimators.base import SparseEstimator
+from ssdl_ppl.explain.wording import short
+from ssdl_ppl.posterior import survival_summaries
+
+_FEWEST_FOLLOWED = 5
+"""With fewer rows left, one event takes an observed curve a long way down."""
+_BLOCK_ROWS = 256
+"""Each row has a number for every time and draw, so a long table is summed in parts."""
+
+
+def kaplan_meier(
+    time: np.ndarray, event: np.ndarray, weights: np.ndarray, at: np.ndarray
+) -> np.ndarray:
+    """The share that has had no event by each time in `at`. SciPy's estimate takes no weights."""
+    times, places = np.unique(time, return_inverse=True)
+    followed = np.bincount(places, weights)[::-1].cumsum()[::-1]
+    shares = np.cumprod(1 - np.bincount(places, weights * event) / followed)
+    return np.append(1, shares)[np.searchsorted(times, at, side="right")]
+
+
+def mean_curves(
+    estimator: SparseEstimator, X: pd.DataFrame, weights: np.ndarray, times: np.ndarray
+) -> np.ndarray:
+    """The rows' average survival in each draw, of shape (times, draws)."""
+    total, at = np.zeros(1), estimator._standard_times(times)
+    for start in range(0, len(X), _BLOCK_ROWS):
+        rows = slice(start, start + _BLOCK_ROWS)
+        design = estimator._design(X.iloc[rows])
+        curves = estimator._summarised(survival_summaries.curves_by_draw, design, times=at)
+        total = total + np.tensordot(weights[rows], curves, 1)
+    return total / weights.sum()
+
+
+def curves_by_risk(held_out: HeldOutFit) -> Figure:
+    (figure, axes), y, weights = blank((8, 4.4)), held_out.truth, held_out.weights
+    thirds = np.array_split(np.argsort(-held_out.predicted, kind="stable"), 3)
+    keys: dict[str, Patch | Line2D] = {}
+    for rows, name, colour in zip(
+        thirds, ("low", "middle", "high"), ("C0", "C2", "C1"), strict=True
+    ):
+        if not len(rows):
+            continue
+        time, event = y["time"][rows], y["event"][rows]
+        # Closer together at first, where a curve can fall fast.
+        times = y["time"].max() * np.linspace(0, 1, 30) ** 2
+        curves = mean_curves(held_out.estimator, held_out.rows.X.iloc[rows], weights[rows], times)
+        band = np.quantile(curves, (0.025, 0.975), axis=1)
+        axes.fill_between(times, *band, color=colour, alpha=0.18, linewidth=0)
+        axes.plot(times, curves.mean(1), color=colour)
+        followed = np.sort(time)[: max(len(time) - _FEWEST_FOLLOWED + 1, len(time) // 2 + 1)]
+        steps = np.append(0, np.quantile(followed, np.linspace(0, 1, 400), method="lower"))
+        seen = kaplan_meier(time, event, weights[rows], steps)
+        axes.step(steps, seen, where="post", color=colour, linestyle="--", linewidth=1.2)
+        keys[f"{name} risk\n{event.sum():,} events in {len(rows):,} rows"] = Patch(color=colour)
+    keys["predicted, with\na 95% band"] = Line2D([], [], color="0.3")
+    keys["observed\n(Kaplan-Meier)"] = Line2D([], [], color="0.3", linestyle="--")
+    figure.legend(keys.values(), keys, loc="outside right center", frameon=False, labelspacing=1)
+    axes.set(ylabel="share without the event", ylim=(0, 1.02))
+    axes.margins(x=0)
+    axes.set_xlabel(short(held_out.rows.y.name), parse_math=False)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return figure
