@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from numpyro import handlers
 from numpyro.infer.mcmc import MCMCKernel
 
+from ssdl_ppl._runtime.devices import full_precision
 from ssdl_ppl._runtime.types import Model
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.mcmc.tempered.density import JointDensity
@@ -93,6 +94,7 @@ class SparseNUTS(MCMCKernel):
         self._structure: Structure
         self._n_warmup, self._is_vectorised = 0, False
 
+    @full_precision()
     def init(
         self,
         rng_key: jax.Array,
@@ -133,6 +135,7 @@ class SparseNUTS(MCMCKernel):
 
         return jax.jit(jax.vmap(start) if self._is_vectorised else start)(rng_key)
 
+    @full_precision()
     def sample(
         self,
         state: SparseNUTSState,
@@ -176,6 +179,7 @@ class SparseNUTS(MCMCKernel):
             Adds the model's deterministic sites, such as `f`, to a dict of its latent ones.
         """
 
+        @full_precision()
         def with_deterministic(z: dict[str, jax.Array]) -> dict[str, jax.Array]:
             trace = handlers.trace(handlers.substitute(all_rows(self.model), z)).get_trace(
                 *model_args, **model_kwargs

@@ -17,6 +17,7 @@ from numpyro.infer.hmc import hmc
 from sklearn.covariance import ledoit_wolf
 
 from ssdl_ppl._runtime.compiling import jit_loop
+from ssdl_ppl._runtime.devices import full_precision
 from ssdl_ppl._runtime.types import Advance, Array, Scalar
 from ssdl_ppl.errors import ConvergenceWarning
 from ssdl_ppl.mcmc.adaptive_tempering import temper
@@ -80,6 +81,7 @@ def smc(
     return found.particles.theta.astype(float), found.log_evidence
 
 
+@full_precision()
 def _scored(model: LinearGibbs, X: jax.Array, y: jax.Array, theta: Array) -> Particles:
     return Particles(theta, *lax.map(lambda one: model.terms(one, X, y), theta, batch_size=250))
 
@@ -88,6 +90,7 @@ _first = jit_loop(_scored)
 
 
 @jit_loop
+@full_precision()
 def _moved(
     model: LinearGibbs,
     X: jax.Array,
@@ -151,6 +154,7 @@ def langevin(
 
 
 @jit_loop
+@full_precision()
 def _langevin_steps(
     model: LinearGibbs,
     X: jax.Array,

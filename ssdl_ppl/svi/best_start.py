@@ -57,7 +57,6 @@ def best_of(
     if others or not isinstance(family, EnumeratedFamily):
         return best
 
-    problem = jax.device_put(problem)
     slabs = [family.own_params(run.params) for run in runs]
     scores = [
         _mask_elbos(problem, guide, family, best.params | guide.named(family, own), rng)

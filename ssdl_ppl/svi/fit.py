@@ -193,9 +193,10 @@ def fit_svi(
     name = model if isinstance(model, SparseBNN) else getattr(model, "__qualname__", None)
     identity = (context.data_hash, repr(name), guide, training, seed, optimizer is None, start)
     saved = Checkpoint(checkpoint, (identity, factorised, [x.first_kl_weight for x in schedules]))
-    measure = partial(exact_elbo, problem, factorised, n_blocks=1)
+    uploaded = jax.device_put(problem)
+    measure = partial(exact_elbo, uploaded, factorised, n_blocks=1)
     schedules = later_schedules if is_mixture else schedules
-    runner = Runner(trainer, problem, seed, start, saved, ignore, schedules, measure)
+    runner = Runner(trainer, problem, uploaded, seed, start, saved, ignore, schedules, measure)
     n_most = n_most if is_search else n_first
     plan = search.Search(runner, later_schedules, n_first, n_most, n_rewired, n_jobs)
 
@@ -212,9 +213,9 @@ def fit_svi(
 
     rng = np.random.default_rng([seed, n_first])
     if is_mixture:
-        result = mixture.mixed(runs[:n_components], problem, guide.factorised(), rng)
+        result = mixture.mixed(runs[:n_components], uploaded, guide.factorised(), rng)
     else:
-        result = _alone(best_of(runs, problem, factorised, rng), problem, factorised, rng)
+        result = _alone(best_of(runs, uploaded, factorised, rng), uploaded, factorised, rng)
     if result is None or not math.isfinite(result.elbo.value):
         raise _diverged(n_steps)
     components = [GuideDraws(structure, guide, run.params) for run in result.runs]

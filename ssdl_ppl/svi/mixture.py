@@ -58,7 +58,7 @@ def continued(
         runner,
         trainer=replace(runner.trainer, guide=guide),
         schedules=(schedule,),
-        measure=partial(exact_elbo, runner.problem, guide, n_blocks=1),
+        measure=partial(exact_elbo, runner.uploaded, guide, n_blocks=1),
     )
 
     def trained(rank: int) -> Run:

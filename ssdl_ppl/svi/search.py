@@ -101,4 +101,4 @@ class Search:
         if self.n_most == 1 and not self.n_rewired:
             return Scored(run, 0.0)  # There is nothing to rank.
         rng = np.random.default_rng([self.runner.seed, number, 0])
-        return scored(run, self.runner.problem, self.runner.trainer.guide, rng)
+        return scored(run, self.runner.uploaded, self.runner.trainer.guide, rng)

@@ -62,6 +62,8 @@ class Runner:
     trainer: Trainer
     problem: Problem
     """With all its rows, unlike the trainer's."""
+    uploaded: Problem
+    """The same on the device, for every ELBO of the fit."""
     seed: int
     start: Start | None
     checkpoint: Checkpoint

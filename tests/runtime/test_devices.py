@@ -10,10 +10,14 @@ import pytest
 from numpy.testing import assert_allclose
 from support import FILES, two_hinges
 
-from ssdl_ppl import SparseBNN, SpikeSlabGuide
+from ssdl_ppl import SparseBNN, SparseNUTS, SpikeSlabGuide, fit_svi
 from ssdl_ppl._runtime import devices
+from ssdl_ppl.likelihoods import Gibbs
 from ssdl_ppl.models.problem import Problem
+from ssdl_ppl.pac_bayes import samplers
+from ssdl_ppl.pac_bayes.linear_model import LinearGibbs
 from ssdl_ppl.posterior.quantities import at_each_draw, outputs_of
+from ssdl_ppl.svi import elbo
 from ssdl_ppl.svi.elbo import score_draws
 
 
@@ -32,6 +36,54 @@ def test_reported_figures_ask_an_accelerator_for_full_precision(backend, asks, m
     ):
         products = [line for line in lowered.as_text().splitlines() if "dot_general" in line]
         assert {"HIGHEST" in line for line in products} == {asks}
+
+
+def precisions(function, *arguments):
+    """Whether each matrix product of the traced function is at full precision."""
+    lines = jax.jit(function).lower(*arguments).as_text().splitlines()
+    return {"HIGHEST" in line for line in lines if "dot_general" in line}
+
+
+def test_sparse_nuts_asks_an_accelerator_for_full_precision(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    model, data = SparseBNN(10, (), 2, likelihood_power=1), two_hinges(9, 0)
+    kernel = SparseNUTS(model, n_temperatures=1)
+
+    def start(key):
+        return kernel.init(key, 10, None, data, {})
+
+    state = jax.eval_shape(start, jax.random.key(0))
+    assert precisions(start, jax.random.key(0)) == {True}
+    assert precisions(lambda state: kernel.sample(state, data, {}), state) == {True}
+    assert precisions(kernel.postprocess_fn(data, {}), state.z) == {True}
+
+
+def test_the_gibbs_samplers_ask_an_accelerator_for_full_precision(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    task = LinearGibbs(Gibbs("hinge", 10)), np.ones((7, 3)), np.ones(7)
+    theta, factor = np.ones((5, 3)), np.eye(3)
+    particles = samplers.Particles(theta, np.ones(5), np.ones(5))
+    for loop, arguments in (
+        (samplers._first, (theta,)),
+        (samplers._moved, (particles, factor, 0.5, 0.5, 0)),
+        (samplers._langevin_steps, (theta[0], factor, theta, 0.5, 0)),
+    ):
+        assert precisions(loop.__wrapped__, *task, *arguments) == {True}
+
+
+@pytest.mark.parametrize("n_components", [1, 2])
+def test_the_elbos_of_a_fit_share_one_upload_of_the_table(n_components, monkeypatch):
+    tables = []
+
+    def recorded(problem, *arguments):
+        tables.append(problem.X)
+        return score_draws(problem, *arguments)
+
+    monkeypatch.setattr(elbo, "score_draws", recorded)
+    model, data = SparseBNN(10, (), 2, likelihood_power=0.9), two_hinges(100, 0)
+    fit_svi(model, *data, n_starts=2, n_components=n_components, progress=False)
+    assert len(tables) > 2 * elbo.SETTINGS.n_blocks
+    assert len({table.unsafe_buffer_pointer() for table in tables}) == 1
 
 
 @pytest.mark.gpu
