@@ -9,7 +9,7 @@ import math
 import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
-from jax.scipy.special import ndtr, ndtri
+from jax.scipy.special import erf, ndtri
 
 from ssdl_ppl._runtime.types import Scalar
 
@@ -34,7 +34,9 @@ class NormalOrStudent(dist.Distribution):
 
     def cdf(self, value: jax.Array) -> jax.Array:
         z = (value - self.loc) / self.scale
-        return self.tail_share * student_cdf(z) + (1 - self.tail_share) * ndtr(z)
+        # `ndtr` takes twice as long, for digits in a tail where Student's part is far the larger.
+        normal = (1 + erf(z / math.sqrt(2))) / 2
+        return self.tail_share * student_cdf(z) + (1 - self.tail_share) * normal
 
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         shape = (2, *sample_shape, *self.batch_shape)
@@ -54,5 +56,5 @@ class NormalOrStudent(dist.Distribution):
 
 def student_cdf(z: jax.Array) -> jax.Array:
     """The cdf of the standard t with 4 degrees of freedom."""
-    sine = z / jnp.sqrt(4 + z**2)
+    sine = z * jax.lax.rsqrt(4.0 + z**2)
     return 0.5 + sine * (3 - sine**2) / 4

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssdl_ppl.posterior.predictive import MemberDraws, Mixture
+from ssdl_ppl.posterior.predictive import Forward, MemberDraws, Mixture
 from ssdl_ppl.tables.design import Design
 
 
@@ -60,8 +60,8 @@ class _Evaluated(MemberDraws):
 
     f: np.ndarray = field(kw_only=True)
 
-    def padded(self) -> MemberDraws:
-        return self
+    def on_device(self) -> Forward:
+        return self.outputs
 
-    def outputs(self, X: np.ndarray, *, compiled: bool = False) -> np.ndarray:
+    def outputs(self, X: np.ndarray) -> np.ndarray:
         return self.f[:, X[:, 0]]

@@ -1,18 +1,21 @@
-"""The predictive law of an estimator: fixed draws from its members, evaluated in float64.
+"""The predictive law of an estimator: fixed draws from its members.
 
-Fixing the draws makes a row's prediction the same whatever rows come with it.
+Fixing the draws makes a row's prediction the same whatever rows come with it. NumPy runs the
+networks in float64, which compiles nothing. On a long table the device runs them, at the precision
+of the fit.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import Distribution
 
+from ssdl_ppl._runtime.devices import accelerators
 from ssdl_ppl._runtime.jobs import run_all
+from ssdl_ppl._runtime.plain_objects import ByValue
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.pytrees import traced
 from ssdl_ppl._runtime.types import Array, Scalar, Sites
@@ -22,10 +25,14 @@ from ssdl_ppl.likelihoods.base import has_point_prediction
 from ssdl_ppl.models import records
 from ssdl_ppl.models.architecture import Architecture, ladder_width
 from ssdl_ppl.models.levels import SITE, LevelEffects, forward_filled
+from ssdl_ppl.posterior.device_networks import DeviceNetworks
 from ssdl_ppl.posterior.posterior import Posterior, bnn_of
 from ssdl_ppl.posterior.thinning import pooled, thinned
 from ssdl_ppl.tables import imputation
 from ssdl_ppl.tables.design import Design
+
+type Forward = Callable[[np.ndarray], Array]
+"""From some rows of X to a member's outputs, (draws, rows[, outputs])."""
 
 _ENCODED_FIELDS = ("architecture", "likelihood", "levels")
 
@@ -39,11 +46,17 @@ class PredictionSettings:
     fewest_member_draws: int = 50
     """So that each of many members still shows its own spread."""
     chunk_rows: int = 128
-    """The one shape that is compiled. Larger chunks make fewer calls, and pad a short X more."""
-    block_rows: int = 2048
-    """Of one job. Smaller blocks balance the threads better, at more overhead."""
+    """The shape that is compiled. Larger chunks make fewer calls, and pad a short X more."""
     long_table: int = 20_000
     """From this many rows on, compiling the networks pays."""
+    long_chunk_rows: int = 1024
+    """Of such a table. A layer's units for this many rows still fit in a CPU's cache."""
+    accelerator_chunk_rows: int = 8192
+    """An accelerator needs more rows to be kept busy."""
+    block_chunks: int = 8
+    """Of one job. Smaller blocks balance the threads better, at more overhead."""
+    largest_single_input: float = 1e6
+    """In sds. A table that goes beyond it stays in float64, so that no variance overflows."""
 
 
 SETTINGS = PredictionSettings()
@@ -99,43 +112,67 @@ class MemberDraws:
         columns = np.resize(self.columns, n_features)
         return replace(self, architecture=larger, columns=columns, coefficients=coefficients)
 
-    def outputs(self, X: np.ndarray, *, compiled: bool = False) -> Array:
+    def outputs(self, X: np.ndarray) -> np.ndarray:
         if self.levels is None or self.effects is None:
-            forward = _forward if compiled else partial(Architecture.forward, xp=np)
-            return forward(self.architecture, self.coefficients, X[:, self.columns])
+            return self.architecture.forward(self.coefficients, X[:, self.columns], np)
         used, inputs = np.nonzero(np.array(self.levels.inputs)[:, None] == self.columns)
         values = self.effects[:, self.levels.places(X)[:, used]].astype(np.float64)
-        arguments = self.architecture, self.coefficients, self.levels.blanked(X)[:, self.columns]
-        if compiled:
-            return _forward_filled(*arguments, inputs, values, jnp)
-        return forward_filled(*arguments, inputs, values, np)
+        blank = self.levels.blanked(X)[:, self.columns]
+        return forward_filled(self.architecture, self.coefficients, blank, inputs, values, np)
 
-    def laws(self, X: np.ndarray, *, compiled: bool = False) -> "RowLaws":
-        f = self.outputs(X, compiled=compiled)
-        return RowLaws(self.likelihood, f, self.latents, self.weight / len(f))
+    def on_device(self) -> Forward:
+        """`outputs`, compiled, with the draws uploaded once."""
+        own = self.padded()
+        starts = dict(zip(own.levels.inputs, own.levels.starts, strict=True)) if own.levels else {}
+        is_level = np.isin(own.columns, list(starts))
+        numbers, levels = own.columns[~is_level], own.columns[is_level]
+        first_places = np.array([starts[j] for j in levels], int)
+        effects = np.zeros((len(own.coefficients), 0)) if own.effects is None else own.effects
+        networks = DeviceNetworks.of(own.architecture, own.coefficients, effects, is_level)
+        return lambda X: networks.outputs(X.T[numbers], (X[:, levels].astype(int) + first_places).T)
+
+    def laws(self, X: np.ndarray) -> "RowLaws":
+        return RowLaws.of([self], [self.outputs(X)])
 
 
 @traced("likelihood", "f", "latents", "weight")
 @dataclass(frozen=True)
 class RowLaws:
-    """One member's law of y for each (draw, row), and the mixture weight of each draw."""
+    """The law of y for each (draw, row) under one likelihood, and the mixture weight of a draw."""
 
     likelihood: Likelihood
     f: Array
     latents: Mapping[str, Array]
     weight: Scalar
 
+    @classmethod
+    def of(cls, members: Sequence[MemberDraws], outputs: Sequence[Array]) -> "RowLaws":
+        """Members of one likelihood are joined, so that a summary compiles their law only once."""
+        xp = np if isinstance(outputs[0], np.ndarray) else jnp
+        latents = jax.tree.map(lambda *x: np.concatenate(x), *(own.latents for own in members))
+        weights = Mixture(tuple(members)).draw_weights
+        return cls(members[0].likelihood, xp.concatenate(outputs), latents, weights)
+
+    @property
+    def outputs(self) -> jax.Array:
+        """f, in the widest float that is enabled."""
+        return jnp.asarray(self.f, float)
+
+    @property
+    def weights(self) -> jax.Array:
+        return jnp.full(len(self.f), self.weight)
+
     @property
     def distribution(self) -> Distribution:
         latents = {name: jnp.asarray(values) for name, values in self.latents.items()}
-        return self.likelihood.distribution(jnp.asarray(self.f), latents)
+        return self.likelihood.distribution(self.outputs, latents)
 
     @property
     def point_prediction(self) -> jax.Array:
         """The likelihood's own, or else the law's mean or likeliest label, which f need not be."""
         if isinstance(self.likelihood, Ordinal):
             return self.distribution.logits.argmax(-1)
-        stated = self.likelihood.point_prediction(jnp.asarray(self.f), jnp)
+        stated = self.likelihood.point_prediction(self.outputs, jnp)
         if has_point_prediction(self.likelihood):
             return stated
         law = self.distribution
@@ -214,25 +251,51 @@ class Mixture:
     ) -> np.ndarray:
         """`summary(laws, per_row, **options)` on chunks of one size; its first axis is the rows."""
         is_long = len(X) > SETTINGS.long_table
-        members = [member.padded() for member in self.members] if is_long else self.members
+        forwards: list[Forward] = [member.outputs for member in self.members]
+        chunk_rows = SETTINGS.chunk_rows
+        if is_long and max(X.X.max(), -X.X.min()) <= SETTINGS.largest_single_input:
+            forwards = [member.on_device() for member in self.members]
+            chunk_rows = (
+                SETTINGS.accelerator_chunk_rows if accelerators() else SETTINGS.long_chunk_rows
+            )
+        block_rows = SETTINGS.block_chunks * chunk_rows
 
-        def of_block(start: int) -> np.ndarray:
-            parts, stop = [], min(start + SETTINGS.block_rows, len(X))
-            for rows in _chunks(start, stop):
-                laws = _laws(X, members, rows, compiled=is_long)
+        def of_chunk(rows: np.ndarray) -> jax.Array:
+            inputs = X.X[rows]
+            outputs = self._completed([forward(inputs) for forward in forwards], X, rows)
+            with jax.enable_x64(True):
+                laws = self._laws(outputs)
                 if X.exposure is not None:
                     laws = [law.exposed(X.exposure[rows]) for law in laws]
-                extra = () if per_row is None else (per_row[rows],)
-                parts.append(np.asarray(summary(laws, *extra, **options)))
+                return summary(laws, *(() if per_row is None else (per_row[rows],)), **options)
+
+        def of_block(start: int) -> np.ndarray:
+            stop = min(start + block_rows, len(X))
+            parts = [np.asarray(of_chunk(rows)) for rows in _chunks(start, stop, chunk_rows)]
             advance(stop - start)
             return np.concatenate(parts)[: stop - start]
 
-        starts = range(0, len(X), SETTINGS.block_rows)
-        with (
-            jax.enable_x64(True),
-            progress_bar("Predicting", len(X), show=show if is_long else False) as advance,
-        ):
-            return np.concatenate(run_all(of_block, starts, n_jobs, local=True))
+        with progress_bar("Predicting", len(X), show=show if is_long else False) as advance:
+            blocks = run_all(of_block, range(0, len(X), block_rows), n_jobs, local=True)
+        return np.concatenate(blocks, dtype=float if blocks[0].dtype.kind == "f" else None)
+
+    def _completed(self, outputs: list[Array], design: Design, rows: np.ndarray) -> list[Array]:
+        """The members' outputs, in which each draw has its own version of an incomplete row."""
+        if design.is_incomplete is None or not (places := design.is_incomplete[rows]).any():
+            return outputs
+        completed = [np.array(f) for f in outputs]
+        distinct, inverse = np.unique(rows[places], return_inverse=True)
+        for number, X in enumerate(design.completions(distinct)):
+            draws = slice(number, None, imputation.SETTINGS.n_completions)
+            for member, f in zip(self.members, completed, strict=True):
+                f[draws, places] = member.subset(draws).outputs(X)[:, inverse]
+        return list(completed)
+
+    def _laws(self, outputs: Sequence[Array]) -> list[RowLaws]:
+        # A dataclass's own comparison fails on arrays.
+        if all(ByValue.__eq__(own.likelihood, self.members[0].likelihood) for own in self.members):
+            return [RowLaws.of(self.members, outputs)]
+        return [RowLaws.of([own], [f]) for own, f in zip(self.members, outputs, strict=True)]
 
     def to_record(self) -> list[Record]:
         return [
@@ -249,26 +312,7 @@ class Mixture:
         return cls(tuple(map(member, record)))
 
 
-def _laws(
-    design: Design, members: Sequence[MemberDraws], rows: np.ndarray, *, compiled: bool
-) -> list[RowLaws]:
-    laws = [member.laws(design.X[rows], compiled=compiled) for member in members]
-    if design.is_incomplete is None or not (places := design.is_incomplete[rows]).any():
-        return laws
-    outputs = [np.array(law.f) for law in laws]
-    distinct, inverse = np.unique(rows[places], return_inverse=True)
-    for number, X in enumerate(design.completions(distinct)):
-        draws = slice(number, None, imputation.SETTINGS.n_completions)
-        for member, f in zip(members, outputs, strict=True):
-            f[draws, places] = member.subset(draws).outputs(X)[:, inverse]
-    return [replace(law, f=f) for law, f in zip(laws, outputs, strict=True)]
-
-
-def _chunks(start: int, stop: int) -> Iterator[np.ndarray]:
+def _chunks(start: int, stop: int, size: int) -> Iterator[np.ndarray]:
     """Row numbers in chunks, the last one filled up with its last row."""
-    for first in range(start, stop, SETTINGS.chunk_rows):
-        yield np.minimum(np.arange(first, first + SETTINGS.chunk_rows), stop - 1)
-
-
-_forward = jax.jit(Architecture.forward, static_argnums=0)
-_forward_filled = jax.jit(forward_filled, static_argnums=(0, 5))
+    for first in range(start, stop, size):
+        yield np.minimum(np.arange(first, first + size), stop - 1)

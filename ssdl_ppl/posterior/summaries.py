@@ -7,26 +7,29 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.scipy.special import logsumexp, ndtri
+from jax.scipy.special import logsumexp
 from numpyro.distributions import Distribution
 
 from ssdl_ppl._runtime import checks
+from ssdl_ppl._runtime.compiling import jit_loop
+from ssdl_ppl._runtime.devices import full_precision
 from ssdl_ppl._runtime.types import Scalar
+from ssdl_ppl.posterior import inversion
 from ssdl_ppl.posterior.predictive import RowLaws
 
 type LogUnits = tuple[Scalar, Scalar] | None
 """The centre and scale of log y, if that is what the model describes."""
 
-type _NewtonState = tuple[int, jax.Array, jax.Array, jax.Array, jax.Array]
-"""The step, and for each row the bracket's ends, the estimate and whether it still moves."""
+_LEAST_SINGLE_TAIL = 1e-3
+"""In float32 a cdf errs by about 1e-7, which must be small beside the tail that is asked for."""
 
 
 def _average(laws: list[RowLaws], statistic: Callable[[Distribution], jax.Array]) -> jax.Array:
-    return jnp.asarray(sum(law.weight * statistic(law.distribution).sum(0) for law in laws))
+    return jnp.asarray(sum(law.weights @ statistic(law.distribution) for law in laws))
 
 
 def draw_weights(laws: list[RowLaws]) -> jax.Array:
-    return jnp.concatenate([jnp.full(len(law.f), law.weight) for law in laws])
+    return jnp.concatenate([law.weights for law in laws])
 
 
 def _moments(law: Distribution, log_units: LogUnits) -> tuple[jax.Array, jax.Array]:
@@ -78,7 +81,7 @@ def per_draw(laws: list[RowLaws], rows_and_y: jax.Array, seed: int) -> jax.Array
 @jax.jit
 def clipped_mean(laws: list[RowLaws], limits: jax.Array) -> jax.Array:
     """Of the very predictions whose loss a certificate bounds."""
-    predicted = [law.likelihood.point_prediction(jnp.asarray(law.f), jnp) for law in laws]
+    predicted = [law.likelihood.point_prediction(law.outputs, jnp) for law in laws]
     return draw_weights(laws) @ jnp.concatenate(predicted).clip(*limits)
 
 
@@ -112,52 +115,25 @@ def log_density(laws: list[RowLaws], y: jax.Array) -> jax.Array:
     return logsumexp(values, axis=0, b=draw_weights(laws)[:, None])
 
 
-@jax.jit
-def quantiles(laws: list[RowLaws], levels: jax.Array) -> jax.Array:
-    """Quantiles of y, by Newton steps on the cdf inside a bracket; for counts, by bisection.
-
-    Each row stops by itself, so that no other can move it.
-    """
-    mean, sd = mean_and_sd(laws).T
+def quantiles(laws: list[RowLaws], levels: np.ndarray) -> jax.Array:
+    """Quantiles of y. They keep the outputs' precision, but counts and far tails need float64."""
+    is_far = np.minimum(levels, 1 - levels).min() < _LEAST_SINGLE_TAIL
     is_count = laws[0].likelihood.target == "count"
+    with jax.enable_x64(bool(is_far or is_count or laws[0].f.dtype == np.float64)):
+        return _quantiles(laws, levels)
 
-    def cdf(y: Scalar) -> jax.Array:
-        return _average(laws, lambda law: law.cdf(y))
 
-    def halve(level: jax.Array, low: jax.Array, high: jax.Array) -> tuple[jax.Array, jax.Array]:
-        middle = jnp.ceil((low + high) / 2)
-        is_enough = cdf(middle) >= level
-        return jnp.where(is_enough, low, middle), jnp.where(is_enough, middle, high)
+@jit_loop
+@full_precision()
+def _quantiles(laws: list[RowLaws], levels: jax.Array) -> jax.Array:
+    # Made once, so that no step works out the laws' parameters again.
+    parts = [(law.weights, law.distribution) for law in laws]
+    (mean, sd), target = mean_and_sd(laws).T, laws[0].likelihood.target
 
-    def has_gap(ends: tuple[jax.Array, jax.Array]) -> jax.Array:
-        # Between huge or infinite counts a float has no middle.
-        middle = jnp.ceil((ends[0] + ends[1]) / 2)
-        return ((ends[0] < middle) & (middle < ends[1])).any()
+    def cdf(y: jax.Array) -> jax.Array:
+        return jnp.asarray(sum(weights @ law.cdf(y) for weights, law in parts))
 
-    def quantile(level: jax.Array) -> jax.Array:
-        def improve(state: _NewtonState) -> _NewtonState:
-            step, low, high, y, is_moving = state
-            excess = cdf(y) - level
-            low, high = jnp.where(excess <= 0, y, low), jnp.where(excess > 0, y, high)
-            newton = y - excess / _average(laws, lambda law: jnp.exp(law.log_prob(y)))
-            moved = jnp.where((low <= newton) & (newton <= high), newton, (low + high) / 2)
-            moved = jnp.where(is_moving, moved, y)
-            return step + 1, low, high, moved, jnp.abs(moved - y) > 1e-7 * sd
-
-        # By Cantelli's inequality the quantile lies in this bracket.
-        low, high = mean - sd / jnp.sqrt(level), mean + sd / jnp.sqrt(1 - level)
-        if is_count:
-            ends = jnp.maximum(jnp.floor(low) - 1, -1), jnp.ceil(high)
-            return lax.while_loop(has_gap, lambda x: halve(level, *x), ends)[1]
-        if laws[0].likelihood.target == "amount":
-            # The cdf may jump at 0, where Newton's steps would never settle.
-            below, at = cdf(-1e-30), cdf(0.0)
-            low = jnp.where(below < level, jnp.maximum(low, 0), low)
-            high = jnp.where(at >= level, jnp.minimum(high, 0), high)
-        start = (0, low, high, (mean + sd * ndtri(level)).clip(low, high), jnp.ones(len(sd), bool))
-        return lax.while_loop(lambda state: state[4].any() & (state[0] < 100), improve, start)[3]
-
-    return lax.map(quantile, levels).T
+    return lax.map(lambda level: inversion.quantile(cdf, level, mean, sd, target), levels).T
 
 
 @jax.jit
