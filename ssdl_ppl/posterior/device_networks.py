@@ -19,10 +19,10 @@ from ssdl_ppl.models.layers import Layer, propagate, rows_last
 type _Draw = tuple[list[Layer], Array, Array, Array]
 
 
-@traced("layers", "reads", "path", "effects", "level_path")
+@traced("layers", "reads", "path", "path_reads", "effects", "level_path")
 @dataclass(frozen=True)
 class DeviceNetworks:
-    """Each array has the draws on its first axis, and JAX's default precision."""
+    """The weights have the draws on their first axis, and JAX's default precision."""
 
     architecture: Architecture
     layers: list[Layer]
@@ -30,6 +30,8 @@ class DeviceNetworks:
     """The inputs of each draw's first layer. A draw uses few of those that any draw does."""
     path: Array
     """The additive path's weights on the inputs that are numbers, (draws, outputs, terms)."""
+    path_reads: Array
+    """Which terms those are. All draws share them, so that one product serves."""
     effects: Array
     level_path: Array
     """Its weights on the inputs that are levels, whose values differ from draw to draw."""
@@ -44,11 +46,12 @@ class DeviceNetworks:
     ) -> Self:
         ((weights, bias), *later), path = architecture.split(theta)
         order = np.argsort(is_level, kind="stable")
-        is_read = weights[:, order].any(-1)
-        reads = np.argsort(~is_read, kind="stable")[:, : ladder_width(int(is_read.sum(1).max()))]
+        reads = _live_first(weights[:, order].any(-1))
         first = np.take_along_axis(weights, order[reads][..., None], 1), bias
         on_levels, path = np.tile(is_level, architecture.n_terms), path.swapaxes(1, 2)
-        parts = [first, *later], reads, path[..., ~on_levels], effects, path[..., on_levels]
+        path, level_path = path[..., ~on_levels], path[..., on_levels]
+        path_reads = _live_first(path.any((0, 1)))
+        parts = [first, *later], reads, path[..., path_reads], path_reads, effects, level_path
         return jax.device_put(cls(architecture, *parts))
 
     @jit_loop
@@ -72,5 +75,11 @@ class DeviceNetworks:
         draws = self.layers, self.reads, self.effects, self.level_path
         f = lax.map(of_draw, draws, batch_size=at_once)
         if self.path.size:
-            f += self.path @ terms(numbers)
+            f += self.path @ terms(numbers)[self.path_reads]
         return shape.squeeze(f.swapaxes(1, 2))
+
+
+def _live_first(is_live: np.ndarray) -> np.ndarray:
+    """The live places along the last axis, and as many others as fill a width of the ladder."""
+    width = ladder_width(int(is_live.sum(-1).max()))
+    return np.argsort(~is_live, kind="stable")[..., :width]

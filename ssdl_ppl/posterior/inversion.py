@@ -21,9 +21,11 @@ type Function = Callable[[jax.Array], jax.Array]
 class InversionSettings:
     """When a row stops."""
 
-    tolerance: float = 1.0
-    """Of the normal score, in square roots of the float's spacing: 3e-4 in float32 and 1e-8 in
-    float64. One more step follows, which costs nothing and leaves far less."""
+    tolerance: float = 6.0
+    """Of the normal score, in square roots of the float's spacing: 2e-3 in float32 and 1e-7 in
+    float64. One more step follows, which needs no cdf and leaves far less."""
+    first_tolerance: float = 0.1
+    """That of the first trial, whose step has only a guess for its slope."""
     free_steps: int = 8
     """After these, every second step halves the bracket, which ends the search under any law."""
     most_steps: int = 200
@@ -104,7 +106,8 @@ def _root(
             secant, middle = jnp.minimum(jnp.ceil(secant), high - 1), jnp.ceil(middle)
             is_close, result = jnp.zeros_like(is_inside), high
         else:
-            is_close = jnp.abs(miss) < SETTINGS.tolerance * spacing**0.5
+            tolerance = jnp.where(old.step > 0, SETTINGS.tolerance, SETTINGS.first_tolerance)
+            is_close = jnp.abs(miss) < tolerance * spacing**0.5
             is_close |= jnp.abs(reached - level) < spacing
             result = jnp.where(is_inside, secant, old.y)
         # Between neighbouring floats, or counts, there is no middle.

@@ -49,7 +49,7 @@ class PredictionSettings:
     """The shape that is compiled. Larger chunks make fewer calls, and pad a short X more."""
     long_table: int = 20_000
     """From this many rows on, compiling the networks pays."""
-    long_chunk_rows: int = 1024
+    long_chunk_rows: int = 2048
     """Of such a table. A layer's units for this many rows still fit in a CPU's cache."""
     accelerator_chunk_rows: int = 8192
     """An accelerator needs more rows to be kept busy."""
