@@ -112,6 +112,9 @@ class Table:
 
     def kind(self, name: str) -> str:
         """One of "number", "date" and "category": by the dtype, or by half of the cells."""
+        return self._kind(name, self._plain(name))
+
+    def _kind(self, name: str, plain: pd.Series | None) -> str:
         values = self.cells[name]
         if types.is_complex_dtype(values):
             raise InputError(f"Column {name!r} holds complex numbers.")
@@ -121,10 +124,12 @@ class Table:
             return "number"
         if types.is_datetime64_any_dtype(values):
             return "date"
-        is_plain = self._is_plain(name)
-        if _are_codes(filled := values if is_plain else self._filled(name)):
+        if plain is not None:
+            is_whole = numbers.are_whole(plain.to_numpy())
+            return "category" if is_whole and _are_codes(values[plain.notna()]) else "number"
+        if _are_codes(filled := self._filled(name)):
             return "category"
-        if is_plain or filled.str.lower().isin(["true", "false"]).all():
+        if filled.str.lower().isin(["true", "false"]).all():
             return "number"
         if numbers.are_mostly_numeric(filled) or _are_clocks(filled):
             return "number"
@@ -143,10 +148,11 @@ class Table:
         """
         if self.cells[name].dtype == object:
             self._refuse_formulas(name)
-        if (kind := kind or self.kind(name)) == "category":
+        plain = self._plain(name) if kind in (None, "number") else None
+        if (kind := kind or self._kind(name, plain)) == "category":
             values = self._labels(name, labels)
         else:
-            values = self._numbers(name) if kind == "number" else self._dates(name, century)
+            values = self._numbers(name, plain) if kind == "number" else self._dates(name, century)
         return values.reindex(self.cells.index).rename(name)
 
     def text(self, name: str) -> pd.Series:
@@ -169,15 +175,15 @@ class Table:
         labels = [*known, *self.conventions.not_missing, "none", "-" * ("+" in text.values)]
         return text[self._filled(name, labels).index].astype("category")
 
-    def _numbers(self, name: str) -> pd.Series:
+    def _numbers(self, name: str, plain: pd.Series | None) -> pd.Series:
         values = self.cells[name]
         if types.is_timedelta64_dtype(values):
             return values / pd.Timedelta(days=1)
         if types.is_numeric_dtype(values):
             values = values.astype(float)
             self._refuse_invalid(values, ~np.isinf(values), "finite number")
-        elif self._is_plain(name):
-            values = values.astype(float)
+        elif plain is not None:
+            values = plain
         elif (filled := self._filled(name)).str.lower().isin(_TRUTH).all():
             values = filled.str.lower().map(_TRUTH).astype(float)
         elif _are_clocks(filled):
@@ -203,13 +209,15 @@ class Table:
             values = values.fillna(parsed)
         return values
 
-    def _is_plain(self, name: str) -> bool:
-        """Whether the column is text that `float` reads rightly, as most columns are."""
+    def _plain(self, name: str) -> pd.Series | None:
+        """The numbers of a column of text that needs no look at each cell, as most do not."""
         values = self.cells[name]
-        if not isinstance(values.dtype, pd.StringDtype) or values.hasnans:
-            return False
-        has_points = self._decimal == "." if self._decimal else "," not in self._marks
-        return has_points and bool(values.str.fullmatch(_PLAIN).all())
+        if not isinstance(values.dtype, pd.StringDtype):
+            return None
+        marks = {self._decimal} if self._decimal else self._marks or {"."}
+        if len(marks) > 1:
+            return None
+        return numbers.plain_numbers(values, min(marks), self.conventions.missing_marks())
 
     def _dates(self, name: str, century: dates.Century) -> pd.Series:
         if types.is_datetime64_any_dtype(self.cells[name]):
@@ -244,7 +252,7 @@ class Table:
         """The decimal marks that the table's numbers show."""
         sample = self.cells.iloc[:: 1 + self.cells.size // SETTINGS.sample_cells]
         cells = sample.select_dtypes([object, "string"]).to_numpy(object).ravel()
-        texts = pd.Series([cell for cell in cells if type(cell) is str], dtype="string")
+        texts = pd.Series([cell for cell in cells if type(cell) is str], dtype="string[pyarrow]")
         return set(numbers.decimal_marks(texts))
 
     def _refuse_formulas(self, name: str) -> None:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from ssdl_ppl._runtime.limits import LIMITS
 from ssdl_ppl.tables.cells import folded
+from ssdl_ppl.tables.numbers import are_whole
 
 _FEW_LEVELS = 20
 """Up to this many different values are too few for their count alone to suggest an id."""
@@ -42,9 +43,10 @@ def why_not_labels(values: pd.Series) -> str | None:
 
 def why_left_out(values: pd.Series) -> str | None:
     """Why a result of `Table.read` is of no use as an input, or None if it is of use."""
-    if not values.count():
+    is_gap = pd.isna(cells := values.array)
+    if is_gap.all():
         return "it is empty"
-    if values.nunique(dropna=False) == 1:
+    if not is_gap.any() and (cells == cells[0]).all():
         return "it is constant"
     if values.dtype == "category":
         return why_not_labels(values)
@@ -53,12 +55,13 @@ def why_left_out(values: pd.Series) -> str | None:
 
 def is_row_id(values: pd.Series) -> bool:
     """Whole numbers that never repeat, under a name that says so or counting up under none."""
-    if not (len(values) > 2 and _is_whole(values) and values.is_unique):
+    if len(values) <= 2 or values.dtype.kind != "f":
         return False
     name = str(values.name)
     is_numbering = name == "1" and values.iloc[0] in (0, 1) and counts_up(values)
     is_likely = len(values) > _FEW_LEVELS and (is_numbering or _is_named(name, _MAYBE_ID))
-    return bool(is_likely or _is_named(name, _SURE_ID))
+    is_named = is_likely or _is_named(name, _SURE_ID)
+    return is_named and are_whole(values.to_numpy()) and values.is_unique
 
 
 def counts_up(values: pd.Series) -> bool:
@@ -67,7 +70,7 @@ def counts_up(values: pd.Series) -> bool:
 
 def warning_about(values: pd.Series, is_first: bool) -> str | None:
     """What may be wrong with a column that is kept, and the option that would settle it."""
-    name, n_distinct = str(values.name), values.nunique()
+    name = str(values.name)
     if values.dtype == "category":
         labels = pd.Series(values.dropna().unique().tolist())
         if len(variants := labels[labels.map(folded).duplicated(keep=False)].tolist()):
@@ -75,24 +78,23 @@ def warning_about(values: pd.Series, is_first: bool) -> str | None:
         return None
     if values.dtype.kind != "f":
         return None
-    for mark in np.intersect1d(_SENTINELS, values).astype(int):
-        others = values[values != mark].dropna()
-        if len(others) and others.abs().max() < abs(mark) / 3:
+    known = values.to_numpy()
+    known = known[~np.isnan(known)]
+    for mark in [mark for mark in _SENTINELS if mark in known]:
+        others = known[known != mark]
+        if len(others) and np.abs(others).max() < abs(mark) / 3:
             return f"{name!r} holds {mark}; if that means a missing value, give --missing={mark}."
-    if values.dropna().between(*_SERIAL_DAYS).all() and _is_named(name, _DATE):
+    if _is_named(name, _DATE) and values.dropna().between(*_SERIAL_DAYS).all():
         return (
             f"{name!r} is used as a number, but may hold a spreadsheet's count of days; format it "
             "as dates there, so that seasons and weekdays can act."
         )
-    if _is_whole(values) and n_distinct > 2:
+    is_named = _is_named(name, _SURE_ID) or _is_named(name, _MAYBE_ID)
+    if (is_first or is_named) and are_whole(known) and (n_distinct := values.nunique()) > 2:
         is_serial = is_first and n_distinct > max(_FEW_LEVELS, 0.8 * len(values))
-        if is_serial or _is_named(name, _SURE_ID) or _is_named(name, _MAYBE_ID):
+        if is_serial or is_named:
             return (
                 f"{name!r} is used as a number, but may be an id or a code ({n_distinct} values in "
                 f"{values.count()} rows); see --drop, --categorical and --group."
             )
     return None
-
-
-def _is_whole(values: pd.Series) -> bool:
-    return values.dtype.kind == "f" and bool((values.dropna() % 1 == 0).all())

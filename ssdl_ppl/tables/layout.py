@@ -2,22 +2,29 @@
 
 import operator
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import batched, chain, islice, takewhile
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ssdl_ppl._runtime import limits
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.tables.cells import folded
 from ssdl_ppl.tables.conventions import Conventions
-from ssdl_ppl.tables.numbers import are_numeric, looks_numeric, to_numbers
+from ssdl_ppl.tables.numbers import are_numeric, looks_numeric, plain_numbers, to_numbers
 
 type Row = tuple[int, list[str]]
 """The row's number in the file, from 1, and its stripped cells."""
+type Split = Callable[
+    [int, int, Callable[[pa.Table], np.ndarray]], tuple[pd.DataFrame, Iterator[Row]]
+]
+"""Takes a text file's ordinary rows all at once, as `Lines.split` does."""
 
 _TOTALS = {"total", "totals", "grand total", "sum", "average", "mean"}
 
@@ -46,22 +53,28 @@ class Tabulated(NamedTuple):
 
 
 def tabulate(
-    rows: Iterator[Row], source: str, word: str, conventions: Conventions, *, is_grid: bool = False
+    rows: Iterator[Row],
+    source: str,
+    word: str,
+    conventions: Conventions,
+    split: Split | None = None,
 ) -> Tabulated:
     """Text cells under their names. `word` is "line" or "row".
 
-    In a grid, cells keep their classes, and a number that `rows` leaves out is an empty row.
+    Without `split` the rows are a grid's: cells keep their classes, and a number that `rows` leaves
+    out is an empty row.
     """
+    is_grid = split is None
     empty: dict[int, int] = {}
 
-    def filled() -> Iterator[Row]:
+    def filled(rows: Iterator[Row]) -> Iterator[Row]:
         for number, cells in rows:
             if any(cells):
                 yield number, cells
             else:
                 empty[number] = len(cells)
 
-    later = filled()
+    later = filled(rows)
     head = list(islice(later, SETTINGS.sample_rows + (conventions.header_row or 0)))
     if not head:
         raise InputError(f"{source} is empty.")
@@ -84,10 +97,17 @@ def tabulate(
         notes.append("The header lacks one name, so the first column is taken for row names.")
     n_needed = max((j for j, name in enumerate(names, 1) if name), default=len(names))
 
+    dtype = object if is_grid else "string[pyarrow]"
+    ordinary = pd.DataFrame()
+    if split and width >= n_needed and (following := next(later, None)):
+        ordinary, others = split(following[0], width, partial(_are_ordinary, names=names))
+        later = filled(others)
+    below = ordinary.index[-1] if len(ordinary) else 0
     repeated: list[int] = []
 
     def data() -> Iterator[Row]:
-        for number, cells in _without_footer(chain(head[start:], later), head[start:], word, notes):
+        rest = chain(head[start:], later)
+        for number, cells in _without_footer(rest, head[start:], below, word, notes):
             if cells == names and header is not None:
                 verb = "Emptied" if conventions.keeps_empty_rows else "Skipped"
                 notes.append(f"{verb} {word} {number}, which repeats the header.")
@@ -100,14 +120,17 @@ def tabulate(
             else:
                 yield number, (cells + [""] * (len(names) - len(cells)))[: len(names)]
 
-    dtype = object if is_grid else "string"
     parts = [
         pd.DataFrame([cells for _, cells in batch], [number for number, _ in batch], dtype=dtype)
         for batch in batched(data(), SETTINGS.batch_cells // len(names))
     ]
+    if len(ordinary):
+        lacking = dict.fromkeys(range(width, len(names)), "")
+        padding = pd.DataFrame(lacking, ordinary.index, dtype=dtype)
+        parts.append(pd.concat([ordinary.iloc[:, : len(names)], padding], axis=1))
     if not parts:
         raise InputError(f"{source} has a header but no rows.")
-    table = _without_totals(pd.concat(parts), word, notes, conventions)
+    table = _without_totals(pd.concat(parts).sort_index(), word, notes, conventions)
     if conventions.keeps_empty_rows:
         top, bottom = (head[start - 1][0] if start else table.index[0]), table.index[-1]
         # A line without even a separator is no row, unless one cell makes a row.
@@ -120,6 +143,16 @@ def tabulate(
     kept = [j for j, name in enumerate(names) if name or (table[j] != "").any()]
     labels = [" ".join(names[j].split()) or str(j + 1) for j in kept]
     return Tabulated(table[kept].set_axis(labels, axis=1), kept, notes)
+
+
+def _are_ordinary(rows: pa.Table, names: list[str]) -> np.ndarray:
+    """Rows that are surely data: not empty, too long, a header again, a remark or a total."""
+    is_filled = np.array([pc.binary_length(cells).to_numpy() > 0 for cells in rows.columns])
+    is_ordinary = is_filled[int(len(is_filled) > 1) :].any(0) & ~is_filled[len(names) :].any(0)
+    if name := next(filter(None, names), None):
+        is_ordinary &= pc.not_equal(rows.column(names.index(name)), name).to_numpy()
+    total = f"(?i)^(?:{'|'.join(_TOTALS).replace(' ', '.+')}):*$"
+    return is_ordinary & ~pc.match_substring_regex(rows.column(0), total).to_numpy()
 
 
 def _shown(cells: list[str]) -> str:
@@ -200,16 +233,19 @@ class _Sample:
 
 
 def _without_footer(
-    rows: Iterator[Row], sample: list[Row], word: str, notes: list[str]
+    rows: Iterator[Row], sample: list[Row], below: int, word: str, notes: list[str]
 ) -> Iterator[Row]:
-    """Leave out last rows with a remark or a total's name where the data have a number."""
+    """Leave out last rows with a remark or a total's name where the data have a number.
+
+    Only rows past the number `below` are last, since that one is data.
+    """
     starts_numeric = 2 * sum(looks_numeric(cells[0]) for _, cells in sample) > len(sample)
     width, pending = max((len(cells) for _, cells in sample), default=0), []
     for number, cells in rows:
         is_alone = width > 1 and not any(cells[1:]) and (starts_numeric or len(cells) < width)
         is_total = _names_a_total(cells[0]) and (starts_numeric or len(cells) < width)
         pending.append((number, cells))
-        if not (is_total or (is_alone and not looks_numeric(cells[0]))):
+        if number < below or not (is_total or (is_alone and not looks_numeric(cells[0]))):
             yield from pending
             pending = []
     notes += [f"Skipped {word} {n} below the data: {_shown(cells)}." for n, cells in pending]
@@ -246,9 +282,9 @@ def _summarises(row: pd.Series, above: pd.DataFrame, conventions: Conventions) -
         if not row[j]:
             votes += [True] * bool((above[j] != "").all())
         elif looks_numeric(row[j]):
-            cells = pd.Series([*above[j], row[j]], dtype="string")
+            cells = pd.concat([above[j], pd.Series(row[j], [row.name], above[j].dtype)])
             try:
-                *values, last = to_numbers(cells[are_numeric(cells)], conventions.decimal, set, "")
+                values, last = np.split(_numbers(cells, conventions), [-1])
             except InputError:
                 continue
             summaries = np.sum(values) / np.array([1, len(values) or 1])
@@ -256,3 +292,12 @@ def _summarises(row: pd.Series, above: pd.DataFrame, conventions: Conventions) -
         else:
             votes.append(False)
     return 2 * sum(votes) > len(votes) or not votes
+
+
+def _numbers(cells: pd.Series, conventions: Conventions) -> np.ndarray:
+    """Of those cells that look like numbers."""
+    cells = cells.astype("string[pyarrow]")
+    values = plain_numbers(cells, conventions.decimal or ".", Conventions().missing_marks())
+    if values is None:
+        values = to_numbers(cells[are_numeric(cells)], conventions.decimal, set, "")
+    return values.dropna().to_numpy()

@@ -2,9 +2,12 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ssdl_ppl.errors import InputError
 
@@ -25,7 +28,9 @@ def _pattern(decimal: str, thousands: str) -> str:
 
 
 _WITH = {".": _pattern(".", ","), ",": _pattern(",", ".")}
-_ANY = f"{_WITH['.']}|{_WITH[',']}"
+_ANY = f"(?:{_WITH['.']}|{_WITH[',']})"
+_FIRST_CELLS = 100
+"""PyArrow is slow to refuse a column of words, so a long one is first tried on this many cells."""
 
 
 def looks_numeric(cell: str) -> bool:
@@ -42,11 +47,43 @@ def are_mostly_numeric(cells: pd.Series) -> bool:
     return bool(is_numeric.all() or (is_numeric & ~cells.str.endswith("-")).mean() >= 0.5)
 
 
+def are_whole(values: np.ndarray) -> bool:
+    """Whether all are whole numbers or missing."""
+    return not (np.floor(values) < values).any()
+
+
 def decimal_marks(cells: pd.Series) -> dict[str, pd.Series]:
     """For each mark, the cells that can only be read with it: 1,5 is one, but 1,500 is not."""
     point, comma = (cells.str.fullmatch(pattern) for pattern in _WITH.values())
     found = {".": cells[point & ~comma], ",": cells[comma & ~point]}
     return {mark: shown for mark, shown in found.items() if len(shown)}
+
+
+def plain_numbers(cells: pd.Series, decimal: str, gaps: Collection[str]) -> pd.Series | None:
+    """Floats, if each cell is one of the lower-case `gaps` or a finite number to PyArrow.
+
+    It takes only a sign, digits, a point and an exponent, and reads those as `to_numbers` does.
+    """
+    text = pa.array(cells.array)
+    if len(text) > _FIRST_CELLS and _parsed(text[:_FIRST_CELLS], decimal, gaps) is None:
+        return None
+    values = _parsed(text, decimal, gaps)
+    return None if values is None else pd.Series(values, cells.index, name=cells.name, copy=False)
+
+
+def _parsed(text: pa.Array, decimal: str, gaps: Collection[str]) -> np.ndarray | None:
+    is_gap = pc.is_in(pc.ascii_lower(text), pa.array(gaps, text.type))
+    if pc.any(is_gap).as_py():
+        text = pc.if_else(is_gap, pa.scalar(None, text.type), text)
+    if decimal == ",":
+        if pc.any(pc.match_substring(text, ".")).as_py():
+            return None
+        text = pc.replace_substring(text, ",", ".")
+    try:
+        values = np.array(text.cast(pa.float64()))
+    except pa.ArrowInvalid:
+        return None
+    return values if np.isfinite(values).sum() + text.null_count == len(text) else None
 
 
 def to_numbers(

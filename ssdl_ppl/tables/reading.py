@@ -1,21 +1,21 @@
 """A text, Excel or Parquet file as a `Table`."""
 
 import csv
-import io
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from bs4 import UnicodeDammit
 
 from ssdl_ppl._runtime import limits
-from ssdl_ppl._runtime.progress import progress_bar, tracked
+from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.tables.cells import Table, takes_long
 from ssdl_ppl.tables.conventions import Conventions
-from ssdl_ppl.tables.layout import Row, tabulate
+from ssdl_ppl.tables.layout import tabulate
+from ssdl_ppl.tables.lines import Lines, lines_of
 from ssdl_ppl.tables.numbers import looks_numeric
 from ssdl_ppl.tables.workbooks import read_workbook
 
@@ -70,32 +70,31 @@ def _decoded(path: Path, conventions: Conventions) -> str:
         raise InputError(f"Cannot read {path} with this --encoding: {error}.") from None
 
 
-def _text(path: Path, conventions: Conventions) -> Table:
-    if "\0" in (text := _decoded(path, conventions)):
+def _checked(text: str, path: Path) -> str:
+    if "\0" in text:
         raise InputError(
             f"{path} is not a text file; save it as CSV, .xlsx or .parquet, or give its --encoding."
         )
     limits.check(path, "take a sample of the rows", rows=text.count("\n") - 1)
-    lines = io.StringIO(text, newline=None).readlines()
-    separator = conventions.separator or _separator(lines, conventions)
-    rows = _rows(lines, separator, path)
-    middle = _rows(lines[len(lines) // 2 :][:1], separator, path)
-    width = max((len(row) for _, row in middle), default=0)
+    return text
+
+
+def _text(path: Path, conventions: Conventions) -> Table:
+    texts = lines_of(_checked(_decoded(path, conventions), path))
+    sample = texts[: SETTINGS.sample_lines].to_pylist()
+    lines = Lines(texts, conventions.separator or _separator(sample, conventions), path)
+    places = np.arange(len(lines))
+    width = max((len(row) for _, row in lines.rows(places[len(lines) // 2 :][:1])), default=0)
     limits.check_shape(path, len(lines) - 1, width)
     with progress_bar("Reading", len(lines), show=takes_long(len(lines) * width)) as advance:
-        cells, _, notes = tabulate(
-            tracked(rows, len(lines), advance), str(path), "line", conventions
-        )
+        lines = replace(lines, advance=advance)
+        cells, _, notes = tabulate(lines.rows(places), str(path), "line", conventions, lines.split)
     return Table(str(path), cells, conventions, tuple(notes), "line")
 
 
 def _separator(lines: list[str], conventions: Conventions) -> str:
     """`csv.Sniffer`'s guess, from the middle lines so that no title or footnote misleads it."""
-    filled = [
-        line.strip(" \n")
-        for line in lines[: SETTINGS.sample_lines]
-        if line.strip(_SEPARATORS + "\n")
-    ]
+    filled = [line.strip(" ") for line in lines if line.strip(_SEPARATORS)]
     middle = filled[len(filled) // 4 : len(filled) - len(filled) // 5]
     middle = middle[: 1 + SETTINGS.sample_characters // len(middle[0])] if middle else []
     sniffer = csv.Sniffer()
@@ -126,19 +125,6 @@ def _is_aligned(lines: list[str], conventions: Conventions) -> bool:
         all(map(holds_numbers, cells)) and any("  " in cell.strip() for cell in cells)
         for cells in columns
     )
-
-
-def _rows(lines: list[str], separator: str, path: Path) -> Iterator[Row]:
-    source = (line.replace("\t", " ").strip() for line in lines) if separator == " " else lines
-    reader, last = csv.reader(source, delimiter=separator, skipinitialspace=True), 0
-    try:
-        for row in reader:
-            if reader.line_num == len(lines) > last + 1 and row[-1].endswith("\n"):
-                raise csv.Error("a quote is never closed")
-            yield last + 1, [cell.strip() for cell in row]
-            last = reader.line_num
-    except csv.Error as error:
-        raise InputError(f"Cannot read line {last + 1} of {path}: {error}.") from None
 
 
 def _parquet(path: Path, conventions: Conventions) -> Table:

@@ -137,7 +137,7 @@ def training_data(
             if name not in asked_for and (name in dropped or name == group or chosen):
                 roles[name] = "groups the rows" if name == group else "left out, as asked"
                 continue
-            values = table.read(name, "category" if name in labelled else None).loc[rows]
+            values = table.read(name, "category" if name in labelled else None).reindex(rows)
             if name not in asked_for and (reason := column_checks.why_left_out(values)):
                 roles[name] = f"left out: {reason}"
                 notes.append(f"Left out {name!r}: {reason}. --use keeps it.")
@@ -246,7 +246,8 @@ def _described(values: pd.Series) -> str:
         role = f"category, with {values.nunique()} levels"
     else:
         role = "date" if values.dtype.kind == "M" else "number"
-    return role + f"; {values.isna().sum()} missing" * values.hasnans
+    n_gaps = pd.isna(values.array).sum()
+    return role + f"; {n_gaps} missing" * bool(n_gaps)
 
 
 def _listed(names: list[str]) -> str:
@@ -254,7 +255,7 @@ def _listed(names: list[str]) -> str:
 
 
 def _leaks(X: pd.DataFrame, y: pd.Series) -> list[str]:
-    numbers = X.select_dtypes(float).head(10_000)
+    numbers = X.head(10_000).select_dtypes(float)
     with np.errstate(all="ignore"):
         closeness = numbers.corrwith(y.head(10_000)).abs() if len(y) > 10 else pd.Series()
     return [

@@ -46,7 +46,7 @@ def read_workbook(path: Path, conventions: Conventions) -> Table:
     width = max(map(len, grid.values()), default=0)
     limits.check_shape(path, len(grid) - 1, width)
     rows = ((number, grid[number] + [""] * (width - len(grid[number]))) for number in sorted(grid))
-    cells, places, notes = tabulate(rows, str(path), "row", conventions, is_grid=True)
+    cells, places, notes = tabulate(rows, str(path), "row", conventions)
     # Only now across, since a title that filled its row would pass for the header.
     for left, top, right, bottom in merged:
         if len(others := [i for i, j in enumerate(places) if left <= j < right]):
