@@ -1,6 +1,7 @@
-"""The Python examples in the README and the docs. A page's blocks run in order, as one program."""
+"""The README and the docs. A page's Python blocks run in order, as one program."""
 
 import inspect
+import pkgutil
 import re
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import ssdl_ppl
 from ssdl_ppl.cli.app import app
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 @pytest.mark.slow
@@ -32,22 +33,54 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_api_page_has_every_public_name():
-    page = (ROOT / "docs" / "api.md").read_text()
-    assert [name for name in ssdl_ppl.__all__ if f"`{name}" not in page] == ["__version__"]
+def test_the_readme_links_every_page():
+    readme = (ROOT / "README.md").read_text()
+    paths = [
+        page.relative_to(ROOT).as_posix() for page in [*PAGES, *ROOT.glob("notebooks/*.ipynb")]
+    ]
+    assert [path for path in paths if f"({path})" not in readme] == ["README.md", "docs/index.md"]
+
+
+def test_the_citation_has_this_version():
+    assert f"\nversion: {ssdl_ppl.__version__}\n" in (ROOT / "CITATION.cff").read_text()
+
+
+def api_reference():
+    """Each function and class on its pages, with the names of the members that are shown."""
+    shown = {}
+    for page in (ROOT / "docs" / "api").glob("*.rst"):
+        module = re.search(r"currentmodule:: (\S+)", text := page.read_text())[1]
+        entry = r"auto(?:class|function|exception):: (\S+)(?:\s+:members: (\w+(?:,\s+\w+)*))?"
+        for name, members in re.findall(entry, text):
+            item = pkgutil.resolve_name(name if "." in name else f"{module}.{name}")
+            shown[item] = re.findall(r"\w+", members)
+    return shown
+
+
+def test_the_api_reference_has_every_public_name():
+    modules = ssdl_ppl, ssdl_ppl.distributions, ssdl_ppl.likelihoods, ssdl_ppl.theory
+    public = [getattr(module, name) for module in modules for name in module.__all__]
+    assert set(public) - set(api_reference()) == {*modules[1:], ssdl_ppl.__version__}
+
+
+def test_the_api_reference_has_every_method_with_an_example():
+    missing = [
+        f"{item.__name__}.{name}"
+        for item, members in api_reference().items()
+        for name, method in inspect.getmembers(item, inspect.isroutine)
+        if ">>>" in (method.__doc__ or "") and method.__module__.startswith("ssdl_ppl")
+        if name not in members
+    ]
+    assert missing == []
 
 
 def documented_functions():
-    """Those that are exported, and the methods of exported classes that the API page names."""
-    named = set(re.findall(r"`(\w+)", (ROOT / "docs" / "api.md").read_text()))
-    for module in (ssdl_ppl, ssdl_ppl.theory):
-        for item in (getattr(module, name) for name in module.__all__):
-            if inspect.isfunction(item):
-                yield item
-            elif inspect.isclass(item) and item is not ssdl_ppl.SparseNUTS:
-                yield from (
-                    f for n, f in inspect.getmembers(item, inspect.isfunction) if n in named
-                )
+    """Those in the API reference, but for the methods that a user's likelihood may define."""
+    for item, members in api_reference().items():
+        if inspect.isfunction(item):
+            yield item
+        elif item is not ssdl_ppl.likelihoods.Likelihood:
+            yield from filter(inspect.isroutine, (getattr(item, name) for name in members))
 
 
 def test_every_public_function_has_its_result_and_an_example():

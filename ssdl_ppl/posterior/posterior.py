@@ -160,7 +160,7 @@ class Posterior:
         Returns
         -------
         dict of arrays
-            By the site's name, each of shape (n_draws, *site's shape).
+            By the site's name, each with the draws on its first axis, and then the site's shape.
 
         Examples
         --------

@@ -237,14 +237,14 @@ def selection_bound(
 def random_design_factor(
     largest_error: float, *, likelihood_power: float, noise_sd: float
 ) -> float:
-    """The factor κ that makes the bounds hold for random inputs, if |f_θ - f0| ≤ `largest_error`.
+    """The factor κ that makes the bounds hold for random inputs, given a bound on the error.
 
     The proofs take a Rényi divergence to equal α‖f_θ - f0‖²/(2σ²), true of fixed inputs only.
 
     Parameters
     ----------
     largest_error : float
-        A bound on |f_θ - f0| over the inputs and the class.
+        A bound on abs(f_θ - f0) over the inputs and the class.
     likelihood_power : float
         α, in (0, 1).
     noise_sd : float

@@ -19,7 +19,7 @@ def _constants(networks: NetworkClass) -> tuple[float, float]:
 
 
 def activation_bound(networks: NetworkClass, layer: int) -> float:
-    """The largest |h| in `layer` (from 1 to L), over the class and inputs in [-1, 1]^d.
+    """The largest abs(h) in `layer` (from 1 to L), over the class and inputs in [-1, 1]^d.
 
     Parameters
     ----------

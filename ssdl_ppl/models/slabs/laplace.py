@@ -18,7 +18,7 @@ from ssdl_ppl.models.slabs.heavy_tailed import HeavyTailedSlab
 @traced()
 @dataclass(frozen=True)
 class LaplaceSlab(HeavyTailedSlab):
-    """The prior with density exp(-|θ| / scale) / (2 scale) for an active coefficient.
+    """The prior with density exp(-abs(θ) / scale) / (2 scale) for an active coefficient.
 
     Parameters
     ----------
