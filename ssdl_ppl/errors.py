@@ -10,11 +10,17 @@ class DivergenceError(RuntimeError):
 
 
 class ConvergenceWarning(UserWarning):
-    """A fit returned a result that more work would probably change."""
+    """A fit returned a result that more work would probably change.
+
+    The ELBO was still rising, or chains disagree. The message says which setting to raise.
+    """
 
 
 class DataWarning(UserWarning):
-    """The rows have a flaw, such as an outlier or a gap. The message says how it was treated."""
+    """The rows have a flaw, such as an outlier or a gap, or a column was left out.
+
+    The message names it, and says how it was treated.
+    """
 
 
 class MismatchWarning(UserWarning):
@@ -22,7 +28,7 @@ class MismatchWarning(UserWarning):
 
 
 class TemperingWarning(UserWarning):
-    """Another library's method assumes α = 1, and would be wrong on this result."""
+    """A function of ArviZ assumes α = 1, and would be wrong on this result."""
 
 
 class ApproximationWarning(UserWarning):
@@ -30,4 +36,4 @@ class ApproximationWarning(UserWarning):
 
 
 class TheoryWarning(UserWarning):
-    """A formula or a model is used outside the assumptions of the theory."""
+    """A formula or a model is used outside the theory's assumptions, as when α is above 1."""

@@ -35,7 +35,7 @@ def load(
 
     Returns
     -------
-    Posterior, SparseBNNRegressor, SparseBNNClassifier, GibbsClassifier or SparseModel
+    Posterior, estimator or SparseModel
         Whichever was saved.
 
     Examples
