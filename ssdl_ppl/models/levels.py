@@ -108,12 +108,11 @@ def forward_filled[A: (np.ndarray, jax.Array)](
     inputs: Array,
     values: Array,
     xp: ModuleType,
-    terms: Array | None = None,
 ) -> A:
     """The outputs at `filled`, without new additive terms for the other inputs in every draw."""
-    terms = architecture.terms(blank, xp) if terms is None else terms
+    terms = architecture.terms(blank, xp)
     f = architecture.forward(theta, filled(blank, inputs, values, xp), xp, terms)
-    if terms is None or not architecture.n_terms:
+    if terms is None:
         return f
     sources = (architecture.n_features * xp.arange(architecture.n_terms)[:, None] + inputs).ravel()
     changes = additive_terms(values, architecture.n_terms, xp) - terms[..., sources]

@@ -1,5 +1,6 @@
 """Many draws of a network on the device, for the rows of a long table."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,11 +13,11 @@ from ssdl_ppl._runtime import devices
 from ssdl_ppl._runtime.compiling import jit_loop
 from ssdl_ppl._runtime.pytrees import traced
 from ssdl_ppl._runtime.types import Array
-from ssdl_ppl.models.additive import additive_terms
 from ssdl_ppl.models.architecture import Architecture, ladder_width
 from ssdl_ppl.models.layers import Layer, propagate, rows_last
+from ssdl_ppl.models.rows_last import terms_rows_last
 
-type _Draw = tuple[list[Layer], Array, Array, Array]
+type _Draw = tuple[list[tuple[jax.Array, jax.Array]], jax.Array, jax.Array, jax.Array]
 
 
 @traced("layers", "reads", "path", "path_reads", "effects", "level_path")
@@ -25,7 +26,7 @@ class DeviceNetworks:
     """The weights have the draws on their first axis, and JAX's default precision."""
 
     architecture: Architecture
-    layers: list[Layer]
+    layers: Sequence[Layer]
     reads: Array
     """The inputs of each draw's first layer. A draw uses few of those that any draw does."""
     path: Array
@@ -61,7 +62,7 @@ class DeviceNetworks:
         shape = self.architecture
 
         def terms(inputs: jax.Array) -> jax.Array:
-            return additive_terms(inputs.ravel(), shape.n_terms, jnp).reshape(-1, inputs.shape[1])
+            return terms_rows_last(inputs, shape.n_terms).reshape(-1, inputs.shape[1])
 
         def of_draw(draw: _Draw) -> jax.Array:
             layers, reads, effects, level_path = draw

@@ -143,7 +143,7 @@ class RowLaws:
     likelihood: Likelihood
     f: Array
     latents: Mapping[str, Array]
-    weight: Scalar
+    weight: Scalar | np.ndarray
 
     @classmethod
     def of(cls, members: Sequence[MemberDraws], outputs: Sequence[Array]) -> "RowLaws":

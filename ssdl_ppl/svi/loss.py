@@ -18,9 +18,10 @@ from ssdl_ppl.guides.factorised import TRAINING_SITE, FactorisedGuide
 from ssdl_ppl.guides.families.base import Params, Phase
 from ssdl_ppl.guides.spike_slab import SpikeSlabGuide
 from ssdl_ppl.models.architecture import Architecture
-from ssdl_ppl.models.layers import propagate
+from ssdl_ppl.models.layers import propagate, rows_last
 from ssdl_ppl.models.network import Multipliers, Network, replace_networks
 from ssdl_ppl.models.problem import log_terms
+from ssdl_ppl.models.rows_last import by_row, path_rows_last, terms_rows_last
 from ssdl_ppl.svi.schedule import Schedule
 
 type Moments = dict[str | None, tuple[jax.Array, jax.Array | None]]
@@ -196,15 +197,16 @@ def _noisy_forward(
     (means, path), (variances, path_variance) = map(architecture.split, (mean, variance))
 
     def drawn(depth: int, h: jax.Array) -> jax.Array:
-        (weights, bias), (weight_variance, bias_variance) = means[depth], variances[depth]
-        if depth == len(architecture.hidden) and (terms := architecture.terms(X)) is not None:
-            bias, bias_variance = bias + terms @ path, bias_variance + terms**2 @ path_variance
+        centre, spread = rows_last(means[depth], h), rows_last(variances[depth], h**2)
+        if depth == len(architecture.hidden) and architecture.n_terms:
+            terms = terms_rows_last(inputs, architecture.n_terms).reshape(len(path), -1)
+            centre += path_rows_last(path, terms)
+            spread += path_rows_last(path_variance, terms**2)
         # The floor keeps the root's gradient finite at a unit with nothing active.
-        sd = jnp.sqrt(h**2 @ weight_variance + bias_variance + 1e-12)
-        return h @ weights + bias + sd * noise.nearly_normal(sd.shape)
+        return centre + jnp.sqrt(spread + 1e-12) * noise.nearly_normal(centre.shape[::-1]).T
 
-    h = propagate(range(len(means)), X, drawn, architecture.activation, jnp)
-    return architecture.squeeze(h)
+    inputs = X.T
+    return by_row(propagate(range(len(means)), inputs, drawn, architecture.activation, jnp))
 
 
 def _warn_of_collapse(guide: FactorisedGuide) -> None:

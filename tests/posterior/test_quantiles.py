@@ -31,7 +31,7 @@ LATENT_RANGES = {"noise_df": (2.5, 60), "wild_share": (0.001, 0.1), "dispersion"
 
 
 def random_laws(likelihood, dtype):
-    """The first rows' draws nearly agree. The last rows' lie so far apart that the cdf has steps."""
+    """The first rows' draws nearly agree. In the last rows, the cdf has steps between them."""
     rng, outputs = np.random.default_rng(0), likelihood.n_outputs
     spread = np.geomspace(0.01, 3, N_ROWS)[:, None]
     f = rng.normal(0, 2, (N_ROWS, outputs)) + spread * rng.normal(size=(N_DRAWS, N_ROWS, outputs))

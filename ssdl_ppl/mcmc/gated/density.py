@@ -16,8 +16,9 @@ from ssdl_ppl._runtime.pytrees import traced
 from ssdl_ppl._runtime.types import Array, Scalar, Sites
 from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.models.bnn import SparseBNN
-from ssdl_ppl.models.levels import filled
+from ssdl_ppl.models.layers import propagate, rows_last
 from ssdl_ppl.models.row_arguments import RowArguments
+from ssdl_ppl.models.rows_last import by_row, path_rows_last, terms_rows_last
 from ssdl_ppl.models.slabs.gaussian import LOG_SCALE_MEAN, LOG_SCALE_SD
 
 
@@ -64,7 +65,7 @@ class Rows(NamedTuple):
     """The power of each row's likelihood, which is 0 for the rows that pad the table."""
     given: RowArguments
     terms: Array | None = None
-    """Of the additive path at X, if they have been computed."""
+    """Of the additive path at X, once computed: (terms, slots, rows). The first is X itself."""
     places: Array | None = None
     """Of each row's level effects. X has zeros for them."""
 
@@ -81,16 +82,18 @@ class GatedDensity:
     slots: Slots
 
     def with_terms(self) -> "GatedDensity":
-        terms = self.model.architecture.terms(self.rows.X)
-        return replace(self, rows=self.rows._replace(terms=terms))
+        return replace(self, rows=self.rows._replace(terms=self._terms(self.rows.X)))
 
     def given(self, effects: jax.Array | None) -> "GatedDensity":
         """With the level effects, if there are any, as inputs like the others."""
-        if effects is None:
-            return self
-        assert self.slots.of_levels is not None
-        X = filled(self.rows.X, self.slots.of_levels, effects[self.rows.places], jnp)
-        return replace(self, rows=self.rows._replace(X=X, places=None)).with_terms()
+        return self if effects is None else replace(self, rows=self.filled(self.rows, effects))
+
+    def filled(self, rows: Rows, effects: jax.Array) -> Rows:
+        own, terms = self._terms(effects[rows.places]), jnp.asarray(rows.terms)
+        return rows._replace(terms=terms.at[..., self.slots.of_levels, :].set(own))
+
+    def _terms(self, X: Array) -> jax.Array:
+        return terms_rows_last(jnp.swapaxes(X, -1, -2), max(self.model.n_terms, 1))
 
     def sds[A: (np.ndarray, jax.Array)](self, point: Point[A], xp: ModuleType = jnp) -> A:
         """What multiplies each entry of `slab`, if it is active."""
@@ -112,12 +115,17 @@ class GatedDensity:
         )
 
     def of_rows(self, theta: jax.Array, free: jax.Array, rows: Rows) -> jax.Array:
-        likelihood = self.model.likelihood
-        f = self.model.architecture.forward(theta, rows.X, terms=rows.terms)
-        return jnp.matmul(rows.weights, self.scores(f, constrained(likelihood, free)[0], rows))
+        latents = constrained(self.model.likelihood, free)[0]
+        return jnp.matmul(rows.weights, self.scores(theta, latents, rows))
 
-    def scores(self, f: Array, latents: Mapping[str, Array], rows: Rows) -> jax.Array:
-        return rows.given.scores(self.model.likelihood, f, latents, rows.y, self.n_rows)
+    def scores(self, theta: jax.Array, latents: Mapping[str, Array], rows: Rows) -> jax.Array:
+        """Each row's log-likelihood."""
+        shape, terms = self.model.architecture, jnp.asarray(rows.terms)
+        layers, path = shape.split(theta)
+        f = propagate(layers, terms[0], rows_last, shape.activation, jnp)
+        if shape.n_terms:
+            f += path_rows_last(path, terms.reshape(len(path), -1))
+        return rows.given.scores(self.model.likelihood, by_row(f), latents, rows.y, self.n_rows)
 
     def _summed[T](self, function: Callable[[Rows], T]) -> T:
         return jax.tree.map(lambda parts: parts.sum(0), lax.map(function, self.rows))

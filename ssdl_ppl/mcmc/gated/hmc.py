@@ -7,7 +7,7 @@ inputs, that is a diagonal in whitened inputs, or collinear columns would hardly
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -59,7 +59,6 @@ class Fisher(NamedTuple):
 @jit_loop
 def _bucket_scores(density: GatedDensity, point: TracedPoint, signs: jax.Array) -> jax.Array:
     """Sums of the rows' gradients with random signs, whose outer products estimate the Fisher."""
-    density = density.given(point.effects)
 
     def score(rows: Rows) -> jax.Array:
         slopes = jax.grad(density.of_rows, (0, 1))(density.coefficients(point), point.free, rows)
@@ -67,7 +66,7 @@ def _bucket_scores(density: GatedDensity, point: TracedPoint, signs: jax.Array) 
 
     rows = density.rows._replace(weights=signs * jnp.sqrt(density.rows.weights))
     buckets = jax.tree.map(lambda x: x.reshape(data.SETTINGS.n_buckets, -1, *x.shape[2:]), rows)
-    return jax.vmap(score)(buckets)
+    return jax.vmap(score)(replace(density, rows=buckets).with_terms().given(point.effects).rows)
 
 
 def fisher_at(

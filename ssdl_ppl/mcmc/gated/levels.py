@@ -11,7 +11,7 @@ from jax import lax
 from ssdl_ppl._runtime.types import Array
 from ssdl_ppl.mcmc.gated.density import GatedDensity, Rows, TracedPoint, constrained
 from ssdl_ppl.mcmc.metropolis import is_accepted
-from ssdl_ppl.models.levels import LevelEffects, forward_filled
+from ssdl_ppl.models.levels import LevelEffects
 
 
 @dataclass(frozen=True)
@@ -64,13 +64,11 @@ def move_effects(density: GatedDensity, point: TracedPoint, sweeps: Sweep) -> Tr
     assert slots is not None
     assert all_places is not None
     assert point.effects is not None
-    shape, likelihood = density.model.architecture, density.model.likelihood
-    latents = constrained(likelihood, point.free)[0]
+    latents = constrained(density.model.likelihood, point.free)[0]
 
     def scores(effects: jax.Array) -> jax.Array:
         def of_rows(rows: Rows) -> Array:
-            f = forward_filled(shape, theta, rows.X, slots, effects[rows.places], jnp, rows.terms)
-            return rows.weights * density.scores(f, latents, rows)
+            return rows.weights * density.scores(theta, latents, density.filled(rows, effects))
 
         return lax.map(of_rows, density.rows).ravel()
 
