@@ -1,9 +1,12 @@
 """The default fit: guides from several starts, each continued by a Markov chain."""
 
 import math
+import operator
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +15,7 @@ from ssdl_ppl._runtime.jobs import run_all
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.types import Sites
 from ssdl_ppl.analysis.leave_one_out import left_out_score
-from ssdl_ppl.errors import ConvergenceWarning, InputError
+from ssdl_ppl.errors import ConvergenceWarning, DivergenceError, InputError
 from ssdl_ppl.mcmc.fit import fit_mcmc
 from ssdl_ppl.mcmc.gated.sampler import can_sample
 from ssdl_ppl.mcmc.gated.working_set import Layout, first_width
@@ -20,6 +23,7 @@ from ssdl_ppl.mcmc.starts.principal_components import Components
 from ssdl_ppl.mcmc.starts.screening import narrowed, shortlist, widened_draw
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.row_arguments import RowArguments
+from ssdl_ppl.models.structure import structure_of
 from ssdl_ppl.posterior.diagnostics import Diagnostics, GuideDiagnostics
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.predictive import Mixture
@@ -129,7 +133,7 @@ class MemberFitter:
 
     def _starts(self, seeds: list[int]) -> tuple[list[Posterior], list[Sites]]:
         """The guides, and a draw of the whole model from each."""
-        options = {"n_starts": 1} | self._guide_options()
+        options = {"n_starts": 1, "others": [self._compile_chains]} | self._guide_options()
         if components := Components.if_collinear(self.model, self.X):
             narrow, scores = components.narrowed(self.model), components.scores(self.X)
             guides = self._guides(narrow, scores, seeds, **options)
@@ -171,8 +175,14 @@ class MemberFitter:
         return {"n_steps": math.ceil(multiple * self.n_steps), "schedule": schedule}
 
     def _guides(
-        self, model: SparseBNN, X: np.ndarray, seeds: list[int], **options: Any
+        self,
+        model: SparseBNN,
+        X: np.ndarray,
+        seeds: list[int],
+        others: Sequence[Callable[[], None]] = (),
+        **options: Any,
     ) -> list[Posterior]:
+        """The `others` are jobs to do meanwhile."""
         options["model_kwargs"] = self.given.given
 
         def guide(seed: int) -> Posterior:
@@ -183,7 +193,19 @@ class MemberFitter:
             return fit
 
         with progress_bar("Fitting", len(seeds), show=self.show) as advance:
-            return run_all(guide, seeds, self.n_jobs)
+            jobs = [*others, *(partial(guide, seed) for seed in seeds)]
+            return [fit for fit in run_all(operator.call, jobs, self.n_jobs) if fit is not None]
+
+    def _compile_chains(self) -> None:
+        """The shortest of chains, which takes a core that would wait for the guides to compile."""
+        start = {own.name: np.asarray(own.typical) for own in structure_of(self.model).latents}
+        places = np.arange(self.model.n_coefficients)
+        start |= {"mask": places < self.model.n_active, "slab": np.zeros(len(places))}
+        start["gate"] = np.full_like(start["gate"], -np.inf)  # Open gates could widen the kernel.
+        shortest = {"n_chains": 1, "n_warmup": 0, "n_draws": 4, "max_tree_depth": 1}
+        with suppress(DivergenceError):
+            options = {"progress": False, "model_kwargs": self.given.given} | shortest
+            fit_mcmc(self.model, self.X, self.y, init=start, **options)
 
     def _chains(self, options: dict[str, Any], **fixed: Any) -> Posterior:
         options = {"progress": self.show, "n_jobs": self.n_jobs} | options | dict(self.mcmc_options)
