@@ -4,7 +4,7 @@ import math
 import time
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import cycle
 from typing import Any
@@ -47,7 +47,10 @@ class MCMCSettings:
     kept_entries: int = 500_000
     """An adaptive run is thinned so that a chain holds about this many coefficients."""
     work_per_chain: float = 1.65e9
-    """An adaptive run ends here at the latest: a few minutes for four chains on two cores."""
+    """An adaptive run usually ends here: a few minutes for four chains on two cores."""
+    n_further_doublings: int = 2
+    nearly_mixed_rhat: float = 1.1
+    """A run that is then unconverged, but below this R-hat, goes on: it is likely to get there."""
     gated_share: float = 0.1
     """Of that work, for the gated sampler, whose unit of work takes ten times as long."""
     hinge_share: float = 1.3
@@ -101,6 +104,7 @@ def fit_mcmc(
     n_draws : int, optional
         Draws kept from each chain. By default the run doubles until R-hat is below 1.01, the ESS
         above 1,000 and every sd of f known to 2.5%, or until a fixed amount of work is spent.
+        Chains that have nearly converged by then get up to four times that work.
     target_accept : float, optional
         By default 0.96 with smooth hidden units, and otherwise 0.85. For the gated kernel, 0.8.
     n_jobs : int, optional
@@ -167,6 +171,13 @@ def fit_mcmc(
             if _meets_goals(posterior.diagnostics):
                 advance(n_chains * (stages[-1][0] - length))
                 break
+    for _ in range(SETTINGS.n_further_doublings if n_draws is None else 0):
+        if not _is_nearly_mixed(posterior.diagnostics):
+            break
+        with progress_bar("Sampling on", n_chains * length, show=progress) as advance:
+            length, stride = 2 * length, _stride(2 * length, structure.n_coefficients)
+            runs = run_all(partial(sampler.extended, advance, length, stride), runs, n_jobs)
+            posterior = sampler.posterior(runs, length, stride)
     posterior.seconds = time.perf_counter() - started
     if message := posterior.convergence_problem():
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -213,12 +224,23 @@ def _meets_goals(found: Diagnostics) -> bool:
     return found.converged and found.max_rhat < SETTINGS.goal_rhat and is_precise
 
 
+def _is_nearly_mixed(found: Diagnostics) -> bool:
+    """Divergences do not count, since a longer run has as large a share of them."""
+    is_short = not replace(found, n_divergent=0).converged
+    return is_short and found.max_rhat < SETTINGS.nearly_mixed_rhat
+
+
 def _stages(longest: int, n_coefficients: int) -> list[tuple[int, int]]:
-    """Length and stride at each check. Strides are powers of 2, so earlier draws thin evenly."""
+    """Length and stride at each check."""
     n_doublings = max(math.floor(math.log2(longest / SETTINGS.first_check)), 0)
     lengths = [longest >> i for i in range(n_doublings, -1, -1)]
+    return [(length, _stride(length, n_coefficients)) for length in lengths]
+
+
+def _stride(length: int, n_coefficients: int) -> int:
+    """A power of 2, so that earlier draws thin evenly."""
     most_kept = max(SETTINGS.kept_entries // n_coefficients, SETTINGS.first_check)
-    return [(length, 1 << ((length - 1) // most_kept).bit_length()) for length in lengths]
+    return 1 << ((length - 1) // most_kept).bit_length()
 
 
 def _starts(init: object, structure: Structure, seeds: list[int]) -> Sequence[Sites | None]:
