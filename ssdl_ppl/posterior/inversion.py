@@ -21,8 +21,8 @@ type Function = Callable[[jax.Array], jax.Array]
 class InversionSettings:
     """When a row stops."""
 
-    tolerance: float = 6.0
-    """Of the normal score, in square roots of the float's spacing: 2e-3 in float32 and 1e-7 in
+    tolerance: float = 0.5
+    """Of the normal score, in square roots of the float's spacing: 2e-4 in float32 and 1e-8 in
     float64. One more step follows, which needs no cdf and leaves far less."""
     first_tolerance: float = 0.1
     """That of the first trial, whose step has only a guess for its slope."""
@@ -107,7 +107,8 @@ def _root(
             is_close, result = jnp.zeros_like(is_inside), high
         else:
             tolerance = jnp.where(old.step > 0, SETTINGS.tolerance, SETTINGS.first_tolerance)
-            is_close = jnp.abs(miss) < tolerance * spacing**0.5
+            # Where the cdf is flat, a small miss is still a long step.
+            is_close = jnp.abs(miss) * jnp.fmax(jnp.abs(slope) / sd, 1) < tolerance * spacing**0.5
             is_close |= jnp.abs(reached - level) < spacing
             result = jnp.where(is_inside, secant, old.y)
         # Between neighbouring floats, or counts, there is no middle.

@@ -14,6 +14,7 @@ from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.compiling import jit_loop
 from ssdl_ppl._runtime.devices import full_precision
 from ssdl_ppl._runtime.types import Scalar
+from ssdl_ppl.likelihoods import StudentT
 from ssdl_ppl.posterior import inversion
 from ssdl_ppl.posterior.predictive import RowLaws
 
@@ -116,10 +117,11 @@ def log_density(laws: list[RowLaws], y: jax.Array) -> jax.Array:
 
 
 def quantiles(laws: list[RowLaws], levels: np.ndarray) -> jax.Array:
-    """Quantiles of y. They keep the outputs' precision, but counts and far tails need float64."""
+    """Quantiles of y. They keep the outputs' precision, unless float32 would be too coarse."""
     is_far = np.minimum(levels, 1 - levels).min() < _LEAST_SINGLE_TAIL
-    is_count = laws[0].likelihood.target == "count"
-    with jax.enable_x64(bool(is_far or is_count or laws[0].f.dtype == np.float64)):
+    # These cdfs are incomplete beta and gamma functions, which lose digits.
+    is_special = laws[0].likelihood.target == "count" or isinstance(laws[0].likelihood, StudentT)
+    with jax.enable_x64(bool(is_far or is_special or laws[0].f.dtype == np.float64)):
         return _quantiles(laws, levels)
 
 

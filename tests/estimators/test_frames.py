@@ -185,8 +185,9 @@ def test_the_report_is_whole_and_runs_nothing(folder):
     page = (folder / "page.html").read_text("utf-8")
     assert "<script" not in page
     assert "&lt;script&gt;" in page
-    sources = re.findall(r'(?:src|href)="([^"]*)"', page)
-    assert len(sources) == 2 + len(ACTING) + 2
+    sources = re.findall(r'(?:src|href)="([^#"][^"]*)"', page)
+    # The held-out rows, the effects, the sample rows, and the technical details.
+    assert len(sources) == 2 + len(ACTING) + 3 + 2
     assert all(source.startswith("data:image/svg+xml;base64,") for source in sources)
     images = [ElementTree.fromstring(base64.b64decode(source[26:])) for source in sources]
     assert {"<script>", "$x_{1$"} <= {text for image in images for text in image.itertext()}
@@ -205,4 +206,6 @@ def test_held_out_rows_and_their_copies_are_not_fitted(tmp_path, monkeypatch):
     outputs = ["--out", tmp_path / "model", "--report", tmp_path / "page.html"]
     assert ssdl("fit", tmp_path / "twice.csv", "--target=y", *outputs, *LINEAR)[0] == 0
     assert (len(seen[0]), len(seen[1]), seen[0] & seen[1]) == (200, 50, set())
-    assert "Named &lt;low&gt;" in (tmp_path / "page.html").read_text("utf-8")
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert "&lt;low&gt;" in page
+    assert "<low>" not in page

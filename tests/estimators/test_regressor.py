@@ -3,6 +3,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -192,7 +193,10 @@ def test_a_rows_prediction_ignores_the_other_rows(fitted):
 
 def test_a_long_table_gets_the_same_predictions(fitted):
     X = frame(20_100, 2)[0]
-    assert_allclose(fitted.predict(X)[::67], fitted.predict(X[::67]), atol=1e-12)
+    with jax.enable_x64(True):
+        assert_allclose(fitted.predict(X)[::67], fitted.predict(X[::67]), atol=1e-12)
+    for method in (fitted.predict, fitted.predict_interval):
+        assert_allclose(method(X)[::67], method(X[::67]), atol=1e-5)  # The device has float32.
 
 
 def test_new_data_of_one_shape_compiles_nothing(fitted, compilations):
@@ -318,7 +322,7 @@ def test_groups_are_left_out_together():
     [
         ({"n_active": 98}, r"n_active must lie in 1\.\.97"),
         ({"n_active": "all"}, "n_active must be a whole number"),
-        ({"likelihood_power": 2}, "likelihood_power must lie"),
+        ({"likelihood_power": 0}, "likelihood_power must be a positive"),
         ({"method": "magic"}, "method must be one of"),
         ({"n_members": 0}, "n_members must be"),
         ({"target_transform": "sqrt"}, "target_transform must be None or 'log'"),

@@ -10,6 +10,7 @@ from ssdl_ppl.distributions.skewed import Skewed
 from ssdl_ppl.distributions.zero_or import ZeroOr
 from ssdl_ppl.estimators import likelihood_choice
 from ssdl_ppl.likelihoods import Bernoulli, HeteroscedasticMixture, Hurdle, Normal, Positive
+from ssdl_ppl.models.row_arguments import RowArguments
 from ssdl_ppl.posterior import summaries
 from ssdl_ppl.posterior.predictive import RowLaws
 
@@ -102,6 +103,6 @@ def test_a_wild_amount_is_found_and_does_not_set_the_units(sign):
 
 def test_what_is_refused():
     with pytest.raises(ValueError, match="positive numbers, but row 1 has -3"):
-        likelihood_choice.under(Positive(), np.array([2.0, -3, 4]), is_log=False)
+        likelihood_choice.under(Positive(), np.array([2.0, -3, 4]), RowArguments(), is_log=False)
     with pytest.raises(ValueError, match="continuous law"):
         Hurdle(Bernoulli())

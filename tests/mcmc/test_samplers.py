@@ -1,6 +1,7 @@
 """`fit_mcmc` and `fit_smc` against posteriors that are known."""
 
 import itertools
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ from support import grouped_data, grouped_model, tiny_case, two_hinges
 import ssdl_ppl
 from ssdl_ppl import ConvergenceWarning, SparseBNN, SparseBNNRegressor, fit_mcmc, fit_smc
 from ssdl_ppl.mcmc import smc
+from ssdl_ppl.mcmc.fit import MCMCSettings
+from ssdl_ppl.mcmc.tempered import sampler
 from ssdl_ppl.mcmc.tempered.density import Active
 
 pytestmark = pytest.mark.filterwarnings("error::ssdl_ppl.ConvergenceWarning")
@@ -128,6 +131,19 @@ def test_a_short_run_warns_and_does_not_depend_on_the_jobs():
     assert not first.diagnostics.converged
     assert first.draws["slab"].shape == (4, 10, 6)
     assert_array_equal(first.draws["slab"], second.draws["slab"])
+
+
+@pytest.mark.parametrize(
+    ("rhats", "n_draws"),
+    [([1.04], 500), ([1.2], 500), ([1.07, 1.04], 1000), ([1.07, 1.07, 1.07], 2000)],
+)
+def test_only_chains_that_have_nearly_converged_get_more_work(monkeypatch, rhats, n_draws):
+    monkeypatch.setattr("ssdl_ppl.mcmc.fit.SETTINGS", MCMCSettings(work_per_chain=1))
+    left = iter(rhats)
+    monkeypatch.setattr(sampler, "worst_case", lambda _: (next(left), 200.0, 0.1))
+    with pytest.warns(ConvergenceWarning) if rhats[-1] > 1.05 else nullcontext():
+        posterior = fit_mcmc(*tiny_case("a")[:3], n_chains=1, n_warmup=200, progress=False)
+    assert posterior.draws["slab"].shape == (1, n_draws, 6)
 
 
 @pytest.mark.filterwarnings("ignore:The SMC runs disagree")

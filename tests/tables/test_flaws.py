@@ -116,7 +116,7 @@ def test_copies_stay_on_one_side_of_a_split(rng, is_grouped):
     X = pd.DataFrame(rng.normal(size=(200, 2))[rows])
     groups = np.arange(len(rows)) // 4 if is_grouped else None
     data = TrainingData(X, X.sum(axis=1), groups, "regression", [], {}, "t.csv")
-    train, test = held_out._split(data, 0)
+    train, test = held_out._split(data, held_out._units(data), 0)
     assert len(test)
     for units in [rows, groups][: 1 + is_grouped]:
         assert not set(units[train]) & set(units[test])
