@@ -1,12 +1,10 @@
 """The default fit: guides from several starts, each continued by a Markov chain."""
 
 import math
-import operator
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -133,7 +131,8 @@ class MemberFitter:
 
     def _starts(self, seeds: list[int]) -> tuple[list[Posterior], list[Sites]]:
         """The guides, and a draw of the whole model from each."""
-        options = {"n_starts": 1, "others": [self._compile_chains]} | self._guide_options()
+        options: dict[str, Any] = {"n_starts": 1, "meanwhile": self._compile_chains}
+        options |= self._guide_options()
         if components := Components.if_collinear(self.model, self.X):
             narrow, scores = components.narrowed(self.model), components.scores(self.X)
             guides = self._guides(narrow, scores, seeds, **options)
@@ -179,10 +178,9 @@ class MemberFitter:
         model: SparseBNN,
         X: np.ndarray,
         seeds: list[int],
-        others: Sequence[Callable[[], None]] = (),
+        meanwhile: Callable[[], None] = lambda: None,
         **options: Any,
     ) -> list[Posterior]:
-        """The `others` are jobs to do meanwhile."""
         options["model_kwargs"] = self.given.given
 
         def guide(seed: int) -> Posterior:
@@ -193,8 +191,10 @@ class MemberFitter:
             return fit
 
         with progress_bar("Fitting", len(seeds), show=self.show) as advance:
-            jobs = [*others, *(partial(guide, seed) for seed in seeds)]
-            return [fit for fit in run_all(operator.call, jobs, self.n_jobs) if fit is not None]
+            fits = run_all(
+                lambda s: meanwhile() if s is None else guide(s), [None, *seeds], self.n_jobs
+            )
+        return [fit for fit in fits if fit is not None]
 
     def _compile_chains(self) -> None:
         """The shortest of chains, which takes a core that would wait for the guides to compile."""
@@ -202,10 +202,10 @@ class MemberFitter:
         places = np.arange(self.model.n_coefficients)
         start |= {"mask": places < self.model.n_active, "slab": np.zeros(len(places))}
         start["gate"] = np.full_like(start["gate"], -np.inf)  # Open gates could widen the kernel.
-        shortest = {"n_chains": 1, "n_warmup": 0, "n_draws": 4, "max_tree_depth": 1}
+        shortest: dict[str, Any] = {"n_chains": 1, "n_warmup": 0, "n_draws": 4, "max_tree_depth": 1}
+        shortest |= {"init": start, "progress": False, "model_kwargs": self.given.given}
         with suppress(DivergenceError):
-            options = {"progress": False, "model_kwargs": self.given.given} | shortest
-            fit_mcmc(self.model, self.X, self.y, init=start, **options)
+            fit_mcmc(self.model, self.X, self.y, **shortest)
 
     def _chains(self, options: dict[str, Any], **fixed: Any) -> Posterior:
         options = {"progress": self.show, "n_jobs": self.n_jobs} | options | dict(self.mcmc_options)
