@@ -30,10 +30,11 @@ default_role = "py:obj"  # A name in a docstring's backticks becomes a link, or 
 add_module_names = False
 autodoc_typehints = "none"  # The docstrings give the types, with their shapes.
 autosummary_generate = False
+napoleon_custom_sections = [("Attributes", "params_style")]  # Several names may share an entry.
 napoleon_google_docstring = False
-napoleon_use_ivar = True
 napoleon_use_rtype = False
 python_maximum_signature_line_length = 100
+strip_signature_backslash = True  # Without it, a fitted attribute loses its last underscore.
 toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"

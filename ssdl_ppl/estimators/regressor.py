@@ -52,7 +52,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
     hidden : "auto" or sequence of int
         The hidden widths; by default (16, 16), or (32, 16) above 4,000 rows.
     n_active : "auto" or int
-        S. With "auto" a network gets an additive path, and half of its coefficients are active.
+        The active coefficients, S. With "auto" they are half, and there is an additive path.
     likelihood_power : float
         α > 0. Above 1 the posterior is cold, which comes with a `TheoryWarning`.
     slab : GaussianSlab, LaplaceSlab, StudentTSlab or UniformSlab, optional

@@ -158,7 +158,9 @@ class Table:
     def text(self, name: str) -> pd.Series:
         values = self.cells[name].dropna()
         if not isinstance(values.dtype, pd.StringDtype):
-            values = values.astype(object).map(label_of).astype("string")
+            # A categorical maps each of its levels once.
+            values = values if values.dtype == "category" else values.astype(object)
+            values = values.map(label_of).astype("string[pyarrow]")
         return values.str.strip().reindex(self.cells.index, fill_value="")
 
     def _filled(self, name: str, labels: Iterable[str] = ()) -> pd.Series:
@@ -168,7 +170,9 @@ class Table:
         return text[~text.str.lower().isin(self.conventions.missing_marks(labels))]
 
     def _labels(self, name: str, known: Iterable[str]) -> pd.Series:
-        text = self.text(name).str.normalize("NFC").str.replace("\N{NO-BREAK SPACE}", " ")
+        text = self.text(name)
+        if text.str.contains("[^ -~]").any():  # Normalising goes cell by cell.
+            text = text.str.normalize("NFC").str.replace("\N{NO-BREAK SPACE}", " ")
         if isinstance(self.cells[name].dtype, pd.CategoricalDtype):
             return text[self.cells[name].notna()].astype("category")
         # Among words "none" is a label like any other, and so is "-" beside "+".

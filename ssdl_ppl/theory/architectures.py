@@ -29,7 +29,7 @@ class HolderArchitecture:
     printed_width : int
         The theorem's formula, which can fall below the number of inputs.
     n_coefficients : int
-        T.
+        The coefficients, T.
     most_active : int
         The theorem's limit on S, which exceeds T at every practical size.
 
@@ -75,7 +75,7 @@ def holder_architecture(
     n_rows : int
         n, at least 2.
     n_features : int
-        d.
+        The inputs, d.
     smoothness : float
         β.
     width_constant : int
@@ -113,7 +113,7 @@ def holder_rate(n_rows: int, n_features: int, smoothness: float) -> float:
     n_rows : int
         n, at least 2.
     n_features : int
-        d.
+        The inputs, d.
     smoothness : float
         β.
 
@@ -143,7 +143,7 @@ def architecture_log_prior(
     Parameters
     ----------
     n_features : int
-        d.
+        The inputs, d.
     hidden : sequence of int
         The widths of the hidden layers.
     prior : {"open", "paper"}

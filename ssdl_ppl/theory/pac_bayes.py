@@ -53,7 +53,7 @@ def kl_bound(
     kl : float
         KL(q ‖ prior), in nats.
     n_rows : int
-        n.
+        The rows, n.
     delta : float
         δ in (0, 1), the probability that the bound fails.
     log_prior : float
@@ -124,7 +124,7 @@ def empirical_bound(
     kl : float
         KL(q ‖ prior), in nats.
     n_rows : int
-        n.
+        The rows, n.
     inverse_temperature : float
         λ.
     delta : float
@@ -167,7 +167,7 @@ def gibbs_oracle_bound(
     kl : float
         KL(q ‖ prior), in nats.
     n_rows : int
-        n.
+        The rows, n.
     inverse_temperature : float
         λ.
     delta : float
@@ -198,7 +198,7 @@ def vc_bound(dimension: int, n_rows: int, delta: float = 0.05) -> float:
     dimension : int
         The VC dimension. Affine classifiers of d inputs have d + 1.
     n_rows : int
-        n.
+        The rows, n.
     delta : float
         δ in (0, 1), the probability that the bound fails.
 
@@ -227,11 +227,11 @@ def zero_one_excess_risk(
     Parameters
     ----------
     n_rows : int
-        n.
+        The rows, n.
     dimension : int
         d, the number of coefficients.
     margin_constant : float
-        c.
+        The constant c.
     delta : float
         δ in (0, 1), the probability that the bound fails.
 
@@ -261,7 +261,7 @@ def hinge_excess_risk(
     Parameters
     ----------
     n_rows : int
-        n.
+        The rows, n.
     dimension : int
         d, the number of coefficients.
     input_bound : float

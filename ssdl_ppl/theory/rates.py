@@ -19,7 +19,7 @@ class NetworkClass:
     Parameters
     ----------
     n_features : int
-        d.
+        The inputs, d.
     depth : int
         L, one more than the number of hidden layers.
     width : int
@@ -54,7 +54,7 @@ class NetworkClass:
         Parameters
         ----------
         n_features : int
-            d.
+            The inputs, d.
         hidden : sequence of int
             The widths of the hidden layers.
         n_active : int
@@ -85,7 +85,7 @@ def rate(
     Parameters
     ----------
     n_rows : int
-        n.
+        The rows, n.
     networks : NetworkClass
         The class, which gives d, L, D, S and B.
     slab : {"uniform", "gaussian"}
@@ -170,7 +170,7 @@ def optimisation_term(
     elbo_gap : float
         The best guide's ELBO less this one's.
     n_rows : int
-        n.
+        The rows, n.
     likelihood_power : float
         α, in (0, 1).
     noise_sd : float
@@ -207,7 +207,7 @@ def selection_bound(
     log_priors : iterable of float
         Each candidate's `architecture_log_prior`, in the same order.
     n_rows : int
-        n.
+        The rows, n.
     likelihood_power : float
         α, in (0, 1).
     noise_sd : float

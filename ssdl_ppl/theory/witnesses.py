@@ -94,7 +94,7 @@ class Witness:
     slab : {"uniform", "gaussian"}
         The family of the prior's slabs, and of the guide's.
     bound : float
-        B.
+        The bound on their sizes, B.
 
     Examples
     --------
@@ -178,7 +178,7 @@ def witness(
     theta : array of shape (T,)
         At most S nonzero entries, all within ±B.
     n_rows : int
-        n.
+        The rows, n.
     networks : NetworkClass
         The class, which gives d, L, D, S and B.
     slab : {"uniform", "gaussian"}
