@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ssdl_ppl._runtime.jobs import run_all
+from ssdl_ppl._runtime.jobs import run_all, run_together, takes_lockstep
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.types import Sites
 from ssdl_ppl.analysis.leave_one_out import left_out_score
@@ -178,7 +178,7 @@ class MemberFitter:
         model: SparseBNN,
         X: np.ndarray,
         seeds: list[int],
-        meanwhile: Callable[[], None] = lambda: None,
+        meanwhile: Callable[[], None] | None = None,
         **options: Any,
     ) -> list[Posterior]:
         options["model_kwargs"] = self.given.given
@@ -191,9 +191,10 @@ class MemberFitter:
             return fit
 
         with progress_bar("Fitting", len(seeds), show=self.show) as advance:
-            fits = run_all(
-                lambda s: meanwhile() if s is None else guide(s), [None, *seeds], self.n_jobs
-            )
+            if meanwhile is None or takes_lockstep(self.n_jobs):
+                return run_together(guide, seeds, self.n_jobs)
+            jobs = [None, *seeds]
+            fits = run_all(lambda s: meanwhile() if s is None else guide(s), jobs, self.n_jobs)
         return [fit for fit in fits if fit is not None]
 
     def _compile_chains(self) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ssdl_ppl._runtime import checks, limits
-from ssdl_ppl._runtime.jobs import run_all
+from ssdl_ppl._runtime.jobs import run_together
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.types import Model, Sites, TableLike
 from ssdl_ppl.errors import ConvergenceWarning, InputError
@@ -164,9 +164,9 @@ def fit_mcmc(
     starts = zip(seeds, _starts(init, structure, seeds), strict=True)
     total = n_chains * (n_warmup + stages[-1][0])
     with progress_bar("Sampling", total, show=progress) as advance:
-        runs = run_all(partial(sampler.warmed_up, advance), starts, n_jobs)
+        runs = run_together(partial(sampler.warmed_up, advance), starts, n_jobs)
         for length, stride in stages:
-            runs = run_all(partial(sampler.extended, advance, length, stride), runs, n_jobs)
+            runs = run_together(partial(sampler.extended, advance, length, stride), runs, n_jobs)
             posterior = sampler.posterior(runs, length, stride)
             if _meets_goals(posterior.diagnostics):
                 advance(n_chains * (stages[-1][0] - length))
@@ -176,7 +176,7 @@ def fit_mcmc(
             break
         with progress_bar("Sampling on", n_chains * length, show=progress) as advance:
             length, stride = 2 * length, _stride(2 * length, structure.n_coefficients)
-            runs = run_all(partial(sampler.extended, advance, length, stride), runs, n_jobs)
+            runs = run_together(partial(sampler.extended, advance, length, stride), runs, n_jobs)
             posterior = sampler.posterior(runs, length, stride)
     posterior.seconds = time.perf_counter() - started
     if message := posterior.convergence_problem():

@@ -194,7 +194,7 @@ def hmc_proposal(
         state = leapfrog(jnp.where(number > 0, step, 0), unit, carry[0])
         return state, jnp.where(number > 0, carry[1], energy(state))
 
-    first = begin(zero, is_moving * normal, jnp.zeros(()), zero)
+    first = begin(zero, jnp.where(is_moving, normal, zero), jnp.zeros(()), zero)
     last, first_energy = lax.fori_loop(0, n_steps + 1, advance, (first, jnp.zeros(())))
     values = position(last.z)
     proposed = point._replace(slab=values[:size], free=values[size:])

@@ -10,6 +10,7 @@ from jax import lax
 
 from ssdl_ppl._runtime.compiling import jit_loop
 from ssdl_ppl._runtime.devices import full_precision
+from ssdl_ppl._runtime.lockstep import in_lockstep
 from ssdl_ppl._runtime.types import Array
 from ssdl_ppl.mcmc.gated import moves
 from ssdl_ppl.mcmc.gated.density import GatedDensity, HostPoint, TracedPoint
@@ -82,6 +83,7 @@ type _Moved = tuple[TracedPoint, jax.Array, jax.Array]
 """With its log-likelihood, and the share of the swaps accepted so far."""
 
 
+@in_lockstep
 @jit_loop
 @full_precision()
 def advance(

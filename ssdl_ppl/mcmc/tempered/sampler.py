@@ -10,6 +10,7 @@ from jax import lax
 
 from ssdl_ppl._runtime.compiling import jit_loop
 from ssdl_ppl._runtime.devices import full_precision
+from ssdl_ppl._runtime.lockstep import in_lockstep
 from ssdl_ppl._runtime.types import Advance, Array, Sites
 from ssdl_ppl.mcmc.sampler import refuse_if_not_finite
 from ssdl_ppl.mcmc.tempered.density import Active
@@ -57,6 +58,7 @@ def _start(chain: Chain, seed: int) -> ChainState:
     return chain.start(jax.random.key(seed))
 
 
+@in_lockstep
 @jit_loop
 @full_precision()
 def _advance(chain: Chain, state: ChainState) -> tuple[ChainState, _Draws]:
