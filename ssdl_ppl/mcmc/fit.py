@@ -49,8 +49,9 @@ class MCMCSettings:
     work_per_chain: float = 1.65e9
     """An adaptive run usually ends here: a few minutes for four chains on two cores."""
     n_further_doublings: int = 2
-    nearly_mixed_rhat: float = 1.1
-    """A run that is then unconverged, but below this R-hat, goes on: it is likely to get there."""
+    nearly_mixed_rhat: float = 1.2
+    """A run that is then unconverged goes on if it is below this R-hat, whose excess over 1 falls
+    about in proportion to the length."""
     gated_share: float = 0.1
     """Of that work, for the gated sampler, whose unit of work takes ten times as long."""
     hinge_share: float = 1.3

@@ -135,7 +135,7 @@ def test_a_short_run_warns_and_does_not_depend_on_the_jobs():
 
 @pytest.mark.parametrize(
     ("rhats", "n_draws"),
-    [([1.04], 500), ([1.2], 500), ([1.07, 1.04], 1000), ([1.07, 1.07, 1.07], 2000)],
+    [([1.04], 500), ([1.3], 500), ([1.07, 1.04], 1000), ([1.07, 1.07, 1.07], 2000)],
 )
 def test_only_chains_that_have_nearly_converged_get_more_work(monkeypatch, rhats, n_draws):
     monkeypatch.setattr("ssdl_ppl.mcmc.fit.SETTINGS", MCMCSettings(work_per_chain=1))
