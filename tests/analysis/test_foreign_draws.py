@@ -153,6 +153,7 @@ def test_what_cannot_be_compared_is_refused(fit, message):
         compare(exact_draws(X), fit, X)
 
 
+@pytest.mark.slow
 def test_nuts_on_a_dense_network_is_run_at_new_rows(guide):
     """As many rows as it was trained on, so that its stored f would pass for theirs."""
     dense = handlers.block(handlers.substitute(MODEL, {"mask": np.ones(4, int)}), hide=["mask"])

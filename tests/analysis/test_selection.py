@@ -15,14 +15,14 @@ from ssdl_ppl.analysis import selection
 from ssdl_ppl.analysis.candidates import default_candidates
 
 CANDIDATES = [SparseBNN(10, (8,), S, likelihood_power=0.9) for S in (2, 5, 10, 20, 40)]
-SEEDS = [0, pytest.param(1, marks=pytest.mark.slow)]
-SEEDS += [*(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(2, 5))]
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(1, 5))]
 
 
 def select(X, y, candidates=CANDIDATES, **options):
     return select_architecture(X, y, candidates, progress=False, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize(("prepare", "n_active"), [(np.asarray, 5), (standardised, 10)])
 def test_the_smallest_network_that_holds_the_truth_wins(prepare, n_active, seed):
@@ -38,6 +38,7 @@ def test_the_smallest_network_that_holds_the_truth_wins(prepare, n_active, seed)
     assert table.elbo.tolist() == [posterior.elbo for posterior in result.posteriors]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_pure_noise_has_no_input(seed):
     X, y = two_hinges(1000, seed)[0], np.random.default_rng(100 + seed).normal(size=1000)
@@ -84,6 +85,7 @@ def test_a_failure_is_listed_and_the_search_goes_on():
         select(*two_hinges(1000, 0), [wide])
 
 
+@pytest.mark.slow
 def test_an_interrupted_search_resumes_without_refitting(tmp_path, monkeypatch):
     fit_svi, calls = selection.fit_svi, []
 
@@ -131,6 +133,7 @@ def test_scores_that_cannot_be_compared_are_refused(other, message):
         select(*two_hinges(20, 0), [CANDIDATES[1], other])
 
 
+@pytest.mark.slow
 def test_the_select_command_saves_a_model_that_predicts(tmp_path):
     X, y = two_hinges(1000, 0)
     pd.DataFrame(X * 10, columns=list("abcdefghij")).assign(y=y + 50).to_csv(

@@ -39,6 +39,7 @@ def test_fit_prints_one_json_object(folder):
     assert result["held_out"]["rmse"] < 0.25
 
 
+@pytest.mark.slow
 def test_fit_prints_names_as_they_are(folder, tmp_path):
     arguments = ["--target", "12", "--drop", "id", "--out", tmp_path / "model", *QUICK]
     _, out, err = ssdl("fit", folder / "table.csv", *arguments)
@@ -167,6 +168,7 @@ def test_a_mistake_gets_one_sentence_and_status_2(folder, monkeypatch, command, 
     assert not (folder / "new").exists()
 
 
+@pytest.mark.slow
 def test_an_interrupted_fit_leaves_the_old_model(folder, monkeypatch):
     def interrupt(*arguments):
         raise KeyboardInterrupt

@@ -91,6 +91,7 @@ def test_labels_of_any_type(classes):
     assert np.mean(predicted == labels) > 0.8
 
 
+@pytest.mark.slow
 def test_a_loss_can_take_the_likelihoods_place():
     X, y, _ = noisy_halfspace(300, 2, 0)
     fit = quick(hidden=(), likelihood=likelihoods.Gibbs("hinge", 300)).fit(X, y)
@@ -114,6 +115,7 @@ def test_bad_labels(y, changes, message):
         quick(**changes).fit(np.eye(6), y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [SparseBNNClassifier, SparseBNNRegressor])
 def test_in_a_pipeline_and_a_grid_search(kind):
     X, y, _ = noisy_halfspace(300, 2, 0)

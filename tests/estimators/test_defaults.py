@@ -27,6 +27,7 @@ def test_exactly_the_two_named_columns_are_reported(plain):
     assert summary.index[summary.inclusion > 0.5].tolist() == ["a", "c"]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "offset",
     [pytest.param(0, marks=pytest.mark.exhaustive), pytest.param(1e9, marks=pytest.mark.slow)],

@@ -193,6 +193,7 @@ def test_the_report_is_whole_and_runs_nothing(folder):
     assert {"<script>", "$x_{1$"} <= {text for image in images for text in image.itertext()}
 
 
+@pytest.mark.slow
 def test_held_out_rows_and_their_copies_are_not_fitted(tmp_path, monkeypatch):
     X, y = mixed_frame(250, 0)
     table = X[["noise", "watered"]].assign(y=np.where(y > 2, "=high", "<low>"))

@@ -89,7 +89,9 @@ def test_saved_and_sparse_models_clip_their_inputs_alike(spoiled, tmp_path):
         assert rmse(again, X, y) < 1.2
 
 
-@pytest.mark.parametrize(("sign", "law"), [(-1, Hurdle), (1, Positive)])
+@pytest.mark.parametrize(
+    ("sign", "law"), [(-1, Hurdle), pytest.param(1, Positive, marks=pytest.mark.exhaustive)]
+)
 def test_amounts_keep_their_sign_and_add_up(sign, law, tmp_path):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(2500, 2))

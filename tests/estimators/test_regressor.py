@@ -144,6 +144,7 @@ def test_the_arviz_tree_has_the_chains_in_the_users_units(fitted):
     assert without_y["posterior_predictive"].equals(tree["posterior_predictive"])
 
 
+@pytest.mark.slow
 def test_every_member_is_a_chain_on_one_sparse_model_and_has_its_guides_elbo(fitted):
     X, y = (standardised(np.asarray(values)) for values in frame(600, 0))
     (model,) = {member.model for member in fitted.posteriors_}
@@ -199,6 +200,7 @@ def test_a_long_table_gets_the_same_predictions(fitted):
         assert_allclose(method(X)[::67], method(X[::67]), atol=1e-5)  # The device has float32.
 
 
+@pytest.mark.slow
 def test_new_data_of_one_shape_compiles_nothing(fitted, compilations):
     fitted.predict_interval(frame(9, 0)[0])
     compilations.clear()
@@ -206,6 +208,7 @@ def test_new_data_of_one_shape_compiles_nothing(fitted, compilations):
     assert compilations == []
 
 
+@pytest.mark.slow
 def test_units_do_not_matter():
     (X, y), (new, new_y) = two_hinges(600, 0), two_hinges(200, 1)
     single = {"n_active": 10, "n_members": 1}
@@ -235,6 +238,7 @@ def test_one_member_is_the_papers_posterior():
     assert_allclose(estimator.predict(X, return_std=True)[1].min(), 20, rtol=0.03)
 
 
+@pytest.mark.slow
 def test_constant_columns_and_targets():
     X, y = two_hinges(600, 0)
     X[:, 5] = 0.1
@@ -246,6 +250,7 @@ def test_constant_columns_and_targets():
     assert np.isfinite(sd).all()
 
 
+@pytest.mark.slow
 def test_neither_the_number_of_jobs_nor_a_column_of_targets_changes_the_result(fitted):
     X, y = frame(600, 0)
     with pytest.warns(DataConversionWarning):
@@ -254,6 +259,7 @@ def test_neither_the_number_of_jobs_nor_a_column_of_targets_changes_the_result(f
     assert_array_equal(*(fitted.log_predictive_density(X, own) for own in (y, y[:, None])))
 
 
+@pytest.mark.slow
 def test_a_saved_estimator_predicts_the_same_in_a_new_process(fitted, tmp_path):
     X = frame(5, 3)[0]
     fitted.save(tmp_path / "model")
@@ -278,6 +284,7 @@ def test_groups_stay_on_one_side():
     assert len(train) + len(held_out) == 200
 
 
+@pytest.mark.slow
 def test_a_log_target_is_answered_in_its_own_units():
     (X, y), (new, new_y) = two_hinges(600, 0), two_hinges(2000, 1)
     estimator = quick(n_active=10, target_transform="log").fit(X, 50 * np.exp(2 * y))
@@ -305,6 +312,7 @@ def test_far_from_the_data_the_sd_is_larger(fitted):
     assert np.median(outside) > 2 * inside.max()
 
 
+@pytest.mark.slow
 def test_groups_are_left_out_together():
     """Every row is there five times, so only whole groups make the held-out rows new."""
     X, y = (np.repeat(values, 5, axis=0) for values in two_hinges(120, 0))

@@ -125,6 +125,7 @@ def test_a_sparse_start_is_warned_of():
         jax.eval_shape(lambda: svi.update(svi.init(jax.random.key(0), X, X[:, 0]), X, X[:, 0]))
 
 
+@pytest.mark.slow
 def test_a_users_own_guide(tmp_path):
     X, y = np.zeros((4, 1)), np.array([1.0, 2, 3, 4])
     model = SparseBNN(1, (), 2, likelihood_power=0.5, likelihood=likelihoods.Normal(1))

@@ -105,7 +105,10 @@ def test_svi_comes_close_to_the_evidence_from_below(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.exhaustive] * (i % 2)) for i, name in enumerate(CASES)],
+)
 def test_mcmc_matches_quadrature(name, tmp_path):
     model, y, _, inclusion, mean = exact(name)
     posterior = fit_mcmc(model, X, y, n_draws=1500, n_temperatures=1, progress=False)
@@ -155,6 +158,7 @@ def regressor(likelihood):
     return SparseBNNRegressor((), 2, likelihood=likelihood, n_members=1, random_state=0)
 
 
+@pytest.mark.slow
 def test_the_regressor_gives_counts_whole_quantiles():
     rng = np.random.default_rng(1)
     X = rng.normal(size=(2000, 2))
@@ -165,7 +169,7 @@ def test_the_regressor_gives_counts_whole_quantiles():
     assert fit.predict_interval(row, 0.9)[0].tolist() == np.searchsorted(cdf, [0.05, 0.95]).tolist()
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("likelihood", [StudentT(), HeteroscedasticNormal()], ids=repr)
 def test_the_regressors_intervals_follow_the_noise(likelihood):
     rng = np.random.default_rng(1)

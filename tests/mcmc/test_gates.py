@@ -122,7 +122,7 @@ def test_numpyros_nuts_matches_enumeration():
     assert_allclose(linear(3).network.connections(sites).mean(0), enumerated(3)[1], atol=0.04)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_smc_matches_enumeration():
     posterior = fit_smc(linear(3), *data(3), n_particles=1024, progress=False)
     assert_allclose(posterior.log_evidence, enumerated(3)[0], atol=0.15)
@@ -159,6 +159,7 @@ def test_weights_move_freely_between_collinear_columns():
     assert np.corrcoef(weights[1:][is_open], weights[:-1][is_open])[0, 1] < 0.9
 
 
+@pytest.mark.slow
 def test_a_guide_on_components_starts_a_spectrums_network_at_the_same_function():
     rng, grid = np.random.default_rng(0), np.linspace(0, 1, 300)
     X = rng.normal(size=(150, 6)) @ np.exp(-(((grid - rng.random((6, 1))) / 0.2) ** 2))
@@ -241,6 +242,7 @@ def test_a_network_with_every_part_matches_weighted_prior_draws():
         assert_allclose(found[name].mean(0), expected, atol=0.03, err_msg=name)
 
 
+@pytest.mark.slow
 def test_your_own_model_takes_gates():
     def model(X, y=None):
         f = sparse_network("net", X, hidden=(), n_active=4, gates=InputGates())
@@ -252,6 +254,7 @@ def test_your_own_model_takes_gates():
     assert_array_equal(posterior.feature_inclusion > 0.5, [False, True, False])
 
 
+@pytest.mark.slow
 def test_gates_learn_only_after_the_dense_phase():
     (X, y), model = data(3), linear(3)
     loss = SparseELBO(100, Schedule(0.5, 0.7, 0.8))

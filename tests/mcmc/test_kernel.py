@@ -151,6 +151,7 @@ def test_slope_and_curvature_match_automatic_differentiation():
     assert_allclose(curvature, 2 * (jacobian**2).sum(0), rtol=1e-4, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("chain_method", "n_chains"),
     [("sequential", 1), pytest.param("vectorized", 2, marks=pytest.mark.exhaustive)],

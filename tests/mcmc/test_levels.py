@@ -113,7 +113,7 @@ def test_a_number_gets_level_effects_only_if_it_marks_groups(is_label):
     assert_array_equal(inputs.standardised(new)[:, 2], [3, 3, 400, 400, 400])
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_three_thousand_levels_shrink_by_their_rows(tmp_path):
     rng = np.random.default_rng(0)
     effects, shops = rng.normal(size=3000), np.append(rng.integers(3000, size=9000), [0] * 200)

@@ -36,8 +36,9 @@ def assert_exact(posterior, truth):
     ("letter", "fit"),
     [
         ("a", fit_mcmc),
-        ("a", fit_smc),
-        *(pytest.param(letter, fit, marks=slow) for letter in "bcd" for fit in (fit_mcmc, fit_smc)),
+        pytest.param("a", fit_smc, marks=slow),
+        *(pytest.param(letter, fit_mcmc, marks=slow) for letter in "bcd"),
+        *(pytest.param(letter, fit_smc, marks=exhaustive) for letter in "bcd"),
     ],
 )
 def test_tiny_posteriors(fit, letter):

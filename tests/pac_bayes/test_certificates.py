@@ -88,6 +88,7 @@ def test_without_its_kl_the_networks_certificate_fails_often(monkeypatch):
     assert network_failures(4, 122) >= 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "estimator",
     [

@@ -27,6 +27,7 @@ CASES = {
     "poisson": likelihoods.Poisson(),
     "negative_binomial": likelihoods.NegativeBinomial(base_rate=30),
 }
+QUICK = ("mixture", "hurdle", "negative_binomial")
 LATENT_RANGES = {"noise_df": (2.5, 60), "wild_share": (0.001, 0.1), "dispersion": (0.01, 5)}
 
 
@@ -57,7 +58,9 @@ def bisected(laws, levels):
     return (np.floor(np.sinh(high)) if is_count else np.sinh(high)).T
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in CASES]
+)
 def test_quantiles_are_those_of_bisection(name):
     exact = random_laws(CASES[name], np.float64)
     expected = bisected(exact, LEVELS)

@@ -73,6 +73,7 @@ def test_numpyros_trace_graph_elbo_agrees(letter):
     assert_numpyro_elbo_agrees(tiny_fit(letter), *tiny_case(letter)[1:3])
 
 
+@pytest.mark.slow
 def test_numpyros_trace_graph_elbo_agrees_with_learned_noise():
     assert_numpyro_elbo_agrees(hinges_fit(), *two_hinges(1000, 0))
 

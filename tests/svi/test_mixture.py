@@ -58,6 +58,7 @@ def test_a_mixture_is_a_posterior_like_any_other(tmp_path):
     assert fit_svi(model, X, y, init=again, progress=False).elbo > found.elbo - 5
 
 
+@pytest.mark.slow
 def test_a_mixture_resumes_from_its_checkpoint(tmp_path):
     options = {
         "n_components": 4,
@@ -90,6 +91,7 @@ def curve_with_a_gap():
     return model, X, np.sin(2 * X[:, 0]) + 0.1 * rng.normal(size=50)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::ssdl_ppl.ConvergenceWarning")
 @pytest.mark.parametrize("rewire", [None, False])
 def test_a_poor_optimum_that_recurs_does_not_end_the_search(rewire):

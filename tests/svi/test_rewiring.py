@@ -41,6 +41,7 @@ def test_parameters_stand_for_the_moments_asked(slab):
     assert_allclose([factors.mean, factors.sd], [mean, sd], atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")
 def test_rewiring_finds_detail_that_gradient_steps_miss():
     rng = np.random.default_rng(0)

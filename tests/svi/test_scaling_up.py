@@ -15,6 +15,7 @@ from ssdl_ppl.svi import compaction
 HINGES = SparseBNN(10, (8,), 10, likelihood_power=0.9)
 
 
+@pytest.mark.slow
 def test_late_steps_on_the_live_part_give_as_good_a_guide(monkeypatch, tmp_path):
     (X, y), model = two_hinges(1000, 0), replace(HINGES, hidden=(48,), n_active=20)
     options = {"n_starts": 1, "progress": False}
