@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import jax
 import numpy as np
@@ -74,8 +74,12 @@ class Distillation:
         """They are always kept, since a change of the outputs' units gives them a value anyway."""
         return self.architecture.layers(np.arange(self.architecture.n_coefficients))[-1][1]
 
+    @cached_property
+    def _terms(self) -> np.ndarray | None:
+        return self.architecture.terms(self.X[self._rows], np)
+
     def _errors(self, theta: np.ndarray) -> np.ndarray:
-        f = self.architecture.forward(theta, self.X[self._rows], np)
+        f = self.architecture.forward(theta, self.X[self._rows], np, self._terms)
         errors = self.weights[self._rows] * (f.reshape(len(f), -1) - self.outputs[self._rows])
         return errors.ravel() / len(f) ** 0.5
 
@@ -125,7 +129,10 @@ class Distillation:
                     break
                 column = inverse[:, least] / inverse[least, least]
                 values, is_kept[least] = values - values[least] * column, False
-                inverse -= np.outer(column, inverse[least])
+                # In place: this update is most of the time on a large network.
+                inverse = linalg.blas.dger(
+                    -1, column, inverse[least].copy(), a=inverse, overwrite_a=1
+                )
             pruned = np.bincount(support[is_kept], values[is_kept], len(theta))
             yield self._fitted(pruned, support[is_kept], 3), support[is_kept]
 
