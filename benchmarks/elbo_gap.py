@@ -83,7 +83,7 @@ def main() -> None:
         label="best error + Theorem 4's term",
     )
     axes.set(xlabel="ELBO gap to the best guide found (nats)", ylabel="mean squared error of f")
-    axes.legend(frameon=False, loc="center left")
+    axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(0, 0.88))
     figure.colorbar(points, label="step")
     figure.savefig(options.out / "elbo_gap.png", dpi=90)
 
