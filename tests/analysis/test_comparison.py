@@ -27,7 +27,7 @@ from ssdl_ppl import (
 )
 
 plt.switch_backend("agg")
-pytestmark = pytest.mark.filterwarnings("ignore::ssdl_ppl.TemperingWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::ssdl_ppl.TemperingWarning")]
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(

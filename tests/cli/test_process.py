@@ -9,6 +9,8 @@ import pandas as pd
 import pytest
 from support import FILES, two_hinges
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("command", ["fit", pytest.param("select", marks=pytest.mark.exhaustive)])
 def test_ctrl_c_while_threads_compile_gives_status_130(command, tmp_path):
@@ -31,7 +33,6 @@ def test_ctrl_c_while_threads_compile_gives_status_130(command, tmp_path):
     assert os.listdir(tmp_path) == ["table.csv"]
 
 
-@pytest.mark.slow
 def test_a_damaged_cache_is_mended_in_silence(tmp_path):
     model = FILES / "v2_default_regressor.ssdl"
     (tmp_path / "new.csv").write_text("x0,x1\n0.5,1\n0.1,0\n")

@@ -53,7 +53,10 @@ def test_every_summary_describes_one_law(fitted):
 
 def test_effects_and_exports_speak_of_classes(fitted):
     X, y, _ = three_classes(150, 2)
-    assert set(fitted.importance(X, y).query("lower > 0").index) == {"a", "b"}
+    # The ten intervals must hold together. At 95% each, an idle input shows in one fit of five.
+    importance = fitted.importance(X, y, level=1 - 0.05 / 10)
+    assert set(importance.query("lower > 0").index) == {"a", "b"}
+    assert importance.drop(["a", "b"]).upper.max() < importance.lower[["a", "b"]].min() / 10
     table = fitted.partial_dependence(X, "a", n_points=3).pivot(index="value", columns="label")
     assert_allclose(table["mean"].iloc[0], fitted.predict_proba(X.assign(a=table.index[0])).mean(0))
     assert np.abs(fitted.to_sparse().predict_proba(X) - fitted.predict_proba(X)).mean() < 0.05

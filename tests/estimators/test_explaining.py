@@ -22,7 +22,7 @@ from ssdl_ppl import DataWarning, SparseBNNRegressor, SparseBNNSurvival, likelih
 from ssdl_ppl.pac_bayes.losses import ClippedSquaredLoss
 from ssdl_ppl.posterior.predictive import RowLaws
 
-pytestmark = pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")]
 QUICK = {"n_members": 1, "n_steps": 1000, "random_state": 0}
 
 
@@ -208,7 +208,6 @@ def test_a_certified_regressor_explains_its_clipped_prediction():
     assert_allclose(opened.explain(X[:1], X[1:]).values[0], exact, atol=1e-9)
 
 
-@pytest.mark.slow
 def test_a_survival_fit_explains_its_median_and_ranks_by_censored_times():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(100, 3))
@@ -235,7 +234,6 @@ class OwnCounts(likelihoods.Likelihood):
         return f + xp.log(exposure)
 
 
-@pytest.mark.slow
 def test_a_users_own_law_is_explained_in_the_targets_units():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(100, 3))

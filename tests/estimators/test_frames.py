@@ -20,6 +20,8 @@ import ssdl_ppl
 from ssdl_ppl import DataWarning, GibbsClassifier, SparseBNNRegressor, certify
 from ssdl_ppl._runtime import limits
 
+pytestmark = pytest.mark.slow
+
 ACTING = {"$x_{1$", "<script>", "watered", "sown"}
 LINEAR = ["--set", "hidden=()", "--set", "n_members=1"]
 
@@ -193,7 +195,6 @@ def test_the_report_is_whole_and_runs_nothing(folder):
     assert {"<script>", "$x_{1$"} <= {text for image in images for text in image.itertext()}
 
 
-@pytest.mark.slow
 def test_held_out_rows_and_their_copies_are_not_fitted(tmp_path, monkeypatch):
     X, y = mixed_frame(250, 0)
     table = X[["noise", "watered"]].assign(y=np.where(y > 2, "=high", "<low>"))

@@ -23,7 +23,7 @@ from ssdl_ppl import (
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators import likelihood_choice
 
-pytestmark = pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")]
 
 N_ROWS, LEVELS = 600, ["low", "mid", "high"]
 LINEAR = {"hidden": (), "n_active": 2, "n_members": 1, "n_steps": 1000, "random_state": 0}
@@ -193,7 +193,6 @@ def test_each_outcome_is_saved(name, tmp_path):
     assert loaded.summary().index[0] == "x0"
 
 
-@pytest.mark.slow
 def test_the_default_finds_the_median_of_censored_weibull_times():
     times = censored(MEDIAN * np.random.default_rng(2).weibull(1.5, N_ROWS) / np.log(2) ** (2 / 3))
     fit = SparseBNNSurvival(n_steps=2000, n_members=2, random_state=0).fit(X, times)

@@ -11,7 +11,7 @@ from support import assert_numpyro_elbo_agrees, tiny_case, two_hinges
 import ssdl_ppl
 from ssdl_ppl import SparseBNN, SpikeSlabGuide, fit_svi, likelihoods
 
-slow = pytest.mark.slow
+pytestmark = pytest.mark.slow
 
 
 def fit(model, X, y, mask, covariance, **options):
@@ -30,7 +30,7 @@ def tiny_fit(letter, mask, covariance):
         ("a", "enumerated", "full", 0.05),
         ("c", "enumerated", "diagonal", 1.1),
         ("a", "relaxed", "diagonal", 0.35),
-        pytest.param("b", "moments", "full", 3.5, marks=slow),
+        ("b", "moments", "full", 3.5),
         pytest.param("b", "enumerated", "full", 0.4, marks=pytest.mark.exhaustive),
         pytest.param("d", "enumerated", "full", 0.7, marks=pytest.mark.exhaustive),
         pytest.param("d", "relaxed", "full", 3.5, marks=pytest.mark.exhaustive),

@@ -21,6 +21,8 @@ from ssdl_ppl.likelihoods import (
     StudentT,
 )
 
+pytestmark = pytest.mark.slow
+
 N_ROWS, POWER = 40, 0.8
 rng = np.random.default_rng(0)
 X = rng.normal(size=(N_ROWS, 2))
@@ -104,7 +106,6 @@ def test_svi_comes_close_to_the_evidence_from_below(name):
     assert posterior.inclusion_probability.argmax() == inclusion.argmax()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [pytest.param(name, marks=[pytest.mark.exhaustive] * (i % 2)) for i, name in enumerate(CASES)],
@@ -158,7 +159,6 @@ def regressor(likelihood):
     return SparseBNNRegressor((), 2, likelihood=likelihood, n_members=1, random_state=0)
 
 
-@pytest.mark.slow
 def test_the_regressor_gives_counts_whole_quantiles():
     rng = np.random.default_rng(1)
     X = rng.normal(size=(2000, 2))

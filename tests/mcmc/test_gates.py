@@ -35,7 +35,7 @@ from ssdl_ppl.mcmc.gated import working_set
 from ssdl_ppl.mcmc.starts.principal_components import Components
 from ssdl_ppl.mcmc.starts.screening import narrowed, widened_draw
 
-pytestmark = pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")]
 
 SD, POWER = 0.7, 0.8
 
@@ -105,7 +105,6 @@ def test_a_gate_is_open_with_its_share_and_then_has_an_exponential_strength():
     )
 
 
-@pytest.mark.slow
 def test_the_guides_elbo_is_a_true_and_close_bound():
     (X, y), (log_evidence, inclusion) = data(3), enumerated(3)
     posterior = fit_svi(linear(3), X, y, progress=False)
@@ -114,7 +113,6 @@ def test_the_guides_elbo_is_a_true_and_close_bound():
     assert posterior.feature_inclusion[inclusion.argmax()] > 0.5
 
 
-@pytest.mark.slow
 def test_numpyros_nuts_matches_enumeration():
     mcmc = MCMC(SparseNUTS(linear(3)), num_warmup=300, num_samples=5000, progress_bar=False)
     mcmc.run(jax.random.key(0), *data(3))
@@ -144,7 +142,6 @@ def test_the_gated_kernel_matches_enumeration(chains):
     assert_allclose(chains.feature_inclusion, enumerated(3)[1], atol=0.025)
 
 
-@pytest.mark.slow
 def test_weights_move_freely_between_collinear_columns():
     """The data fix only the sum of twelve weights, so a diagonal mass would hardly move them."""
     rng, d = np.random.default_rng(0), 12
@@ -159,7 +156,6 @@ def test_weights_move_freely_between_collinear_columns():
     assert np.corrcoef(weights[1:][is_open], weights[:-1][is_open])[0, 1] < 0.9
 
 
-@pytest.mark.slow
 def test_a_guide_on_components_starts_a_spectrums_network_at_the_same_function():
     rng, grid = np.random.default_rng(0), np.linspace(0, 1, 300)
     X = rng.normal(size=(150, 6)) @ np.exp(-(((grid - rng.random((6, 1))) / 0.2) ** 2))
@@ -190,7 +186,6 @@ def test_held_draws_come_back_as_whole_sites(chains, tmp_path):
     assert_array_equal(again.sample_coefficients(9), chains.sample_coefficients(9))
 
 
-@pytest.mark.slow
 def test_rotating_columns_leave_the_posterior_exact(monkeypatch):
     """Two of six columns are permanent, and three of the others are drawn for each block."""
     usual = working_set.Layout.of
@@ -230,7 +225,6 @@ def statistics(model, X, sites):
     }
 
 
-@pytest.mark.slow
 def test_a_network_with_every_part_matches_weighted_prior_draws():
     gates = InputGates(groups=[0, 1, 2, 2])
     model = replace(linear(4), hidden=(2,), activation="silu", n_terms=3, n_active=12, gates=gates)
@@ -242,7 +236,6 @@ def test_a_network_with_every_part_matches_weighted_prior_draws():
         assert_allclose(found[name].mean(0), expected, atol=0.03, err_msg=name)
 
 
-@pytest.mark.slow
 def test_your_own_model_takes_gates():
     def model(X, y=None):
         f = sparse_network("net", X, hidden=(), n_active=4, gates=InputGates())
@@ -254,7 +247,6 @@ def test_your_own_model_takes_gates():
     assert_array_equal(posterior.feature_inclusion > 0.5, [False, True, False])
 
 
-@pytest.mark.slow
 def test_gates_learn_only_after_the_dense_phase():
     (X, y), model = data(3), linear(3)
     loss = SparseELBO(100, Schedule(0.5, 0.7, 0.8))

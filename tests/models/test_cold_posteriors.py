@@ -23,6 +23,8 @@ from ssdl_ppl import (
 )
 from ssdl_ppl.analysis.candidates import default_candidates
 
+pytestmark = pytest.mark.slow
+
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(30, 1))
 Y = 0.8 * X[:, 0] + RNG.normal(size=30)

@@ -36,7 +36,7 @@ from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.records import FitContext
 from ssdl_ppl.posterior.stored_draws import StoredDraws
 
-pytestmark = pytest.mark.filterwarnings("ignore::ssdl_ppl.TemperingWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::ssdl_ppl.TemperingWarning")]
 
 KEY, POWER = jax.random.key(0), 0.5
 RNG = np.random.default_rng(0)

@@ -32,6 +32,8 @@ from ssdl_ppl import (
 )
 from ssdl_ppl.cli.settings import parse_settings
 
+pytestmark = pytest.mark.slow
+
 exhaustive = pytest.mark.exhaustive
 
 LAWS = {
@@ -137,7 +139,6 @@ def test_numpyro_measures_the_same_elbo(slab):
     assert_numpyro_elbo_agrees(fit, X, Y)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("slab", CASES, ids=repr)
 def test_mcmc_finds_the_posterior(slab):
     assert_is_the_posterior(fit_mcmc(linear(slab), X, Y, n_draws=2000, progress=False))

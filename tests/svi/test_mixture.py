@@ -24,15 +24,15 @@ from ssdl_ppl import (
 from ssdl_ppl.posterior import reports
 from ssdl_ppl.svi import search
 
+pytestmark = pytest.mark.slow
+
 
 @cache
 def mixture(letter):
     return fit_svi(*tiny_case(letter)[:3], n_components=4, n_steps=3000, progress=False)
 
 
-@pytest.mark.parametrize(
-    "letter", ["a", "c", *(pytest.param(x, marks=pytest.mark.slow) for x in "bd")]
-)
+@pytest.mark.parametrize("letter", "abcd")
 def test_a_mixtures_elbo_is_a_bound_and_beats_one_guides(letter):
     model, X, y, truth = tiny_case(letter)
     found, single = mixture(letter), fit_svi(model, X, y, n_starts=2, n_steps=3000, progress=False)
@@ -58,7 +58,6 @@ def test_a_mixture_is_a_posterior_like_any_other(tmp_path):
     assert fit_svi(model, X, y, init=again, progress=False).elbo > found.elbo - 5
 
 
-@pytest.mark.slow
 def test_a_mixture_resumes_from_its_checkpoint(tmp_path):
     options = {
         "n_components": 4,
@@ -91,7 +90,6 @@ def curve_with_a_gap():
     return model, X, np.sin(2 * X[:, 0]) + 0.1 * rng.normal(size=50)
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("error::ssdl_ppl.ConvergenceWarning")
 @pytest.mark.parametrize("rewire", [None, False])
 def test_a_poor_optimum_that_recurs_does_not_end_the_search(rewire):
