@@ -85,7 +85,7 @@ def labelled(tmp_path_factory):
     return folder
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_fit_and_predict_classify_text(labelled, monkeypatch):
     monkeypatch.chdir(labelled)
     status, out, err = ssdl(

@@ -116,7 +116,7 @@ def test_a_column_that_the_shortlist_misses_still_enters(monkeypatch):
     assert estimator.select_features(0.01) == ["x3", "x290"]
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_chains_from_guides_agree_with_chains_from_the_prior():
     X, y = two_of_ten(60, 0)
     X, y = X[list("abcd")], 0.3 * y + np.random.default_rng(1).normal(size=60)

@@ -193,6 +193,7 @@ def test_each_outcome_is_saved(name, tmp_path):
     assert loaded.summary().index[0] == "x0"
 
 
+@pytest.mark.exhaustive
 def test_the_default_finds_the_median_of_censored_weibull_times():
     times = censored(MEDIAN * np.random.default_rng(2).weibull(1.5, N_ROWS) / np.log(2) ** (2 / 3))
     fit = SparseBNNSurvival(n_steps=2000, n_members=2, random_state=0).fit(X, times)

@@ -312,7 +312,7 @@ def test_far_from_the_data_the_sd_is_larger(fitted):
     assert np.median(outside) > 2 * inside.max()
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_groups_are_left_out_together():
     """Every row is there five times, so only whole groups make the held-out rows new."""
     X, y = (np.repeat(values, 5, axis=0) for values in two_hinges(120, 0))

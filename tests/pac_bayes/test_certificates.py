@@ -72,7 +72,7 @@ def network_failures(n_simulations, n_rows):
     return count
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")
 def test_the_networks_certificate_seldom_fails():
     assert network_failures(40, 120) <= 2

@@ -64,7 +64,7 @@ def test_members_and_chains_equal_the_local_ones(cluster):
         assert_array_equal(there, here)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_search_survives_a_killed_worker_and_equals_the_serial_one(cluster, tmp_path):
     (client, workers), (X, y) = cluster, two_hinges(1000, 0)
     pd.DataFrame(X).add_prefix("x").assign(y=y).to_csv(tmp_path / "t.csv", index=False)

@@ -124,7 +124,7 @@ assert fits[0].elbo == fits[1].elbo == one.elbo
 """
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_several_devices_give_the_result_of_one():
     settings = {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
     command, folder = [sys.executable, "-c", SEVERAL_DEVICES], FILES.parent

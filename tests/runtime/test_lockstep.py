@@ -62,7 +62,7 @@ def test_one_accelerator_takes_lockstep_unless_the_jobs_are_given(monkeypatch):
         assert jobs.takes_lockstep(n_jobs) == ((n_devices, n_jobs) == (1, None))
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_guides_and_their_chains_are_those_of_single_jobs(rounds, float64):
     X = np.random.default_rng(0).normal(size=(60, 4))
     settings = {"n_steps": 40, "mcmc_options": {"n_warmup": 0, "n_draws": 5, "max_tree_depth": 2}}
