@@ -118,7 +118,7 @@ def run_all[Item, Result](
 
 
 def takes_lockstep(n_jobs: int | None) -> bool:
-    """Whether `run_together` vectorises. On a CPU a core for each job is the faster way."""
+    """Whether `run_together` vectorises. On a CPU each job takes a core instead."""
     is_left_to_us = n_jobs is None and private_apis.configured_n_jobs() is None
     return is_left_to_us and len(devices.accelerators()) == 1
 

@@ -129,7 +129,7 @@ class Distillation:
                     break
                 column = inverse[:, least] / inverse[least, least]
                 values, is_kept[least] = values - values[least] * column, False
-                # In place: this update is most of the time on a large network.
+                # In place, since a large network makes this update thousands of times.
                 inverse = linalg.blas.dger(
                     -1, column, inverse[least].copy(), a=inverse, overwrite_a=1
                 )
