@@ -12,24 +12,30 @@ import jax
 import joblib
 from threadpoolctl import ThreadpoolController
 
-from ssdl_ppl._runtime import devices, lockstep, private_apis
+from ssdl_ppl._runtime import devices, lockstep, own_warnings, private_apis
 from ssdl_ppl._runtime.cancellation import JobGroup
 from ssdl_ppl.errors import InputError
 
 
 @dataclass(frozen=True)
 class _WithSettings[Item, Result]:
-    """A job with the caller's JAX settings, which other threads and processes do not inherit."""
+    """A job with the caller's settings, which other threads and processes do not inherit."""
 
     job: Callable[[Item], Result]
     wide_floats: bool
     device: tuple[str, int] | None
     """A platform and a number, because a device cannot be pickled."""
     group: JobGroup
+    held: own_warnings.Categories
 
     def __call__(self, number: int, item: Item) -> tuple[int, Result]:
         device = self.device and jax.local_devices(backend=self.device[0])[self.device[1]]
-        with self.group.running(), jax.enable_x64(self.wide_floats), jax.default_device(device):
+        with (
+            self.group.running(),
+            jax.enable_x64(self.wide_floats),
+            jax.default_device(device),
+            own_warnings.held_back(*self.held),
+        ):
             return number, self.job(item)
 
 
@@ -94,8 +100,9 @@ def as_finished[Item, Result](
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise InputError(f"n_jobs must be a nonzero whole number or None, not {n_jobs!r}.")
     items, wide_floats, group = list(items), jax.config.jax_enable_x64, JobGroup()
+    held = own_warnings.held.get()
     calls = [
-        joblib.delayed(_WithSettings(job, wide_floats, device, group))(number, item)
+        joblib.delayed(_WithSettings(job, wide_floats, device, group, held))(number, item)
         for (number, item), device in zip(enumerate(items), cycle(_places(len(items))))
     ]
     n_jobs = n_jobs or private_apis.configured_n_jobs() or -1

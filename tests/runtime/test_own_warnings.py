@@ -1,0 +1,28 @@
+import threading
+import warnings
+
+import pytest
+
+from ssdl_ppl._runtime.jobs import run_all
+from ssdl_ppl._runtime.own_warnings import held_back, warn
+from ssdl_ppl.errors import ConvergenceWarning, DataWarning
+
+
+def test_jobs_hold_back_what_their_caller_does_and_nothing_else():
+    def job(_):
+        warn("held", ConvergenceWarning)
+        warn("given", DataWarning)
+
+    with warnings.catch_warnings(record=True, action="always") as seen:
+        with held_back(ConvergenceWarning):
+            run_all(lambda _: run_all(job, range(2), 2, local=True), range(2), 2)
+        warn("afterwards", ConvergenceWarning)
+    assert [str(own.message) for own in seen] == ["given"] * 4 + ["afterwards"]
+    assert {own.filename for own in seen} == {__file__}
+
+
+def test_another_thread_still_warns():
+    thread = threading.Thread(target=lambda: warn("theirs", ConvergenceWarning))
+    with pytest.warns(ConvergenceWarning, match="theirs"), held_back(ConvergenceWarning):  # noqa: PT031
+        thread.start()
+        thread.join()
