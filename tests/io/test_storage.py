@@ -12,6 +12,8 @@ from ssdl_ppl.errors import InputError
 from ssdl_ppl.io import storage
 from ssdl_ppl.models import records
 
+EXPECTED = json.loads((FILES / "expected.json").read_text())
+
 
 def test_nested_arrays_and_text_survive(tmp_path):
     record = {"a": [np.arange(3), {"名前 <b>": np.eye(2, dtype=np.float32)}], "b": np.int64(4)}
@@ -82,16 +84,13 @@ def test_unreadable_files_get_a_clear_message(tmp_path, monkeypatch):
         ssdl_ppl.load(path)
 
 
-@pytest.mark.parametrize("path", sorted(FILES.glob("*.ssdl")), ids=lambda path: path.stem)
-def test_files_of_every_format_version_still_open(path):
+@pytest.mark.parametrize("name", EXPECTED)
+def test_files_of_every_format_version_still_open(name):
     """Each was fitted to 2 x0 + noise or its sign; `expected.json` has what it said then.
 
     From format 2, x0 has gaps and x1 is a category.
     """
-    expected, opened = (
-        json.loads((FILES / "expected.json").read_text())[path.stem],
-        ssdl_ppl.load(path),
-    )
+    expected, opened = EXPECTED[name], ssdl_ppl.load(FILES / f"{name}.ssdl")
     methods = ("predict_interval", "predict_proba", "decision_function")
     if offered := [getattr(opened, name) for name in methods if hasattr(opened, name)]:
         found = offered[0](np.eye(2)).ravel()
