@@ -1,6 +1,6 @@
 """Scoring a fit on rows that it never saw."""
 
-import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,12 +10,12 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from sklearn.model_selection import GroupShuffleSplit
 
+from ssdl_ppl._runtime import own_warnings
 from ssdl_ppl.cli import baseline, terminal
 from ssdl_ppl.errors import DataWarning
 from ssdl_ppl.estimators.base import SparseEstimator
 from ssdl_ppl.estimators.measures import MEASURES, Measure, leading_measure
-from ssdl_ppl.estimators.scores import measured, outcome_of, scores_of
-from ssdl_ppl.tables.repeats import originals, row_numbers
+from ssdl_ppl.estimators.scores import measured, outcome_of, probabilities_in_order, scores_of
 from ssdl_ppl.tables.training import TrainingData
 
 
@@ -29,6 +29,8 @@ class HeldOutSettings:
     """With fewer, the scores would rest on one or two groups."""
     n_resamples: int = 200
     """They give a standard error to about 5%."""
+    most_copies: int = 10
+    """A row that stands more often than this is a common case, as new rows will be, and no slip."""
 
 
 SETTINGS = HeldOutSettings()
@@ -72,7 +74,7 @@ def fit_and_score(estimator: SparseEstimator, data: TrainingData, seed: int) -> 
     train, test = map(data.of_rows, split)
     terminal.note(f"Fitting {len(train.y):,} rows, with {len(test.y):,} held out.")
     # The fit to all the rows reports their flaws.
-    with warnings.catch_warnings(action="ignore", category=DataWarning):
+    with own_warnings.held_back(DataWarning):
         fit_rows(estimator, train)
         return scored(estimator, train, test, units[split[1]])
 
@@ -81,9 +83,12 @@ def scored(
     estimator: SparseEstimator, train: TrainingData, test: TrainingData, units: np.ndarray
 ) -> HeldOutFit:
     """Score a fit to `train`. The rows of `test` that share a unit are not independent."""
-    outcome, classes = outcome_of(estimator), getattr(estimator, "classes_", None)
-    predict = estimator.predict if classes is None else estimator.predict_proba
-    predicted, truth = predict(test.X, **test.at_exposure), test.truth(classes)
+    outcome, classes = outcome_of(estimator), getattr(estimator, "_labels", None)
+    truth = test.truth(classes)
+    if classes is None:
+        predicted = estimator.predict(test.X, **test.at_exposure)
+    else:
+        predicted = probabilities_in_order(estimator, test.X)
     scores = scores_of(estimator, test.X, test.target, **test.row_arguments)
     others = {
         "linear": baseline.linear_predictions(outcome, train, test, classes),
@@ -146,16 +151,23 @@ def _split(data: TrainingData, units: np.ndarray, seed: int) -> Split | None:
 
 def _units(data: TrainingData) -> np.ndarray:
     """A label for each row. Rows of one group, and copies of a row, share theirs."""
-    columns = [*(values for _, values in data.X.items()), data.y]
-    columns += [values for values in (data.exposure, data.event) if values is not None]
-    copies = row_numbers(columns)
-    # Where few rows are even possible, copies are coincidences, and new rows will be such too.
-    if data.groups is not None or copies.max() < len(copies) / 4:
-        copies = originals(columns)
+    inputs = _row_numbers(values for _, values in data.X.items())
+    rows = _row_numbers(x for x in (inputs, data.y, data.exposure, data.event) if x is not None)
+    # Where the same inputs also come with another target, rows agree by chance.
+    sizes = np.bincount(rows)[rows]
+    is_pasted = (sizes == np.bincount(inputs)[inputs]) & (sizes <= SETTINGS.most_copies)
+    firsts = np.unique(rows, return_index=True)[1]
+    copies = np.where(is_pasted, firsts[rows], np.arange(len(rows)))
     if n_copies := len(copies) - len(np.unique(copies)):
         _add_note(data, f"{n_copies} row(s) repeat an earlier one; copies are held out together.")
     if data.groups is None or not n_copies:
         return copies if data.groups is None else data.groups
-    groups = row_numbers([data.groups])
+    groups = _row_numbers([data.groups])
     links = sparse.coo_array((np.ones(len(groups)), (groups, groups[copies])), [len(groups)] * 2)
     return connected_components(links, directed=False)[1][groups]
+
+
+def _row_numbers(columns: Iterable[np.ndarray | pd.Series]) -> np.ndarray:
+    """A number for each row, which the rows that equal it share."""
+    table = pd.DataFrame(dict(enumerate(pd.factorize(values)[0] for values in columns)))
+    return pd.factorize(pd.util.hash_pandas_object(table, index=False))[0]

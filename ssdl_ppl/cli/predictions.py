@@ -10,7 +10,12 @@ from ssdl_ppl.cli import readable
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators import measures
 from ssdl_ppl.estimators.base import SparseEstimator
-from ssdl_ppl.estimators.scores import outcome_of, share_inside
+from ssdl_ppl.estimators.scores import (
+    classes_in_order,
+    outcome_of,
+    probabilities_in_order,
+    share_inside,
+)
 from ssdl_ppl.estimators.tabular import TableEstimator
 from ssdl_ppl.posterior import summaries
 from ssdl_ppl.tables import outcomes
@@ -21,11 +26,12 @@ from ssdl_ppl.tables.training import class_labels
 def probability_intervals(
     estimator: SparseEstimator, X: pd.DataFrame, level: float = 0.95
 ) -> np.ndarray:
-    """Central credible intervals of the classes' probabilities, of shape (rows, classes, 2)."""
+    """Central credible intervals for `probabilities_in_order`, of shape (rows, classes, 2)."""
     estimator._require_density("An interval for a probability")
     levels, n_classes = summaries.central_levels(level), len(estimator.classes_)
+    rows = estimator._design(X).with_open_trends()
     return estimator._summarised(
-        summaries.probability_quantiles, estimator._design(X), levels=levels, n_classes=n_classes
+        summaries.probability_quantiles, rows, levels=levels, n_classes=n_classes
     )
 
 
@@ -33,11 +39,11 @@ def of_classes(estimator: TableEstimator, X: pd.DataFrame, level: float | None) 
     """With a `level`, each probability has an interval."""
     columns = {"label": estimator.predict(X).astype(str)}
     if isinstance(estimator, SparseEstimator):
-        names = [f"p_{label}" for label in estimator.classes_]
-        columns |= dict(zip(names, estimator.predict_proba(X).T, strict=True))
+        names = [f"p_{label}" for label in classes_in_order(estimator)]
+        columns |= dict(zip(names, probabilities_in_order(estimator, X).T, strict=True))
         if level is not None:
             bounds = probability_intervals(estimator, X, level)
-            for number, label in enumerate(estimator.classes_):
+            for number, label in enumerate(classes_in_order(estimator)):
                 columns[f"lower_{label}"], columns[f"upper_{label}"] = bounds[:, number].T
     return pd.DataFrame(columns, X.index)
 
@@ -100,7 +106,7 @@ def scores(
 def _of_classes(
     estimator: TableEstimator, rows: pd.DataFrame, y: pd.Series, weights: np.ndarray | None
 ) -> str:
-    classes = [str(label) for label in estimator.classes_]
+    classes = [str(label) for label in classes_in_order(estimator)]
     numbers = np.max([level_places(own.astype(str), classes) for own in (y, class_labels(y))], 0)
     is_wrong = numbers != level_places(rows["label"], classes)
     figures = f"error rate {readable.percent(np.average(is_wrong, weights=weights))}"

@@ -1,7 +1,7 @@
 """What the sparse estimators share: parameters, members, inclusion and saving."""
 
-import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
@@ -10,16 +10,16 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from ssdl_ppl._runtime import checks, limits
+from ssdl_ppl._runtime import checks, limits, own_warnings
 from ssdl_ppl._runtime.types import TableLike
-from ssdl_ppl.errors import ConvergenceWarning, InputError
+from ssdl_ppl.errors import ConvergenceWarning, DataWarning, InputError
 from ssdl_ppl.estimators.defaults import Auto, is_papers, model_for, n_members_of, papers_params
 from ssdl_ppl.estimators.exporting import Exporting
 from ssdl_ppl.estimators.members import MemberFitter, diagnose
 from ssdl_ppl.estimators.tabular import RandomStateLike
 from ssdl_ppl.estimators.training import Split, Training
 from ssdl_ppl.explain.inclusion import standard_errors
-from ssdl_ppl.explain.kept_rows import KeptRows
+from ssdl_ppl.explain.sketch import Sketch
 from ssdl_ppl.io import storage
 from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.models.activations import Activation
@@ -36,8 +36,10 @@ from ssdl_ppl.posterior.records import posterior_from_record
 from ssdl_ppl.tables import data_warnings
 from ssdl_ppl.tables.imputation import Imputation
 from ssdl_ppl.tables.inputs import Inputs
-from ssdl_ppl.tables.repeats import originals
-from ssdl_ppl.tables.weights import repeated
+from ssdl_ppl.tables.weights import repeated, weighting_of
+
+_MOST_DISCRETE_VALUES = 20
+"""Of a target. With more, different rows seldom agree in it and in every input."""
 
 
 class SparseEstimator(Exporting):
@@ -60,7 +62,8 @@ class SparseEstimator(Exporting):
         random_state: RandomStateLike = None,
         n_jobs: int | None = None,
         verbose: bool | None = None,
-        repeats: str = "auto",
+        repeats: str = "keep",
+        weighting: str = "auto",
     ) -> None:
         self.hidden = hidden
         self.n_active = n_active
@@ -76,30 +79,36 @@ class SparseEstimator(Exporting):
         self.n_jobs = n_jobs
         self.verbose = verbose
         self.repeats = repeats
+        self.weighting = weighting
 
     def _screened(
         self, X: TableLike, y: ArrayLike, groups: ArrayLike | None, given: RowArguments
     ) -> Training:
-        """The arguments of `fit`, with outlying inputs clipped and repeated rows dropped."""
+        """The arguments of `fit`, checked, with the weights as counts of rows."""
+        weighting_of(None, self.weighting)
+        if checks.one_of("repeats", self.repeats, ("keep", "drop")) == "drop":
+            with own_warnings.held_back(DataWarning):
+                whole = self._training(X, y, groups, given)
+            is_first = whole.is_kept.copy()
+            is_first[whole.is_kept] = ~whole.is_copy
+            weights = 1 if given.sample_weight is None else np.ravel(given.sample_weight)
+            given = given._replace(sample_weight=np.where(is_first, weights, 0))
         is_robust = not is_papers(self.get_params(deep=False))
-        training = self._training(X, y, groups, given, is_robust=is_robust)
-        if checks.one_of("repeats", self.repeats, ("auto", "keep")) == "auto" and is_robust:
-            columns = [*training.codes.T, *training.given.given.values(), training.y]
-            kept = np.unique(originals(columns))
-            if 1 < len(kept) < len(training.y):
-                advice = "Each counts once; repeats='keep' makes them separate evidence."
-                data_warnings.of_copies(len(training.y) - len(kept), advice)
-                training = training.of_rows(kept)
+        training = self._training(
+            X, y, groups, given, is_robust=is_robust, weighting=self.weighting
+        )
         if (ranges := training.inputs.ranges) is not None:
             plain = training.inputs.encoding.plain
-            values, names = training.codes[:, plain], np.array(training.inputs.names, object)[plain]
-            data_warnings.of_outlying_inputs(
-                ranges.is_gross_outlier(values), values, list(names), training.labels
-            )
+            names = [training.inputs.names[j] for j in plain]
+            is_outlier = ranges.is_gross_outlier(training.codes[:, plain])
+            data_warnings.of_outlying_inputs(is_outlier, names, training.labels)
         return training
 
     def _fit_members(self, training: Training, y: np.ndarray, likelihood: Likelihood) -> None:
         """`y` is the target as the likelihood reads it."""
+        if likelihood.target not in ("label", "count") and _is_continuous(training.y):
+            advice = "Each counts as evidence; if they were pasted by mistake, set repeats='drop'."
+            data_warnings.of_copies(training.is_copy.sum(), advice)
         X, params = training.inputs.standardised(training.codes), self.get_params(deep=False)
         levels = LevelEffects.if_any(training.inputs.encoding.n_effects)
         n_rows = len(repeated(y, training.weights))
@@ -147,13 +156,14 @@ class SparseEstimator(Exporting):
             return
         setting = "n_draws in mcmc_options" if self.method == "mcmc" else "n_steps"
         message = f"The fit has not converged: {problems}. Raise {setting}."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        own_warnings.warn(message, ConvergenceWarning)
 
     def _adopt(
         self, posteriors: list[Posterior], mixture: Mixture, loss: CertifiedLoss | None = None
     ) -> None:
         """Set the fitted attributes from members of equal weight, fitted to standardised inputs."""
-        self.posteriors_, self._mixture, self.certified_loss_ = posteriors, mixture, loss
+        self.posteriors_ = list(map(_without_rows, posteriors))
+        self._mixture, self.certified_loss_ = mixture, loss
         self.weights_ = np.full(len(posteriors), 1 / len(posteriors))
         self._path, self._imputation = [], None
         self.feature_inclusion_ = self._column_draws().mean((0, 1))
@@ -203,7 +213,7 @@ class SparseEstimator(Exporting):
             "feature_importances": self.feature_importances_,
             "correlated": self._correlated,
             "anchors": self._anchors,
-            "kept_rows": self._kept_rows and vars(self._kept_rows),
+            "sketch": self._sketch and self._sketch.to_record(),
             "imputation": self._imputation and self._imputation.to_record(),
         }
 
@@ -216,8 +226,21 @@ class SparseEstimator(Exporting):
         self.feature_inclusion_ = record["feature_inclusion"]
         self.feature_importances_ = record["feature_importances"]
         self._correlated, self._anchors = record["correlated"], record["anchors"]
-        self._kept_rows = record["kept_rows"] and KeptRows(**record["kept_rows"])
+        self._sketch = record["sketch"] and Sketch.from_record(record["sketch"])
         self._imputation, ranges = None, self._inputs.ranges
         if ranges is not None:
             self._imputation = Imputation(self._inputs.encoding, ranges, **record["imputation"])
         return self
+
+
+def _is_continuous(y: np.ndarray) -> bool:
+    return bool((y % 1).any()) or len(pd.unique(y)) > _MOST_DISCRETE_VALUES
+
+
+def _without_rows(member: Posterior) -> Posterior:
+    """It knows that the fit had weights, exposures or events, but not what they were."""
+    if not member.context.model_kwargs:
+        return member
+    names = dict.fromkeys(member.context.model_kwargs)
+    context = replace(member.context, model_kwargs=names, x_hash=None)
+    return replace(member, context=context, start=member.start and _without_rows(member.start))

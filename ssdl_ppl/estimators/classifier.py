@@ -39,7 +39,9 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
     Attributes
     ----------
     classes_ : array of shape (classes,)
-        Sorted, or under `Ordinal` from the lowest to the highest.
+        Sorted, as scikit-learn expects.
+    ordered_classes_ : array of shape (classes,), or None
+        Under `Ordinal`, the same from the lowest to the highest.
 
     Examples
     --------
@@ -105,10 +107,14 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
         )
         training = training._replace(inputs=inputs)
         self._fit_members(training, numbers, likelihood)
-        self.classes_ = classes
+        self._learn_classes(classes)
         self._learn_explanations(training.codes, numbers, training.weights)
         self._warn_unless_converged()
         return self
+
+    def _learn_classes(self, classes: np.ndarray) -> None:
+        self._labels, self.classes_ = classes, np.sort(classes)
+        self.ordered_classes_ = classes if isinstance(self.likelihood_, Ordinal) else None
 
     def _likelihood_for(self, n_classes: int, *, is_ordered: bool) -> Likelihood:
         if self.likelihood is None and is_ordered and n_classes > 2:
@@ -122,7 +128,7 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
         return likelihood
 
     def _targets(self, y: ArrayLike, n_rows: int) -> np.ndarray:
-        numbers = labels.class_numbers(self.classes_, y, n_rows)
+        numbers = labels.class_numbers(self._labels, y, n_rows)
         if (numbers < 0).any():
             unseen = np.ravel(y)[numbers < 0].tolist()[0]
             raise InputError(f"y holds {unseen!r}, which is none of {self.classes_.tolist()}.")
@@ -133,7 +139,7 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
 
     def _certified_task(self, split: Split) -> tuple[np.ndarray, CertifiedLoss]:
         y = split.bound_rows[1]
-        return labels.class_numbers(self.classes_, y, len(y)), ZeroOneLoss()
+        return labels.class_numbers(self._labels, y, len(y)), ZeroOneLoss()
 
     def predict_proba(self, X: TableLike) -> np.ndarray:
         """Each class's predictive probability.
@@ -153,7 +159,8 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
         [[1.0, 0.0], [0.0, 1.0]]
         """
         X = self._design(X)
-        return self._summarised(summaries.probabilities, X, n_classes=len(self.classes_))
+        shares = self._summarised(summaries.probabilities, X, n_classes=len(self.classes_))
+        return shares[:, self._labels.argsort()]
 
     def predict(self, X: TableLike) -> np.ndarray:
         """The likeliest class. After `certify`, the class that most networks vote for.
@@ -172,12 +179,9 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
         ['high', 'low']
         """
         check_is_fitted(self)
-        if self.certified_loss_ is not None:
-            X, n_classes = self._design(X), len(self.classes_)
-            shares = self._summarised(summaries.vote_shares, X, n_classes=n_classes)
-        else:
-            shares = self.predict_proba(X)
-        return self.classes_[shares.argmax(1)]
+        summary = summaries.probabilities if self.certified_loss_ is None else summaries.vote_shares
+        shares = self._summarised(summary, self._design(X), n_classes=len(self.classes_))
+        return self._labels[shares.argmax(1)]
 
     def sample_predictive(
         self, X: TableLike, n_draws: int, noise: bool = True, *, seed: int = 0
@@ -204,7 +208,7 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
         X = self._design(X)
         options = {"seed": seed, "n_draws": checks.whole_number("n_draws", n_draws), "noise": noise}
         numbers = self._summarised(summaries.draws, X, np.arange(len(X)), **options)
-        return self.classes_[numbers.T.astype(int)]
+        return self._labels[numbers.T.astype(int)]
 
     def log_predictive_density(self, X: TableLike, y: ArrayLike) -> np.ndarray:
         """The log probability of each row's label, with the untempered likelihood.
@@ -232,13 +236,13 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
     def to_record(self) -> Record:
         record = super().to_record()
         return record | {
-            "classes": labels_to_record(self.classes_),
+            "classes": labels_to_record(self._labels),
             "by_vote": self.certified_loss_ is not None,
         }
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
         self = super().from_record(record)
-        self.classes_ = labels_from_record(record["classes"])
+        self._learn_classes(labels_from_record(record["classes"]))
         self.certified_loss_ = ZeroOneLoss() if record["by_vote"] else None
         return self

@@ -1,23 +1,22 @@
 """What each input does to a sparse estimator's predictions: in one row, and on average."""
 
-import warnings
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from ssdl_ppl._runtime import checks
+from ssdl_ppl._runtime import checks, own_warnings
 from ssdl_ppl._runtime.jobs import run_all
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import DataWarning, InputError
 from ssdl_ppl.estimators.explaining import Explaining
-from ssdl_ppl.explain import effect_table, kept_rows
+from ssdl_ppl.explain import effect_table
 from ssdl_ppl.explain.explanation import Explanation
 from ssdl_ppl.explain.partial_dependence import grid_for, partial_dependence
 from ssdl_ppl.explain.shapley import Shapley
-from ssdl_ppl.explain.twins import twin_codes
+from ssdl_ppl.explain.sketch import twins_of
 from ssdl_ppl.tables.design import Design
 from ssdl_ppl.tables.encoding import table_of
 from ssdl_ppl.tables.inputs import has_names
@@ -52,8 +51,8 @@ class ShowingEffects(Explaining):
         ----------
         X : array or DataFrame of shape (rows, features)
         background : array or DataFrame of shape (other rows, features), optional
-            The rows to compare with; by default 100 that stand for the training rows. Above 100
-            the time grows with their number.
+            The rows to compare with; by default 100 drawn ones that stand for the training rows.
+            Above 100 the time grows with their number.
         level : float
             Of the credible intervals, in (0, 1).
 
@@ -104,20 +103,19 @@ class ShowingEffects(Explaining):
             except ValueError as error:
                 raise InputError(f"background must be a table like X. {error}") from None
         encoding = self._inputs.encoding
-        if self._kept_rows is None:
-            warnings.warn(
-                "This model's file keeps no training rows, so each row is compared with one "
+        if self._sketch is None:
+            own_warnings.warn(
+                "This model's file has no background, so each row is compared with one "
                 "typical row. Give some rows as background, or fit it again.",
                 DataWarning,
-                stacklevel=3,
             )
             typical = [
                 [np.argmax(own.shares[:-1]) if own.levels else own.fill for own in encoding.columns]
             ]
             return Design(self._inputs.standardised(np.array(typical, float))), "a typical row"
-        codes = self._kept_rows.background_codes(encoding)
-        # The fit has already warned of these rows.
-        with warnings.catch_warnings(action="ignore", category=DataWarning):
+        codes = self._sketch.background_codes(encoding)
+        # These rows are not the user's to mend.
+        with own_warnings.held_back(DataWarning):
             is_used = self.feature_inclusion_ > 0
             return Design.of(codes, self._inputs, self._imputation, is_used), "the training average"
 
@@ -175,7 +173,8 @@ class ShowingEffects(Explaining):
             grid = effect_table.commonest_levels(counts, n_points)
         else:
             grid = grid_for(columns[position], X[:, position], n_points)
-        twins, expectations = self._twins(X, position, grid), self._expectations()
+        twins = twins_of(self._sketch, self._inputs.encoding, position, X).along(columns, grid)
+        expectations = self._expectations()
         settings = {position: grid} | (twins if move_twins else {})
         curves = partial_dependence(
             expectations, self._inputs, X, settings, self.n_jobs, self._show
@@ -185,27 +184,14 @@ class ShowingEffects(Explaining):
             [(columns[j], codes) for j, codes in settings.items()],
             [columns[j].name for j in twins],
             counts,
-            getattr(self, "classes_", None),
+            getattr(self, "_labels", None),
         )
 
     def _level_counts(self, position: int) -> np.ndarray:
         encoding = self._inputs.encoding
-        if self._kept_rows is not None:
-            return self._kept_rows.counts_of(encoding, position)
+        if self._sketch is not None:
+            return self._sketch.counts_of(encoding, position)
         return np.round(np.multiply(encoding.columns[position].shares, self.provenance_["n_rows"]))
-
-    def _twins(self, X: np.ndarray, position: int, grid: np.ndarray) -> dict[int, np.ndarray]:
-        """Their codes along the grid. X stands in for training rows that were not kept."""
-        if (kept := self._kept_rows) is not None and position in kept.columns:
-            places, sample = kept.columns.tolist(), kept.sample
-        else:
-            places, sample = (
-                list(range(X.shape[1])),
-                X[:: -(-len(X) // kept_rows.SETTINGS.n_sampled)],
-            )
-        columns = [self._inputs.encoding.columns[j] for j in places]
-        found = twin_codes(columns, sample, places.index(position), grid)
-        return {places[j]: codes for j, codes in found.items()}
 
     def _position(self, column: object) -> int:
         if isinstance(column, str) and column in self.input_names_:

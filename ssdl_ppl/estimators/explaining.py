@@ -15,13 +15,13 @@ from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators.tabular import TableEstimator
-from ssdl_ppl.explain import inclusion, kept_rows
+from ssdl_ppl.explain import inclusion
 from ssdl_ppl.explain.distillation import anchors_near
 from ssdl_ppl.explain.expectations import Expectations
 from ssdl_ppl.explain.importance import Losses, permutation_importance, prediction_losses
 from ssdl_ppl.explain.inclusion import column_draws
-from ssdl_ppl.explain.kept_rows import KeptRows, sampled_rows
 from ssdl_ppl.explain.shapley import log_odds
+from ssdl_ppl.explain.sketch import Sketch, representatives, sampled_rows
 from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.models.row_arguments import check_takes_exposure
 from ssdl_ppl.pac_bayes.losses import CertifiedLoss, ClippedSquaredLoss
@@ -29,6 +29,8 @@ from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.predictive import Mixture
 from ssdl_ppl.tables.design import Design
 from ssdl_ppl.tables.imputation import Imputation
+from ssdl_ppl.tables.ranges import Ranges
+from ssdl_ppl.tables.weights import mean_and_sd
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -51,6 +53,14 @@ class ExplanationSettings:
 SETTINGS = ExplanationSettings()
 
 
+class _Summary(pd.DataFrame):
+    """Printed with every column, of which pandas would hide some in a narrow terminal."""
+
+    def __repr__(self) -> str:
+        table = self.rename_axis(columns=None).to_string(max_rows=pd.get_option("display.max_rows"))
+        return f"{self.columns.name}\n{table}"
+
+
 class Explaining(TableEstimator):
     """Subclasses say what their targets are, through the methods that raise here.
 
@@ -64,12 +74,14 @@ class Explaining(TableEstimator):
     certified_loss_: CertifiedLoss | None
     n_jobs: int | None
     _mixture: Mixture
+    _labels: np.ndarray
+    """A classifier's classes as its likelihood numbers them, which for `Ordinal` is in order."""
     _imputation: Imputation | None
     _correlated: np.ndarray
     _anchors: dict[str, np.ndarray] | None
     """Where `to_sparse` matches the predictions. Files before format 3 have none."""
-    _kept_rows: KeptRows | None
-    """Nor do they have these."""
+    _sketch: Sketch | None
+    """Nor do they have this."""
 
     def _targets(self, y: ArrayLike, n_rows: int) -> np.ndarray:
         """A user's y, checked, as numbers in its own units or as class numbers."""
@@ -82,6 +94,16 @@ class Explaining(TableEstimator):
     def _design(self, X: TableLike) -> Design:
         codes = self._codes(X)
         return Design.of(codes, self._inputs, self._imputation, self.feature_inclusion_ > 0)
+
+    def _require_exposure(self, exposure: ArrayLike | None) -> None:
+        """Before y is compared with predictions, which are otherwise for an exposure of 1."""
+        check_is_fitted(self)
+        if exposure is None and "exposure" in self.posteriors_[0].context.model_kwargs:
+            raise InputError(
+                "The model was fitted with an exposure, so give exposure= for these rows too. "
+                "scikit-learn's tools pass it on with set_config(enable_metadata_routing=True), "
+                "set_fit_request(exposure=True) and set_score_request(exposure=True)."
+            )
 
     def _summarised(
         self,
@@ -108,6 +130,7 @@ class Explaining(TableEstimator):
         """Log odds for classes. A Gibbs likelihood has only votes, whose odds are infinite."""
         if expected.shape[-1] == 1:
             return expected
+        expected = expected[..., self._labels.argsort()]
         return log_odds(expected) if self._has_density else expected[..., 1:]
 
     def _losses(
@@ -165,31 +188,34 @@ class Explaining(TableEstimator):
     ) -> None:
         """Take from the training rows what is needed to explain the fit without them."""
         weights = np.ones(len(codes)) if weights is None else np.asarray(weights, float)
-        rng, rows = np.random.default_rng(0), sampled_rows(codes, weights, SETTINGS.rows_at_fit)
-        table = self._importance(
-            codes, y, exposure, rows, rng, is_quick=True, n_repeats=1, level=0.95
-        )
+        rng, encoding = np.random.default_rng(0), self._inputs.encoding
+        boosts = _boosts(y, weights, is_label=self.likelihood_.target == "label")
+        rows = sampled_rows(codes, weights * boosts, SETTINGS.rows_at_fit)
+        quick: dict[str, Any] = {"is_quick": True, "n_repeats": 1, "level": 0.95}
+        table = self._importance(codes, y, exposure, rows, rng, weights=1 / boosts[rows], **quick)
         self.feature_importances_ = table["importance"].to_numpy().clip(0)
-        sample = codes[sampled_rows(codes, weights, SETTINGS.most_rows)]
-        design = self._inputs.standardised(sample)
-        self._correlated = inclusion.correlated_pairs(design, self._owners, self.feature_inclusion_)
+        real = self._inputs.standardised(codes[sampled_rows(codes, weights, SETTINGS.most_rows)])
+        self._correlated = inclusion.correlated_pairs(real, self._owners, self.feature_inclusion_)
         probabilities = np.append(self.feature_inclusion_, 0)[self._owners]
         inputs = np.flatnonzero(
             probabilities >= min(SETTINGS.least_exported_inclusion, probabilities.max())
         )
-        is_numbered = np.isin(inputs, list(self._inputs.encoding.n_effects))
-        self._anchors = {
-            "inputs": inputs,
-            "rows": anchors_near(design[:, inputs], is_numbered, rng),
-        }
-        few = self._expectations().thinned(SETTINGS.importance_draws)
-        chosen = kept_rows.representatives(
-            design[:, inputs[~is_numbered]] * probabilities[inputs[~is_numbered]],
-            self._as_explained(few.pooled(few.at(Design(design)))),
-            kept_rows.SETTINGS.n_background,
+        law = self._imputation or Imputation.of(
+            encoding, Ranges.of(codes[:, encoding.plain], weights), codes, self.feature_inclusion_
         )
-        encoding, used = self._inputs.encoding, self._used_columns(self._mixture)
-        self._kept_rows = KeptRows.of(encoding, codes, weights, sample[chosen], used)
+        invented = law.invented(np.average(np.isnan(codes), 0, weights), SETTINGS.most_rows, rng)
+        drawn = self._inputs.standardised(invented)
+        is_numbered = np.isin(inputs, list(encoding.n_effects))
+        self._anchors = {"inputs": inputs, "rows": anchors_near(drawn[:, inputs], is_numbered, rng)}
+        few, numbers = self._expectations().thinned(SETTINGS.importance_draws), inputs[~is_numbered]
+
+        def described(X: np.ndarray) -> list[np.ndarray]:
+            predictions = self._as_explained(few.pooled(few.at(Design(X))))
+            return [X[:, numbers] * probabilities[numbers], predictions]
+
+        background = invented[representatives(described(drawn), described(real))]
+        used, likely = self._used_columns(self._mixture), self._owners[inputs]
+        self._sketch = Sketch.of(encoding, codes, weights, background, used, likely)
 
     @property
     def likelihood_(self) -> Likelihood:
@@ -233,10 +259,11 @@ class Explaining(TableEstimator):
             "selected": np.isin(self.input_names_, self.select_features()),
         }
         table = pd.DataFrame(columns, pd.Index(self.input_names_, name="input"))
+        table = _Summary(table.sort_values(["importance", "inclusion"], ascending=False))
         table.attrs["method"] = self.diagnostics_.method
         table.attrs["likelihood"] = law = type(self.likelihood_).__name__
         table.columns.name = law + ", guides alone, no chains" * (self.diagnostics_.method == "svi")
-        return table.sort_values(["importance", "inclusion"], ascending=False, kind="stable")
+        return table
 
     def credible_sets(self, level: float = 0.95) -> pd.DataFrame:
         """Groups of correlated columns, of which at least one acts with probability `level`.
@@ -318,7 +345,7 @@ class Explaining(TableEstimator):
             Of the confidence interval, in (0, 1).
         seed : int
         exposure : float or array of shape (rows,), optional
-            For a count; by default 1.
+            For a count. It must be given if the fit had one.
 
         Returns
         -------
@@ -332,6 +359,7 @@ class Explaining(TableEstimator):
         >>> table.index.tolist(), table.columns.tolist()
         (['x0', 'x1', 'x2'], ['importance', 'lower', 'upper'])
         """
+        self._require_exposure(exposure)
         X = self._codes(X)
         if len(X) < 2:
             raise InputError("importance needs at least 2 rows to shuffle.")
@@ -372,3 +400,14 @@ class Explaining(TableEstimator):
         from ssdl_ppl.explain.figures import plot_importance
 
         return plot_importance(self.importance(X, y, **options), self._loss_name)
+
+
+def _boosts(y: np.ndarray, weights: np.ndarray, *, is_label: bool) -> np.ndarray:
+    """How much likelier each row is to be sampled, so that no rare and large effect is missed."""
+    if weights.sum() <= SETTINGS.rows_at_fit:
+        return np.ones(len(y))
+    if is_label:
+        return 1 + weights.sum() / np.bincount(y, weights)[y] / (y.max() + 1) / 4
+    values = y.reshape(len(y), -1)[:, 0]
+    mean, sd = mean_and_sd(values, weights)
+    return 1 + ((values - mean) / (2 * sd or 1)) ** 2

@@ -8,16 +8,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from ssdl_ppl._runtime import checks, row_checks
+from ssdl_ppl._runtime import checks, own_warnings, row_checks
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.types import TableLike
-from ssdl_ppl.errors import InputError
+from ssdl_ppl.errors import InputError, TemperingWarning
 from ssdl_ppl.estimators.effects import ShowingEffects
 from ssdl_ppl.explain.sparse_export import SparseExport, plain_network
 from ssdl_ppl.models.row_arguments import check_takes_exposure
 from ssdl_ppl.models.sparse_model import PlainNetwork, SparseModel
 from ssdl_ppl.posterior import summaries
 from ssdl_ppl.posterior.arviz_export import Variable, datatree
+from ssdl_ppl.posterior.posterior import bnn_of
 from ssdl_ppl.posterior.predictive import Mixture
 from ssdl_ppl.tables.design import Design
 
@@ -87,6 +88,8 @@ class Exporting(ShowingEffects):
             n_outputs = len(getattr(self, "classes_", [0]))
             n_weights = checks.whole_number("n_weights", n_weights, minimum=n_outputs)
         networks = self._networks(chosen, n_weights)
+        if getattr(self, "ordered_classes_", None) is not None:
+            networks = [own.with_outputs(self._labels.argsort()) for own in networks]
         weights = self.weights_[chosen[: len(networks)]]
         return SparseModel(
             networks,
@@ -159,8 +162,6 @@ class Exporting(ShowingEffects):
     ) -> "DataTree":
         """The chains in order, in the user's units, with classes as numbers.
 
-        The likelihood is tempered, so `arviz.loo` is right only if α = 1.
-
         Parameters
         ----------
         X : array or DataFrame of shape (rows, features)
@@ -170,7 +171,7 @@ class Exporting(ShowingEffects):
             Each chain is thinned to at most this many; a guide gives this many independent draws.
         seed : int
         exposure : float or array of shape (rows,), optional
-            For a count; by default 1.
+            For a count; by default 1. With y it must be given if the fit had one.
 
         Returns
         -------
@@ -179,6 +180,11 @@ class Exporting(ShowingEffects):
             draws, rows), or the class probabilities, with a last axis for the classes. For censored
             times `f` is the median, and `constant_data` has the events as `y`.
 
+        Warns
+        -----
+        TemperingWarning
+            If α is not 1 and y is given, because `arviz.loo` is then wrong.
+
         Examples
         --------
         >>> regressor.to_arviz(X, y, n_draws=20)["posterior"]["f"].shape
@@ -186,7 +192,10 @@ class Exporting(ShowingEffects):
         """
         check_is_fitted(self)
         raw = self._inputs.encoding.design(self._codes(X))
-        X, y = self._exposed(X, exposure), None if y is None else self._targets(y, len(raw))
+        X = self._exposed(X, exposure).with_open_trends()
+        if y is not None:
+            self._require_exposure(exposure)
+            y = self._targets(y, len(raw))
         n_draws, dims = checks.whole_number("n_draws", n_draws), ("chain", "draw", "row", "label")
         if np.ptp(self.weights_) > 0:  # Only before format 3. Such members are no chains.
             mixture, members = self._mixture.resampled(n_draws, np.random.default_rng(seed))
@@ -200,7 +209,7 @@ class Exporting(ShowingEffects):
         f, log_likelihood, replicates = self._expected(mixture, X), None, None
         coords: dict[str, ArrayLike] = {"feature": self._inputs.encoding.names}
         if has_labels := f.shape[2] > 1:
-            coords["label"] = self.classes_.astype(str)
+            coords["label"] = self._labels.astype(str)
         if mixture.members[0].likelihood.has_density:
             density, new_y = self._per_draw(mixture, X, np.ones(len(raw)) if y is None else y, seed)
             log_likelihood = None if y is None else drawn(density)
@@ -214,7 +223,13 @@ class Exporting(ShowingEffects):
         }
         # Censored times come with their events.
         y, event = y.T if y is not None and y.ndim == 2 else (y, None)
-        method, power = self.diagnostics_.method, self.likelihood_power
+        method, power = self.diagnostics_.method, bnn_of(self.posteriors_[0]).likelihood_power
+        if log_likelihood is not None and power != 1:
+            own_warnings.warn(
+                f"The likelihood is tempered (α = {power:g}), so arviz.loo and plot_loo_pit are "
+                "wrong on this tree. Score held-out rows, or fit with likelihood_power=1.",
+                TemperingWarning,
+            )
         return datatree(
             variables,
             coords,

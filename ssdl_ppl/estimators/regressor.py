@@ -81,8 +81,13 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         Whether to show progress. By default a terminal or a notebook does.
     target_transform : None or "log"
         With "log" the members model log y, with Gaussian noise. Results stay in the units of y.
-    repeats : {"auto", "keep"}
-        With "auto", rows that repeat exactly, and more often than chance explains, count once.
+    repeats : {"keep", "drop"}
+        With "drop", rows that are exact copies of an earlier one are left out.
+    weighting : {"auto", "counts", "relative"}
+        What `sample_weight` means. As counts, a weight of 2 is the row twice. Relative weights are
+        scaled to add up to Kish's effective number of rows, (Σw)² / Σw². With "auto", fractional
+        weights are relative, and whole numbers with a mean of at most 5 are counts. Larger whole
+        numbers could be either, and are refused.
 
     Attributes
     ----------
@@ -148,7 +153,8 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         n_jobs: int | None = None,
         verbose: bool | None = None,
         target_transform: str | None = None,
-        repeats: str = "auto",
+        repeats: str = "keep",
+        weighting: str = "auto",
     ) -> None:
         super().__init__(
             hidden,
@@ -165,6 +171,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
             n_jobs=n_jobs,
             verbose=verbose,
             repeats=repeats,
+            weighting=weighting,
         )
         self.target_transform = target_transform
 
@@ -186,7 +193,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         groups : array of shape (rows,), optional
             Rows with one label are left out together in `path_`.
         sample_weight : array of shape (rows,), optional
-            How many rows each one counts as. A weight of 2 is the row twice, and 0 leaves it out.
+            How much each row counts, as `weighting` reads it. A weight of 0 leaves it out.
         exposure : array of shape (rows,), optional
             For a count: the time or size over which it was counted, which multiplies its mean.
 
@@ -205,17 +212,13 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         scaled, is_robust = self._scaled(training, y)
         is_outlier = likelihood_choice.is_outlier(y if is_robust else scaled.values)
         is_outlier &= exposure is None  # A large count may just have had a large exposure.
-        data_warnings.of_outlying_targets(is_outlier, y, training.labels, is_absorbed=is_robust)
-        plain, usual = training.given.plain_target(y), training._replace(y=y).of_rows(~is_outlier)
+        data_warnings.of_outlying_targets(is_outlier, training.labels, is_absorbed=is_robust)
         inputs = pilot_regression.with_value_effects(
-            training.inputs, training.codes, plain, training.weights
-        )
-        inputs = pilot_regression.with_better_tails(
-            inputs, usual.codes, plain[~is_outlier], usual.weights
+            training.inputs, training.codes, training.given.plain_target(y), training.weights
         )
         self._fit_members(training._replace(inputs=inputs), scaled.values, scaled.likelihood)
         self._y_scaling = scaled.scaling
-        self._learn_explanations(usual.codes, usual.y, usual.weights, usual.given.exposure)
+        self._learn_explanations(training.codes, y, training.weights, training.given.exposure)
         self._warn_unless_converged()
         return self
 
@@ -320,6 +323,8 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         if return_std:
             self._require_density("return_std")
         mean, sd = self._summarised(summaries.mean_and_sd, X, log_units=scaling.log_units).T
+        if return_std and (opened := X.with_open_trends()) is not X:
+            sd = self._summarised(summaries.mean_and_sd, opened, log_units=scaling.log_units)[:, 1]
         if (loss := self.certified_loss_) is not None:
             limits = scaling.apply(np.array(astuple(loss)))
             mean = self._summarised(summaries.clipped_mean, X, limits=limits)
@@ -356,7 +361,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         >>> regressor.predict_interval([[1, 0, 0]]).round().tolist()
         [[1.0, 3.0]]
         """
-        X, levels = self._exposed(X, exposure), summaries.central_levels(level)
+        X, levels = self._exposed(X, exposure).with_open_trends(), summaries.central_levels(level)
         if not noise:
             bounds = self._of_means(self._mixture, summaries.mean_quantiles, X, levels=levels)
         else:
@@ -394,7 +399,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         >>> regressor.sample_predictive(X, 5).shape
         (5, 100)
         """
-        X = self._exposed(X, exposure)
+        X = self._exposed(X, exposure).with_open_trends()
         n_draws = checks.whole_number("n_draws", n_draws)
         options: dict[str, Any] = {"seed": seed, "n_draws": n_draws, "noise": noise}
         arguments = summaries.draws, X, np.arange(len(X))
@@ -413,7 +418,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         X : array or DataFrame of shape (rows, features)
         y : array of shape (rows,)
         exposure : float or array of shape (rows,), optional
-            For a count; by default 1.
+            For a count. It must be given if the fit had one.
 
         Returns
         -------
@@ -425,7 +430,8 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         >>> bool(near > far)
         True
         """
-        X = self._exposed(X, exposure)
+        self._require_exposure(exposure)
+        X = self._exposed(X, exposure).with_open_trends()
         self._require_density("log_predictive_density")
         y = self._targets(y, len(X))
         density = self._summarised(summaries.log_density, X, self._y_scaling.apply(y))
@@ -447,7 +453,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         y : array of shape (rows,)
         sample_weight : array of shape (rows,), optional
         exposure : float or array of shape (rows,), optional
-            For a count; by default 1.
+            For a count. It must be given if the fit had one.
 
         Returns
         -------
@@ -458,6 +464,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         >>> regressor.score(X, y) > 0.9
         True
         """
+        self._require_exposure(exposure)
         mean = self.predict(X, exposure=exposure)
         weights = None if sample_weight is None else row_checks.weights(sample_weight, len(mean))
         return float(r2_score(y, mean, sample_weight=weights))

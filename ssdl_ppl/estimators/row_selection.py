@@ -9,7 +9,7 @@ from sklearn.utils import _safe_indexing
 from ssdl_ppl._runtime import checks, row_checks
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.models.row_arguments import RowArguments
-from ssdl_ppl.tables import data_warnings
+from ssdl_ppl.tables.weights import as_counts
 
 
 class CountedRows(NamedTuple):
@@ -19,11 +19,11 @@ class CountedRows(NamedTuple):
     y: Any
     groups: Any
     given: RowArguments
-    labels: pd.Index | None
-    """Of the rows as the user knows them, if any were left out."""
+    is_kept: np.ndarray | None
+    """Of the rows that were given, unless all are."""
 
 
-def counted_rows(X: Any, y: Any, groups: Any, given: RowArguments) -> CountedRows:
+def counted_rows(X: Any, y: Any, groups: Any, given: RowArguments, weighting: str) -> CountedRows:
     """A row of weight 0 is left out unread, so its other cells may be anything."""
     X = checks.as_pandas(X)
     if not given.given or y is None:
@@ -34,7 +34,6 @@ def counted_rows(X: Any, y: Any, groups: Any, given: RowArguments) -> CountedRow
     weights = np.ones(n_rows)
     if given.sample_weight is not None:
         weights = row_checks.weights(given.sample_weight, n_rows)
-        data_warnings.of_weight_scale(weights)
     is_kept, exposure = weights > 0, None
     if given.exposure is not None:
         exposure = row_checks.exposures(given.exposure, n_rows, allow_zero=True, only=is_kept)
@@ -46,6 +45,7 @@ def counted_rows(X: Any, y: Any, groups: Any, given: RowArguments) -> CountedRow
                 f"as {is_impossible.sum()} row(s) do. Correct them, or give them a weight of 0."
             )
         is_kept &= ~is_unexposed
+    weights = as_counts(weights * is_kept, weighting) if is_kept.any() else weights
     # Weights of 1 are no weights, and give the very same fit.
     given = RowArguments(None if (weights[is_kept] == 1).all() else weights, exposure, given.event)
     if is_kept.all():
@@ -54,7 +54,7 @@ def counted_rows(X: Any, y: Any, groups: Any, given: RowArguments) -> CountedRow
     groups = None if groups is None else _by_row("groups", groups, n_rows)[rows]
     y = _by_row("y", y, n_rows)[rows]
     y = y.tolist() if y.dtype == object else y  # Their type is that of the rows that are left.
-    return CountedRows(_safe_indexing(X, rows), y, groups, given.of_rows(rows), labels[rows])
+    return CountedRows(_safe_indexing(X, rows), y, groups, given.of_rows(rows), is_kept)
 
 
 def _by_row(name: str, values: object, n_rows: int) -> np.ndarray:

@@ -99,15 +99,28 @@ def regression_scores(
     return scores
 
 
+def classes_in_order(estimator: BaseEstimator) -> np.ndarray:
+    """From the lowest if they have an order, and otherwise sorted."""
+    ordered = getattr(estimator, "ordered_classes_", None)
+    return estimator.classes_ if ordered is None else ordered
+
+
+def probabilities_in_order(estimator: BaseEstimator, X: TableLike) -> np.ndarray:
+    """With a column for each of `classes_in_order`."""
+    return estimator.predict_proba(X)[
+        :, estimator.classes_.searchsorted(classes_in_order(estimator))
+    ]
+
+
 def classification_scores(
     estimator: BaseEstimator, X: TableLike, y: ArrayLike, sample_weight: Weights = None
 ) -> dict[str, float]:
     """A label that the estimator never saw is an error, and is left out of the other scores."""
-    numbers = labels.class_numbers(estimator.classes_, y, np.shape(X)[0])
+    numbers = labels.class_numbers(classes_in_order(estimator), y, np.shape(X)[0])
     y, scores = np.ravel(y), {}
     weights = np.ones(len(y)) if sample_weight is None else sample_weight
     if hasattr(estimator, "predict_proba") and (known := numbers >= 0).any():
-        probabilities = estimator.predict_proba(X)[known]
+        probabilities = probabilities_in_order(estimator, X)[known]
         scores = measured(outcome_of(estimator), numbers[known], probabilities, weights[known])
     sizes = np.bincount(np.unique(y, return_inverse=True)[1], weights)
     return {"n_rows": len(y), **scores} | {

@@ -109,9 +109,6 @@ class SparseBNNSurvival(SparseEstimator):
         inputs = pilot_regression.with_value_effects(
             training.inputs, training.codes, stand_in, training.weights
         )
-        inputs = pilot_regression.with_better_tails(
-            inputs, training.codes, stand_in, training.weights
-        )
         self._fit_members(training._replace(inputs=inputs), scaled.values, scaled.likelihood)
         self._y_scaling, self._shortest = scaled.scaling, shortest
         self._learn_explanations(training.codes, np.c_[time, given.event], training.weights)

@@ -21,8 +21,8 @@ from ssdl_ppl.tables import data_warnings
 from ssdl_ppl.tables.encoding import Encoding, table_of
 from ssdl_ppl.tables.inputs import Inputs, has_names
 from ssdl_ppl.tables.ranges import Ranges
-from ssdl_ppl.tables.repeats import originals
 from ssdl_ppl.tables.scaling import Scaling
+from ssdl_ppl.tables.weights import is_copy
 
 type RandomStateLike = int | np.random.RandomState | None
 
@@ -44,9 +44,11 @@ class TableEstimator(BaseEstimator):
         given: RowArguments = NO_ARGUMENTS,
         *,
         is_robust: bool = False,
+        weighting: str = "counts",
     ) -> Training:
         target = getattr(y, "name", None)
-        X, y, groups, given, labels = counted_rows(X, y, groups, given)
+        labels = X.index if isinstance(X, pd.DataFrame) else None
+        X, y, groups, given, is_kept = counted_rows(X, y, groups, given, weighting)
         inputs, codes = Inputs.learn(X, self, is_robust=is_robust, weights=given.sample_weight)
         codes, values = check_X_y(
             codes, y, ensure_all_finite=False, ensure_min_samples=2, estimator=self
@@ -54,9 +56,9 @@ class TableEstimator(BaseEstimator):
         data_warnings.of_columns(inputs.encoding.notes)
         groups = _group_numbers(groups, len(values))
         target = target if isinstance(target, str) else None
-        if labels is None:
-            labels = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(len(values))
-        return Training(inputs, codes, values, groups, target, labels, given)
+        is_kept = np.ones(len(values), bool) if is_kept is None else is_kept
+        labels = pd.RangeIndex(len(is_kept)) if labels is None else labels
+        return Training(inputs, codes, values, groups, target, labels[is_kept], is_kept, given)
 
     def _learn_inputs(self, training: Training) -> None:
         self._keep_inputs(training.inputs)
@@ -67,7 +69,7 @@ class TableEstimator(BaseEstimator):
     def _learn_all_rows(self, split: Split) -> None:
         """After a certified fit, whose first stage saw only the prior's rows."""
         codes = self._codes(split.X)
-        n_copies = len(codes) - len(np.unique(originals([*codes.T, split.y])))
+        n_copies = is_copy([*codes.T, split.y]).sum()
         data_warnings.of_copies(
             n_copies, "The certificate holds only if they are independent rows."
         )

@@ -8,6 +8,7 @@ from sklearn.utils import _safe_indexing
 
 from ssdl_ppl.models.row_arguments import NO_ARGUMENTS, RowArguments
 from ssdl_ppl.tables.inputs import Inputs
+from ssdl_ppl.tables.weights import is_copy
 
 
 class Training(NamedTuple):
@@ -20,16 +21,19 @@ class Training(NamedTuple):
     target: str | None
     labels: pd.Index
     """Of the rows, as the user knows them."""
+    is_kept: np.ndarray
+    """Which of the rows that were given these are."""
     given: RowArguments = NO_ARGUMENTS
 
     @property
     def weights(self) -> np.ndarray | None:
         return self.given.sample_weight
 
-    def of_rows(self, rows: np.ndarray) -> "Training":
-        parts = {name: getattr(self, name) for name in ("codes", "y", "groups", "labels")}
-        parts = {name: x[rows] for name, x in parts.items() if x is not None}
-        return self._replace(**parts, given=self.given.of_rows(rows))
+    @property
+    def is_copy(self) -> np.ndarray:
+        """Whether each row equals an earlier one in all that the fit is told of it."""
+        extras = [x for x in (self.groups, *self.given) if x is not None]
+        return is_copy([*extras, *self.codes.T, self.y])
 
 
 class Split(NamedTuple):

@@ -48,15 +48,20 @@ def permutation_importance(
     n_repeats: int,
     level: float,
     advance: Advance = lambda amount: None,
+    weights: np.ndarray | None = None,
 ) -> pd.DataFrame:
-    """The rise in the mean loss when a column of codes is shuffled. It is 0 outside `columns`."""
+    """The rise in the mean loss when a column of codes is shuffled. It is 0 outside `columns`.
+
+    `weights` undo an uneven sample of rows. A shuffled row has the product of its two sources'.
+    """
+    weights = np.ones(len(X)) if weights is None else weights / weights.mean()
     usual, rises = losses(X), np.zeros(X.shape[::-1])
     orders = [rng.permutation(len(X)) for _ in range(n_repeats)]
     for column in columns:
         for order in orders:
             shuffled = X.copy()
             shuffled[:, column] = X[order, column]
-            rises[column] += (losses(shuffled) - usual) / n_repeats
+            rises[column] += (losses(shuffled) - usual) * weights * weights[order] / n_repeats
         advance(1)
     mean = rises.mean(1)
     margin = stats.t.ppf((1 + level) / 2, len(X) - 1) * rises.std(1, ddof=1) / np.sqrt(len(X))

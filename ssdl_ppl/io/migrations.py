@@ -12,7 +12,8 @@ _ESTIMATORS = ("regressor", "classifier", "gibbs_classifier")
 
 def upgraded(kind: str, record: "Record", version: int) -> "Record":
     record = _from_format_1(kind, record) if version == 1 else record
-    return _with_later_parts(kind, record)
+    record = _with_later_parts(kind, record)
+    return _from_format_3(record) if version <= 3 else record
 
 
 def _from_format_1(kind: str, record: "Record") -> "Record":
@@ -48,3 +49,20 @@ def _with_later_parts(kind: str, record: "Record") -> "Record":
     }
     later = dict.fromkeys(("ranges", "anchors", "kept_rows", "output_range"))
     return later | unknown | record | members
+
+
+def _from_format_3(record: "Record") -> "Record":
+    """It predicts as it did, and keeps the training rows that it has. Any weights were counts."""
+    record = dict(record)
+    if ranges := record.get("ranges"):
+        record["ranges"] = ranges | {"is_ranked": ranges["is_skewed"]}
+    if "mixture" not in record:
+        return record
+    kept, imputation = record.pop("kept_rows"), record.get("imputation")
+    is_weighted = "sample_weight" in record["posteriors"][0][1]["setting"]["model_kwargs"]
+    settings = {"repeats": "keep", "weighting": "counts" if is_weighted else "auto"}
+    return record | {
+        "settings": record["settings"] | settings,
+        "sketch": kept and kept | {"twins": []},
+        "imputation": imputation and imputation | {"doubts_trends": False},
+    }

@@ -19,7 +19,7 @@ from ssdl_ppl._version import __version__
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.io.migrations import upgraded
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 type PathLike = str | os.PathLike[str]
 type Record = dict[str, Any]

@@ -3,7 +3,7 @@
 This repeats the prediction of `posterior/predictive.py`, because a user needs it without JAX.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -41,6 +41,11 @@ class PlainNetwork:
     def n_weights(self) -> int:
         in_layers = sum(np.count_nonzero(part) for layer in self.layers for part in layer)
         return int(in_layers + (0 if self.additive is None else np.count_nonzero(self.additive)))
+
+    def with_outputs(self, order: np.ndarray) -> Self:
+        *layers, (weights, bias) = self.layers
+        additive = None if self.additive is None else self.additive[:, order]
+        return replace(self, layers=[*layers, (weights[:, order], bias[order])], additive=additive)
 
     def outputs(self, inputs: np.ndarray) -> np.ndarray:
         """From inputs of shape (columns, rows) to (outputs, rows)."""

@@ -1,17 +1,15 @@
 """Warnings about flaws in the rows that an estimator is given."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from ssdl_ppl._runtime import own_warnings
 from ssdl_ppl.errors import DataWarning
 
-_PACKAGE = str(Path(__file__).parents[1])
 _FLAG_PHRASES = {
     "missing": "gaps in",
     "unseen": "unseen levels in",
@@ -27,8 +25,6 @@ class WarningSettings:
     """Further rows or columns are only counted, to keep a message short."""
     most_counts: int = 5
     """So few different groups, all at least 1, look like counts. More would warn of real groups."""
-    weight_factor: float = 5.0
-    """Fractional weights whose mean is farther than this from 1 were hardly meant as counts."""
 
 
 SETTINGS = WarningSettings()
@@ -43,26 +39,22 @@ def of_new_rows(flags: Mapping[str, np.ndarray], names: Sequence[str]) -> None:
     ]
     if found:
         _warn(
-            f"X has {'; '.join(found)}. An unknown cell widens its row's interval, and an effect "
-            "levels off far from the training rows."
+            f"X has {'; '.join(found)}. An unknown cell widens its row's interval. Far from the "
+            "training rows a prediction levels off, and its interval allows for the trend going on."
         )
 
 
-def of_outlying_inputs(
-    is_outlier: np.ndarray, values: np.ndarray, names: Sequence[str], labels: pd.Index
-) -> None:
-    places = np.argwhere(is_outlier)
-    if cells := [f"{names[j]!r} in row {labels[i]} ({values[i, j]:g})" for i, j in places]:
+def of_outlying_inputs(is_outlier: np.ndarray, names: Sequence[str], labels: pd.Index) -> None:
+    """It names no value, nor does the next, since a model file and a report keep the warnings."""
+    if cells := [f"{names[j]!r} in row {labels[i]}" for i, j in np.argwhere(is_outlier)]:
         _warn(
             f"These inputs are so far from the rest of their columns that they count as missing: "
             f"{_listed(cells)}. Check them for typing errors."
         )
 
 
-def of_outlying_targets(
-    is_outlier: np.ndarray, y: np.ndarray, labels: pd.Index, *, is_absorbed: bool
-) -> None:
-    if rows := [f"{labels[i]} ({y[i]:g})" for i in np.flatnonzero(is_outlier)]:
+def of_outlying_targets(is_outlier: np.ndarray, labels: pd.Index, *, is_absorbed: bool) -> None:
+    if rows := [str(label) for label in labels[is_outlier]]:
         effect = "The noise's heavy tail absorbs that" if is_absorbed else "That may sway the fit"
         _warn(
             f"The target is far from its other values in row(s) {_listed(rows)}. {effect}; check "
@@ -90,17 +82,6 @@ def of_weights_as_groups(groups: ArrayLike) -> None:
         )
 
 
-def of_weight_scale(weights: np.ndarray) -> None:
-    """Survey weights add up to a population, and normalised ones to 1. Neither counts rows."""
-    mean = weights[weights > 0].mean()
-    if (weights % 1).any() and not 1 / SETTINGS.weight_factor <= mean <= SETTINGS.weight_factor:
-        _warn(
-            f"The weights make {np.count_nonzero(weights):,} rows count as {weights.sum():,.0f}, "
-            "and intervals are as wide as that many rows would leave them. If they only say how "
-            "much rows matter beside each other, divide them by their mean."
-        )
-
-
 def of_zero_times(is_zero: np.ndarray, stand_in: float, labels: pd.Index) -> None:
     if rows := [str(label) for label in labels[is_zero]]:
         _warn(
@@ -116,10 +97,7 @@ def of_huge_inputs(is_huge: np.ndarray, names: Sequence[str]) -> None:
 
 def of_copies(n_copies: int, consequence: str) -> None:
     if n_copies:
-        _warn(
-            f"{n_copies} row(s) repeat an earlier one exactly, which is more than chance explains. "
-            + consequence
-        )
+        _warn(f"{n_copies} row(s) are exact copies of an earlier one. {consequence}")
 
 
 def _listed(items: list[str]) -> str:
@@ -128,4 +106,4 @@ def _listed(items: list[str]) -> str:
 
 
 def _warn(message: str) -> None:
-    warnings.warn(message, DataWarning, skip_file_prefixes=(_PACKAGE,))
+    own_warnings.warn(message, DataWarning)

@@ -1,20 +1,21 @@
 """New rows as a model reads them."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import batched
 from typing import Self
 
 import numpy as np
 
 from ssdl_ppl.tables import data_warnings
-from ssdl_ppl.tables.imputation import Imputation
+from ssdl_ppl.tables.imputation import CONTINUATIONS, Imputation
 from ssdl_ppl.tables.inputs import Inputs
 
 _MOST_CELLS_AT_ONCE = 4_000_000
 """Completions are standardised in batches of about this size, which bounds the memory."""
 _LARGEST_INPUT = 1e50
-"""In sds, for a model that takes its inputs as they are. A variance must not overflow."""
+"""In sds, for an input that is not clipped. A variance must not overflow."""
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,15 @@ class Design:
     completions: Callable[[np.ndarray], Iterable[np.ndarray]] = lambda rows: ()
     """Gives each of the imputation's versions of these rows of X."""
     exposure: np.ndarray | None = None
+    opened: "Design | None" = None
+    """If a row is far outside the training range: the same, with versions of that row too."""
 
     def __len__(self) -> int:
         return len(self.X)
+
+    def with_open_trends(self) -> "Design":
+        """The draws differ in how far a trend goes on. In X itself every trend levels off."""
+        return self if self.opened is None else replace(self.opened, exposure=self.exposure)
 
     @classmethod
     def of(
@@ -42,10 +49,18 @@ class Design:
             return cls(X.clip(-_LARGEST_INPUT, _LARGEST_INPUT))
         data_warnings.of_new_rows(imputation.flags(codes), inputs.names)
 
-        def completions(rows: np.ndarray) -> Iterator[np.ndarray]:
+        def completions(rows: np.ndarray, is_open: bool = False) -> Iterator[np.ndarray]:
             at_once = max(_MOST_CELLS_AT_ONCE // (len(rows) * len(inputs.owners)), 1)
-            for batch in batched(imputation.completions(codes[rows]), at_once):
-                yield from np.split(inputs.standardised(np.vstack(batch)), len(batch))
+            versions = zip(imputation.completions(codes[rows]), CONTINUATIONS, strict=True)
+            for batch in batched(versions, at_once):
+                parts, shares = zip(*batch, strict=True)
+                continuation = np.repeat(shares, len(rows)) if is_open else None
+                X = inputs.standardised(np.vstack(parts), continuation)
+                yield from np.split(X.clip(-_LARGEST_INPUT, _LARGEST_INPUT), len(batch))
 
         is_incomplete = (imputation.is_unknown(codes) & is_used).any(1)
-        return cls(inputs.standardised(codes), is_incomplete, completions)
+        self = cls(inputs.standardised(codes), is_incomplete, completions)
+        if not (is_far := (imputation.is_doubted(codes) & is_used).any(1)).any():
+            return self
+        opened = cls(self.X, is_incomplete | is_far, partial(completions, is_open=True))
+        return replace(self, opened=opened)

@@ -1,4 +1,4 @@
-"""The law of a cell that is unknown at prediction, given the rest of its row.
+"""The law of a row's inputs, and so that of an unknown cell given the rest of its row.
 
 Numbers follow a Gaussian copula over their training quantiles. A missing category is drawn by the
 levels' shares. One that is new acts as a known level does, each as likely as another, unless its
@@ -36,6 +36,10 @@ class ImputationSettings:
 
 SETTINGS = ImputationSettings()
 
+CONTINUATIONS = np.linspace(-0.25, 1.25, SETTINGS.n_completions).clip(0)
+"""For each completion, the share of a trend that goes on past the training range. In a sixth it
+stops, and in a sixth it goes on in full or steepens, so that the usual intervals hold both."""
+
 
 @dataclass(frozen=True, eq=False)
 class Imputation:
@@ -45,6 +49,8 @@ class Imputation:
     linked: np.ndarray
     """The columns of `ranges` that the copula joins. The others are independent."""
     correlation: np.ndarray
+    doubts_trends: bool = True
+    """A model of format 3 is sure that every trend levels off."""
 
     @classmethod
     def of(
@@ -86,6 +92,14 @@ class Imputation:
         flags["unseen"][:, [column.has_effects for column in self.encoding.columns]] = False
         return flags["missing"] | flags["unseen"] | flags["far"]
 
+    def is_doubted(self, codes: np.ndarray) -> np.ndarray:
+        """The cells to which a trend may or may not go on."""
+        is_doubted, plain = np.zeros(codes.shape, bool), self.encoding.plain
+        if self.doubts_trends:
+            rows = self.ranges.is_beyond(codes[:, plain], 0).any(1)
+            is_doubted[np.ix_(rows, plain)] = self.ranges.doubted(codes[rows][:, plain]) != 0
+        return is_doubted
+
     def completions(self, codes: np.ndarray) -> Iterator[np.ndarray]:
         """`n_completions` copies of the codes, with stratified draws in the unknown cells."""
         is_unknown, n_copies = self.is_unknown(codes), SETTINGS.n_completions
@@ -105,6 +119,22 @@ class Imputation:
             for j, values in drawn.items():
                 completed[:, j] = np.where(is_unknown[:, j], values[number], codes[:, j])
             yield completed
+
+    def invented(self, gap_shares: np.ndarray, n_rows: int, rng: np.random.Generator) -> np.ndarray:
+        """The codes of rows that are drawn whole, with each column's share of gaps."""
+        plain, columns = self.encoding.plain, self.encoding.columns
+        codes, normals = np.zeros((n_rows, len(columns))), rng.normal(size=(n_rows, len(plain)))
+        normals[:, self.linked] = normals[:, self.linked] @ np.linalg.cholesky(self.correlation).T
+        # The nearest quantile, since a value in between may be one that the column cannot have.
+        knots = np.searchsorted((SCORES[1:] + SCORES[:-1]) / 2, normals)
+        values = np.vstack([self.ranges.ends[0], self.ranges.quantiles[1:-1], self.ranges.ends[1]])
+        codes[:, plain] = np.take_along_axis(values, knots, 0)
+        for j, column in enumerate(columns):
+            if shares := column.shares[:-1]:
+                codes[:, j] = rng.choice(len(shares), n_rows, p=np.divide(shares, sum(shares)))
+            elif known := column.known:
+                codes[:, j] = np.take(known, np.searchsorted(known, codes[:, j]), mode="clip")
+        return np.where(rng.random(codes.shape) < gap_shares, np.nan, codes)
 
     def _numbers(
         self, codes: np.ndarray, is_unknown: np.ndarray, levels: dict[int, np.ndarray]
@@ -133,7 +163,7 @@ class Imputation:
         }
 
     def to_record(self) -> Record:
-        return {name: vars(self)[name] for name in ("knows_gaps", "linked", "correlation")}
+        return {name: x for name, x in vars(self).items() if name not in ("encoding", "ranges")}
 
 
 def _scores(ranges: Ranges, values: np.ndarray, columns: np.ndarray) -> np.ndarray:

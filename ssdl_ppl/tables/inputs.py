@@ -28,7 +28,7 @@ class Inputs:
     is_named: bool
     """Whether the columns' names are the user's."""
     ranges: Ranges | None = None
-    """Of the numbers and dates, if outliers are clipped before they are standardised."""
+    """Of the numbers and dates, if far values are held in before they are standardised."""
 
     @classmethod
     def learn(
@@ -66,7 +66,8 @@ class Inputs:
     ) -> Self:
         design, ranges = encoding.design(codes), None
         if is_robust:
-            ranges = Ranges.of(codes if encoding.is_numeric else codes[:, encoding.plain], weights)
+            plain = codes if encoding.is_numeric else codes[:, encoding.plain]
+            ranges = Ranges.of_inputs(plain, weights)
             design = ranges.transformed(design)
         if (is_huge := np.maximum(design.max(0), -design.min(0)) > _LARGEST_VALUE).any():
             name = encoding.names[is_huge.argmax()]
@@ -87,7 +88,7 @@ class Inputs:
     @property
     def _ranked(self) -> np.ndarray:
         """The columns whose ranks end the design."""
-        return self.encoding.plain[[] if self.ranges is None else self.ranges.is_skewed]
+        return self.encoding.plain[[] if self.ranges is None else self.ranges.is_ranked]
 
     @property
     def owners(self) -> np.ndarray:
@@ -98,10 +99,10 @@ class Inputs:
     def design_names(self) -> list[str]:
         return self.encoding.names + [f"{self.names[j]} (rank)" for j in self._ranked]
 
-    def standardised(self, codes: np.ndarray) -> np.ndarray:
+    def standardised(self, codes: np.ndarray, continuation: np.ndarray | None = None) -> np.ndarray:
         design = self.encoding.design(codes)
         return self.scaling.apply(
-            design if self.ranges is None else self.ranges.transformed(design)
+            design if self.ranges is None else self.ranges.transformed(design, continuation)
         )
 
 

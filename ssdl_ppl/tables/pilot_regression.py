@@ -1,10 +1,9 @@
 """Choices about the model that a quick regression makes before the fit."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import stats
-from scipy.special import ndtri
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import RidgeCV
 
@@ -12,6 +11,7 @@ from ssdl_ppl._runtime.limits import LIMITS
 from ssdl_ppl.tables.encoding import MOST_INDICATORS
 from ssdl_ppl.tables.inputs import Inputs
 from ssdl_ppl.tables.ranges import Ranges
+from ssdl_ppl.tables.weights import is_copy
 
 
 @dataclass(frozen=True)
@@ -24,12 +24,6 @@ class PilotSettings:
     """The floor of that number, so that a wide table's choices do not rest on a few rows."""
     most_rows: int = 100_000
     """Its ceiling, which bounds the time for a narrow table."""
-    long_tail_chance: float = 1e-3
-    """A tail is long if a Gaussian column of as many rows would reach so far with this chance."""
-    knee: float = 2.0
-    """Where levelling starts, in sds from the mean. A levelled tail ends one sd farther."""
-    least_gain: float = 0.01
-    """The share of the error that levelling must remove, since it also cuts off true trends."""
     rows_per_value: int = 3
     """A number can mark groups only if its values have at least this many rows on average."""
     significance: float = 1e-5
@@ -45,30 +39,6 @@ class PilotSettings:
 SETTINGS = PilotSettings()
 
 
-def with_better_tails(
-    inputs: Inputs, codes: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None
-) -> Inputs:
-    """With the long tails levelled off, if that lowers the leave-one-out error.
-
-    Heavy-tailed noise discounts the few rows in a tail, so the posterior would carry any trend on
-    through them. Squared error gives them their full weight.
-    """
-    if inputs.ranges is None:
-        return inputs
-    numbers, X = slice(len(inputs.encoding.plain)), _regressors(inputs, codes)
-    is_long = np.abs(X[:, numbers]).max(0) > -ndtri(SETTINGS.long_tail_chance / len(y))
-    if not is_long.any():
-        return inputs
-    sds = np.where(is_long, inputs.scaling.scale[numbers], np.inf)
-    knees = inputs.scaling.centre[numbers] + SETTINGS.knee * sds * [[-1], [1]]
-    levelled = replace(inputs, ranges=replace(inputs.ranges, knees=knees))
-    targets = _clipped_and_centred(y)
-    errors = [
-        -_ridge(own, targets, weights).best_score_ for own in (X, _regressors(levelled, codes))
-    ]
-    return levelled if errors[1] < (1 - SETTINGS.least_gain) * errors[0] else inputs
-
-
 def with_value_effects(
     inputs: Inputs,
     codes: np.ndarray,
@@ -80,7 +50,9 @@ def with_value_effects(
     """With level effects for the values of a number that also marks groups, as a day's does."""
     if inputs.ranges is None:
         return inputs
-    most = min(len(y) / SETTINGS.rows_per_value, LIMITS["categories"])
+    # Copies of a row agree in everything, which shows no group.
+    is_first = ~is_copy([*codes.T, y])
+    most = min(is_first.sum() / SETTINGS.rows_per_value, LIMITS["categories"])
     values = {
         j: found
         for j in inputs.encoding.plain
@@ -91,7 +63,7 @@ def with_value_effects(
     X = _regressors(inputs, codes)
     targets = 1.0 * (y[:, None] == np.unique(y)) if is_label else _clipped_and_centred(y)
     residuals = targets - _ridge(X, targets, weights).predict(X).reshape(targets.shape)
-    p_values = {j: _grouping_p_value(codes[:, j], residuals) for j in values}
+    p_values = {j: _grouping_p_value(codes[is_first, j], residuals[is_first]) for j in values}
     likeliest = sorted(p_values, key=p_values.__getitem__)[: SETTINGS.most_with_effects]
     chosen = {j: values[j] for j in likeliest if p_values[j] < SETTINGS.significance}
     if not chosen:

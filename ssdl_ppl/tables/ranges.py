@@ -1,6 +1,6 @@
 """Where a column's values usually lie, measured so that a few cells cannot move it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -33,6 +33,9 @@ class RangeSettings:
 
 SETTINGS = RangeSettings()
 
+_SURE_REACHES = 0.5
+"""So far past the ends a trend surely goes on. New rows like the old ones seldom pass it."""
+
 
 @dataclass(frozen=True, eq=False)
 class Ranges:
@@ -41,12 +44,14 @@ class Ranges:
     quantiles: np.ndarray
     """At `SCORES`."""
     ends: np.ndarray
-    """The least and the greatest value that is no outlier."""
+    """The least and the greatest value that is no outlier, or for inputs no gross one."""
     reaches: np.ndarray
     """From the median down to the 1st percentile, and up to the 99th."""
     is_skewed: np.ndarray
+    is_ranked: np.ndarray
+    """Whether its largest values hide the differences between the others, so that ranks help."""
     knees: np.ndarray | None = None
-    """Beyond these a column levels off, within a quarter of the distance between them."""
+    """A model of format 3 may level a column off beyond these, by a quarter of their distance."""
 
     @classmethod
     def of(cls, X: np.ndarray, weights: np.ndarray | None = None) -> Self:
@@ -57,7 +62,16 @@ class Ranges:
             known = repeated(values[is_known], None if weights is None else weights[is_known])
             for part, own in zip(parts, _measured(known), strict=True):
                 part[..., j] = own
-        return cls(*parts)
+        return cls(*parts, is_ranked=parts[-1])
+
+    @classmethod
+    def of_inputs(cls, X: np.ndarray, weights: np.ndarray | None = None) -> Self:
+        """The ends take in every training value but the gross outliers, so none is altered."""
+        self = robust = cls.of(X, weights)
+        while (is_long := self.is_beyond(X, 0) & ~self.is_gross_outlier(X)).any():
+            inside = np.vstack([self.ends, np.where(is_long, X, self.medians)[is_long.any(1)]])
+            self = replace(self, ends=np.array([inside.min(0), inside.max(0)]))
+        return replace(self, is_ranked=self.is_skewed | robust.is_beyond(self.ends, 1).any(0))
 
     @property
     def medians(self) -> np.ndarray:
@@ -80,17 +94,32 @@ class Ranges:
         knots, tie = np.unique(self.quantiles[:, column], return_inverse=True)
         return np.interp(values, knots, np.bincount(tie, SCORES) / np.bincount(tie))
 
-    def transformed(self, design: np.ndarray) -> np.ndarray:
-        """Clip the design's first columns, which these ranges describe, and append any ranks.
+    def doubted(self, X: np.ndarray) -> np.ndarray:
+        """How much of each value lies where no training row shows whether a trend goes on.
 
-        A gross outlier becomes its column's median. Each skewed column adds its normal scores.
+        It is 0 near the ends, and from one reach past them all that lies beyond.
+        """
+        excess = X - X.clip(*self.ends)
+        reach = np.where(excess < 0, *self.reaches)
+        distance = np.divide(np.abs(excess), reach, np.zeros(X.shape), where=reach > 0)
+        return np.nan_to_num(excess * ((distance - _SURE_REACHES) / (1 - _SURE_REACHES)).clip(0, 1))
+
+    def transformed(self, design: np.ndarray, continuation: np.ndarray | None = None) -> np.ndarray:
+        """Hold in the design's first columns, which these ranges describe, and append any ranks.
+
+        A gross outlier becomes its column's median. A far value is clipped, or keeps the share of
+        its `doubted` part that its row's `continuation` says.
         """
         own, rest = np.split(design, [len(self.medians)], axis=1)
-        ranks = [self.scores(own[:, j], j)[:, None] for j in np.flatnonzero(self.is_skewed)]
-        if self.is_beyond(own, 1).any():
-            own = self.clipped(np.where(self.is_gross_outlier(own), self.medians, own))
-        elif not ranks and self.knees is None:
+        if self.is_beyond(own, _SURE_REACHES).any():
+            own = np.where(self.is_gross_outlier(own), self.medians, own)
+        elif not self.is_ranked.any() and self.knees is None:
             return design
+        ranks = [self.scores(own[:, j], j)[:, None] for j in np.flatnonzero(self.is_ranked)]
+        if continuation is None:
+            own = self.clipped(own)
+        else:
+            own = own + (continuation[:, None] - 1) * self.doubted(own)
         if self.knees is not None:
             own = _levelled(own, self.knees, np.ptp(self.knees, axis=0) / [[4], [4]])
         return np.hstack([own, rest, *ranks])

@@ -1,9 +1,50 @@
-"""Row weights as repeated rows, for the statistics that have no weighted form."""
+"""How often each row counts: what its weight means, and which rows are copies."""
+
+from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
+from ssdl_ppl._runtime import checks
+from ssdl_ppl.errors import InputError
+
+_MOST_MEAN_COUNT = 5
+"""Whole-number weights with a larger mean are as likely to be a survey's as to count rows."""
 _MOST_REPEATED_ROWS = 100_000
 """Repeats lengthen a table up to this. Larger weights are scaled down, which moves no quantile."""
+
+
+def weighting_of(weights: np.ndarray | None, weighting: str, setting: str = "weighting=") -> str:
+    """Whether the weights are "counts" or "relative". `setting` is where a user says which."""
+    if checks.one_of("weighting", weighting, ("auto", "counts", "relative")) != "auto":
+        return weighting
+    if weights is not None and (weights % 1).any():
+        return "relative"
+    if weights is not None and (mean := weights[weights > 0].mean()) > _MOST_MEAN_COUNT:
+        raise InputError(
+            f"The weights are whole numbers with a mean of {mean:,.1f}, which can be read in two "
+            f"ways. Give {setting}'counts' if each row stands for that many observed rows, or "
+            f"{setting}'relative' if they only say how much it matters, as a survey's weights do."
+        )
+    return "counts"
+
+
+def as_counts(weights: np.ndarray, weighting: str) -> np.ndarray:
+    """Relative weights are scaled to add up to Kish's effective number of rows."""
+    if weighting_of(weights, weighting) == "counts":
+        return weights
+    shares = weights / weights.max()
+    return shares * (shares.sum() / (shares @ shares))
+
+
+def is_copy(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """Whether each row equals an earlier one in all the columns, with gaps as values."""
+    rows, is_repeat = np.arange(len(columns[0])), np.zeros(len(columns[0]), bool)
+    # One or two columns usually tell all rows apart, which spares a long table the others.
+    for values in columns[:-4:-1]:
+        rows = rows[pd.Series(values[rows]).duplicated(keep=False).to_numpy()]
+    is_repeat[rows] = pd.DataFrame(dict(enumerate(x[rows] for x in columns))).duplicated()
+    return is_repeat
 
 
 def repeated[A: np.ndarray](values: A, weights: np.ndarray | None) -> A:

@@ -317,7 +317,7 @@ def test_groups_are_left_out_together():
     """Every row is there five times, so only whole groups make the held-out rows new."""
     X, y = (np.repeat(values, 5, axis=0) for values in two_hinges(120, 0))
     y = y + np.repeat(np.random.default_rng(0).normal(size=120), 5)
-    estimator = quick(n_active=90, n_steps=2000, repeats="keep")
+    estimator = quick(n_active=90, n_steps=2000)
     scores = [
         estimator.fit(X, y, groups).path_.held_out_log_density.mean()
         for groups in (None, [f"mix {i // 5}" for i in range(600)])

@@ -10,7 +10,7 @@ from ssdl_ppl import DataWarning, SparseBNNClassifier, SparseBNNRegressor
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators import likelihood_choice
 from ssdl_ppl.models.row_arguments import RowArguments
-from ssdl_ppl.tables.weights import repeated
+from ssdl_ppl.tables.weights import as_counts, repeated
 
 pytestmark = pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")
 
@@ -62,7 +62,7 @@ def test_a_class_with_no_weight_is_no_class():
 def test_weights_give_the_posterior_of_repeated_rows():
     # The heavy rows follow another line, so the weights move the mean as well as the width.
     y, rows = Y + X[:, 2] * (WEIGHTS == 3), np.repeat(range(100), WEIGHTS)
-    options = {"hidden": (), "method": "mcmc", "repeats": "keep", "random_state": 0}
+    options = {"hidden": (), "method": "mcmc", "random_state": 0}
     options["mcmc_options"] = {"n_draws": 500, "max_tree_depth": 4}
     weighted = SparseBNNRegressor(**options).fit(X, y, sample_weight=WEIGHTS)
     twice = SparseBNNRegressor(**options).fit(X[rows], y[rows])
@@ -78,6 +78,30 @@ def test_a_bad_weight_is_named_by_its_label():
         linear().fit(X, Y, sample_weight=weights)
 
 
-def test_weights_that_are_no_counts_are_questioned():
-    with pytest.warns(DataWarning, match="100 rows count as 123,450"):
-        SparseBNNRegressor()._training(X, Y, None, RowArguments(np.full(100, 1234.5)))
+@pytest.mark.parametrize(
+    ("weights", "weighting", "counts"),
+    [
+        ([0, 0, 1, 9], "auto", [0, 0, 1, 9]),
+        ([0.25, 0.25, 0.5], "auto", [2 / 3, 2 / 3, 4 / 3]),
+        ([1e200, 1e200, 2e200], "relative", [2 / 3, 2 / 3, 4 / 3]),
+        ([0.5, 700], "counts", [0.5, 700]),
+    ],
+)
+def test_relative_weights_add_up_to_the_effective_number_of_rows(weights, weighting, counts):
+    assert_allclose(as_counts(np.array(weights, float), weighting), counts)
+
+
+def test_large_whole_weights_are_refused_until_their_meaning_is_given():
+    with pytest.raises(InputError, match=r"weighting='counts'.*weighting='relative'"):
+        linear().fit(X, Y, sample_weight=np.full(100, 6))
+    relative = linear().set_params(weighting="relative").fit(X, Y, sample_weight=np.full(100, 6))
+    assert_array_equal(relative.predict(X), linear().fit(X, Y).predict(X))
+
+
+def test_copies_count_unless_they_are_dropped():
+    rows = np.arange(100) % 70
+    with pytest.warns(DataWarning, match="30 row.* exact copies"):
+        assert linear().fit(X[rows], Y[rows]).provenance_["n_rows"] == 100
+    rows = np.arange(130) % 100
+    dropped = linear().set_params(repeats="drop").fit(X[rows], Y[rows])
+    assert_array_equal(dropped.predict(X), linear().fit(X, Y).predict(X))

@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from random_networks import random_expectations
 
 from ssdl_ppl import LevelEffects
-from ssdl_ppl.explain import effect_table, kept_rows, partial_dependence
+from ssdl_ppl.explain import effect_table, partial_dependence, sketch
 from ssdl_ppl.explain.importance import permutation_importance, prediction_losses
-from ssdl_ppl.explain.twins import twin_codes
+from ssdl_ppl.explain.twins import find_twins
 from ssdl_ppl.tables.design import Design
 from ssdl_ppl.tables.encoding import Column
 from ssdl_ppl.tables.inputs import Inputs
@@ -75,7 +75,9 @@ def test_near_twins_of_every_kind_are_found_and_follow():
     inputs, codes = Inputs.learn(X)
 
     def twins(name, *grid):
-        found = twin_codes(inputs.encoding.columns, codes, inputs.names.index(name), np.array(grid))
+        columns, places = inputs.encoding.columns, np.arange(X.shape[1])
+        (learned,) = find_twins(columns, codes, places, [inputs.names.index(name)])
+        found = learned.along(columns, np.array(grid, float))
         return {inputs.names[j]: own for j, own in found.items()}
 
     assert twins("minutes", 20).keys() == {"charge", "left"}
@@ -108,22 +110,23 @@ def test_a_weight_of_two_is_the_row_twice(table, most):
     weights = np.random.default_rng(0).integers(4, size=len(codes)).astype(float)
     repeated = codes.repeat(weights.astype(int), 0)[::-1]
     cases = (codes, weights), (repeated, np.ones(len(repeated)))
-    first, second = (X[kept_rows.sampled_rows(X, w, most)] for X, w in cases)
+    first, second = (X[sketch.sampled_rows(X, w, most)] for X, w in cases)
     assert_array_equal(first, second)
     assert len(first) == min(most, weights.sum())
-    first, second = (kept_rows.KeptRows.of(inputs.encoding, X, w, first, None) for X, w in cases)
-    np.testing.assert_equal(vars(first), vars(second))
+    first, second = (sketch.Sketch.of(inputs.encoding, X, w, first, None, [0, 3]) for X, w in cases)
+    np.testing.assert_equal(first.to_record(), second.to_record())
     flags = [weights @ (codes[:, 3] == code) for code in (0, 1, 2)]
     assert_array_equal(first.counts_of(inputs.encoding, 3), flags)
 
 
 def test_a_background_has_the_means_and_the_spread_of_all_rows():
-    X = np.random.default_rng(0).normal(size=(3000, 8))
-    predictions = np.exp(X[:, :1] + X[:, 1:2])
-    rows = kept_rows.representatives(X, predictions, 100)
+    X, real = np.random.default_rng(0).normal(size=(2, 3000, 8))
+    real += 0.05
+    predictions, wanted = (np.exp(own[:, :1] + own[:, 1:2]) for own in (X, real))
+    rows = sketch.representatives([X, predictions], [real, wanted])
     # A random choice would miss by a tenth of an sd.
-    assert abs(predictions[rows].mean() - predictions.mean()) < 0.01 * predictions.std()
-    assert np.abs(X[rows].mean(0) - X.mean(0)).max() < 0.02
+    assert abs(predictions[rows].mean() - wanted.mean()) < 0.01 * wanted.std()
+    assert np.abs(X[rows].mean(0) - real.mean(0)).max() < 0.02
     assert_allclose(X[rows].std(0).mean(), 1, atol=0.1)
 
 

@@ -5,13 +5,14 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from ssdl_ppl import DataWarning
 from ssdl_ppl.cli import held_out
+from ssdl_ppl.tables.design import Design
 from ssdl_ppl.tables.encoding import table_of
 from ssdl_ppl.tables.imputation import Imputation
 from ssdl_ppl.tables.inputs import Inputs
-from ssdl_ppl.tables.pilot_regression import with_better_tails
-from ssdl_ppl.tables.repeats import originals
 from ssdl_ppl.tables.training import TrainingData
+from ssdl_ppl.tables.weights import is_copy
 
 
 @pytest.fixture
@@ -35,7 +36,7 @@ def test_clean_columns_are_only_standardised(rng):
 def test_one_cell_cannot_flatten_its_column(rng, n_rows, outlier):
     X = rng.normal(size=(n_rows, 1))
     X[3] = outlier
-    found = design(X)
+    found = design(X)[:, -1]
     assert np.abs(found).max() < 8
     assert np.delete(found, 3).std() > 0.5
 
@@ -66,48 +67,46 @@ def test_a_very_skewed_column_also_gives_its_ranks(rng, sign):
 
 
 @pytest.mark.parametrize("sign", [1, -1])
-@pytest.mark.parametrize(("effect", "levels_off"), [(np.asarray, False), (np.sqrt, True)])
-def test_a_long_tail_levels_off_only_if_its_effect_does(rng, sign, effect, levels_off):
-    sizes, other = rng.lognormal(0, 0.8, 800), rng.normal(size=800)
-    inputs, codes = Inputs.learn(np.column_stack([sign * sizes, other]), is_robust=True)
-    chosen = with_better_tails(inputs, codes, effect(sizes) + other + rng.normal(0, 0.2, 800))
-    before, after = inputs.standardised(codes), chosen.standardised(codes)
-    assert np.abs(before[:, 0]).max() > 5
-    assert (np.abs(after[:, 0]).max() <= 3) == levels_off
-    is_kept = (np.abs(before) < 2) | [False, True]
-    assert_array_equal(after[is_kept], before[is_kept])
-    assert_array_equal(np.argsort(after[:, 0]), np.argsort(before[:, 0]))
+@pytest.mark.parametrize("law", ["exponential", "lognormal", "student", "pareto", "two apart"])
+def test_no_training_value_is_levelled(rng, sign, law):
+    values = {
+        "exponential": rng.exponential(size=1000),
+        "lognormal": rng.lognormal(0, 2, 1000),
+        "student": rng.standard_t(2, 1000),
+        "pareto": rng.pareto(1.5, 1000),
+        "two apart": np.append(rng.normal(size=998), [200, 400]),
+    }[law]
+    X = sign * values[:, None]
+    assert_allclose(design(X)[:, :1], (X - X.mean()) / X.std())
 
 
-def tables(rng):
-    dose, flags = rng.integers(8, size=900), rng.integers(2, size=(14, 900))
-    return {
-        "doses and deaths": [dose, rng.random(900) < dose / 8],
-        "derived columns": [dose, dose**2, dose // 2, rng.poisson(dose)],
-        "many flags": [*flags, flags[0] & flags[1]],
-        "a function of one flag": [flags[0], flags[0]],
-        "rounded measurements": [*rng.normal(size=(3, 900)).round(1)],
-        "idle customers": [*flags[:4] * rng.random((4, 900)), flags[:4].any(0)],
-    }
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_draws_of_a_far_row_run_from_the_last_value_to_beyond_its_own(sign):
+    inputs, codes = Inputs.learn(sign * np.arange(1000.0)[:, None], is_robust=True)
+    imputation = Imputation.of(inputs.encoding, inputs.ranges, codes, np.ones(1))
+    with pytest.warns(DataWarning, match="far outside"):
+        rows = Design.of(sign * np.array([[500.0], [1200], [3000]]), inputs, imputation, True)
+    assert not rows.is_incomplete.any()
+    assert rows.with_open_trends().is_incomplete.tolist() == [False, False, True]
+    versions = np.vstack(list(rows.with_open_trends().completions(np.array([2]))))
+    days = sign * inputs.scaling.undo(versions)[:, 0]
+    assert_allclose(np.quantile(days, [0, 0.15]), 999)
+    assert 3000 < np.quantile(days, 0.85) < days.max() < 3600
 
 
-@pytest.mark.parametrize("name", tables(np.random.default_rng(0)))
-def test_coincidences_are_no_copies(rng, name):
-    columns = tables(rng)[name]
-    assert pd.DataFrame(columns).T.duplicated().any()
-    assert_array_equal(originals(columns), np.arange(900))
+def test_copies_are_those_that_pandas_finds(rng):
+    table = pd.DataFrame(rng.integers(3, size=(400, 6)), dtype=float).replace(2, np.nan)
+    assert 50 < table.duplicated().sum() < 350
+    assert_array_equal(is_copy(list(table.to_numpy().T)), table.duplicated())
 
 
-@pytest.mark.parametrize("n_rows", [110, 700])
-@pytest.mark.parametrize("kind", ["numbers", "one number and a label", "answers"])
-def test_copies_lead_to_their_originals(rng, kind, n_rows):
-    columns = {
-        "numbers": [*np.where(rng.random((4, 100)) < 0.1, np.nan, rng.normal(size=(4, 100)))],
-        "one number and a label": [rng.normal(size=100), rng.choice(["no", "yes"], 100)],
-        "answers": [*rng.integers(5, size=(12, 100))],
-    }[kind]
-    rows = np.arange(n_rows) % 100
-    assert_array_equal(originals([own[rows] for own in columns]), rows)
+@pytest.mark.parametrize("chance", [0, 0.01])
+def test_a_common_kind_of_row_is_on_both_sides_of_a_split(rng, chance):
+    is_idle = np.arange(1000) < 400
+    X = pd.DataFrame(rng.gamma(2, size=(1000, 3)) * ~is_idle[:, None])
+    y = pd.Series(rng.random(1000) < np.where(is_idle, chance, 0.5))
+    data = TrainingData(X, y, None, "classification", [], {}, "t.csv")
+    assert 0.25 < is_idle[held_out._split(data, held_out._units(data), 0)[1]].mean() < 0.55
 
 
 @pytest.mark.parametrize("is_grouped", [False, True])
@@ -151,3 +150,17 @@ def test_a_missing_level_follows_the_shares_and_a_new_one_any_level():
 def test_only_a_gap_that_training_often_had_is_left_to_the_model(rng, n_gaps, is_learned):
     X = pd.DataFrame({"a": np.append(rng.normal(size=200), [np.nan] * n_gaps)})
     assert np.isnan(completed(X, X.tail(1))).all() == is_learned
+
+
+def test_invented_rows_have_the_law_of_the_table_and_none_of_its_rows(rng):
+    a = rng.lognormal(size=3000)
+    X = pd.DataFrame({"a": a, "b": -np.log(a) + rng.normal(size=3000), "flag": 1.0 * (a > 6)})
+    X["soil"] = rng.choice(["clay", "sand", None], 3000, p=[0.6, 0.3, 0.1])
+    inputs, codes = Inputs.learn(X, is_robust=True)
+    law = Imputation.of(inputs.encoding, inputs.ranges, codes, np.ones(4))
+    drawn = law.invented(np.isnan(codes).mean(0), 20_000, rng)
+    assert_allclose(np.nanmean(drawn, 0), np.nanmean(codes, 0), rtol=0.06, atol=0.03)
+    assert_allclose(np.isnan(drawn).mean(0), [0, 0, 0, 0.1], atol=0.02)
+    assert_allclose(np.corrcoef(np.log(drawn[:, 0]), drawn[:, 1])[0, 1], -(0.5**0.5), atol=0.04)
+    assert set(drawn[:, 2]) == {0, 1}
+    assert len(np.intersect1d(drawn[:, 1], codes)) == 2  # Its extremes.

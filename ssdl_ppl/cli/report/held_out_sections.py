@@ -10,6 +10,7 @@ from ssdl_ppl.cli.report import figures, survival, verdicts
 from ssdl_ppl.cli.report.calibration import calibration_of
 from ssdl_ppl.cli.report.images import data_uri
 from ssdl_ppl.estimators.measures import MEASURES
+from ssdl_ppl.estimators.scores import classes_in_order
 from ssdl_ppl.explain.wording import count_text
 
 _MOST_CLASSES = 12
@@ -74,7 +75,7 @@ def threshold_rows(
 
 
 def _confusion(held_out: HeldOutFit) -> pd.DataFrame:
-    classes = held_out.estimator.classes_
+    classes = classes_in_order(held_out.estimator)
     counts = np.zeros((len(classes), len(classes)))
     np.add.at(counts, (held_out.truth, held_out.predicted.argmax(1)), held_out.weights)
     return pd.DataFrame(counts, classes, classes).map(count_text)
@@ -84,7 +85,7 @@ def honesty(held_out: HeldOutFit) -> dict[str, object] | None:
     if (points := calibration_of(held_out)) is None:
         return None
     estimator, is_binary = held_out.estimator, held_out.outcome == "two classes"
-    label = f"“{estimator.classes_[1]}”" if is_binary else ""
+    label = f"“{classes_in_order(estimator)[1]}”" if is_binary else ""
     part: dict[str, object] = {
         "kind": points.kind,
         "verdict": verdicts.of_calibration(points, len(held_out.truth), label),

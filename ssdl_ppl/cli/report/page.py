@@ -38,8 +38,14 @@ SETTINGS = ReportSettings()
 
 
 def write_report(
-    path: Path, estimator: SparseEstimator, data: TrainingData, held_out: HeldOutFit | None
+    path: Path,
+    estimator: SparseEstimator,
+    data: TrainingData,
+    held_out: HeldOutFit | None,
+    *,
+    with_examples: bool = False,
 ) -> None:
+    """Only `with_examples` does the page show rows of the table."""
     # Text stays text in the SVG, so the browser's fonts draw the scripts that Matplotlib's lack.
     with plt.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
@@ -50,7 +56,7 @@ def write_report(
             "accuracy": held_out and held_out_sections.accuracy(held_out),
             "honesty": held_out and held_out_sections.honesty(held_out),
             "drivers": _drivers(estimator, data),
-            "samples": sample_rows(estimator, data) if has_inputs else [],
+            "samples": sample_rows(estimator, data) if has_inputs and with_examples else [],
             "technical": _technical(estimator, with_network=has_inputs),
         }
     source = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")

@@ -6,7 +6,7 @@ from ssdl_ppl.cli.predictions import probability_intervals
 from ssdl_ppl.cli.readable import percent, plain
 from ssdl_ppl.cli.report.images import data_uri
 from ssdl_ppl.estimators.base import SparseEstimator
-from ssdl_ppl.estimators.scores import outcome_of
+from ssdl_ppl.estimators.scores import classes_in_order, outcome_of, probabilities_in_order
 from ssdl_ppl.explain.explanation import Explanation
 from ssdl_ppl.explain.wording import cell_text, rounded
 from ssdl_ppl.tables.training import TrainingData
@@ -40,7 +40,7 @@ def _chosen(estimator: SparseEstimator, data: TrainingData) -> dict[int, str]:
     if (classes := getattr(estimator, "classes_", None)) is None:
         predicted = estimator.predict(data.X)
     elif outcome_of(estimator) != "classes":
-        predicted = estimator.predict_proba(data.X) @ np.arange(len(classes))
+        predicted = probabilities_in_order(estimator, data.X) @ np.arange(len(classes))
     else:
         predicted = estimator.predict_proba(data.X).max(1)
         titles = ("An unsure prediction", "A middling prediction", "A sure prediction")
@@ -55,9 +55,12 @@ def _at_places(values: np.ndarray) -> list[int]:
 def _of_class(
     estimator: SparseEstimator, row: TrainingData, explanation: Explanation, j: int
 ) -> str:
-    (probabilities,) = estimator.predict_proba(row.X)
+    (probabilities,), classes = (
+        probabilities_in_order(estimator, row.X),
+        classes_in_order(estimator),
+    )
     number = 1 if len(probabilities) == 2 else probabilities.argmax()
-    text = f"The probability of “{estimator.classes_[number]}” is {percent(probabilities[number])}"
+    text = f"The probability of “{classes[number]}” is {percent(probabilities[number])}"
     if estimator._has_density:
         # Only rounding takes a probability to 0 or 1.
         lower, upper = probability_intervals(estimator, row.X)[0, number].clip(1e-9, 1 - 1e-9)

@@ -1,4 +1,4 @@
-"""What an estimator keeps of its training rows, so as to explain itself without them."""
+"""What an estimator learns of its training rows, so as to explain itself while keeping none."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -6,24 +6,18 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from ssdl_ppl.explain.twins import Twins, find_twins
+from ssdl_ppl.io.storage import Record
 from ssdl_ppl.tables.encoding import MOST_INDICATORS, Column, Encoding
 
-
-@dataclass(frozen=True)
-class KeptRowSettings:
-    """How many rows are kept. All of them enlarge the saved file."""
-
-    n_background: int = 100
-    """Each row that is explained is compared with all of these."""
-    n_sweeps: int = 4
-    """How often each of those may give way to a row that brings their means closer."""
-    n_sampled: int = 1000
-    """They show which columns are near twins, and how one follows the other."""
-    most_columns: int = 256
-    """Of a wider table, only the columns that the predictions use are kept."""
-
-
-SETTINGS = KeptRowSettings()
+_N_BACKGROUND = 100
+"""Each row that is explained is compared with all of these."""
+_N_SWEEPS = 4
+"""How often each of those may give way to a row that brings their means closer."""
+_TWIN_ROWS = 1000
+"""So many show which columns are near twins, and how one follows the other."""
+_MOST_COLUMNS = 256
+"""Of a wider table, only the columns that the predictions use are sketched."""
 
 
 def sampled_rows(codes: np.ndarray, weights: np.ndarray, most: int) -> np.ndarray:
@@ -41,19 +35,18 @@ def sampled_rows(codes: np.ndarray, weights: np.ndarray, most: int) -> np.ndarra
     return np.random.default_rng(0).permutation(rows)
 
 
-def representatives(design: np.ndarray, predictions: np.ndarray, n_rows: int) -> np.ndarray:
-    """Rows whose means are near those of all the rows, which a random choice would miss.
+def representatives(drawn: list[np.ndarray], real: list[np.ndarray]) -> np.ndarray:
+    """The numbers of some drawn rows whose means are near the real rows', as few random ones' are.
 
-    Each slice of the sorted predictions gives one row, which keeps their spread. The predictions'
-    mean, which is the base value, counts as much as those of all the inputs together.
+    Each list has the rows' inputs and their predictions. Each slice of the sorted predictions gives
+    one row, which keeps their spread. The predictions' mean, which is the base value, counts as
+    much as those of all the inputs together.
     """
-    if len(design) <= n_rows:
-        return np.arange(len(design))
-    parts = [part - part.mean(0) for part in (design, predictions)]
+    parts = [own - target.mean(0) for own, target in zip(drawn, real, strict=True)]
     features = np.hstack([part / (np.linalg.norm(part) or 1) for part in parts])
-    slices = np.array_split(np.argsort(predictions[:, -1], kind="stable"), n_rows)
+    slices = np.array_split(np.argsort(drawn[1][:, -1], kind="stable"), _N_BACKGROUND)
     chosen = np.array([rows[len(rows) // 2] for rows in slices])
-    for number, rows in SETTINGS.n_sweeps * list(enumerate(slices)):
+    for number, rows in _N_SWEEPS * list(enumerate(slices)):
         others = features[chosen].sum(0) - features[chosen[number]]
         chosen[number] = rows[((others + features[rows]) ** 2).sum(1).argmin()]
     return chosen
@@ -68,14 +61,17 @@ def level_counts(column: Column, codes: np.ndarray, weights: np.ndarray) -> np.n
 
 
 @dataclass(frozen=True, eq=False)
-class KeptRows:
+class Sketch:
     """`background` and `sample` are codes, of the table's `columns` alone."""
 
     columns: np.ndarray
     background: np.ndarray
-    sample: np.ndarray
     counts: np.ndarray
     """The `level_counts` of all the table's columns, end to end."""
+    twins: list[Twins]
+    """Of the columns that are likely to act."""
+    sample: np.ndarray | None = None
+    """A model of format 3 has training rows in the place of `twins`."""
 
     @classmethod
     def of(
@@ -85,16 +81,19 @@ class KeptRows:
         weights: np.ndarray,
         background: np.ndarray,
         used: np.ndarray,
+        likely: np.ndarray,
     ) -> Self:
-        columns = used if codes.shape[1] > SETTINGS.most_columns else np.arange(codes.shape[1])
-        rows = sampled_rows(codes, weights, SETTINGS.n_sampled)
+        columns = used if codes.shape[1] > _MOST_COLUMNS else np.arange(codes.shape[1])
+        rows = sampled_rows(codes, weights, _TWIN_ROWS)
         for j in columns:
             # A rare level needs a row too, to show what its twin is then.
             if 0 < len(encoding.columns[j].levels) <= MOST_INDICATORS:
                 unmet = np.flatnonzero(~np.isin(codes[:, j], codes[rows, j]) & (weights > 0))
                 rows = np.append(rows, unmet[np.unique(codes[unmet, j], return_index=True)[1]])
         counts = [level_counts(own, codes[:, j], weights) for j, own in enumerate(encoding.columns)]
-        return cls(columns, background[:, columns], codes[rows][:, columns], np.concatenate(counts))
+        leaders = np.intersect1d(likely, columns).tolist()
+        twins = find_twins(encoding.columns, codes[rows][:, columns], columns, leaders)
+        return cls(columns, background[:, columns], np.concatenate(counts), twins)
 
     def background_codes(self, encoding: Encoding) -> np.ndarray:
         """With every column of the table. Those that were not kept do not act, and hold 0."""
@@ -105,3 +104,23 @@ class KeptRows:
     def counts_of(self, encoding: Encoding, column: int) -> np.ndarray:
         sizes = [(len(own.levels) + 1) * (own.kind == "category") for own in encoding.columns]
         return self.counts[sum(sizes[:column]) :][: sizes[column]]
+
+    def to_record(self) -> Record:
+        # Most columns have no twin, and each array is an entry of the archive.
+        twins = [vars(own) if own.places else {"leader": own.leader} for own in self.twins]
+        return vars(self) | {"twins": twins}
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        return cls(**record | {"twins": [Twins(**own) for own in record["twins"]]})
+
+
+def twins_of(sketch: Sketch | None, encoding: Encoding, leader: int, X: np.ndarray) -> Twins:
+    """The codes X stand in for the training rows if nothing is known of this column's twins."""
+    places, sample = np.arange(X.shape[1]), X[:: -(-len(X) // _TWIN_ROWS)]
+    if sketch is not None:
+        if known := [own for own in sketch.twins if own.leader == leader]:
+            return known[0]
+        if sketch.sample is not None and leader in sketch.columns:
+            places, sample = sketch.columns, sketch.sample
+    return find_twins(encoding.columns, sample, places, [leader])[0]
