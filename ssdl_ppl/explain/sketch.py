@@ -38,13 +38,20 @@ def sampled_rows(codes: np.ndarray, weights: np.ndarray, most: int) -> np.ndarra
 def representatives(drawn: list[np.ndarray], real: list[np.ndarray]) -> np.ndarray:
     """The numbers of some drawn rows whose means are near the real rows', as few random ones' are.
 
-    Each list has the rows' inputs and their predictions. Each slice of the sorted predictions gives
+    Each list has the rows' inputs and their predictions. Each slice of the real predictions gets
     one row, which keeps their spread. The predictions' mean, which is the base value, counts as
     much as those of all the inputs together.
     """
     parts = [own - target.mean(0) for own, target in zip(drawn, real, strict=True)]
     features = np.hstack([part / (np.linalg.norm(part) or 1) for part in parts])
-    slices = np.array_split(np.argsort(drawn[1][:, -1], kind="stable"), _N_BACKGROUND)
+    order = np.argsort(drawn[1][:, -1], kind="stable")
+    edges = np.quantile(real[1][:, -1], np.linspace(0, 1, _N_BACKGROUND + 1))
+    starts, stops = (
+        np.searchsorted(drawn[1][order, -1], edges, side) for side in ("left", "right")
+    )
+    # A slice that no drawn row falls in has its neighbours to choose from.
+    spare = len(order) // _N_BACKGROUND // 4 + 1
+    slices = [order[max(a - spare, 0) : b + spare] for a, b in zip(starts, stops[1:], strict=False)]
     chosen = np.array([rows[len(rows) // 2] for rows in slices])
     for number, rows in _N_SWEEPS * list(enumerate(slices)):
         others = features[chosen].sum(0) - features[chosen[number]]

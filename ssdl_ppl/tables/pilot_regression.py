@@ -72,6 +72,28 @@ def with_value_effects(
     return Inputs.of(encoding, codes, inputs.is_named, is_robust=True, weights=weights)
 
 
+def is_explained(
+    inputs: Inputs, codes: np.ndarray, y: np.ndarray, is_far: np.ndarray
+) -> np.ndarray:
+    """Which of the far targets the inputs foretell, as they do a rare group's and no typing error.
+
+    Either a trend of the other rows leads most of the way there, or rows like it are far too.
+    """
+    found = np.zeros(len(y), bool)
+    if not is_far.any():
+        return found
+    X, offsets, near = _regressors(inputs, codes), y - np.median(y), np.flatnonzero(~is_far)
+    trend = _ridge(X[near], offsets[near], None).predict(X[is_far])
+    rows = np.append(np.flatnonzero(is_far), near[:: -(-len(near) // SETTINGS.forest_rows)])
+    forest = RandomForestRegressor(SETTINGS.n_trees, oob_score=True, random_state=0)
+    # Logarithms, so that one wild target among such rows does not hide them or pass for one.
+    unit = np.abs(offsets[near]).max() or np.abs(offsets[is_far]).min() / 1e6
+    sizes = np.arcsinh(offsets[rows] / unit) * is_far[rows]
+    alike = forest.fit(X[rows], sizes).oob_prediction_[: len(trend)] / sizes[: len(trend)]
+    found[is_far] = (trend / offsets[is_far] > 0.5) | (alike > 0.5)
+    return found
+
+
 def unexplained_variance(inputs: Inputs, codes: np.ndarray, y: np.ndarray) -> float:
     """The held-out squared error of the ridge regression, or of a small forest if that is less."""
     X = _regressors(inputs, codes)
