@@ -50,7 +50,10 @@ def as_pandas(X: object) -> Any:
 
 
 def finite_array(name: str, values: object) -> np.ndarray:
-    """Return `values` as an array of numbers. Integers stay integers, for counts and labels."""
+    """Return `values` as an array of numbers. Integers stay integers, for counts and labels.
+
+    Those that JAX would wrap around in 32 bits become floats.
+    """
     try:
         array = np.asarray(values)
         if array.dtype.kind not in "iuf":
@@ -65,6 +68,8 @@ def finite_array(name: str, values: object) -> np.ndarray:
             f"{name} holds {len(places)} NaN or infinite value(s), the first at index "
             f"{places[0].tolist()}. Drop or impute them."
         )
+    if array.dtype.kind in "iu" and (array.astype(np.int32) != array).any():
+        return array.astype(np.float64)
     return array
 
 

@@ -8,7 +8,7 @@ from ssdl_ppl.errors import InputError
 
 
 def weights(values: object, n_rows: int) -> np.ndarray:
-    checked = _numbers("sample_weight", values, n_rows, "at least 0", lambda x: x >= 0)
+    checked = numbers("sample_weight", values, n_rows, "at least 0", lambda x: x >= 0)
     if not checked.any():
         raise InputError("Every sample_weight is zero, so no row would count.")
     return checked
@@ -18,20 +18,20 @@ def exposures(
     values: object, n_rows: int, *, allow_zero: bool = False, only: np.ndarray | None = None
 ) -> np.ndarray:
     if allow_zero:
-        return _numbers("exposure", values, n_rows, "at least 0", lambda x: x >= 0, only)
-    return _numbers("exposure", values, n_rows, "above 0", lambda x: x > 0, only)
+        return numbers("exposure", values, n_rows, "at least 0", lambda x: x >= 0, only)
+    return numbers("exposure", values, n_rows, "above 0", lambda x: x > 0, only)
 
 
 def events(values: object, n_rows: int, *, only: np.ndarray | None = None) -> np.ndarray:
     wanted = "1 or True where the event happened, and 0 or False where the time is censored"
-    return _numbers("event", values, n_rows, wanted, lambda x: np.isin(x, (0, 1)), only) == 1
+    return numbers("event", values, n_rows, wanted, lambda x: np.isin(x, (0, 1)), only) == 1
 
 
 def times(values: object, n_rows: int, *, only: np.ndarray | None = None) -> np.ndarray:
-    return _numbers("time", values, n_rows, "at least 0", lambda x: x >= 0, only)
+    return numbers("time", values, n_rows, "at least 0", lambda x: x >= 0, only)
 
 
-def _numbers(
+def numbers(
     name: str,
     values: object,
     n_rows: int,
@@ -48,12 +48,12 @@ def _numbers(
     cells = np.broadcast_to(cells.ravel(), n_rows)
     if cells.dtype.kind in "mMc":
         raise InputError(f"{name} must hold real numbers, not {cells.dtype}.")
-    numbers = pd.to_numeric(pd.Series(cells), errors="coerce").to_numpy(float, na_value=np.nan)
-    is_bad = ~(np.isfinite(numbers) & is_valid(numbers)) & (True if only is None else only)
+    read = pd.to_numeric(pd.Series(cells), errors="coerce").to_numpy(float, na_value=np.nan)
+    is_bad = ~(np.isfinite(read) & is_valid(read)) & (True if only is None else only)
     if is_bad.any():
         row = int(is_bad.argmax())
         label = values.index[row] if isinstance(values, pd.Series) else row
         found = "is missing" if pd.isna(cells[row]) else f"has {cells[row]}"
         others = f", and {is_bad.sum() - 1} more row(s) are at fault" * int(is_bad.sum() > 1)
         raise InputError(f"{name} must be a number, {wanted}, but row {label} {found}{others}.")
-    return numbers
+    return read

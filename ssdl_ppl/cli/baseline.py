@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from ssdl_ppl.estimators import measures
 from ssdl_ppl.tables.encoding import MOST_INDICATORS, Encoding, table_of
+from ssdl_ppl.tables.times import CensoredTimes
 from ssdl_ppl.tables.training import TrainingData
 
 
@@ -160,9 +161,13 @@ def _cox(rows: _Rows, new: _Rows, penalty: float) -> np.ndarray:
 
 def _cox_loss(y: np.ndarray, risks: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
     """Minus the log partial likelihood, with Breslow's rule for ties, and its gradient."""
-    places, events = np.unique(y["time"], return_inverse=True)[1], weights * y["event"]
+    sets, events = (
+        CensoredTimes(y["event"], y["time"], y["entry"]).risk_sets(),
+        weights * y["event"],
+    )
     risks = (risks - risks.max()).clip(-300)
     hazards = weights * np.exp(risks)
-    at_risk = np.bincount(places, hazards)[::-1].cumsum()[::-1]
-    cumulative = (np.bincount(places, events) / at_risk).cumsum()
-    return events @ (np.log(at_risk[places]) - risks), hazards * cumulative[places] - events
+    at_risk = sets.totals(hazards)
+    cumulative = np.append(0, (np.bincount(sets.last, events) / at_risk).cumsum())
+    exposed = cumulative[sets.last + 1] - cumulative[sets.first]
+    return events @ (np.log(at_risk[sets.last]) - risks), hazards * exposed - events

@@ -152,7 +152,8 @@ def _split(data: TrainingData, units: np.ndarray, seed: int) -> Split | None:
 def _units(data: TrainingData) -> np.ndarray:
     """A label for each row. Rows of one group, and copies of a row, share theirs."""
     inputs = _row_numbers(values for _, values in data.X.items())
-    rows = _row_numbers(x for x in (inputs, data.y, data.exposure, data.event) if x is not None)
+    columns = inputs, data.y, data.exposure, data.event, data.entry
+    rows = _row_numbers(x for x in columns if x is not None)
     # Where the same inputs also come with another target, rows agree by chance.
     sizes = np.bincount(rows)[rows]
     is_pasted = (sizes == np.bincount(inputs)[inputs]) & (sizes <= SETTINGS.most_copies)

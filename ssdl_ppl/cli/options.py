@@ -93,6 +93,9 @@ class OutcomeOptions:
     event: Annotated[
         str | None, _of_outcome("COL", "For a time: 1 if the event happened then, 0 if censored.")
     ] = None
+    entry: Annotated[
+        str | None, _of_outcome("COL", "With --event: the time from which a row was observed.")
+    ] = None
     levels: Annotated[
         str | None, _of_outcome("A,B,C", "For ordered classes: all of them, the lowest first.")
     ] = None

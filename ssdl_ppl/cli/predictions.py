@@ -127,7 +127,10 @@ def _of_times(
     if "event" not in estimator.provenance_:
         raise InputError("The model does not know which column marks the events.")
     name = table.column(estimator.provenance_["event"], by_number=False)
-    times = outcomes.with_events(outcomes.read_checked(table, name, "event", y.index), y)
+    event, entry = outcomes.read_checked(table, name, "event", y.index), None
+    if name := estimator.provenance_.get("entry"):
+        entry = outcomes.read_entries(table, table.column(name, by_number=False), y)
+    times = outcomes.with_events(event, y, entry)
     if np.isnan(score := measures.concordance(times, rows["median"].to_numpy(), weights)):
         raise InputError("No row outlived another's event.")
     return f"concordance {score:.3f}"

@@ -9,7 +9,7 @@ import math
 import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
-from jax.scipy.special import erf, ndtri
+from jax.scipy.special import erf, ndtr, ndtri
 
 from ssdl_ppl._runtime.types import Scalar
 
@@ -37,6 +37,13 @@ class NormalOrStudent(dist.Distribution):
         # `ndtr` takes twice as long, for digits in a tail where Student's part is far the larger.
         normal = (1 + erf(z / math.sqrt(2))) / 2
         return self.tail_share * student_cdf(z) + (1 - self.tail_share) * normal
+
+    def log_survival(self, value: jax.Array) -> jax.Array:
+        z = (value - self.loc) / self.scale
+        root, size = jnp.sqrt(4 + z**2), jnp.where(z > 0, z, -z)
+        gap = 4 / (root * (root + size))  # 1 less the sine in `student_cdf`, with all its digits.
+        tail = self.tail_share * gap**2 * (3 - gap) / 4 + (1 - self.tail_share) * ndtr(-size)
+        return jnp.log(jnp.where(z > 0, tail, 1 - tail))
 
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         shape = (2, *sample_shape, *self.batch_shape)

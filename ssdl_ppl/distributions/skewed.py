@@ -74,6 +74,13 @@ class Skewed(dist.Distribution):
         in_tail = 0.5 - jnp.sign(laplace) * jnp.expm1(-jnp.abs(laplace)) / 2
         return (value > 0) * self._mixed(ndtr(normal), -jnp.expm1(-jnp.exp(gumbel)), in_tail)
 
+    def log_survival(self, value: jax.Array) -> jax.Array:
+        normal, gumbel, laplace = self._standardised(value)
+        tail = jnp.exp(-jnp.abs(laplace)) / 2
+        parts = ndtr(-normal), jnp.exp(-jnp.exp(gumbel.clip(max=30)))
+        beyond = self._mixed(*parts, jnp.where(laplace > 0, tail, 1 - tail))
+        return jnp.log(jnp.where(value > 0, beyond + jnp.finfo(beyond.dtype).tiny, 1))
+
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         shape = (2, *sample_shape, *self.batch_shape)
         for_law, level = jax.random.uniform(key, shape, minval=1e-7, maxval=1 - 1e-7)

@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 
+from ssdl_ppl.distributions.censored import log_survival
+
 
 class ZeroOr(dist.Distribution):
     """A draw of `nonzero` with probability sigmoid(`logit`), and otherwise exactly 0.
@@ -30,6 +32,10 @@ class ZeroOr(dist.Distribution):
 
     def cdf(self, value: jax.Array) -> jax.Array:
         return self._chance * self.nonzero.cdf(value) + (1 - self._chance) * (value >= 0)
+
+    def log_survival(self, value: jax.Array) -> jax.Array:
+        beyond = jax.nn.log_sigmoid(self.logit) + log_survival(self.nonzero, value)
+        return jnp.where(value < 0, jnp.logaddexp(beyond, jax.nn.log_sigmoid(-self.logit)), beyond)
 
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         for_zero, for_size = jax.random.split(key)

@@ -176,11 +176,11 @@ class ShowingEffects(Explaining):
         twins = twins_of(self._sketch, self._inputs.encoding, position, X).along(columns, grid)
         expectations = self._expectations()
         settings = {position: grid} | (twins if move_twins else {})
-        curves = partial_dependence(
+        mean, curves = partial_dependence(
             expectations, self._inputs, X, settings, self.n_jobs, self._show
         )
         return effect_table.tabulated(
-            [expectations.pooled(curves), *expectations.interval(curves, level)],
+            [mean, *expectations.interval(curves, level)],
             [(columns[j], codes) for j, codes in settings.items()],
             [columns[j].name for j in twins],
             counts,

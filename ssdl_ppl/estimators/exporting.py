@@ -14,6 +14,7 @@ from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import InputError, TemperingWarning
 from ssdl_ppl.estimators.effects import ShowingEffects
 from ssdl_ppl.explain.sparse_export import SparseExport, plain_network
+from ssdl_ppl.likelihoods import Bounded
 from ssdl_ppl.models.row_arguments import check_takes_exposure
 from ssdl_ppl.models.sparse_model import PlainNetwork, SparseModel
 from ssdl_ppl.posterior import summaries
@@ -101,6 +102,7 @@ class Exporting(ShowingEffects):
             getattr(self, "classes_", None),
             None if self._inputs.encoding.is_numeric else self._inputs.encoding.to_record(),
             self._inputs.ranges,
+            [law.low, law.high] if isinstance(law := self.likelihood_, Bounded) else None,
         )
 
     def _networks(self, chosen: list[int], n_weights: int | None) -> list[PlainNetwork]:
@@ -222,7 +224,7 @@ class Exporting(ShowingEffects):
             "member": (dims[:2], members[order]),
         }
         # Censored times come with their events.
-        y, event = y.T if y is not None and y.ndim == 2 else (y, None)
+        y, event = y.T[:2] if y is not None and y.ndim == 2 else (y, None)
         method, power = self.diagnostics_.method, bnn_of(self.posteriors_[0]).likelihood_power
         if log_likelihood is not None and power != 1:
             own_warnings.warn(

@@ -1,18 +1,22 @@
 """The law of a numeric target, and the units in which the model sees it."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import logit
 from scipy.stats import skew
 
+from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators.training import Training
 from ssdl_ppl.likelihoods import (
+    Bounded,
     HeteroscedasticMixture,
     Hurdle,
     Likelihood,
     LogTime,
-    Poisson,
+    NegativeBinomial,
     Positive,
 )
 from ssdl_ppl.likelihoods.counts import LogLinearCount
@@ -47,6 +51,12 @@ class LikelihoodChoiceSettings:
 
 SETTINGS = LikelihoodChoiceSettings()
 
+_PERCENT_NAME = re.compile("%|percent|pct", re.IGNORECASE)
+_SMALL_AMOUNT = 0.25
+"""A skewed amount that stays below this gives no sign of a limit at 1."""
+_NEAR_HUNDRED, _CROWD_SHARE, _FEWEST_IN_CROWD = 95, 0.005, 5
+"""So many rows above 95, and none above 100, show a limit. Ages have about 0.2% there."""
+
 
 class ScaledTarget(NamedTuple):
     scaling: TargetScaling
@@ -59,6 +69,8 @@ def under(
     likelihood: Likelihood, y: np.ndarray, given: RowArguments, *, is_log: bool
 ) -> ScaledTarget:
     """The target, scaled to suit a likelihood that the user gave."""
+    if isinstance(likelihood, Bounded):
+        return _between(likelihood, y, given.sample_weight)
     if likelihood.target == "real":
         scaling = TargetScaling.of(y, is_log, given.sample_weight)
     elif likelihood.target == "amount":
@@ -66,12 +78,18 @@ def under(
         likelihood.check_targets(np.sign(scaling.scale) * y)
     else:
         scaling = TargetScaling(0, 1)
-    # Alone, `Poisson()` stays as it was given, as in every release.
-    is_centred = given.exposure is not None or not isinstance(likelihood, Poisson)
-    if isinstance(likelihood, LogLinearCount) and likelihood.base_rate == 1 and is_centred:
+    if isinstance(likelihood, LogLinearCount) and likelihood.base_rate == 1:
         likelihood.check_targets(y)
         likelihood = replace(likelihood, base_rate=_mean_rate(y, given))
+    if isinstance(likelihood, NegativeBinomial) and given.exposure is not None:
+        typical = likelihood.typical_count or _mean_rate(y, given._replace(exposure=None))
+        likelihood = replace(likelihood, typical_count=typical)
     return ScaledTarget(scaling, scaling.apply(y), likelihood.rescaled(abs(scaling.scale)))
+
+
+def check_variance(likelihood: Likelihood) -> None:
+    if (getattr(likelihood, "df", None) or np.inf) <= 2:
+        raise InputError(f"{likelihood!r} has no finite variance. Give a df above 2.")
 
 
 def for_times(time: np.ndarray, given: RowArguments) -> ScaledTarget:
@@ -85,6 +103,8 @@ def is_count(training: Training, y: np.ndarray) -> bool:
     if y.min() < 0 or y.max() < 2 or (y % 1).any() or len(y) < SETTINGS.fewest_count_rows:
         return False
     counts = repeated(y, training.weights)
+    if _upper_limit(y, counts, training.target):
+        return False
     values, sizes = np.unique(counts[counts > 0], return_counts=True)
     if np.ptp(counts) == 0 or np.median(counts[counts > 0]) > SETTINGS.most_median_count:
         return False
@@ -103,9 +123,13 @@ def _mean_rate(y: np.ndarray, given: RowArguments) -> float:
     return float((weights @ y or weights.min() / 2) / (weights @ exposure))
 
 
-def chosen(y: np.ndarray, weights: np.ndarray | None = None) -> ScaledTarget:
-    """If y is no count: a hurdle for many zeros, `Positive` for skew, or symmetric noise."""
+def chosen(
+    y: np.ndarray, weights: np.ndarray | None = None, name: str | None = None
+) -> ScaledTarget:
+    """If y is no count: limits for a share, a hurdle for many zeros, `Positive`, or symmetry."""
     counted = repeated(y, weights)
+    if high := _upper_limit(y, counted, name):
+        return _between(Bounded(0, high), y, weights)
     usual = counted[~_is_beyond_ends(counted)]
     is_amount, has_zeros = _is_amount(y, usual), _has_many_zeros(counted)
     if not (is_amount or has_zeros):
@@ -120,6 +144,39 @@ def chosen(y: np.ndarray, weights: np.ndarray | None = None) -> ScaledTarget:
         return ScaledTarget(scaling, values, Hurdle(HeteroscedasticMixture(least_scale)))
     law = Positive(least_scale)
     return ScaledTarget(scaling, values, law if values.all() else Hurdle(law))
+
+
+def _upper_limit(y: np.ndarray, counted: np.ndarray, name: str | None) -> int | None:
+    """1 for a share and 100 for a percentage, unless y is too far from both limits to tell."""
+    high, values = 1 if y.max() <= 1 else 100, np.unique(counted)
+    if y.min() < 0 or y.max() > high or ((values > 0) & (values < high)).sum() < 2:
+        return None
+    if min(counted.mean(), high - counted.mean()) > SETTINGS.near_zero * counted.std():
+        return None
+    n_at_top = (counted == high).sum()
+    if high == 1:
+        is_rescaled = n_at_top == (counted == 0).sum() == 1  # By its own least and greatest value.
+        return None if is_rescaled or (y.max() < _SMALL_AMOUNT and _is_amount(y, counted)) else 1
+    # Ages and temperatures lie between 0 and 100 too, but do not crowd against 100.
+    n_near = (counted > _NEAR_HUNDRED).sum()
+    is_crowded = n_near >= max(_CROWD_SHARE * len(counted), _FEWEST_IN_CROWD)
+    is_heaped = n_at_top >= max(2, n_near / 2)
+    return 100 if is_crowded or is_heaped or _PERCENT_NAME.search(str(name)) else None
+
+
+def _between(law: Bounded, y: np.ndarray, weights: np.ndarray | None) -> ScaledTarget:
+    """y keeps its units, so that a value at a limit stays exactly there."""
+    law.check_targets(y)
+    law = replace(law, reaches_low=bool(y.min() == law.low), reaches_high=bool(y.max() == law.high))
+    shares = (repeated(y, weights) - law.low) / (law.high - law.low)
+    inner = shares[(shares > 0) & (shares < 1)]
+    if len(inner):
+        mean, least = inner.mean(), _resolution(np.append(inner, (0, 1))) / 2
+        spread = max(inner.std(), least) / (mean * (1 - mean))
+        law = replace(
+            law, centre=logit(mean), spread=spread, least_scale=least * (law.high - law.low)
+        )
+    return ScaledTarget(TargetScaling(0, 1), y, law)
 
 
 def is_outlier(y: np.ndarray) -> np.ndarray:

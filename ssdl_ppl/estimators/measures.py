@@ -9,6 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from ssdl_ppl.analysis import concordance as harrell
 from ssdl_ppl.errors import InputError
+from ssdl_ppl.tables.times import censored_times
 
 
 def rmse(y: np.ndarray, mean: np.ndarray, weights: np.ndarray | None) -> float:
@@ -47,8 +48,9 @@ def ranked_probability_score(
 
 def concordance(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None) -> float:
     """NaN if no row outlived another's event."""
+    times = censored_times(y)
     try:
-        return harrell.concordance(y["event"], y["time"], predicted, weights)
+        return harrell.concordance(times, predicted, weights)
     except InputError:
         return np.nan
 

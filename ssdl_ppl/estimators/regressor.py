@@ -21,7 +21,14 @@ from ssdl_ppl.estimators.likelihood_choice import ScaledTarget
 from ssdl_ppl.estimators.tabular import RandomStateLike
 from ssdl_ppl.estimators.training import Split, Training
 from ssdl_ppl.io.storage import Record
-from ssdl_ppl.likelihoods import HeteroscedasticNormal, Hurdle, Likelihood, NegativeBinomial, Normal
+from ssdl_ppl.likelihoods import (
+    Bounded,
+    HeteroscedasticNormal,
+    Hurdle,
+    Likelihood,
+    NegativeBinomial,
+    Normal,
+)
 from ssdl_ppl.likelihoods.base import check_likelihood
 from ssdl_ppl.models.activations import Activation
 from ssdl_ppl.models.row_arguments import RowArguments
@@ -61,7 +68,8 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         By default "silu", and "relu" for a single member of given `hidden`.
     likelihood : Likelihood, optional
         For a network whose S is "auto" it follows the target: `NegativeBinomial` for a count,
-        `Hurdle` for many zeros, `Positive` for a skewed amount, and else `HeteroscedasticMixture`.
+        `Bounded` for a share or a percentage, `Hurdle` for many zeros, `Positive` for a skewed
+        amount, and else `HeteroscedasticMixture`.
         Other models take `Normal()`, or `NegativeBinomial` with an exposure. An `sd` or `scale` is
         in the target's units. A count is not standardised, and its intervals are whole numbers.
         Your own `Gibbs` loss sees the standardised target.
@@ -232,15 +240,14 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         if has_exposure or (is_automatic and likelihood_choice.is_count(training, y)):
             likelihood = NegativeBinomial()
         elif is_automatic:
-            return likelihood_choice.chosen(y, training.weights), True
+            return likelihood_choice.chosen(y, training.weights, training.target), True
         return likelihood_choice.under(likelihood, y, given, is_log=is_log), False
 
     def _checked_likelihood(self) -> Likelihood:
         likelihood = Normal() if self.likelihood is None else check_likelihood(self.likelihood)
         if likelihood.target == "label":
             raise InputError(f"{likelihood!r} is for class labels. Use SparseBNNClassifier.")
-        if (getattr(likelihood, "df", None) or math.inf) <= 2:
-            raise InputError(f"{likelihood!r} has no finite variance. Give a df above 2.")
+        likelihood_choice.check_variance(likelihood)
         if self.target_transform not in (None, "log"):
             raise InputError(
                 f"target_transform must be None or 'log', not {self.target_transform!r}."
@@ -493,7 +500,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         if y.ndim != 1:
             raise InputError(f"y must have shape ({n_rows},), not {y.shape}.")
         # A law that was chosen on the data gives a new y outside its support a density of 0.
-        if self.likelihood is not None and self.likelihood_.target != "amount":
+        if self.likelihood is not None and self.likelihood_.target not in ("amount", "bounded"):
             self.likelihood_.check_targets(y)
         return y
 
@@ -507,17 +514,20 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         return density + self._log_slope(y)[:, None], self._y_scaling.undo(replicates)
 
     def _output_units(self, posterior: Posterior | None = None) -> tuple[float, float]:
+        if isinstance(law := self._mixture.members[0].likelihood, Bounded):
+            return law.centre, law.spread
         shift, scale = self._y_scaling.centre, self._y_scaling.scale
         if posterior is not None and self._y_scaling.is_log:
             given = getattr(bnn_of(posterior).likelihood, "sd", 0)
             sd = posterior.sample(200).get("noise_sd", given)
             shift += scale**2 * np.mean(np.square(sd)) / 2
-        return shift + math.log(getattr(self._mixture.members[0].likelihood, "base_rate", 1)), scale
+        return shift + math.log(getattr(law, "base_rate", 1)), scale
 
     @property
     def _link(self) -> str:
-        is_count = self._mixture.members[0].likelihood.target == "count"
-        return "exp" if is_count or self._y_scaling.is_log else "identity"
+        links = {"count": "exp", "bounded": "logistic"}
+        plain = "exp" if self._y_scaling.is_log else "identity"
+        return links.get(self._mixture.members[0].likelihood.target, plain)
 
     def _certified_task(self, split: Split) -> tuple[np.ndarray, CertifiedLoss]:
         y, limits = (np.array(values, float) for values in (split.bound_rows[1], split.y_range))

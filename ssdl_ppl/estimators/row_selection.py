@@ -47,7 +47,8 @@ def counted_rows(X: Any, y: Any, groups: Any, given: RowArguments, weighting: st
         is_kept &= ~is_unexposed
     weights = as_counts(weights * is_kept, weighting) if is_kept.any() else weights
     # Weights of 1 are no weights, and give the very same fit.
-    given = RowArguments(None if (weights[is_kept] == 1).all() else weights, exposure, given.event)
+    unequal = None if (weights[is_kept] == 1).all() else weights
+    given = given._replace(sample_weight=unequal, exposure=exposure)
     if is_kept.all():
         return CountedRows(X, y, groups, given, None)
     rows = np.flatnonzero(is_kept)

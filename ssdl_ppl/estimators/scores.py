@@ -14,7 +14,7 @@ from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.estimators.measures import MEASURES
 from ssdl_ppl.estimators.regressor import SparseBNNRegressor
 from ssdl_ppl.estimators.survival import SparseBNNSurvival
-from ssdl_ppl.likelihoods import Hurdle, Ordinal
+from ssdl_ppl.likelihoods import Bounded, Hurdle, Ordinal
 from ssdl_ppl.tables import labels
 
 type Weights = np.ndarray | None
@@ -68,6 +68,7 @@ def coverages(
     """
     law = estimator.likelihood_
     has_atoms = isinstance(law, Hurdle) or law.target == "count"
+    has_atoms |= isinstance(law, Bounded) and (law.reaches_low or law.reaches_high)
     draws = estimator.sample_predictive(X, 400, exposure=exposure) if has_atoms else None
     for level in levels:
         bounds = estimator.predict_interval(X, level, exposure=exposure)

@@ -25,15 +25,15 @@ from ssdl_ppl.posterior.predictive import Mixture
 from ssdl_ppl.tables import data_warnings, pilot_regression
 from ssdl_ppl.tables.design import Design
 from ssdl_ppl.tables.scaling import TargetScaling
-from ssdl_ppl.tables.times import censored_times
+from ssdl_ppl.tables.times import CensoredTimes, censored_times
 
 
 class SparseBNNSurvival(SparseEstimator):
-    """The posterior of a sparse network for the time to an event, with right censoring.
+    """The posterior of a sparse network for the time to an event, with censoring and late entry.
 
     The network gives the median and the spread of the time's logarithm, so hazards need not be
-    proportional. Censoring must be independent of the time, given the inputs. Beyond the longest
-    time in the training rows, a curve or a median rests on the likelihood's tail alone.
+    proportional. Censoring and entry must be independent of the time, given the inputs. Beyond the
+    longest time in the training rows, a curve or a median rests on the likelihood's tail alone.
 
     It is fitted as `SparseBNNRegressor` is, and has the same arguments and attributes but for:
 
@@ -79,7 +79,8 @@ class SparseBNNSurvival(SparseEstimator):
         X : array or DataFrame of shape (rows, features)
         y : structured array or DataFrame of shape (rows,)
             Its `event` is true where the event happened at `time`, and false where it had not
-            happened by then. A time of 0 is read as half the shortest other time.
+            happened by then. A time of 0 is read as half the shortest other time. An optional
+            `entry` is the time from which the row was observed, on the same clock.
         groups, sample_weight : arrays of shape (rows,), optional
             As for `SparseBNNRegressor`.
 
@@ -96,8 +97,9 @@ class SparseBNNSurvival(SparseEstimator):
         is_kept = None
         if sample_weight is not None:
             is_kept = row_checks.weights(sample_weight, len(np.atleast_1d(y))) > 0
-        event, time = censored_times(y, only=is_kept)
-        training = self._screened(X, time, groups, RowArguments(sample_weight, event=event))
+        event, time, entry = censored_times(y, only=is_kept)
+        given = RowArguments(sample_weight, event=event, entry=entry)
+        training = self._screened(X, time, groups, given)
         given, time = training.given, training.y
         if not (given.event & (time > 0)).any():
             raise InputError("y has no event after time 0, so nothing shows when events happen.")
@@ -109,9 +111,12 @@ class SparseBNNSurvival(SparseEstimator):
         inputs = pilot_regression.with_value_effects(
             training.inputs, training.codes, stand_in, training.weights
         )
-        self._fit_members(training._replace(inputs=inputs), scaled.values, scaled.likelihood)
+        entry = _standard(scaled.scaling, given.entry) if given.entry.any() else None
+        training = training._replace(inputs=inputs, given=given._replace(entry=entry))
+        self._fit_members(training, scaled.values, scaled.likelihood)
         self._y_scaling, self._shortest = scaled.scaling, shortest
-        self._learn_explanations(training.codes, np.c_[time, given.event], training.weights)
+        targets = np.c_[time, given.event, given.entry]
+        self._learn_explanations(training.codes, targets, training.weights)
         self._warn_unless_converged()
         return self
 
@@ -124,6 +129,7 @@ class SparseBNNSurvival(SparseEstimator):
                 f"{likelihood!r} is no law for the logarithm of a time. Use one of real values, "
                 "such as likelihoods.LogTime() or Normal()."
             )
+        likelihood_choice.check_variance(likelihood)
         return likelihood_choice.under(likelihood, time, given, is_log=True)
 
     def predict(self, X: TableLike) -> np.ndarray:
@@ -226,7 +232,7 @@ class SparseBNNSurvival(SparseEstimator):
         times = np.atleast_1d(checks.finite_array("times", times)).astype(float)
         if times.ndim != 1 or not times.size or times.min() < 0:
             raise InputError(f"times must be a list of numbers of at least 0, not {times}.")
-        return np.where(times > 0, self._y_scaling.apply(np.where(times > 0, times, 1)), -np.inf)
+        return _standard(self._y_scaling, times)
 
     def sample_predictive(
         self, X: TableLike, n_draws: int, noise: bool = True, *, seed: int = 0
@@ -257,6 +263,8 @@ class SparseBNNSurvival(SparseEstimator):
 
     def log_predictive_density(self, X: TableLike, y: ArrayLike) -> np.ndarray:
         """The log density of each event's time, or the log probability to outlive a censored one.
+
+        Either is given that the row lasted until its `entry`.
 
         Parameters
         ----------
@@ -291,7 +299,7 @@ class SparseBNNSurvival(SparseEstimator):
         -------
         float
             Of the pairs of rows whose order is known, the share that is predicted in that order.
-            Chance gives 0.5.
+            A row makes no pair with an event before its `entry`. Chance gives 0.5.
 
         Examples
         --------
@@ -299,22 +307,20 @@ class SparseBNNSurvival(SparseEstimator):
         True
         """
         predicted = self.predict(X)
-        time, event = self._targets(y, len(predicted)).T
-        weights = None if sample_weight is None else row_checks.weights(sample_weight, len(time))
-        return concordance(event == 1, time, predicted, weights)
+        times = _of_rows(y, n_rows := len(predicted))
+        weights = None if sample_weight is None else row_checks.weights(sample_weight, n_rows)
+        return concordance(times, predicted, weights)
 
     def _targets(self, y: ArrayLike, n_rows: int) -> np.ndarray:
-        """The columns are the time and the event."""
-        event, time = censored_times(y)
-        if len(time) != n_rows:
-            raise InputError(f"X has {n_rows} rows but y has {len(time)}.")
-        return np.column_stack([np.where(time > 0, time, self._shortest), event])
+        """The columns are the time, the event and the entry."""
+        event, time, entry = _of_rows(y, n_rows)
+        return np.column_stack([np.where(time > 0, time, self._shortest), event, entry])
 
     def _standard_targets(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Also the log Jacobian, which a censored row's probability does not have."""
-        time, event = y.T
-        scaled = np.column_stack([self._y_scaling.apply(time), event])
-        return scaled, event * self._y_scaling.log_slope(time)
+        (time, event, entry), scaling = y.T, self._y_scaling
+        scaled = np.column_stack([scaling.apply(time), event, _standard(scaling, entry)])
+        return scaled, event * scaling.log_slope(time)
 
     def _expected(self, mixture: Mixture, X: Design) -> np.ndarray:
         return self._y_scaling.undo(mixture.map_rows(summaries.means, X))[..., None]
@@ -336,7 +342,7 @@ class SparseBNNSurvival(SparseEstimator):
     def _per_draw(
         self, mixture: Mixture, X: Design, y: np.ndarray, seed: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        scaled, log_slope = self._standard_targets(y if y.ndim == 2 else np.ones((len(y), 2)))
+        scaled, log_slope = self._standard_targets(y if y.ndim == 2 else np.ones((len(y), 3)))
         density = mixture.map_rows(survival_summaries.log_density_by_draw, X, scaled)
         replicates = super()._per_draw(mixture, X, scaled[:, 0], seed)[1]
         return density + log_slope[:, None], self._y_scaling.undo(replicates)
@@ -359,3 +365,14 @@ class SparseBNNSurvival(SparseEstimator):
         self._y_scaling, self._shortest = TargetScaling(**record["y_scaling"]), record["shortest"]
         self.certified_loss_ = None
         return self
+
+
+def _of_rows(y: ArrayLike, n_rows: int) -> CensoredTimes:
+    if len((times := censored_times(y)).time) != n_rows:
+        raise InputError(f"X has {n_rows} rows but y has {len(times.time)}.")
+    return times
+
+
+def _standard(scaling: TargetScaling, times: np.ndarray) -> np.ndarray:
+    """A time of 0 becomes minus infinity."""
+    return np.where(times > 0, scaling.apply(np.where(times > 0, times, 1)), -np.inf)

@@ -57,8 +57,8 @@ def partial_dependence(
     settings: Mapping[int, np.ndarray],
     n_jobs: int | None,
     show: bool | None,
-) -> np.ndarray:
-    """Each draw's mean over the rows, as (points, draws, outputs).
+) -> tuple[np.ndarray, np.ndarray]:
+    """Means over the rows: of the prediction, (points, outputs), and (points, draws, outputs).
 
     `settings` has the columns that move, each with its code at every point.
     """
@@ -67,6 +67,7 @@ def partial_dependence(
     grid = inputs.standardised(points)
 
     def averaged(own: Expectations, rows: np.ndarray) -> np.ndarray:
+        """The prediction follows the draws, as one more."""
         members = [InputSums(member, inputs.owners) for member in own.mixture.members]
         moves = [np.isin(member.owners, list(settings)) for member in members]
         moved = [
@@ -83,7 +84,9 @@ def partial_dependence(
                     for member, rest, shares in zip(members, rests, moved, strict=True)
                 ]
                 known, numbers = own.given(outputs)
-                sums += [part.sum(0) for part in np.split(known.at(numbers), len(batch))]
+                by_draw, predicted = known.with_predictions(numbers)
+                both = np.concatenate([by_draw, predicted[:, None]], axis=1)
+                sums += [part.sum(0) for part in np.split(both, len(batch))]
             advance(len(X) * len(own.weights))
             return np.array(sums)
 
@@ -100,6 +103,6 @@ def partial_dependence(
     with progress_bar("Averaging", work, show=show if is_long else False) as advance:
         curves = averaged(expectations, sample)
         if len(others):
-            excess = few.pooled(averaged(few, others) - averaged(few, sample))
-            curves += excess[:, None] * len(others) / len(codes)
-    return curves
+            excess = averaged(few, others) - averaged(few, sample)
+            curves += excess[:, -1:] * len(others) / len(codes)
+    return curves[:, -1], curves[:, :-1]

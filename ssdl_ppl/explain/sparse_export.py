@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import expit, logit
 
 from ssdl_ppl._runtime.jobs import run_all
 from ssdl_ppl._runtime.types import Advance
 from ssdl_ppl.explain.distillation import Distillation
-from ssdl_ppl.likelihoods import Ordinal
+from ssdl_ppl.likelihoods import Bounded, Ordinal
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.sparse_model import PlainNetwork
@@ -62,6 +63,10 @@ class SparseExport:
         # A member's mask suits its own mean best, and all those means average to the prediction.
         if n_weights is not None or sorted(chosen) != list(range(n_members)):
             predictions[:] = np.einsum("ijk,j->ik", predictions, self.weights)[:, None]
+        if isinstance(law := bnn_of(self.posteriors[0]).likelihood, Bounded):
+            predictions = logit(
+                ((predictions - law.low) / (law.high - law.low)).clip(1e-9, 1 - 1e-9)
+            )
         if self.link != "softmax":
             predictions = np.log(predictions) if self.link == "exp" else predictions
             predictions = (predictions - self.shift) / self.scale
@@ -137,6 +142,9 @@ def distilled(
         outputs = logs - logs.mean(1, keepdims=True)
         if architecture.n_outputs == 1:
             outputs, weights = np.diff(logs), weights[:, 1:]
+    elif isinstance(law := model.likelihood, Bounded):
+        shares = expit(law.logit(predictions, np))[:, None]
+        weights = np.sqrt(shares * (1 - shares) / np.mean(shares * (1 - shares)))
     task = Distillation(architecture, rows, outputs, weights)
     sites = posterior.sample(SETTINGS.n_starts)
     thetas = posterior.structure.networks[0].coefficients(sites)[:, kept]
@@ -150,7 +158,7 @@ def distilled(
         starts = [(theta * ~reads, np.where(reads, is_reader, mask))]
     if isinstance(model.likelihood, Ordinal):
         starts = [(theta * _class_slopes(architecture), mask) for theta, mask in starts]
-    if model.likelihood.target == "amount" or isinstance(model.likelihood, Ordinal):
+    if model.likelihood.target in ("amount", "bounded") or isinstance(model.likelihood, Ordinal):
         # Its mean is a curved function of the outputs, which may need units that no draw uses.
         starts.append(_with_every_unit(architecture, *starts[0]))
     theta = min((task.network(*start, n_weights) for start in starts), key=task.loss)

@@ -1,6 +1,7 @@
 from .amounts import Hurdle as Hurdle
 from .amounts import Positive as Positive
 from .base import Likelihood as Likelihood
+from .bounded import Bounded as Bounded
 from .counts import NegativeBinomial as NegativeBinomial
 from .counts import Poisson as Poisson
 from .gibbs import Gibbs as Gibbs

@@ -35,7 +35,7 @@ class Likelihood(ByValue, ABC):
 
     @property
     def target(self) -> str:
-        """What y is: "real" (may be standardised), "amount" (only scaled), "count" or "label"."""
+        """What y is: "real" (standardised), "amount" (scaled), "count", "bounded" or "label"."""
         return "real"
 
     @property

@@ -1,4 +1,4 @@
-"""What a row may have beside its inputs and target: a weight, an exposure and an event flag."""
+"""What a row may have beside its inputs and target: a weight, exposure, event and entry."""
 
 from collections.abc import Mapping
 from types import ModuleType
@@ -11,7 +11,7 @@ import numpyro
 
 from ssdl_ppl._runtime import row_checks
 from ssdl_ppl._runtime.types import Array, Scalar
-from ssdl_ppl.distributions.censored import RightCensored
+from ssdl_ppl.distributions.censored import NO_ENTRY, RightCensored
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.likelihoods import Likelihood
 
@@ -28,6 +28,7 @@ class RowArguments(NamedTuple):
     sample_weight: Any = None
     exposure: Any = None
     event: Any = None
+    entry: Any = None
 
     @classmethod
     def among(cls, kwargs: Mapping[str, object]) -> Self:
@@ -40,19 +41,34 @@ class RowArguments(NamedTuple):
     def of_rows(self, rows: np.ndarray | slice) -> Self:
         return jax.tree.map(lambda values: values[rows], self)
 
+    @property
+    def is_censored(self) -> bool:
+        """Whether any value may be censored, or seen only because it exceeds its entry."""
+        return self.event is not None or self.entry is not None
+
     def checked(self, likelihood: Likelihood, n_rows: int) -> Self:
         """As arrays, or an error if they do not suit the likelihood or the rows."""
         if self.exposure is not None:
             check_takes_exposure(likelihood)
-        if self.event is not None and (likelihood.target == "label" or not likelihood.has_density):
-            raise InputError(f"event marks censored values, which {likelihood!r} cannot have.")
+        if self.is_censored and (likelihood.target == "label" or not likelihood.has_density):
+            raise InputError(
+                f"event and entry are for censored values, which {likelihood!r} cannot have."
+            )
         checks = {
             "sample_weight": row_checks.weights,
             "exposure": row_checks.exposures,
             "event": row_checks.events,
+            "entry": _entries,
         }
         given = {k: x for k, x in self.given.items() if not isinstance(x, jax.core.Tracer)}
         return self._replace(**{name: checks[name](x, n_rows) for name, x in given.items()})
+
+    def check_entries(self, likelihood: Likelihood, y: np.ndarray) -> None:
+        """A row that was seen has exceeded its entry. A continuous y may be rounded to it."""
+        if self.entry is not None:
+            is_count = likelihood.target == "count"
+            wanted = "below y" if is_count else "at most y"
+            row_checks.numbers("entry", self.entry, len(y), wanted, lambda x: x <= y - is_count)
 
     def total_weight(self, n_rows: int) -> Scalar:
         """The number of rows that the table stands for."""
@@ -75,10 +91,10 @@ class RowArguments(NamedTuple):
             power = jnp.maximum(power * self.sample_weight, _LEAST_POWER)
         f = jnp.asarray(self.exposed(likelihood, f))
         with numpyro.handlers.scale(scale=power):
-            if self.event is None:
+            if not self.is_censored:
                 likelihood.observe(f, latents, y, n_rows)
             else:
-                law = RightCensored(likelihood.distribution(f, latents), self.event)
+                law = RightCensored(likelihood.distribution(f, latents), self.event, self.entry)
                 numpyro.sample("y", law, obs=y)
 
     def scores(
@@ -91,10 +107,10 @@ class RowArguments(NamedTuple):
     ) -> jax.Array:
         """What `observe` adds for each row, before its weight and the power."""
         f = self.exposed(likelihood, f)
-        if self.event is None:
+        if not self.is_censored:
             return likelihood.row_scores(f, latents, y, n_rows)
         law = likelihood.distribution(jnp.asarray(f), jax.tree.map(jnp.asarray, latents))
-        return RightCensored(law, self.event).log_prob(jnp.asarray(y))
+        return RightCensored(law, self.event, self.entry).log_prob(jnp.asarray(y))
 
     def plain_target(self, y: np.ndarray) -> np.ndarray:
         """A stand-in for y that a least-squares fit can read, to guide a search.
@@ -107,6 +123,12 @@ class RowArguments(NamedTuple):
 
 
 NO_ARGUMENTS = RowArguments()
+
+
+def _entries(values: object, n_rows: int) -> np.ndarray:
+    values = np.where(np.asarray(values) == -np.inf, NO_ENTRY, np.asarray(values))
+    wanted = "or minus infinity for a row that was seen from the start"
+    return row_checks.numbers("entry", values, n_rows, wanted, np.isfinite)
 
 
 def check_takes_exposure(likelihood: Likelihood) -> None:

@@ -72,7 +72,7 @@ class SparseModel:
     input_names : list of str
     centre, scale : arrays of shape (inputs,)
         They standardise the inputs, after any encoding.
-    link : {"identity", "exp", "softmax"}
+    link : {"identity", "exp", "logistic", "softmax"}
         What turns a network's outputs into its prediction. A single logit is the second class's.
     classes : array of shape (classes,), or None for a regression
     encoding : dict or None
@@ -80,6 +80,8 @@ class SparseModel:
         scikit-learn too.
     ranges : Ranges or None
         They clip far values, and add the ranks of skewed columns, before the standardising.
+    limits : list of two floats, or None
+        Those between which the logistic link runs.
 
     Examples
     --------
@@ -102,6 +104,7 @@ class SparseModel:
     classes: np.ndarray | None = None
     encoding: storage.Record | None = None
     ranges: Ranges | None = None
+    limits: list[float] | None = None
 
     kind = "sparse_model"
 
@@ -194,6 +197,8 @@ class SparseModel:
     def _linked(self, f: np.ndarray) -> np.ndarray:
         if self.link == "softmax":
             return softmax(f, axis=1) if f.shape[1] > 1 else expit(f * [-1, 1])
+        if self.limits is not None:
+            return self.limits[0] + np.ptp(self.limits) * expit(f)
         return np.exp(f) if self.link == "exp" else f
 
     def save(self, path: storage.PathLike) -> None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.special import ndtri
+from jax.scipy.special import expit, logit, ndtri
 
 type Function = Callable[[jax.Array], jax.Array]
 """From a number for each row to another."""
@@ -33,6 +33,9 @@ class InversionSettings:
 
 
 SETTINGS = InversionSettings()
+
+_FARTHEST_LOGIT = 36.0
+"""Beyond it, float64 cannot tell a share from 1."""
 
 
 class _Search(NamedTuple):
@@ -57,6 +60,27 @@ def quantile(
     if target == "count":
         low, high = jnp.maximum(jnp.floor(low) - 1, -1), jnp.ceil(high)
     return _root(cdf, level, mean, sd, low, high, is_whole=target == "count")
+
+
+def between(
+    cdf: Function, levels: jax.Array, mean: jax.Array, sd: jax.Array, low: float, high: float
+) -> jax.Array:
+    """Quantiles, (levels, rows), where a cdf may jump at either limit. The logit is searched."""
+    ends = jnp.stack([low, jnp.nextafter(high, low)])
+    at_low, below_high = lax.map(lambda end: cdf(jnp.full_like(mean, end)), ends)
+    inner, width = below_high - at_low, high - low
+    share = (((mean - low) / width - (1 - below_high)) / inner).clip(1e-9, 1 - 1e-9)
+    start = jnp.nan_to_num(logit(share)), jnp.fmin(sd / width / (share * (1 - share)), 2)
+
+    def cdf_of_rest(u: jax.Array) -> jax.Array:
+        return (cdf((low + width * expit(u)).clip(*ends)) - at_low) / inner
+
+    def at(level: jax.Array) -> jax.Array:
+        reach = _FARTHEST_LOGIT * ((at_low < level) & (level < below_high))
+        u = _root(cdf_of_rest, (level - at_low) / inner, *start, -reach, reach)
+        return jnp.where(reach > 0, low + width * expit(u), jnp.where(level <= at_low, low, high))
+
+    return lax.map(at, levels)
 
 
 def _of_amount(

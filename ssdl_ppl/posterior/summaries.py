@@ -14,7 +14,7 @@ from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.compiling import jit_loop
 from ssdl_ppl._runtime.devices import full_precision
 from ssdl_ppl._runtime.types import Scalar
-from ssdl_ppl.likelihoods import StudentT
+from ssdl_ppl.likelihoods import Bounded, StudentT
 from ssdl_ppl.posterior import inversion
 from ssdl_ppl.posterior.predictive import RowLaws
 
@@ -102,6 +102,8 @@ def probabilities(laws: list[RowLaws], n_classes: int) -> jax.Array:
 @jax.jit
 def mean_and_sd(laws: list[RowLaws], log_units: LogUnits = None) -> jax.Array:
     mean = _average(laws, lambda law: _moments(law, log_units)[0])
+    if isinstance(likelihood := laws[0].likelihood, Bounded):
+        mean = mean.clip(likelihood.low, likelihood.high)  # Rounding can take weights past 1.
 
     def spread(law: Distribution) -> jax.Array:
         own_mean, variance = _moments(law, log_units)
@@ -120,7 +122,8 @@ def quantiles(laws: list[RowLaws], levels: np.ndarray) -> jax.Array:
     """Quantiles of y. They keep the outputs' precision, unless float32 would be too coarse."""
     is_far = np.minimum(levels, 1 - levels).min() < _LEAST_SINGLE_TAIL
     # These cdfs are incomplete beta and gamma functions, which lose digits.
-    is_special = laws[0].likelihood.target == "count" or isinstance(laws[0].likelihood, StudentT)
+    likelihood = laws[0].likelihood
+    is_special = likelihood.target == "count" or isinstance(likelihood, StudentT | Bounded)
     with jax.enable_x64(bool(is_far or is_special or laws[0].f.dtype == np.float64)):
         return _quantiles(laws, levels)
 
@@ -130,12 +133,14 @@ def quantiles(laws: list[RowLaws], levels: np.ndarray) -> jax.Array:
 def _quantiles(laws: list[RowLaws], levels: jax.Array) -> jax.Array:
     # Made once, so that no step works out the laws' parameters again.
     parts = [(law.weights, law.distribution) for law in laws]
-    (mean, sd), target = mean_and_sd(laws).T, laws[0].likelihood.target
+    (mean, sd), likelihood = mean_and_sd(laws).T, laws[0].likelihood
 
     def cdf(y: jax.Array) -> jax.Array:
         return jnp.asarray(sum(weights @ law.cdf(y) for weights, law in parts))
 
-    return lax.map(lambda level: inversion.quantile(cdf, level, mean, sd, target), levels).T
+    if isinstance(likelihood, Bounded):
+        return inversion.between(cdf, levels, mean, sd, likelihood.low, likelihood.high).T
+    return lax.map(lambda at: inversion.quantile(cdf, at, mean, sd, likelihood.target), levels).T
 
 
 @jax.jit

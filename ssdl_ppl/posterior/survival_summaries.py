@@ -37,13 +37,13 @@ def bands(laws: list[RowLaws], times: jax.Array, levels: jax.Array) -> jax.Array
 
 
 @jax.jit
-def log_density_by_draw(laws: list[RowLaws], y_and_event: jax.Array) -> jax.Array:
-    """Of shape (rows, draws)."""
-    y, event = y_and_event.T
-    censored = [RightCensored(law.distribution, event == 1) for law in laws]
+def log_density_by_draw(laws: list[RowLaws], targets: jax.Array) -> jax.Array:
+    """Of shape (rows, draws). The columns of `targets` are y, the event and the entry."""
+    y, event, entry = targets.T
+    censored = [RightCensored(law.distribution, event == 1, entry) for law in laws]
     return jnp.concatenate([law.log_prob(y) for law in censored]).T
 
 
 @jax.jit
-def log_density(laws: list[RowLaws], y_and_event: jax.Array) -> jax.Array:
-    return logsumexp(log_density_by_draw(laws, y_and_event), axis=1, b=draw_weights(laws))
+def log_density(laws: list[RowLaws], targets: jax.Array) -> jax.Array:
+    return logsumexp(log_density_by_draw(laws, targets), axis=1, b=draw_weights(laws))

@@ -1,4 +1,4 @@
-"""The columns that qualify a target: weights, an exposure, an event flag, and an order of classes.
+"""The columns that qualify a target: weights, an exposure, an event, an entry, an order of classes.
 
 A bad value is refused by its row in the file.
 """
@@ -14,7 +14,7 @@ import pandas as pd
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.tables.cells import Table, level_places
 
-ROLES = ("weight", "exposure", "event")
+ROLES = ("weight", "exposure", "event", "entry")
 
 _RULES = {
     "weight": (lambda x: x >= 0, "a weight must be a number, 0 or more"),
@@ -22,6 +22,7 @@ _RULES = {
     "event": (lambda x: x.isin([0, 1]), "--event needs 1 for an event and 0 for a censored time"),
     "count": (lambda x: (x >= 0) & (x % 1 == 0), "a count must be a whole number, 0 or more"),
     "time": (lambda x: x >= 0, "a time to an event must be 0 or more"),
+    "entry": (lambda x: x >= 0, "an entry must be a time, 0 or more"),
     "new exposure": (lambda x: x >= 0, "an exposure must be a number, 0 or more"),
 }
 _TIME_WORD = re.compile(
@@ -44,6 +45,7 @@ class Outcome:
     """The classes in order, with commas between them."""
     likelihood_target: str | None = None
     """The `target` of a likelihood that was asked for."""
+    entry: str | None = None
 
     def columns(self, table: Table) -> dict[str, str]:
         """The column for each role that has one."""
@@ -52,6 +54,8 @@ class Outcome:
 
     def task(self, given: str | None) -> str | None:
         """How the target is read, where these options or `--task` decide it."""
+        if self.entry is not None and self.event is None:
+            raise InputError("--entry is for a time to an event, so it needs --event too.")
         flags = [f"--{x}" for x in ("exposure", "event", "levels") if getattr(self, x) is not None]
         if len(flags) > 1:
             raise InputError(f"{flags[0]} and {flags[1]} are for different kinds of target.")
@@ -69,7 +73,7 @@ class Outcome:
 
 
 def read_checked(table: Table, name: str, rule: str, rows: pd.Index) -> pd.Series:
-    """The numbers of a weight, exposure, event, count or time column, in those rows."""
+    """The numbers of a weight, exposure, event, entry, count or time column, in those rows."""
     is_valid, wanted = _RULES[rule]
     # Only these rows are read, so that text in a row that is left out does no harm.
     own = replace(table, cells=table.cells.loc[rows], remedy=wanted)
@@ -78,9 +82,18 @@ def read_checked(table: Table, name: str, rule: str, rows: pd.Index) -> pd.Serie
     return values
 
 
-def with_events(event: np.ndarray | pd.Series, time: pd.Series) -> np.ndarray:
+def read_entries(table: Table, name: str, time: pd.Series) -> np.ndarray:
+    entry = read_checked(table, name, "entry", time.index)
+    _refuse(table, name, entry > time, f"a row cannot enter after its time in {time.name!r}")
+    return entry.to_numpy()
+
+
+def with_events(
+    event: np.ndarray | pd.Series, time: pd.Series, entry: np.ndarray | None = None
+) -> np.ndarray:
     """The y that a survival estimator takes."""
-    return np.rec.fromarrays([event, time], dtype=[("event", bool), ("time", float)])
+    fields = [event, time, np.zeros(len(time)) if entry is None else entry]
+    return np.rec.fromarrays(fields, dtype=[("event", bool), ("time", float), ("entry", float)])
 
 
 def parse_levels(text: str) -> list[str]:

@@ -19,6 +19,7 @@ _OUTCOME_ROLES = {
     "weight": "weighs the rows",
     "exposure": "the exposure",
     "event": "1 for an event, 0 if censored",
+    "entry": "the time from which a row was observed",
 }
 _ROWS_PER_COLUMN = 2000
 """However short a column is, checking it takes as long as this many more rows."""
@@ -40,20 +41,24 @@ class TrainingData(NamedTuple):
     weights: np.ndarray | None = None
     exposure: np.ndarray | None = None
     event: np.ndarray | None = None
+    entry: np.ndarray | None = None
     outcome_columns: Mapping[str, str] = {}
-    """The names of the "weight", "exposure" and "event" columns that it has."""
+    """The names of the "weight", "exposure", "event" and "entry" columns that it has."""
     row_word: str = "row"
     """What the index of X counts in the file."""
 
     def of_rows(self, rows: np.ndarray | slice) -> "TrainingData":
-        arrays = {name: getattr(self, name) for name in ("groups", "weights", "exposure", "event")}
+        names = "groups", "weights", "exposure", "event", "entry"
+        arrays = {name: getattr(self, name) for name in names}
         parts = {name: values[rows] for name, values in arrays.items() if values is not None}
         return self._replace(X=self.X.iloc[rows], y=self.y.iloc[rows], **parts)
 
     @property
     def target(self) -> pd.Series | np.ndarray:
         """The y that an estimator takes."""
-        return self.y if self.event is None else outcomes.with_events(self.event, self.y)
+        return (
+            self.y if self.event is None else outcomes.with_events(self.event, self.y, self.entry)
+        )
 
     def truth(self, classes: np.ndarray | None) -> np.ndarray:
         """The target as an array, with classes as their numbers."""
@@ -168,7 +173,7 @@ def training_data(
 def _qualified_target(
     table: Table, name: str, task: str | None, outcome: outcomes.Outcome, notes: list[str]
 ) -> tuple[pd.Series, str, dict[str, Any]]:
-    """As `_target`, with the `weights`, `exposure` and `event` of those rows that are given."""
+    """As `_target`, with any `weights`, `exposure`, `event` and `entry` of those rows."""
     columns, extras = outcome.columns(table), {}
     task = outcome.task(task and checks.one_of("--task", task, TASKS))
     levels = [] if outcome.levels is None else outcomes.parse_levels(outcome.levels)
@@ -194,6 +199,8 @@ def _qualified_target(
             f"Where {columns['event']!r} is 1, {name!r} is the time of the event: {event.sum():,} "
             f"rows. The other {(~event).sum():,} are censored, and lasted at least that long."
         )
+        if "entry" in columns:
+            extras["entry"] = outcomes.read_entries(table, columns["entry"], y)
     elif "exposure" in columns or outcome.likelihood_target == "count":
         outcomes.read_checked(table, name, "count", y.index)
     if "exposure" in columns:

@@ -56,13 +56,17 @@ def test_the_logistic_and_cox_models_find_their_slopes():
     assert np.polyfit(x[:200], found, 1)[0] == pytest.approx(1, abs=0.12)
 
 
-def test_the_partial_likelihood_is_that_of_its_definition():
+@pytest.mark.parametrize("is_late", [False, True])
+def test_the_partial_likelihood_is_that_of_its_definition(is_late):
     rng = np.random.default_rng(0)
-    y = with_events(rng.random(30) < 0.6, rng.integers(10, size=30))
+    time = rng.integers(1, 10, size=30)
+    y = with_events(rng.random(30) < 0.6, time, is_late * rng.integers(time))
     risks, weights = rng.normal(size=30), rng.uniform(0.5, 2, 30)
 
     def by_definition(risks):
-        at_risk = (y["time"] >= y["time"][:, None]) @ (weights * np.exp(risks))
+        at_risk = ((y["entry"] < time[:, None]) & (time[:, None] <= time)) @ (
+            weights * np.exp(risks)
+        )
         return -(weights * y["event"]) @ (risks - np.log(at_risk))
 
     loss, gradient = baseline._cox_loss(y, risks, weights)

@@ -33,6 +33,7 @@ def table():
         "claims": rng.poisson(years * np.exp(x)),
         "followUpDays": np.minimum(time, limit).round(),
         "status": 1 * (time < limit),
+        "start": (np.minimum(time, limit) * (np.arange(300) % 4) / 4).round(),
         "grade": grade,
         "is_high": np.where(grade == "high", "<yes>", "<no>"),
     }
@@ -82,6 +83,7 @@ def test_censored_times_are_pointed_out(run):
         ("claims --likelihood poisson", "claims", "-1", "has '-1' on line 7, but a count"),
         ("followUpDays --event status", "status", "2", "has '2' on line 7, but --event"),
         ("followUpDays --event status", "followUpDays", "-3", "has '-3' on line 7, but a time"),
+        ("followUpDays --event status --entry start", "start", "1e9", "has '1e9' on line 7, but a"),
         ("grade --levels low,mid,high", "grade", "top", "has 'top' on line 7, but --levels"),
     ],
 )
@@ -101,6 +103,7 @@ def test_a_bad_value_is_refused_by_its_line(run, table, options, column, cell, w
     [
         ("claims --exposure years --event status", "different kinds of target"),
         ("claims --weight years --exposure years", "two roles"),
+        ("followUpDays --entry start", "needs --event too"),
         ("claims --weight claims", "two roles"),
         ("grade --levels low,mid,high --task regression", "both for numbers"),
         ("claims --exposure years --likelihood bernoulli", "both for numbers"),

@@ -151,6 +151,24 @@ def test_curves_medians_and_densities_are_of_one_law():
     assert np.mean(draws > 400) == pytest.approx(at, abs=0.03)
 
 
+def test_a_late_row_is_scored_given_that_it_lasted_until_its_entry():
+    fit, y = fitted("time"), pd.DataFrame({"entry": [300, 400], "time": 400, "event": False})
+    early, late = fit.predict_survival(X[:1], [300, 400])[0]
+    assert_allclose(np.exp(fit.log_predictive_density(X[[0, 0]], y)), [late / early, 1], atol=0.005)
+
+
+def test_partial_dependence_averages_what_predict_gives():
+    """With no event in an arm, its draws' medians have a mean far above their middle."""
+    arm, y = X.copy(), TIMES.copy()
+    arm[:, 0] = np.arange(N_ROWS) < 30
+    y.event[:30] = False
+    fit = clone(fitted("time")).fit(arm, y)
+    curve = fit.partial_dependence(arm, 0)
+    expected = [fit.predict(np.c_[np.full(N_ROWS, x), X[:, 1:]]).mean() for x in (0, 1)]
+    assert_allclose(curve["mean"], expected, rtol=1e-4)
+    assert curve["mean"].between(curve["lower"], curve["upper"]).all()
+
+
 def test_arviz_checks_censored_times():
     tree = fitted("time").to_arviz(X, TIMES, n_draws=100)
     assert_array_equal(tree["constant_data"]["y"], TIMES.event)
@@ -176,6 +194,8 @@ def test_times_in_the_forms_that_people_have():
         (pd.DataFrame({"event": 2, "time": TIMES.time}), "row 0 has 2"),
         (pd.DataFrame({"event": 1, "time": -TIMES.time}), "time must be a number, at least 0"),
         (pd.DataFrame({"event": 0, "time": TIMES.time}), "no event"),
+        (pd.DataFrame(TIMES).assign(start=0), r"field\(s\) \['start'\]"),
+        (pd.DataFrame(TIMES).assign(entry=TIMES.time + 1), "entry must be .* up to the time"),
     ],
 )
 def test_bad_times_are_refused(y, message):

@@ -11,9 +11,11 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import expit
 
+from ssdl_ppl import likelihoods
 from ssdl_ppl.analysis.concordance import concordance
-from ssdl_ppl.distributions.censored import RightCensored, log_survival
+from ssdl_ppl.distributions.censored import NO_ENTRY, RightCensored, log_survival
 from ssdl_ppl.likelihoods import LogTime, NegativeBinomial, Ordinal, Poisson
+from ssdl_ppl.tables.times import CensoredTimes
 
 TIME_LATENTS = {"noise_scale": 0.7, "weibull_share": 0.3, "logistic_share": 0.4}
 
@@ -90,6 +92,53 @@ def test_any_law_with_a_cdf_can_be_censored():
     y = np.array([-1.0, 0.5, 3.0])
     assert_allclose(log_survival(dist.Laplace(), y), stats.laplace.logsf(y), rtol=1e-5)
     assert_allclose(log_survival(dist.Normal(), 10 * y), stats.norm.logsf(10 * y), 1e-5, 1e-9)
+    df, y = np.array([[0.5], [4], [300]]), np.array([-30, -1, 0, 0.2, 3, 20])
+    assert_allclose(jax.jit(log_survival)(dist.StudentT(df), y), stats.t.logsf(y, df), 1e-4, 3e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "likelihood",
+    [
+        likelihoods.StudentT(),
+        likelihoods.HeteroscedasticMixture(),
+        likelihoods.Hurdle(),
+        NegativeBinomial(typical_count=3),
+        likelihoods.Bounded(0, 1000),
+    ],
+    ids=lambda own: type(own).__name__,
+)
+def test_censored_and_late_rows_have_their_chances_and_gradients(likelihood):
+    """The tail against the sum or the integral of the law's own density."""
+    f, y, event = np.full((3, likelihood.n_outputs), 0.3), np.array([2.0, 60, 60]), np.eye(3)[0] > 0
+    f, entry = f if likelihood.n_outputs > 1 else f[:, 0], np.array([1, 2, NO_ENTRY])
+    latents = dict.fromkeys(likelihood.priors(), 0.3) | {
+        "noise_df": 3.0,
+        "dispersion": 2.0,
+        "low_slope": -1.0,
+    }
+
+    def scores(f, latents):
+        return RightCensored(likelihood.distribution(f, latents), event, entry).log_prob(y)
+
+    edges = np.concatenate(
+        [np.geomspace(*ends, 5000) for ends in [(1, 2), (2, 60), (60, 1e3), (1e3, 1e8)]]
+    )
+    edges = np.arange(1.5, 2000) if likelihood.target == "count" else np.unique(edges)
+    at = (edges[1:] + edges[:-1]) / 2
+    density = jax.jit(lambda at: jnp.exp(likelihood.distribution(f[:1], latents).log_prob(at)))
+    masses = np.append(
+        density(at) * np.diff(edges),
+        density(np.full(len(at), 1000.0))[0] * (likelihood.target == "bounded"),
+    )
+    one, two, sixty = (masses[np.append(at, np.inf) > start].sum() for start in (1, 2, 60))
+    expected = np.log([density(np.full(len(at), 2.0))[0] / one, sixty / two, sixty])
+    found, slopes = jax.jit(
+        lambda *x: (scores(*x), jax.grad(lambda *x: scores(*x).sum(), (0, 1))(*x))
+    )(f, latents)
+    assert_allclose(found, expected, atol=2e-3)
+    assert all(np.isfinite(own).all() for own in jax.tree.leaves(slopes))
+    assert np.ravel(slopes[0])[-likelihood.n_outputs] > 0
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -97,9 +146,11 @@ def test_concordance_against_every_pair(seed):
     rng = np.random.default_rng(seed)
     event, weights = rng.random(40) < 0.6, rng.integers(0, 4, 40).astype(float)
     time, predicted = rng.integers(12, size=40), rng.integers(3 + 10 * seed, size=40)
-    agreeing = total = 0
+    entry, agreeing, total = (time * rng.random(40) * (seed % 2)).astype(int), 0, 0
     for i, j in itertools.permutations(range(40), 2):
-        if event[i] and (time[j] > time[i] or (time[j] == time[i] and not event[j])):
+        is_at_risk = entry[j] == 0 or entry[j] < time[i]
+        if is_at_risk and event[i] and (time[j] > time[i] or (time[j] == time[i] and not event[j])):
             total += weights[i] * weights[j]
             agreeing += weights[i] * weights[j] * (np.sign(predicted[j] - predicted[i]) + 1) / 2
-    assert concordance(event, time, predicted, weights) == pytest.approx(agreeing / total)
+    found = concordance(CensoredTimes(event, time, entry), predicted, weights)
+    assert found == pytest.approx(agreeing / total)

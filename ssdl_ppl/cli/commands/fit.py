@@ -63,7 +63,9 @@ def fit(
         raise errors.InputError("Give --out MODEL to save the model, or --dry-run to fit nothing.")
     files.check_outputs([out, report], [table])
     law = None if outcome.likelihood is None else parse_likelihood(outcome.likelihood).target
-    asked = Outcome(outcome.weight, outcome.exposure, outcome.event, outcome.levels, law)
+    asked = Outcome(
+        outcome.weight, outcome.exposure, outcome.event, outcome.levels, law, outcome.entry
+    )
     data = files.training_data(table, reading, columns, group=group, task=task, outcome=asked)
     if out is not None and not dry_run:
         estimator = _estimator(data, outcome.likelihood, settings or [], seed)

@@ -67,7 +67,7 @@ def calibration_of(held_out: HeldOutFit) -> Calibration | None:
         return of_probabilities("named class", predicted.max(1), is_right, weights)
     estimator, rows = held_out.estimator, held_out.rows
     if held_out.outcome == "survival":
-        censored = with_events(np.zeros(len(truth)), rows.y)
+        censored = with_events(np.zeros(len(truth)), rows.y, rows.entry)
         risks = -np.expm1(estimator.log_predictive_density(rows.X, censored))
         return of_risks(risks, truth["event"], weights)
     if not estimator._has_density:
@@ -95,7 +95,7 @@ def of_probabilities(
 
 
 def of_risks(risks: np.ndarray, event: np.ndarray, weights: np.ndarray) -> Calibration | None:
-    """`risks` has each row's stated probability of an event by its own time.
+    """`risks` has each row's stated probability of an event by its own time, from its entry on.
 
     An honest model makes the risks at the events uniform. Censoring hides some, so their law is
     estimated as Kaplan and Meier do.

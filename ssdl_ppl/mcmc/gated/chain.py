@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.special import expit, softmax
 
 from ssdl_ppl._runtime.types import Advance, Sites
-from ssdl_ppl.likelihoods import Likelihood, Ordinal
+from ssdl_ppl.likelihoods import Bounded, Likelihood, Ordinal
 from ssdl_ppl.mcmc.gated import kernel
 from ssdl_ppl.mcmc.gated.data import ChainData, unit_columns
 from ssdl_ppl.mcmc.gated.density import GatedDensity, HostPoint, Point, unconstrained
@@ -223,6 +223,9 @@ def _errors(
     likelihood: Likelihood, f: np.ndarray, y: np.ndarray, given: RowArguments
 ) -> np.ndarray:
     """What one network leaves unexplained, with a column for each class."""
+    if isinstance(likelihood, Bounded):
+        shares = (y - likelihood.low) / (likelihood.high - likelihood.low)
+        return (shares - expit(likelihood.logit(f, np)))[:, None]
     if likelihood.target != "label":
         predicted = likelihood.point_prediction(np.asarray(given.exposed(likelihood, f, np)), np)
         return (given._replace(exposure=None).plain_target(y) - predicted)[:, None]
