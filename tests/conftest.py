@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 # Compiling is most of the suite's time. Set before JAX is imported, and inherited by subprocesses.
@@ -15,11 +16,25 @@ if hasattr(os, "sched_setaffinity") and (worker := os.environ.get("PYTEST_XDIST_
     )
 
 import jax
+import numpy as np
 import pytest
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+
+_FITTERS = tuple(f"ssdl_ppl.{name}" for name in ("svi", "mcmc", "estimators.gibbs"))
+_default_rng = np.random.default_rng
+
+
+def _shifted_rng(seed=None):
+    """Another processor rounds otherwise, which changes a fit as much as another seed does."""
+    is_fitter = sys._getframe(1).f_globals.get("__name__", "").startswith(_FITTERS)
+    return _default_rng([int(os.environ["SEED_SHIFT"]), *np.ravel(seed)] if is_fitter else seed)
+
+
+if "SEED_SHIFT" in os.environ:
+    np.random.default_rng = _shifted_rng
 
 
 def pytest_runtest_setup(item):

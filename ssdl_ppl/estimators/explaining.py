@@ -200,9 +200,9 @@ class Explaining(TableEstimator):
         inputs = np.flatnonzero(
             probabilities >= min(SETTINGS.least_exported_inclusion, probabilities.max())
         )
-        law = self._imputation or Imputation.of(
-            encoding, Ranges.of(codes[:, encoding.plain], weights), codes, self.feature_inclusion_
-        )
+        if (law := self._imputation) is None:
+            ranges = Ranges.of_inputs(codes[:, encoding.plain], weights)
+            law = Imputation.of(encoding, ranges, codes, self.feature_inclusion_, weights)
         invented = law.invented(np.average(np.isnan(codes), 0, weights), SETTINGS.most_rows, rng)
         drawn = self._inputs.standardised(invented)
         is_numbered = np.isin(inputs, list(encoding.n_effects))
