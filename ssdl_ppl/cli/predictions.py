@@ -29,9 +29,8 @@ def probability_intervals(
     """Central credible intervals for `probabilities_in_order`, of shape (rows, classes, 2)."""
     estimator._require_density("An interval for a probability")
     levels, n_classes = summaries.central_levels(level), len(estimator.classes_)
-    rows = estimator._design(X).with_open_trends()
     return estimator._summarised(
-        summaries.probability_quantiles, rows, levels=levels, n_classes=n_classes
+        summaries.probability_quantiles, estimator._design(X), levels=levels, n_classes=n_classes
     )
 
 

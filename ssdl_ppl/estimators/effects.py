@@ -66,7 +66,7 @@ class ShowingEffects(Explaining):
         >>> explanation.values.round().tolist()
         [[2.0, -1.0, 0.0]]
         """
-        design, level = self._design(X), checks.fraction("level", level)
+        design, level = self._for_points(self._design(X)), checks.fraction("level", level)
         expectations, (others, baseline) = self._expectations(), self._background(background)
         shapley = Shapley(
             expectations, self._as_explained, others, self._owners, self.n_features_in_
@@ -99,7 +99,7 @@ class ShowingEffects(Explaining):
         """The rows that an explanation compares with, and what to call their mean."""
         if given is not None:
             try:
-                return self._design(given), "the background's average"
+                return self._for_points(self._design(given)), "the background's average"
             except ValueError as error:
                 raise InputError(f"background must be a table like X. {error}") from None
         encoding = self._inputs.encoding

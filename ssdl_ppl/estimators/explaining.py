@@ -83,6 +83,10 @@ class Explaining(TableEstimator):
     _sketch: Sketch | None
     """Nor do they have this."""
 
+    @property
+    def _link(self) -> str:
+        raise NotImplementedError
+
     def _targets(self, y: ArrayLike, n_rows: int) -> np.ndarray:
         """A user's y, checked, as numbers in its own units or as class numbers."""
         raise NotImplementedError
@@ -94,6 +98,11 @@ class Explaining(TableEstimator):
     def _design(self, X: TableLike) -> Design:
         codes = self._codes(X)
         return Design.of(codes, self._inputs, self._imputation, self.feature_inclusion_ > 0)
+
+    def _for_points(self, X: Design) -> Design:
+        """Under a logarithmic link the steepest draws would decide a far row's prediction."""
+        is_exponential = self._link == "exp" or self.likelihood_.target == "amount"
+        return X.with_levelled_trends() if is_exponential else X
 
     def _require_exposure(self, exposure: ArrayLike | None) -> None:
         """Before y is compared with predictions, which are otherwise for an exposure of 1."""

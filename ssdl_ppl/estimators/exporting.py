@@ -34,10 +34,6 @@ _MOST_DRAWN_WEIGHTS = 60
 class Exporting(ShowingEffects):
     """The examples here use the `regressor`, `X` and `y` of `SparseBNNRegressor`'s example."""
 
-    @property
-    def _link(self) -> str:
-        raise NotImplementedError
-
     def _exposed(self, X: TableLike, exposure: ArrayLike | None) -> Design:
         design = self._design(X)
         if exposure is None:
@@ -194,7 +190,7 @@ class Exporting(ShowingEffects):
         """
         check_is_fitted(self)
         raw = self._inputs.encoding.design(self._codes(X))
-        X = self._exposed(X, exposure).with_open_trends()
+        X = self._exposed(X, exposure)
         if y is not None:
             self._require_exposure(exposure)
             y = self._targets(y, len(raw))

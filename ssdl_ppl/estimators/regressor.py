@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import astuple
+from functools import partial
 from typing import Any, Literal, Self, overload
 
 import jax
@@ -329,9 +330,10 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         X, scaling = self._exposed(X, exposure), self._y_scaling
         if return_std:
             self._require_density("return_std")
-        mean, sd = self._summarised(summaries.mean_and_sd, X, log_units=scaling.log_units).T
-        if return_std and (opened := X.with_open_trends()) is not X:
-            sd = self._summarised(summaries.mean_and_sd, opened, log_units=scaling.log_units)[:, 1]
+        moments = partial(self._summarised, summaries.mean_and_sd, log_units=scaling.log_units)
+        mean, sd = moments(points := self._for_points(X)).T
+        if return_std and points is not X:
+            sd = moments(X)[:, 1]
         if (loss := self.certified_loss_) is not None:
             limits = scaling.apply(np.array(astuple(loss)))
             mean = self._summarised(summaries.clipped_mean, X, limits=limits)
@@ -368,7 +370,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         >>> regressor.predict_interval([[1, 0, 0]]).round().tolist()
         [[1.0, 3.0]]
         """
-        X, levels = self._exposed(X, exposure).with_open_trends(), summaries.central_levels(level)
+        X, levels = self._exposed(X, exposure), summaries.central_levels(level)
         if not noise:
             bounds = self._of_means(self._mixture, summaries.mean_quantiles, X, levels=levels)
         else:
@@ -406,7 +408,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         >>> regressor.sample_predictive(X, 5).shape
         (5, 100)
         """
-        X = self._exposed(X, exposure).with_open_trends()
+        X = self._exposed(X, exposure)
         n_draws = checks.whole_number("n_draws", n_draws)
         options: dict[str, Any] = {"seed": seed, "n_draws": n_draws, "noise": noise}
         arguments = summaries.draws, X, np.arange(len(X))
@@ -438,7 +440,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         True
         """
         self._require_exposure(exposure)
-        X = self._exposed(X, exposure).with_open_trends()
+        X = self._exposed(X, exposure)
         self._require_density("log_predictive_density")
         y = self._targets(y, len(X))
         density = self._summarised(summaries.log_density, X, self._y_scaling.apply(y))

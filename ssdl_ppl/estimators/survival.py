@@ -148,7 +148,7 @@ class SparseBNNSurvival(SparseEstimator):
         >>> survival.predict([[0, 0, 0]]).round().tolist()
         [10.0]
         """
-        return self._quantiles(X, np.array([0.5]))[:, 0]
+        return self._quantiles(self._for_points(self._design(X)), np.array([0.5]))[:, 0]
 
     def predict_interval(self, X: TableLike, level: float = 0.95, noise: bool = True) -> np.ndarray:
         """Central intervals for the time of the event.
@@ -171,14 +171,12 @@ class SparseBNNSurvival(SparseEstimator):
         >>> bool(5 < lower < 10 < upper < 20)
         True
         """
-        levels = summaries.central_levels(level)
+        X, levels = self._design(X), summaries.central_levels(level)
         if noise:
             return self._quantiles(X, levels)
-        X = self._design(X)
         return self._y_scaling.undo(self._summarised(summaries.mean_quantiles, X, levels=levels))
 
-    def _quantiles(self, X: TableLike, levels: np.ndarray) -> np.ndarray:
-        X = self._design(X)
+    def _quantiles(self, X: Design, levels: np.ndarray) -> np.ndarray:
         return self._y_scaling.undo(self._summarised(summaries.quantiles, X, levels=levels))
 
     def predict_survival(self, X: TableLike, times: ArrayLike) -> np.ndarray:

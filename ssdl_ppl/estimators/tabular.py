@@ -18,11 +18,11 @@ from ssdl_ppl.io import storage
 from ssdl_ppl.models import records
 from ssdl_ppl.models.row_arguments import NO_ARGUMENTS, RowArguments
 from ssdl_ppl.tables import data_warnings
+from ssdl_ppl.tables.copies import is_copy
 from ssdl_ppl.tables.encoding import Encoding, table_of
 from ssdl_ppl.tables.inputs import Inputs, has_names
 from ssdl_ppl.tables.ranges import Ranges
 from ssdl_ppl.tables.scaling import Scaling
-from ssdl_ppl.tables.weights import is_copy
 
 type RandomStateLike = int | np.random.RandomState | None
 

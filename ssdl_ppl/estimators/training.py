@@ -7,8 +7,8 @@ import pandas as pd
 from sklearn.utils import _safe_indexing
 
 from ssdl_ppl.models.row_arguments import NO_ARGUMENTS, RowArguments
+from ssdl_ppl.tables.copies import is_copy
 from ssdl_ppl.tables.inputs import Inputs
-from ssdl_ppl.tables.weights import is_copy
 
 
 class Training(NamedTuple):

@@ -39,8 +39,8 @@ def of_new_rows(flags: Mapping[str, np.ndarray], names: Sequence[str]) -> None:
     ]
     if found:
         _warn(
-            f"X has {'; '.join(found)}. An unknown cell widens its row's interval. Far from the "
-            "training rows a prediction levels off, and its interval allows for the trend going on."
+            f"X has {'; '.join(found)}. An unknown cell widens its row's interval. So does a far "
+            "value, since a trend may go on to it or level off."
         )
 
 

@@ -20,22 +20,21 @@ _LARGEST_INPUT = 1e50
 
 @dataclass(frozen=True)
 class Design:
-    """Standardised inputs. A row with unknown cells is completed differently for each draw."""
+    """Standardised inputs. A row with unknown or far cells is completed anew for each draw."""
 
     X: np.ndarray
     is_incomplete: np.ndarray | None = None
     completions: Callable[[np.ndarray], Iterable[np.ndarray]] = lambda rows: ()
     """Gives each of the imputation's versions of these rows of X."""
     exposure: np.ndarray | None = None
-    opened: "Design | None" = None
-    """If a row is far outside the training range: the same, with versions of that row too."""
+    levelled: "Design | None" = None
+    """If the draws differ in how far a trend goes on to some row: the same, where it levels off."""
 
     def __len__(self) -> int:
         return len(self.X)
 
-    def with_open_trends(self) -> "Design":
-        """The draws differ in how far a trend goes on. In X itself every trend levels off."""
-        return self if self.opened is None else replace(self.opened, exposure=self.exposure)
+    def with_levelled_trends(self) -> "Design":
+        return self if self.levelled is None else replace(self.levelled, exposure=self.exposure)
 
     @classmethod
     def of(
@@ -62,5 +61,5 @@ class Design:
         self = cls(inputs.standardised(codes), is_incomplete, completions)
         if not (is_far := (imputation.is_doubted(codes) & is_used).any(1)).any():
             return self
-        opened = cls(self.X, is_incomplete | is_far, partial(completions, is_open=True))
-        return replace(self, opened=opened)
+        opened = partial(completions, is_open=True)
+        return cls(self.X, is_incomplete | is_far, opened, levelled=self)

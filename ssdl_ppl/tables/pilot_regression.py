@@ -8,10 +8,10 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import RidgeCV
 
 from ssdl_ppl._runtime.limits import LIMITS
+from ssdl_ppl.tables.copies import is_copy
 from ssdl_ppl.tables.encoding import MOST_INDICATORS
 from ssdl_ppl.tables.inputs import Inputs
 from ssdl_ppl.tables.ranges import Ranges
-from ssdl_ppl.tables.weights import is_copy
 
 
 @dataclass(frozen=True)

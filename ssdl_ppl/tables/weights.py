@@ -1,9 +1,6 @@
-"""How often each row counts: what its weight means, and which rows are copies."""
-
-from collections.abc import Sequence
+"""What row weights mean, and the statistics of weighted rows."""
 
 import numpy as np
-import pandas as pd
 
 from ssdl_ppl._runtime import checks
 from ssdl_ppl.errors import InputError
@@ -35,16 +32,6 @@ def as_counts(weights: np.ndarray, weighting: str) -> np.ndarray:
         return weights
     shares = weights / weights.max()
     return shares * (shares.sum() / (shares @ shares))
-
-
-def is_copy(columns: Sequence[np.ndarray]) -> np.ndarray:
-    """Whether each row equals an earlier one in all the columns, with gaps as values."""
-    rows, is_repeat = np.arange(len(columns[0])), np.zeros(len(columns[0]), bool)
-    # One or two columns usually tell all rows apart, which spares a long table the others.
-    for values in columns[:-4:-1]:
-        rows = rows[pd.Series(values[rows]).duplicated(keep=False).to_numpy()]
-    is_repeat[rows] = pd.DataFrame(dict(enumerate(x[rows] for x in columns))).duplicated()
-    return is_repeat
 
 
 def repeated[A: np.ndarray](values: A, weights: np.ndarray | None) -> A:

@@ -7,12 +7,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from ssdl_ppl import DataWarning
 from ssdl_ppl.cli import held_out
+from ssdl_ppl.tables.copies import is_copy
 from ssdl_ppl.tables.design import Design
 from ssdl_ppl.tables.encoding import table_of
 from ssdl_ppl.tables.imputation import Imputation
 from ssdl_ppl.tables.inputs import Inputs
 from ssdl_ppl.tables.training import TrainingData
-from ssdl_ppl.tables.weights import is_copy
 
 
 @pytest.fixture
@@ -86,9 +86,9 @@ def test_the_draws_of_a_far_row_run_from_the_last_value_to_beyond_its_own(sign):
     imputation = Imputation.of(inputs.encoding, inputs.ranges, codes, np.ones(1))
     with pytest.warns(DataWarning, match="far outside"):
         rows = Design.of(sign * np.array([[500.0], [1200], [3000]]), inputs, imputation, True)
-    assert not rows.is_incomplete.any()
-    assert rows.with_open_trends().is_incomplete.tolist() == [False, False, True]
-    versions = np.vstack(list(rows.with_open_trends().completions(np.array([2]))))
+    assert not rows.with_levelled_trends().is_incomplete.any()
+    assert rows.is_incomplete.tolist() == [False, False, True]
+    versions = np.vstack(list(rows.completions(np.array([2]))))
     days = sign * inputs.scaling.undo(versions)[:, 0]
     assert_allclose(np.quantile(days, [0, 0.15]), 999)
     assert 3000 < np.quantile(days, 0.85) < days.max() < 3600
