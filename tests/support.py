@@ -19,8 +19,12 @@ import pytest
 from numpyro.infer import TraceGraph_ELBO
 from scipy import stats
 
-from ssdl_ppl import GaussianSlab, SparseBNN, UniformSlab, likelihoods, sparse_network
+from ssdl_ppl import GaussianSlab, Posterior, SparseBNN, UniformSlab, likelihoods, sparse_network
 from ssdl_ppl.cli import main
+from ssdl_ppl.models.problem import Problem
+from ssdl_ppl.models.records import FitContext
+from ssdl_ppl.posterior.reports import EvidenceReport
+from ssdl_ppl.posterior.stored_draws import StoredDraws
 
 GOLDEN, FILES = (Path(__file__).parent / name for name in ("golden", "files"))
 EQUAL_ONLY_IN_LAW = {
@@ -83,6 +87,16 @@ def grouped_model(X, y=None, *, group, n_groups):
     numpyro.deterministic("f", f)
     with numpyro.plate("rows", len(X)), numpyro.handlers.scale(scale=0.5):
         numpyro.sample("y", dist.Normal(f, 0.5), obs=y)
+
+
+def with_draws(model, thetas, X, y, model_kwargs=None, **latents):
+    """The posterior that a sampler would give, had it drawn these values."""
+    problem = Problem.of(model, X, y, model_kwargs)
+    (network,) = (structure := problem.structure()).networks
+    draws = {network.site("slab"): thetas, network.site("mask"): (thetas != 0).astype(int)}
+    source = StoredDraws(structure, {name: x[None] for name, x in (draws | latents).items()})
+    report = EvidenceReport(np.zeros(2))
+    return Posterior("sampled", FitContext.of(problem).at_fit(X), source, report)
 
 
 def grouped_data(slope=1.5):

@@ -28,11 +28,14 @@ class Fingerprint:
         function reads from outside, each bound argument, and each attribute or entry of those.
     libraries : set of str
         The packages that the value refers to or imports.
+    arrays : list of arrays
+        The NumPy arrays that it refers to.
     """
 
     def __init__(self, value: object) -> None:
         self.parts: dict[str, str] = {}
         self.libraries: set[str] = set()
+        self.arrays: list[np.ndarray] = []
         self._seen: dict[int, tuple[object, str]] = {}
         self._add("", value, 0)
         self._seen.clear()
@@ -98,6 +101,8 @@ class Fingerprint:
                 if not isinstance(getattr(kind, name, None), cached_property)
             }
             return each({"class": kind}), as_parts(state)
+        held = (value, *getattr(value, "__dict__", {}).values())
+        self.arrays += [item for item in held if type(item) is np.ndarray]
         # What cannot be pickled, such as a lock or an open file, counts by its type.
         with suppress(Exception):
             return joblib.hash(np.asarray(value) if hasattr(value, "__dlpack__") else value)

@@ -43,7 +43,10 @@ def make_static(instance: ByValue) -> None:
         # one has a hash.
         cls.__eq__, cls.__hash__ = ByValue.__eq__, ByValue.__hash__
     # Compiled code is kept under a copy, so that changing an attribute compiles it again.
-    jax.tree_util.register_pytree_node(cls, lambda own: ((), copy.copy(own)), lambda own, _: own)
+    # The copy shares its arrays, so their present values go beside it.
+    jax.tree_util.register_pytree_node(
+        cls, lambda own: ((), (_key(state_of(own)), copy.copy(own))), lambda kept, _: kept[1]
+    )
 
 
 def _is_hashable(value: object) -> bool:

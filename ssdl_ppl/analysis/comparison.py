@@ -1,7 +1,6 @@
 """How far a fit is from a reference posterior, in function space."""
 
 import math
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING
@@ -10,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ssdl_ppl._runtime import checks
+from ssdl_ppl._runtime.own_warnings import warn
 from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.analysis.function_draws import FunctionDraws
 from ssdl_ppl.analysis.sources import N_DRAWS, Fit, draws_of
@@ -207,13 +207,13 @@ def compare(
     theirs = draws_of(reference, "reference", X, n_draws, seed, model_kwargs)
     result = compare_draws(ours, theirs, X, evidence)
     if problem := theirs.convergence_problem:
-        warnings.warn(f"The reference is unreliable. {problem}", ConvergenceWarning, stacklevel=2)
+        warn(f"The reference is unreliable. {problem}", ConvergenceWarning)
     if result.mismatch:
         message = (
             f"The fit and the reference differ in {result.mismatch}, so even an exact fit would "
             "show an error."
         )
-        warnings.warn(message, MismatchWarning, stacklevel=2)
+        warn(message, MismatchWarning)
     return result
 
 

@@ -1,16 +1,20 @@
 """PSIS leave-one-out cross-validation under a tempered likelihood."""
 
 import math
-import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
+from numpyro.handlers import Messenger
 from scipy.special import logsumexp
 
+from ssdl_ppl._runtime.own_warnings import warn
 from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import ApproximationWarning, InputError
+from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.row_arguments import RowArguments
 from ssdl_ppl.posterior.arviz_export import of_posterior
 from ssdl_ppl.posterior.posterior import Posterior
@@ -39,6 +43,9 @@ def loo(
     Leaving row i out reweights the draws by p_i^-α, while its score is the untempered p_i.
     `arviz.loo` uses one power for both, so it is right only when α = 1.
 
+    A `sample_weight` of 2 is the row twice: each copy is left out in turn, and both are scored.
+    A row whose weight is below 1 is left out whole.
+
     Parameters
     ----------
     posterior : Posterior
@@ -54,7 +61,8 @@ def loo(
     Returns
     -------
     arviz.ELPDData
-        With pointwise values. Pass it, not a tree, to `arviz.compare`.
+        With pointwise values, each times its row's weight; a row of weight 0 has none. Pass it,
+        not a tree, to `arviz.compare`.
 
     Warns
     -----
@@ -83,23 +91,44 @@ def loo(
             "For other rows, use log_predictive_density."
         )
     if hasattr(posterior, "elbo"):
-        warnings.warn(
+        warn(
             "These draws come from a guide, not the posterior, so leave-one-out estimates from "
             "them are unreliable. Score the fit on held-out rows, or use fit_mcmc.",
             ApproximationWarning,
-            stacklevel=2,
         )
-    tree = of_posterior(posterior, problem, None, n_draws, seed)
+    weights = _weights(problem)
+    rows = np.flatnonzero(weights)
+    tree, weights = of_posterior(posterior, problem, None, n_draws, seed), weights[rows]
+    tree = tree.isel(row=rows)
     log_likelihood = tree["log_likelihood"].to_dataset()["y"]
     draws = pooled(posterior.chains(n_draws, seed)[0])  # Those in the tree.
-    terms = posterior.evaluate(tempered_log_likelihood_of, problem, draws)
+    terms = posterior.evaluate(tempered_log_likelihood_of, problem, draws)[:, rows]
+    terms /= np.maximum(weights, 1)
     tempered = log_likelihood.copy(data=terms.reshape(log_likelihood.shape))
     efficiency = float(
         np.nan_to_num(az.ess(log_likelihood, method="mean", relative=True).mean(), nan=1.0)
     )
     # `psislw` negates its input, which makes the ratios p^-α.
     log_weights, pareto_k = tempered.azstats.psislw(dim=["chain", "draw"], r_eff=efficiency)
-    return az.loo(tree, pointwise=True, log_weights=log_weights, pareto_k=pareto_k, reff=efficiency)
+    once = az.loo(tree, pointwise=True, log_weights=log_weights, pareto_k=pareto_k, reff=efficiency)
+    scores = once.elpd_i.to_numpy()
+    within = logsumexp(log_likelihood.to_numpy(), (0, 1)) - math.log(len(terms))
+    return replace(
+        once,
+        elpd=float(weights @ scores),
+        se=math.sqrt(weights @ (scores - np.average(scores, weights=weights)) ** 2),
+        p=float(weights @ (within - scores)),
+        elpd_i=once.elpd_i * weights,
+    )
+
+
+def _weights(problem: Problem) -> np.ndarray:
+    """Those of a `SparseBNN`, under any handlers. In another model they cannot be told from α."""
+    model = problem.model
+    while isinstance(model, Messenger):
+        model = model.fn
+    weights = problem.row_arguments.sample_weight if isinstance(model, SparseBNN) else None
+    return np.ones(problem.n_rows) if weights is None else np.ravel(weights).astype(float)
 
 
 def left_out_score(

@@ -2,9 +2,8 @@
 
 import hashlib
 import math
-import warnings
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from ssdl_ppl._runtime import checks, limits
 from ssdl_ppl._runtime.jobs import as_finished
+from ssdl_ppl._runtime.own_warnings import held_back, warn
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.analysis.candidates import checked_candidates, default_candidates, paths_of
@@ -21,6 +21,7 @@ from ssdl_ppl.analysis.single_mask import on_single_mask
 from ssdl_ppl.errors import ConvergenceWarning, DivergenceError, InputError
 from ssdl_ppl.io import storage
 from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.columns import Names, names_of
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.records import posterior_from_record
@@ -190,7 +191,7 @@ def select_architecture(
     >>> selection.verdict
     'hidden=() with n_active=2 has the highest score, and is clearly ahead.'
     """
-    X, checked_prior = checks.inputs(X), checks.one_of("prior", prior, PRIORS)
+    columns, X, checked_prior = names_of(X), checks.inputs(X), checks.one_of("prior", prior, PRIORS)
     y = checks.targets(y, len(X))
     checks.one_of("masks", masks, ("single", "spread"))
     models = checked_candidates(
@@ -204,6 +205,7 @@ def select_architecture(
     }
     search = _Search(
         Problem.of(models[0], X, y),
+        columns,
         checks.whole_number("seed", seed, minimum=0),
         limits.effort("n_starts", n_starts, "runs"),
         limits.effort("n_steps", n_steps, "steps"),
@@ -213,7 +215,7 @@ def select_architecture(
     if not allowed:
         raise InputError("prior='paper' gives every candidate zero weight. Use prior='open'.")
     # The table says which fits have not settled.
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    with held_back(ConvergenceWarning):
         outcomes = search.run(allowed, n_jobs, progress)
     score = (
         partial(on_single_mask, search.problem, search.seed)
@@ -226,13 +228,14 @@ def select_architecture(
         score,
     )
     if problem := selection.spread.convergence_problem():
-        warnings.warn(f"The winner is unreliable. {problem}", ConvergenceWarning, stacklevel=2)
+        warn(f"The winner is unreliable. {problem}", ConvergenceWarning)
     return selection
 
 
 @dataclass(frozen=True)
 class _Search:
     problem: Problem
+    columns: Names
     seed: int
     n_starts: int
     n_steps: int
@@ -275,7 +278,8 @@ class _Search:
         outcomes: dict[int, _Outcome] = {}
         for number, file in enumerate(files):
             if file is not None and file.exists():
-                outcomes[number] = posterior_from_record(*storage.read(file), jobs[number][0])
+                saved = posterior_from_record(*storage.read(file), jobs[number][0])
+                outcomes[number] = self._named(saved)
                 done()
         missing = [number for number in range(len(jobs)) if number not in outcomes]
         for position, outcome in as_finished(
@@ -299,9 +303,13 @@ class _Search:
         effort["rewire"] = can_rewire(model) and work <= SETTINGS.most_rewiring_work
         try:
             X, y = self.problem.X, self.problem.targets
-            return fit_svi(model, X, y, seed=self.seed, progress=False, n_jobs=1, **effort)
+            fit = fit_svi(model, X, y, seed=self.seed, progress=False, n_jobs=1, **effort)
         except Exception as error:  # One failed candidate must not end the search.
             return f"{type(error).__name__}: {error}"
+        return self._named(fit)
+
+    def _named(self, fit: Posterior) -> Posterior:
+        return replace(fit, context=replace(fit.context, columns=self.columns))
 
     def _file(self, model: SparseBNN, init: Posterior | None) -> Path | None:
         """Named by all that decides the fit, so that a changed search reuses nothing stale."""
@@ -309,6 +317,7 @@ class _Search:
             return None
         start = None if init is None else (init.model, init.elbo)
         identity = repr((self._data_hash, model, self.seed, self.n_starts, self.n_steps, start))
+        identity += Problem.of(model, *self.problem.args).code_digest() or ""
         digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
         widths = "-".join(map(str, model.hidden)) or "linear"
         return self.folder / f"{widths}_S{model.n_active}_{digest}.ssdl"

@@ -7,16 +7,18 @@ from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 from numpyro.infer import MCMC
 from scipy.special import softmax
 
-from ssdl_ppl._runtime import checks
+from ssdl_ppl._runtime import checks, private_apis
 from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.analysis.function_draws import FunctionDraws
 from ssdl_ppl.analysis.stock_mcmc import of_mcmc
 from ssdl_ppl.errors import InputError
+from ssdl_ppl.models.columns import Names, in_order, names_of
 from ssdl_ppl.posterior.identity import Identity
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.quantities import outputs_of
@@ -51,6 +53,7 @@ def draws_of(
     n_draws = checks.whole_number("n_draws", n_draws, minimum=_FEWEST_DRAWS)
     if len(np.shape(X := checks.as_pandas(X))) != 2 or not len(X):
         raise InputError(f"X must have shape (rows, features), not {np.shape(X)}.")
+    given, X = names_of(X), in_order(X, _columns_of(fit, X))
     if isinstance(fit, Posterior):
         draws = _of_posterior(fit, X, n_draws, seed, model_kwargs)
     elif isinstance(fit, MCMC):
@@ -70,7 +73,24 @@ def draws_of(
         raise InputError(
             f"{name} gives {draws.f.shape[1]} draw(s) a chain, and {_FEWEST_DRAWS} are needed."
         )
-    return draws
+    if draws.inclusion is None or names_of(X) == given or len(draws.inclusion) != np.shape(X)[1]:
+        return draws
+    inclusion = pd.Series(draws.inclusion, names_of(X)).reindex(given)
+    return replace(draws, inclusion=inclusion.to_numpy())
+
+
+def _columns_of(fit: Fit, X: TableLike) -> Names:
+    """The names of the table that it was fitted to."""
+    if isinstance(fit, Posterior):
+        return fit.context.columns
+    names = None
+    if isinstance(fit, MCMC):
+        args, kwargs = private_apis.mcmc_arguments(fit) or ((), {})
+        names = next(filter(None, map(names_of, (*args, *kwargs.values()))), None)
+    elif isinstance(fit, xr.DataTree) and "posterior" in fit.children:
+        names = tuple(map(str, np.asarray(fit["posterior"].coords.get("feature", []))))
+    # These may be another table's, or made up for an array.
+    return names if names and set(names) <= set(names_of(X) or ()) else None
 
 
 def _of_posterior(

@@ -23,6 +23,7 @@ from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.network import Network
 from ssdl_ppl.models.problem import Problem, Trace
 from ssdl_ppl.models.records import FitContext
+from ssdl_ppl.models.site_checks import index_error, refuse_if_past_an_end
 from ssdl_ppl.posterior.identity import Identity, settings_of
 from ssdl_ppl.posterior.thinning import pooled, thinned
 
@@ -203,6 +204,7 @@ def _outputs(call: _Call, target: Message | None, sites: Sites, name: str) -> np
         )
 
     try:
+        refuse_if_past_an_end(index_error(call.run, {site: x[0] for site, x in sites.items()}))
         with handler_lock, full_precision():
             return np.asarray(jax.lax.map(at_one, sites), float)
     except InputError:

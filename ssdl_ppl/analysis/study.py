@@ -4,8 +4,8 @@ import inspect
 import math
 import sys
 import time
-import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
@@ -21,6 +21,7 @@ from numpyro.infer import MCMC
 from ssdl_ppl._runtime import checks, private_apis
 from ssdl_ppl._runtime.fingerprints import Fingerprint, digest_of
 from ssdl_ppl._runtime.jobs import as_finished
+from ssdl_ppl._runtime.own_warnings import held_back, warn
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.types import Advance, Model, TableLike
 from ssdl_ppl.analysis import study_folder
@@ -30,6 +31,8 @@ from ssdl_ppl.analysis.sources import Fit, draws_of
 from ssdl_ppl.errors import ConvergenceWarning, InputError, MismatchWarning
 from ssdl_ppl.io.storage import PathLike, Record
 from ssdl_ppl.mcmc.fit import fit_mcmc
+from ssdl_ppl.models.columns import in_order, names_of
+from ssdl_ppl.models.problem import Problem
 
 type Method = Callable[..., Fit]
 """`method(model, X, y, seed)`."""
@@ -97,7 +100,8 @@ def run_study(
     ssdl_ppl are the same. A function of yours is known by its code, its defaults, and the variables
     and functions that it reads from outside, but for those that it changes itself. A library's
     function is known by its name alone, so use a new folder after an upgrade, and after a change to
-    a file that a method reads or to a module that it imports as it runs.
+    a file that a method reads or to a module that it imports as it runs. A model that needs only X
+    and y is also known by what it computes, wherever it reads its values from.
 
     Examples
     --------
@@ -115,7 +119,7 @@ def run_study(
     _check_callables("models", models)
     _check_callables("methods", methods)
     seeds = _checked_seeds(seeds)
-    data = _Data(X, y, X_test)
+    data = _Data(X, y, in_order(X_test, names_of(X)))
     study = _Study(data, data.digest(), None if folder is None else study_folder.prepared(folder))
     cells = list(product(models, methods, seeds))
     # Taken first, because running a method may change what it refers to.
@@ -123,7 +127,7 @@ def run_study(
     total = len(models) + len(cells)
     with (
         progress_bar("Study", total, show=progress) as advance,
-        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+        held_back(ConvergenceWarning),
     ):
         references = study.references(models, reference, n_jobs, advance)
         jobs = [
@@ -161,6 +165,12 @@ class _Data:
         arrays = [np.ascontiguousarray(x) for x in (X, checks.targets(self.y, len(X)), X_test)]
         names = list(getattr(self.X, "columns", ()))
         return digest_of((list(map(joblib.hash, arrays)), names, jax.config.jax_enable_x64))
+
+    def code_digest(self, model: Model) -> str:
+        """Empty for a model without code of the user's, or one that needs more than X and y."""
+        with suppress(Exception):
+            return Problem.of(model, self.X, self.y).code_digest() or ""
+        return ""
 
 
 @dataclass(frozen=True)
@@ -237,11 +247,13 @@ class _Study:
             return {}
         references = {job.reference for job in jobs if job.reference is not None}
         digests = {reference: reference.digest() for reference in references}
+        models = {job.labels[0]: job.recipe.model for job in jobs}
+        keys = {label: self.data_hash + self.data.code_digest(x) for label, x in models.items()}
         return {
             job.labels: study_folder.Entry.of(
                 self.folder,
                 job.labels,
-                digest_of((self.data_hash, job.reference and digests[job.reference])),
+                digest_of((keys[job.labels[0]], job.reference and digests[job.reference])),
                 (job.recipe.model, job.recipe.method),
                 job.recipe.parts,
             )
@@ -315,10 +327,10 @@ def _warn_of(table: pd.DataFrame) -> None:
             f"{labels('method', flagged)}. See the column `converged`."
         )
     if problems:
-        warnings.warn(" ".join(problems), ConvergenceWarning, stacklevel=3)
+        warn(" ".join(problems), ConvergenceWarning)
     if (flagged := table["mismatch"].notna()).any():
         message = (
             f"The fits by {labels('method', flagged)} are of another posterior than their "
             "reference. The column `mismatch` says how."
         )
-        warnings.warn(message, MismatchWarning, stacklevel=3)
+        warn(message, MismatchWarning)

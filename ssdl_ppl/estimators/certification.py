@@ -18,6 +18,8 @@ from ssdl_ppl.tables import labels
 
 type Certifiable = GibbsClassifier | SparseBNNClassifier | SparseBNNRegressor
 
+PRIOR_SHARE = 0.5
+"""More rows give a better prior, and leave a looser bound."""
 _FEWEST_ROWS = 8
 """Maurer's inequality needs this many."""
 
@@ -30,7 +32,7 @@ def certify(
     delta: float = 0.05,
     seed: int = 0,
     y_range: tuple[float, float] | None = None,
-    prior_share: float = 0.5,
+    prior_share: float = PRIOR_SHARE,
 ) -> Certificate:
     """Fit a clone of `estimator`, and bound its error on new rows by the PAC-Bayes-kl theorem.
 
@@ -71,22 +73,13 @@ def certify(
     (50, True)
     """
     delta, share = checks.fraction("delta", delta), checks.fraction("prior_share", prior_share)
-    seed = checks.whole_number("seed", seed, minimum=0)
     _check_estimator(estimator)
     X = checks.as_pandas(X)
     X = X if hasattr(X, "iloc") else checks.inputs(X)
     n_rows, target, y = len(X), getattr(y, "name", None), labels.as_vector(y, len(X))
     y_range = _checked_range(estimator, y, y_range)
-    n_prior = round(share * n_rows)
-    if min(n_prior, n_rows - n_prior) < _FEWEST_ROWS:
-        raise InputError(
-            f"A certificate needs {_FEWEST_ROWS} rows for the prior and {_FEWEST_ROWS} for the "
-            f"bound, but {n_rows} rows give {n_prior} and {n_rows - n_prior}."
-        )
-
-    # Not stratified, because then the labels would decide which rows the bound sees.
-    rng = np.random.default_rng(seed)
-    first, second = np.split(rng.permutation(n_rows), [n_prior])
+    first, second, rng = split_rows(n_rows, share, seed)
+    n_prior = len(first)
     if y_range is None:
         is_linear = isinstance(estimator, GibbsClassifier)
         numbers = (labels.learn_two_classes if is_linear else labels.learn_classes)(y)[1]
@@ -100,6 +93,22 @@ def certify(
     # A vote is wrong only if half the draws are; and the squared loss is convex.
     vote_bound = min(2 * bound, 1.0) if y_range is None else bound
     return Certificate(bound, vote_bound, risk, kl, delta, len(second), n_prior, y_range, fitted)
+
+
+def split_rows(
+    n_rows: int, prior_share: float, seed: int
+) -> tuple[np.ndarray, np.ndarray, np.random.Generator]:
+    """The prior's rows, the bound's rows, and the generator for the draws that follow."""
+    n_prior = round(prior_share * n_rows)
+    if min(n_prior, n_rows - n_prior) < _FEWEST_ROWS:
+        raise InputError(
+            f"A certificate needs {_FEWEST_ROWS} rows for the prior and {_FEWEST_ROWS} for the "
+            f"bound, but {n_rows} rows give {n_prior} and {n_rows - n_prior}."
+        )
+    # Not stratified, because then the labels would decide which rows the bound sees.
+    rng = np.random.default_rng(checks.whole_number("seed", seed, minimum=0))
+    first, second = np.split(rng.permutation(n_rows), [n_prior])
+    return first, second, rng
 
 
 def _check_estimator(estimator: object) -> None:

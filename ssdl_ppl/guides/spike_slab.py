@@ -1,12 +1,12 @@
 """The public guide: it learns the model's structure, then picks a family for each network."""
 
-import warnings
 from collections.abc import Mapping
 
 from numpyro.distributions import Distribution
 from numpyro.infer import SVI
 
 from ssdl_ppl._runtime import private_apis
+from ssdl_ppl._runtime.own_warnings import warn
 from ssdl_ppl._runtime.types import Array, Model
 from ssdl_ppl.errors import ConvergenceWarning, InputError
 from ssdl_ppl.guides import families
@@ -132,9 +132,8 @@ def _warn_unless_mask_is_trained(guide: FactorisedGuide) -> None:
     if svi is None or svi.loss.can_infer_discrete:
         return
     if any(family.network.n_active < family.network.n_coefficients for family in guide.families):
-        warnings.warn(
+        warn(
             f"{type(svi.loss).__name__} gives the mask no useful gradient, so the guide will not "
             "learn which coefficients are active. Use SparseELBO(n_steps) as the loss, or fit_svi.",
             ConvergenceWarning,
-            stacklevel=3,
         )

@@ -2,7 +2,6 @@
 
 import math
 import time
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from ssdl_ppl._runtime import checks, limits
 from ssdl_ppl._runtime.jobs import run_together
+from ssdl_ppl._runtime.own_warnings import warn
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.types import Model, Sites, TableLike
 from ssdl_ppl.errors import ConvergenceWarning, InputError
@@ -29,6 +29,7 @@ from ssdl_ppl.mcmc.tempered.sampler import TemperedSampler
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.records import FitContext
+from ssdl_ppl.models.site_checks import checked_structure
 from ssdl_ppl.models.structure import Structure
 from ssdl_ppl.posterior.diagnostics import Diagnostics
 from ssdl_ppl.posterior.posterior import Posterior
@@ -147,7 +148,7 @@ def fit_mcmc(
     """
     started = time.perf_counter()
     problem = Problem.observed(model, X, y, model_kwargs)
-    structure = problem.structure()
+    structure = checked_structure(problem)
     options = KernelOptions(target_accept, n_temperatures, max_tree_depth)
     rng = np.random.default_rng(checks.whole_number("seed", seed, minimum=0))
     seeds = rng.integers(2**31, size=limits.effort("n_chains", n_chains, "runs")).tolist()
@@ -179,9 +180,10 @@ def fit_mcmc(
             length, stride = 2 * length, _stride(2 * length, structure.n_coefficients)
             runs = run_together(partial(sampler.extended, advance, length, stride), runs, n_jobs)
             posterior = sampler.posterior(runs, length, stride)
+    posterior.context = posterior.context.at_fit(X)
     posterior.seconds = time.perf_counter() - started
     if message := posterior.convergence_problem():
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        warn(message, ConvergenceWarning)
     return posterior
 
 

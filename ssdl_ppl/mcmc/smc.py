@@ -1,7 +1,6 @@
 """`fit_smc`: the tempered posterior together with its log evidence."""
 
 import time
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +17,7 @@ from ssdl_ppl._runtime import checks, limits
 from ssdl_ppl._runtime.compiling import jit_loop
 from ssdl_ppl._runtime.devices import full_precision
 from ssdl_ppl._runtime.jobs import run_all
+from ssdl_ppl._runtime.own_warnings import warn
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.types import Advance, Array, Model, Sites, TableLike
 from ssdl_ppl.errors import ConvergenceWarning
@@ -30,6 +30,7 @@ from ssdl_ppl.mcmc.tempered.nuts import Report, Tuning, adapted, first_tuning
 from ssdl_ppl.mcmc.tempered.sites import as_sites
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.records import FitContext
+from ssdl_ppl.models.site_checks import checked_structure
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.reports import EvidenceReport
 from ssdl_ppl.posterior.stored_draws import StoredDraws
@@ -100,7 +101,7 @@ def fit_smc(
     """
     started = time.perf_counter()
     problem = Problem.observed(model, X, y, model_kwargs)
-    structure = problem.structure()
+    structure = checked_structure(problem)
     refuse_if_too_large(work(problem.n_rows, structure.networks), max_work)
     affordable = SETTINGS.work_per_stage / work(problem.n_rows, structure.networks)
     n_last_rounds = int(np.clip(affordable / 1000, 1, 12)) if n_particles is None else 1
@@ -117,9 +118,9 @@ def fit_smc(
     seconds = time.perf_counter() - started
     report = EvidenceReport(np.array([run.log_evidence for run in runs]))
     source = StoredDraws(structure, draws)
-    posterior = Posterior("smc", FitContext.of(problem), source, report, seed, seconds)
+    posterior = Posterior("smc", FitContext.of(problem).at_fit(X), source, report, seed, seconds)
     if message := posterior.convergence_problem():
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        warn(message, ConvergenceWarning)
     return posterior
 
 

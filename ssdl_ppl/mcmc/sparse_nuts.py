@@ -15,7 +15,7 @@ from ssdl_ppl.mcmc.tempered.density import JointDensity
 from ssdl_ppl.mcmc.tempered.kernel import Chain, ChainState, KernelOptions, Stats
 from ssdl_ppl.models.all_rows import all_rows
 from ssdl_ppl.models.problem import Problem
-from ssdl_ppl.models.structure import Structure, inspect_model
+from ssdl_ppl.models.structure import inspect_model
 
 
 class SparseNUTSState(NamedTuple):
@@ -91,7 +91,6 @@ class SparseNUTS(MCMCKernel):
     ) -> None:
         self.model = model
         self._options = KernelOptions(target_accept, n_temperatures, max_tree_depth)
-        self._structure: Structure
         self._n_warmup, self._is_vectorised = 0, False
 
     @full_precision()
@@ -122,7 +121,6 @@ class SparseNUTS(MCMCKernel):
             raise InputError(
                 "SparseNUTS starts every chain from the prior, so it takes no init_params."
             )
-        self._structure = inspect_model(self.model, model_args, model_kwargs)
         self._n_warmup, self._is_vectorised = num_warmup, jax.random.key_data(rng_key).ndim > 1
         chain = self._chain(model_args, model_kwargs)
 
@@ -195,7 +193,9 @@ class SparseNUTS(MCMCKernel):
         return f"{state.num_steps} steps of size {state.step_size:.2e}"
 
     def _chain(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Chain:
-        density = JointDensity.of(Problem.closed(self.model, args, kwargs), self._structure)
+        # Not kept on the kernel: with parallel chains it holds tracers, which cannot be pickled.
+        structure = inspect_model(self.model, args, kwargs)
+        density = JointDensity.of(Problem.closed(self.model, args, kwargs), structure)
         return self._options.chain(density, self._n_warmup)
 
 

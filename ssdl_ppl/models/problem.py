@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -14,6 +14,7 @@ from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.pytrees import traced
 from ssdl_ppl._runtime.types import Message, Model
 from ssdl_ppl.errors import InputError
+from ssdl_ppl.models import own_code
 from ssdl_ppl.models.all_rows import all_rows
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.network import Multipliers, Network, replace_networks
@@ -29,9 +30,10 @@ _CHUNK_ROWS = 4096
 @traced()
 @dataclass(frozen=True)
 class _OwnModel:
-    """A user's model is code, so compiled functions are cached by its identity."""
+    """A user's model. Compiled functions are cached by its identity and by what it computes."""
 
     function: Model
+    digest: str | None = None
 
     def __call__(self, *args: object, **kwargs: object) -> object:
         return self.function(*args, **kwargs)
@@ -77,6 +79,8 @@ class Problem:
         y = None if y is None else checks.targets(y, len(X))
         if isinstance(model, SparseBNN):
             model.checked(X, y)
+        # New objects, because JAX may hold an old copy of an array that has since been refilled.
+        X, y, arrays = jax.tree.map(np.ndarray.view, (X, y, arrays))
         return cls(program, X, y, arrays, tuple(sorted(constants.items())))
 
     @classmethod
@@ -88,7 +92,7 @@ class Problem:
             raise InputError("Give batch_size to fit_svi itself, not in model_kwargs.")
         problem = cls.of(model, X, y, model_kwargs)
         checks.targets(problem.y, problem.n_rows)
-        return problem
+        return problem.current()
 
     @classmethod
     def closed(
@@ -128,6 +132,21 @@ class Problem:
         if type(self.model) is SparseBNN:
             return structure_of(self.model)
         return inspect_model(self.model, self.args, self.kwargs)
+
+    def current(self) -> "Problem":
+        """With no claim on code that was compiled while a variable of the model's differed."""
+        digest = self.code_digest()
+        if not isinstance(self.program, _OwnModel):
+            return self
+        return replace(self, program=_OwnModel(self.model, digest))
+
+    def code_digest(self, *, outputs_only: bool = False) -> str | None:
+        """A hash of what the user's code in the model computes now, or None if it has none."""
+        if isinstance(self.model, SparseBNN):
+            return None if self.y is None else own_code.parts_digest(self.model, self.y)
+        return own_code.model_digest(
+            self.model, self.args, self.arrays, dict(self.constants), outputs_only=outputs_only
+        )
 
     def digest(self) -> str:
         """A hash of the data."""

@@ -18,6 +18,7 @@ from ssdl_ppl.io.storage import Record
 from ssdl_ppl.likelihoods.base import Likelihood, check_likelihood
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.columns import Names, in_order, names_of
 from ssdl_ppl.models.gates import InputGates
 from ssdl_ppl.models.levels import LevelEffects
 from ssdl_ppl.models.problem import Problem
@@ -170,6 +171,9 @@ class FitContext:
     data_hash: str
     x_hash: str | None = None
     """Of X alone, if the model has other arguments that might belong to its rows."""
+    columns: Names = None
+    code_digests: dict[tuple[object, ...], str | None] = dataclasses.field(default_factory=dict)
+    """What a user's model computed at the fit. No file holds them, as it holds no model."""
 
     @classmethod
     def of(cls, problem: Problem) -> "FitContext":
@@ -177,8 +181,34 @@ class FitContext:
         hashes = problem.digest(), _hash_of(X) if problem.kwargs else None
         return cls(problem.model, problem.kwargs, X.shape, y.shape, y.dtype.str, *hashes)
 
+    def at_fit(self, table: object) -> "FitContext":
+        """With the names of the user's table, and with what their own model computes now."""
+        parts = () if isinstance(self.model, SparseBNN) else (False, True)
+        digests = {_basis(x): self.blank_problem().code_digest(outputs_only=x) for x in parts}
+        # Copies, since the user may go on to fill the same arrays with something else.
+        kwargs = {k: x.copy() if type(x) is np.ndarray else x for k, x in self.model_kwargs.items()}
+        return dataclasses.replace(
+            self, model_kwargs=kwargs, columns=names_of(table), code_digests=digests
+        )
+
+    def has_changed(self, *, outputs_only: bool = False) -> bool:
+        """Whether the model's density, or its f, is known to be another than at the fit."""
+        if (digest := self.code_digests.get(_basis(outputs_only))) is None:
+            return False
+        return digest != self.blank_problem().code_digest(outputs_only=outputs_only)
+
+    def refuse_if_changed(self, *, outputs_only: bool = False) -> None:
+        if self.has_changed(outputs_only=outputs_only):
+            raise InputError(
+                "The model is no longer the one that was fitted, because a variable that it reads "
+                "has changed. Restore it, or fit again. Pass what differs between calls in "
+                "model_kwargs."
+            )
+
     def problem(self, X: object, y: object, given: Mapping[str, object]) -> Problem:
         """The model on other data. The fit's arguments carry over, but for those of its rows."""
+        X = in_order(X, self.columns)
+        self.refuse_if_changed(outputs_only=y is None)
         if isinstance(self.model, SparseBNN) and self.model_kwargs and not self._has_rows(X):
             return self._without_row_arguments(y, given).problem(X, y, given)
         problem = Problem.of(self.model, X, y, self.model_kwargs | dict(given))
@@ -197,7 +227,7 @@ class FitContext:
             if length not in (problem.n_rows, n_rows):
                 raise InputError(f"X has {problem.n_rows} rows but {name} has {length}.")
         row_arrays = tuple(name for name, length in lengths.items() if length == problem.n_rows)
-        return dataclasses.replace(problem, row_arrays=row_arrays)
+        return dataclasses.replace(problem, row_arrays=row_arrays).current()
 
     def _has_rows(self, X: object) -> bool:
         return _hash_of(checks.inputs(X)) == self.x_hash
@@ -225,7 +255,8 @@ class FitContext:
         except InputError:
             model = None
         kwargs = {name: encode(value) for name, value in self.model_kwargs.items()}
-        return vars(self) | {"model": model, "model_kwargs": kwargs}
+        record = {name: value for name, value in vars(self).items() if name != "code_digests"}
+        return record | {"model": model, "model_kwargs": kwargs}
 
     @classmethod
     def from_record(cls, record: Record, model: Model | None) -> "FitContext":
@@ -237,7 +268,13 @@ class FitContext:
             )
         kwargs = {name: decode(value) for name, value in record["model_kwargs"].items()}
         shapes = tuple(record["x_shape"]), tuple(record["y_shape"])
-        return cls(model, kwargs, *shapes, record["y_dtype"], record["data_hash"], record["x_hash"])
+        hashes, columns = (record["data_hash"], record["x_hash"]), record.get("columns")
+        return cls(model, kwargs, *shapes, record["y_dtype"], *hashes, columns and tuple(columns))
+
+
+def _basis(outputs_only: bool) -> tuple[object, ...]:
+    """What else decides a digest of code. A posterior may be unpickled under another JAX."""
+    return outputs_only, jax.__version__, jax.default_backend(), jax.config.jax_enable_x64
 
 
 def _length(value: object) -> int | None:

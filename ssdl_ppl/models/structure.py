@@ -22,6 +22,8 @@ from ssdl_ppl.models.network import Multipliers, Network, replace_networks
 
 _MEDIAN_DRAWS = 101
 """Draws that estimate a prior's median. It only starts a guide, so a rough one serves."""
+_PROBE = "is_probe"
+"""In the `infer` of a message that only asks what the handlers would do, and is no site."""
 
 
 @traced("support", "typical")
@@ -90,19 +92,28 @@ def inspect_model(
 ) -> Structure:
     """Run `model` once, hidden from any handlers outside, and list what it samples."""
     networks: list[Network] = []
+    substituted: list[str] = []
 
     def record(network: Network, X: jax.Array, multipliers: Multipliers) -> jax.Array:
         networks.append(network)
+        _refuse_fixed_sites(network)
         # A stand-in site shows which plates and scales surround the call, without a costly draw.
         numpyro.sample(network.site("mask"), Unit(np.zeros(())), obs=np.zeros(0))
         shape = (len(X), network.architecture.n_outputs)
         return jnp.asarray(network.architecture.squeeze(np.zeros(shape)))
 
+    def typical(site: Message) -> Array | None:
+        if site["type"] == "sample" and not site["is_observed"] and site["value"] is not None:
+            substituted.append(site["name"])
+            return None
+        return init_to_median(site, _MEDIAN_DRAWS)
+
     with (
         handler_lock,
         handlers.block(),
         handlers.trace() as trace,
-        handlers.substitute(substitute_fn=init_to_median(num_samples=_MEDIAN_DRAWS)),
+        handlers.block(hide_fn=lambda site: _PROBE in site.get("infer", ())),
+        handlers.substitute(substitute_fn=typical),
         handlers.seed(rng_seed=0),
         replace_networks(record),
     ):
@@ -122,8 +133,32 @@ def inspect_model(
     # An unobserved `y` is a prediction, not a latent.
     observed = [site["name"] for site in samples if site["is_observed"] or site["name"] == "y"]
     latents = [_latent(site, trace) for site in samples if site["name"] not in observed]
+    if ignored := [name for name in substituted if name not in observed]:
+        raise InputError(
+            f"The model substitutes a value at the latent site {ignored[0]!r}, which a fit would "
+            "replace. To hold it fixed, use handlers.condition."
+        )
     has_density = not all(is_factor(trace[name]) for name in observed)
     return Structure(tuple(networks), tuple(latents), tuple(observed), has_density)
+
+
+def fixed_value(name: str) -> Array | None:
+    """What the handlers in force would put at a site of this name, if anything."""
+    blank = np.zeros(0)
+    value = numpyro.sample(name, Unit(np.zeros(())), obs=blank, infer={_PROBE: True})
+    return None if value is blank else value
+
+
+def _refuse_fixed_sites(network: Network) -> None:
+    """The fitters draw a network's sites themselves, out of the reach of the model's handlers."""
+    mask, is_dense = network.site("mask"), network.n_active == network.n_coefficients
+    for name in (mask, network.site("slab"), *network.hyperpriors()):
+        value = fixed_value(name)
+        if value is not None and not (name == mask and is_dense and np.all(value)):
+            raise InputError(
+                f"The model fixes the network's site {name!r}, which ssdl_ppl always infers. Take "
+                "that handler off, or fix the mask and use NumPyro's own NUTS or automatic guides."
+            )
 
 
 def is_factor(site: Message) -> bool:

@@ -5,7 +5,6 @@ the 0-1 loss has no gradient.
 """
 
 import math
-import warnings
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,6 +17,7 @@ from sklearn.covariance import ledoit_wolf
 
 from ssdl_ppl._runtime.compiling import jit_loop
 from ssdl_ppl._runtime.devices import full_precision
+from ssdl_ppl._runtime.own_warnings import warn
 from ssdl_ppl._runtime.types import Advance, Array, Scalar
 from ssdl_ppl.errors import ConvergenceWarning
 from ssdl_ppl.mcmc.adaptive_tempering import temper
@@ -149,7 +149,7 @@ def langevin(
         advance(1 / total)
     if not (rhat := worst_case(np.stack(draws, axis=1))[0]) <= SETTINGS.most_rhat:
         message = f"The Langevin chains disagree: R-hat is {rhat:.2f}. Raise n_draws."
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        warn(message, ConvergenceWarning)
     return np.concatenate(draws)[-n_draws:]
 
 

@@ -1,9 +1,8 @@
 """The result of every fitter."""
 
 import math
-import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, cast
 
 import jax
@@ -12,12 +11,16 @@ from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
 from ssdl_ppl._runtime import checks
+from ssdl_ppl._runtime.fingerprints import digest_of
+from ssdl_ppl._runtime.own_warnings import warn
 from ssdl_ppl._runtime.types import Array, Model, Sites, TableLike
 from ssdl_ppl.errors import TemperingWarning
 from ssdl_ppl.io import storage
 from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.columns import in_order, names_of
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.records import FitContext
+from ssdl_ppl.models.site_checks import check_reach
 from ssdl_ppl.models.structure import Structure
 from ssdl_ppl.posterior import arviz_export
 from ssdl_ppl.posterior.diagnostics import Diagnostics
@@ -46,7 +49,8 @@ class Posterior:
     """A fitted posterior, whose draws come from a guide or from a sampler's store.
 
     With several networks, coefficients are joined in the order of the calls. An attribute that
-    the fitter does not give, such as the `elbo` of `fit_mcmc`, raises `AttributeError`.
+    the fitter does not give, such as the `elbo` of `fit_mcmc`, raises `AttributeError`. After a fit
+    to a DataFrame, a DataFrame's columns are matched by name, and an array's by position.
 
     Attributes
     ----------
@@ -339,15 +343,15 @@ class Posterior:
         >>> tree["log_likelihood"]["y"].shape, tree["posterior"]["theta"].dims
         ((1, 5, 100), ('chain', 'draw', 'coefficient'))
         """
+        self.context.refuse_if_changed()
         problem = self.problem(X, y, model_kwargs)
-        names = getattr(checks.as_pandas(X), "columns", None)
+        names = names_of(in_order(X, self.context.columns)) or self.context.columns
         tree = arviz_export.of_posterior(self, problem, names, n_draws, seed)
         if "log_likelihood" in tree.children and (power := self.likelihood_power(problem)) != 1:
-            warnings.warn(
+            warn(
                 f"The likelihood is tempered (α = {power:g}), so arviz.loo and plot_loo_pit are "
                 "wrong on this tree. Use ssdl_ppl.loo, and pass its results to arviz.compare.",
                 TemperingWarning,
-                stacklevel=2,
             )
         return tree
 
@@ -362,7 +366,11 @@ class Posterior:
         """The α, model and training data that it was fitted with."""
         if type(self.model) is SparseBNN:
             return Identity.of(self.context, self.model.likelihood_power)
-        return Identity.of(self.context, self.likelihood_power(self.context.blank_problem()))
+        if self.context.has_changed():
+            name = f"an earlier model#{digest_of(self.context.code_digests)[:6]}"
+            return replace(Identity.of(self.context, math.nan), model={"model": name})
+        blank = self.context.blank_problem().current()
+        return Identity.of(self.context, self.likelihood_power(blank))
 
     def save(self, path: storage.PathLike) -> None:
         """Write one file, which `ssdl_ppl.load` opens.
@@ -387,7 +395,12 @@ class Posterior:
         self, X: TableLike, y: ArrayLike | None, model_kwargs: Mapping[str, object] | None
     ) -> Problem:
         """The fit's model on other data."""
-        return self.context.problem(X, y, model_kwargs or {})
+        problem = self.context.problem(X, y, model_kwargs or {})
+        fitted = self.context.model_kwargs.items()
+        signed = [name for name, x in fitted if isinstance(x, np.ndarray) and (x < 0).any()]
+        labels = [name for name in problem.arrays if name not in signed]
+        check_reach(problem, self.structure, self.source.params, labels)
+        return problem
 
     def evaluate(
         self,

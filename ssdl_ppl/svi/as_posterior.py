@@ -12,6 +12,7 @@ from ssdl_ppl.errors import DivergenceError
 from ssdl_ppl.guides.spike_slab import SpikeSlabGuide
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.records import FitContext
+from ssdl_ppl.models.site_checks import checked_structure
 from ssdl_ppl.posterior.guide_draws import CustomGuideDraws, GuideDraws
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.reports import ELBOReport
@@ -74,7 +75,7 @@ def as_posterior(
     (10, 5)
     """
     problem = Problem.observed(model, X, y, model_kwargs)
-    structure, rng = problem.structure(), np.random.default_rng(seed)
+    structure, rng = checked_structure(problem), np.random.default_rng(seed)
     source: DrawSource
     if isinstance(guide, SpikeSlabGuide):
         guide = guide.for_model(model)
@@ -98,4 +99,4 @@ def as_posterior(
     if isinstance(source, GuideDraws):
         credit = symmetry_credit(source.factorised.architectures, source.laws, rng)
     report = ELBOReport(*credited(elbo, credit), problem.n_rows, credit=credit.value)
-    return Posterior(kind, FitContext.of(problem), source, report)
+    return Posterior(kind, FitContext.of(problem).at_fit(X), source, report)

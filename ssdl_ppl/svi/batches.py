@@ -78,7 +78,7 @@ def _in_batches(problem: Problem, batch_size: int) -> Problem:
         return problem
     batched = replace(problem, constants=(*problem.constants, ("batch_size", batch_size)))
     if not isinstance(problem.model, SparseBNN):
-        return batched
+        return batched.current()
     # Compiling takes longer than most fits, so tables of different lengths are given one shape.
     n_rows = problem.n_rows
     capacity = max(SETTINGS.least_capacity, 1 << (n_rows - 1).bit_length())

@@ -21,10 +21,11 @@ class Checkpoint:
     """Each start's latest state and history. With no path it stores nothing.
 
     `identity` is whatever decides the result, as a pytree of arrays and of values with a stable
-    `repr`. A file with another identity is refused, and left as it is.
+    `repr`, and `code` is the digest of any user's code in the model. A file in which either
+    differs is refused, and left as it is. Files before format 4 have no `code`.
     """
 
-    def __init__(self, path: storage.PathLike | None, identity: object) -> None:
+    def __init__(self, path: storage.PathLike | None, identity: object, code: str | None) -> None:
         self._path, self._lock = path, threading.Lock()
         self._starts: dict[str, storage.Record] = {}
         if path is None:
@@ -33,10 +34,10 @@ class Checkpoint:
         digest = hashlib.sha256()
         for leaf in jax.tree.leaves(identity):
             digest.update(leaf.tobytes() if hasattr(leaf, "tobytes") else repr(leaf).encode())
-        self._identity = digest.hexdigest()
+        self._fit = {"identity": digest.hexdigest(), "code": code}
         if Path(path).exists():
             kind, record = storage.read(path)
-            if kind != KIND or record["identity"] != self._identity:
+            if kind != KIND or any(record.get(name, x) != x for name, x in self._fit.items()):
                 raise InputError(
                     f"{path} is not a checkpoint of this fit: the data, model, settings or seed "
                     "differ. Delete it, or choose another path."
@@ -64,4 +65,4 @@ class Checkpoint:
         }
         with self._lock:
             self._starts[str(number)] = entry
-            storage.write(self._path, KIND, {"identity": self._identity, "starts": self._starts})
+            storage.write(self._path, KIND, self._fit | {"starts": self._starts})

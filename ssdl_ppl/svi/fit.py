@@ -2,10 +2,10 @@
 
 import math
 import time
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import cast
 
 import jax
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from ssdl_ppl._runtime import checks, limits
 from ssdl_ppl._runtime.devices import accelerators, over_rows
+from ssdl_ppl._runtime.own_warnings import warn
 from ssdl_ppl._runtime.progress import ignore, progress_bar
 from ssdl_ppl._runtime.types import Model, TableLike
 from ssdl_ppl.errors import ConvergenceWarning, DivergenceError, InputError
@@ -23,6 +24,7 @@ from ssdl_ppl.io.storage import PathLike
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.records import FitContext
+from ssdl_ppl.models.site_checks import checked_structure
 from ssdl_ppl.models.structure import Structure
 from ssdl_ppl.posterior.guide_draws import GuideDraws
 from ssdl_ppl.posterior.mixture_draws import MixtureDraws
@@ -158,14 +160,15 @@ def fit_svi(
     started = time.perf_counter()
     seed = checks.whole_number("seed", seed, minimum=0)
     problem = Problem.observed(model, X, y, model_kwargs)
-    context, structure = FitContext.of(problem), problem.structure()
+    structure = checked_structure(problem)
+    context = FitContext.of(problem).at_fit(X)
     is_mixture = limits.effort("n_components", n_components, "runs") > 1
     gets_covariance = is_mixture and guide is None and mixture.can_correlate(structure)
     guide = _guide_for(model, guide)
     factorised = guide.build(structure)
     if rewire:
         _check_rewiring(problem, guide, init)
-    start = None if init is None else _start_from(init, structure, factorised)
+    start = None if init is None else _start_from(init, context, structure, factorised)
 
     # An enumerated guide's noise is per mask, so repeating rows would gain nothing.
     batch_size = choose_batch_size(problem, batch_size, repeats_rows=guide.mask != "enumerated")
@@ -192,7 +195,9 @@ def fit_svi(
     trainer = Trainer(feed(problem), feed, factorised, schedules[0], n_steps, optimizer)
     name = model if isinstance(model, SparseBNN) else getattr(model, "__qualname__", None)
     identity = (context.data_hash, repr(name), guide, training, seed, optimizer is None, start)
-    saved = Checkpoint(checkpoint, (identity, factorised, [x.first_kl_weight for x in schedules]))
+    first_weights = [own.first_kl_weight for own in schedules]
+    code = None if checkpoint is None else problem.code_digest()
+    saved = Checkpoint(checkpoint, (identity, factorised, first_weights), code)
     uploaded = jax.device_put(problem)
     measure = partial(exact_elbo, uploaded, factorised, n_blocks=1)
     schedules = later_schedules if is_mixture else schedules
@@ -231,7 +236,7 @@ def fit_svi(
     kind, seconds = "mixture" if is_mixture else "variational", time.perf_counter() - started
     posterior = Posterior(kind, context, source, report, seed, seconds)
     if message := posterior.convergence_problem():
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        warn(message, ConvergenceWarning)
     return posterior
 
 
@@ -312,7 +317,9 @@ def _is_default(*guides: SpikeSlabGuide) -> bool:
     return all((guide.mask, guide.covariance) == ("moments", "diagonal") for guide in guides)
 
 
-def _start_from(init: object, structure: Structure, guide: FactorisedGuide) -> Start:
+def _start_from(
+    init: object, context: FitContext, structure: Structure, guide: FactorisedGuide
+) -> Start:
     def shapes(structure: Structure) -> list[tuple[object, ...]]:
         return [
             (net.name, net.architecture.widths, net.slab, net.gates, net.architecture.n_terms)
@@ -329,6 +336,9 @@ def _start_from(init: object, structure: Structure, guide: FactorisedGuide) -> S
             f"init has the (name, widths, slab, gates, n_terms) {shapes(source.structure)}, "
             f"but the model has {shapes(structure)}."
         )
+    before, now = cast(Posterior, init).context.columns or (), context.columns or ()
+    if before != now and sorted(before) == sorted(now):
+        raise InputError(f"init was fitted to the columns in the order {before}. Give X in that.")
     pairs = zip(guide.families, source.factorised.families, strict=True)
     if not all(family.can_start_from(earlier) for family, earlier in pairs):
         raise InputError("An enumerated guide pairs only with an enumerated init of the same S.")

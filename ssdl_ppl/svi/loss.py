@@ -1,6 +1,5 @@
 """The training objective, as a loss for NumPyro's SVI."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +10,7 @@ from numpyro import handlers
 from numpyro.infer.elbo import ELBO
 
 from ssdl_ppl._runtime import limits
+from ssdl_ppl._runtime.own_warnings import warn
 from ssdl_ppl._runtime.types import Array, Message, Model, Scalar
 from ssdl_ppl.distributions.hashed_noise import Noise
 from ssdl_ppl.errors import ConvergenceWarning, InputError
@@ -214,10 +214,9 @@ def _warn_of_collapse(guide: FactorisedGuide) -> None:
         network = family.network
         is_deep = family.is_scheduled and network.architecture.hidden
         if is_deep and 2 * network.n_active < network.n_coefficients:
-            warnings.warn(
+            warn(
                 f"Training starts with only {network.n_active} of {network.n_coefficients} "
                 "coefficients active, and may collapse to a constant. Pass n_steps to SparseELBO, "
                 "so that it starts dense.",
                 ConvergenceWarning,
-                stacklevel=2,
             )

@@ -185,6 +185,17 @@ def test_a_model_of_any_signature_and_without_f(guide):
 
 
 @pytest.mark.slow
+def test_an_mcmc_has_no_effect_for_a_new_group():
+    def model(X, y, group):
+        effect = numpyro.sample("effect", dist.Normal().expand([2]).to_event(1))
+        numpyro.sample("y", dist.Normal(effect[group]), obs=y)
+
+    mcmc = run(NUTS(model), X, Y, np.arange(40) % 2)
+    with pytest.raises(ValueError, match="index 2 is out of bounds"):
+        compare(exact_draws(NEW[:2]), mcmc, NEW[:2], model_kwargs={"group": np.array([1, 2])})
+
+
+@pytest.mark.slow
 def test_our_kernel_under_numpyros_mcmc(guide):
     mcmc = run(SparseNUTS(MODEL, n_temperatures=1), X, y=Y)
     assert_agree(compare(exact_draws(NEW[:5]), mcmc, NEW[:5]))

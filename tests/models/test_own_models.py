@@ -13,12 +13,11 @@ from numpyro import handlers
 from numpyro.infer import MCMC, NUTS, SVI, DiscreteHMCGibbs, HMCGibbs, Trace_ELBO
 from numpyro.infer.autoguide import AutoDelta, AutoLaplaceApproximation, AutoNormal
 from scipy import special, stats
-from support import grouped_data, grouped_model
+from support import grouped_data, grouped_model, with_draws
 
 import ssdl_ppl
 from ssdl_ppl import (
     ConvergenceWarning,
-    Posterior,
     SparseBNN,
     SparseNUTS,
     SpikeSlabGuide,
@@ -33,8 +32,6 @@ from ssdl_ppl import (
 from ssdl_ppl.io import storage
 from ssdl_ppl.mcmc.tempered.density import JointDensity
 from ssdl_ppl.models.problem import Problem
-from ssdl_ppl.models.records import FitContext
-from ssdl_ppl.posterior.stored_draws import StoredDraws
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::ssdl_ppl.TemperingWarning")]
 
@@ -71,13 +68,6 @@ def any_fit(model, X, y, **model_kwargs):
     params = SpikeSlabGuide(model).build(problem.structure()).initial_params(np.ones)
     params = {name: value + 0.5 for name, value in params.items()}
     return as_posterior(model, SpikeSlabGuide(model), params, X, y, model_kwargs=model_kwargs)
-
-
-def with_draws(model, thetas, y=Y, **model_kwargs):
-    problem = Problem.of(model, X, y, model_kwargs)
-    draws = {"slab": thetas[None], "mask": np.ones_like(thetas, int)[None]}
-    source = StoredDraws(problem.structure(), draws, {})
-    return Posterior("mcmc", FitContext.of(problem), source, None)
 
 
 def test_a_subsampled_model_is_scored_on_all_rows():
@@ -150,7 +140,8 @@ def summed_factor(rows, is_censored, log_tail):
 
 
 def censored_fit(*args, thetas=THETAS):
-    return with_draws(censored_model(*args), thetas, CLIPPED, censored=CENSORED, centre=np.zeros(3))
+    given = {"censored": CENSORED, "centre": np.zeros(3)}
+    return with_draws(censored_model(*args), thetas, X, CLIPPED, given)
 
 
 @pytest.mark.parametrize("add_term", [masked_factor, bare_factor, masked_site])

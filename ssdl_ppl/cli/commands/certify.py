@@ -57,14 +57,14 @@ def certify(
     """Fit a model, and bound its error on new rows by a theorem. The rows must be independent."""
     from ssdl_ppl._runtime import checks
     from ssdl_ppl.cli import files
+    from ssdl_ppl.cli.certified_table import read_for_certificate
     from ssdl_ppl.estimators import certification
     from ssdl_ppl.pac_bayes.gaussian_guide import LOSSES
 
     files.check_outputs([out], [table])
-    data = files.training_data(
-        table, reading, columns, task=task or ("regression" if y_range else None)
-    )
-    is_binary = data.task == "classification" and data.y.nunique() == 2
+    task = task or ("regression" if y_range else None)
+    data, prior_rows = read_for_certificate(table, reading, columns, task, seed)
+    is_binary = data.task == "classification" and data.y.iloc[prior_rows].nunique() <= 2
     default = "hinge" if is_binary else "sparse"
     model = checks.one_of("--model", model or default, (*LOSSES, "sparse"))
     estimator = _estimator(model, data, y_range)

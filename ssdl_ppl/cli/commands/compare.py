@@ -1,13 +1,13 @@
 """`ssdl compare`."""
 
 import json
-import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ssdl_ppl._runtime.own_warnings import held_back
 from ssdl_ppl.cli import terminal
 from ssdl_ppl.cli.options import (
     AsJson,
@@ -105,7 +105,7 @@ def compare(
         # Said once below, not once for each file.
         with (
             storage.replacing(out / f"{name}.nc") as temporary,
-            warnings.catch_warnings(action="ignore", category=TemperingWarning),
+            held_back(TemperingWarning),
         ):
             fit.to_arviz(X, y, n_draws=500).to_netcdf(temporary)
     with storage.replacing(out / "comparison.csv") as temporary:
