@@ -36,9 +36,10 @@ class SparseBNN:
     (T,), `slab` (T,), the likelihood's own, the deterministic `f` and the observed `y`. It does
     not rescale the data.
 
-    It takes three more keywords, each with an entry for every row, which a fitter passes on from
+    It takes four more keywords, each with an entry for every row, which a fitter passes on from
     its `model_kwargs`. A `sample_weight` of 2 is the row twice. An `exposure` multiplies the mean
     of a count, and is no part of `f`. Where `event` is false, y is known only to exceed its value.
+    A row with an `entry` was seen only because its y exceeds that.
 
     Parameters
     ----------
@@ -97,9 +98,10 @@ class SparseBNN:
         sample_weight: Array | None = None,
         exposure: Array | None = None,
         event: Array | None = None,
+        entry: Array | None = None,
     ) -> None:
         X, y = self.checked(X, y)
-        given = RowArguments(sample_weight, exposure, event).checked(self.likelihood, len(X))
+        given = RowArguments(sample_weight, exposure, event, entry).checked(self.likelihood, len(X))
         X, y = jnp.asarray(X), None if y is None else jnp.ravel(y)
         if batch_size is not None:
             checks.whole_number("batch_size", batch_size)

@@ -73,6 +73,8 @@ class Problem:
             if isinstance(value, list) or getattr(value, "ndim", 0) > 0:
                 is_flag = np.asarray(value).dtype == bool
                 arrays[name] = np.asarray(value) if is_flag else checks.finite_array(name, value)
+            elif isinstance(value, int | np.integer) and not isinstance(value, bool):
+                constants[name] = checks.finite_array(name, value).item()  # A float, if large.
             else:
                 constants[name] = value.item() if hasattr(value, "item") else value
         program = model if isinstance(model, SparseBNN) else _OwnModel(model)
@@ -91,7 +93,9 @@ class Problem:
         if "batch_size" in (model_kwargs or {}):
             raise InputError("Give batch_size to fit_svi itself, not in model_kwargs.")
         problem = cls.of(model, X, y, model_kwargs)
-        checks.targets(problem.y, problem.n_rows)
+        y = checks.targets(problem.y, problem.n_rows)
+        if isinstance(model, SparseBNN):
+            problem.row_arguments.check_entries(model.likelihood, y)
         return problem.current()
 
     @classmethod

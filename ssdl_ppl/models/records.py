@@ -234,7 +234,7 @@ class FitContext:
 
     def _without_row_arguments(self, y: object, given: Mapping[str, object]) -> "FitContext":
         """For new rows of a `SparseBNN`. They need no weights, and without y nothing else."""
-        needed = [name for name in ("exposure", "event") if name in self.model_kwargs]
+        needed = [name for name in ("exposure", "event", "entry") if name in self.model_kwargs]
         if y is not None and (absent := [name for name in needed if name not in given]):
             raise InputError(f"The fit had {absent}. Pass them for these rows in model_kwargs.")
         return dataclasses.replace(self, model_kwargs={})

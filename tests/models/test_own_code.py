@@ -104,6 +104,18 @@ def test_the_data_may_be_refilled():
     assert_allclose(found, stats.norm(X[:, 0]).logpdf(Y + 3).sum(), 1e-5)
 
 
+def test_large_whole_numbers_reach_the_model():
+    def model(X, y=None, *, sizes, unit):
+        f = sparse_network(None, X, hidden=(), n_active=2) + jnp.log(sizes) - jnp.log(unit)
+        numpyro.sample("y", dist.Normal(f), obs=jnp.log(y))
+
+    y, given = np.full(60, 10**11), {"sizes": np.full(60, 10**12), "unit": np.int64(10**10)}
+    expected = stats.norm(X[:, 0] + np.log(100)).logpdf(np.log(y))
+    assert_allclose(log_likelihood(Problem.observed(model, X, y, given)), expected.sum(), 1e-5)
+    fit = with_draws(model, np.array([[1.0, 0.0]]), X, y, given)
+    assert_allclose(fit.log_predictive_density(X, y, n_draws=1), expected, 1e-5)
+
+
 def test_a_likelihoods_array_may_be_refilled():
     class Known(likelihoods.Likelihood):
         def distribution(self, f, latents):
