@@ -10,6 +10,7 @@ from ssdl_ppl.errors import InputError
 from ssdl_ppl.io import storage
 from ssdl_ppl.tables import training
 from ssdl_ppl.tables.conventions import Conventions
+from ssdl_ppl.tables.encoding import mark_as_read
 from ssdl_ppl.tables.outcomes import Outcome
 from ssdl_ppl.tables.reading import read_table
 
@@ -46,4 +47,5 @@ def training_data(
     data = training.training_data(found, **given, task=task, group=group, outcome=outcome)
     for message in data.notes[len(found.notes) :]:
         terminal.note(message)
+    mark_as_read(data.X, data.reading)
     return data

@@ -11,7 +11,7 @@ from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators.tabular import TableEstimator
 from ssdl_ppl.tables.cells import Table
 from ssdl_ppl.tables.conventions import Conventions
-from ssdl_ppl.tables.encoding import UNSEEN, Column
+from ssdl_ppl.tables.encoding import UNSEEN, Column, mark_as_read
 from ssdl_ppl.tables.reading import read_table
 
 _LEAST_INCLUSION = 0.05
@@ -20,17 +20,11 @@ _LAYOUT = ("sheet", "separator", "header_row", "encoding")
 
 
 def read_as_trained(estimator: TableEstimator, path: Path, given: Conventions) -> Table:
-    """Read as the training table was, wherever neither an option nor the file says otherwise."""
-    fitted = estimator.provenance_.get("reading") or {}
-    # Models from before format 3, and from Python, have met a workbook's numbers as it stores them.
-    own = replace(
-        given,
-        missing=given.missing or tuple(fitted.get("missing", ())),
-        not_missing=given.not_missing or tuple(fitted.get("not_missing", ())),
-        fitted=fitted,
-        as_shown=bool(fitted),
-        keeps_empty_rows=True,
-    )
+    """Read as the training table was, unless an option says otherwise. Its layout may differ."""
+    of_file = estimator.provenance_.get("reading")
+    fitted = of_file or estimator._inputs.encoding.reading
+    # Models from before format 3, and from Python, have met a workbook's numbers without formats.
+    own = replace(given.as_trained(fitted), as_shown=bool(of_file), keeps_empty_rows=True)
     layout = {
         n: fitted[n] for n in _LAYOUT if fitted.get(n) is not None and getattr(given, n) is None
     }
@@ -62,7 +56,9 @@ def model_inputs(estimator: TableEstimator, table: Table) -> pd.DataFrame:
             return np.nan
         return column.read(table, table.column(column.name, by_number=False))
 
-    return pd.DataFrame({column.name: read(column) for column in columns}, table.cells.index)
+    X = pd.DataFrame({column.name: read(column) for column in columns}, table.cells.index)
+    mark_as_read(X, table.conventions.fitted or {})
+    return X
 
 
 def row_notes(estimator: TableEstimator, codes: np.ndarray) -> list[str]:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
 from typing import Any, Self
@@ -13,8 +13,8 @@ import pandas as pd
 from pandas.api import types
 
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.tables import clocks, dates, numbers
-from ssdl_ppl.tables.conventions import Conventions
+from ssdl_ppl.tables import clocks, dates, numbers, zones
+from ssdl_ppl.tables.conventions import CellError, Conventions, Style
 
 _PLAIN = r"-?[0-9]{1,30}(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{1,2})?"
 _FULL_WIDTH = "[\uff05\uff0b-\uff1a]"
@@ -45,16 +45,13 @@ class StoredNumber(str):
     """The text of a workbook's number, with the value that need not be parsed from it."""
 
     value: float
+    is_percent: bool
+    """Whether its format shows it as one."""
 
-    def __new__(cls, text: str, value: float) -> Self:
+    def __new__(cls, text: str, value: float, is_percent: bool = False) -> Self:
         self = super().__new__(cls, text)
-        self.value = value
+        self.value, self.is_percent = value, is_percent
         return self
-
-    @classmethod
-    def percent(cls, share: float) -> Self:
-        value = float(f"{100 * share:.15g}")
-        return cls(f"{label_of(value)}%", value)
 
 
 class UnsavedFormula(str):
@@ -66,6 +63,11 @@ def label_of(value: object) -> str:
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
     return str(value).strip()
+
+
+def in_points(share: float) -> float:
+    """So that 0.07 is 7, and not 7.000000000000001."""
+    return float(f"{100 * share:.15g}")
 
 
 def folded(name: str) -> str:
@@ -92,6 +94,10 @@ class Table:
     """What the reader decided, for the user to check."""
     row_word: str = "row"
     remedy: str = "correct the cell, or give the column another dtype, such as category"
+    has_options: bool = False
+    """Whether a message may name the command line's options."""
+    styles: dict[str, Style] = field(default_factory=dict)
+    """Of the columns of numbers and dates that have been read."""
 
     def find(self, name: str) -> str | None:
         """The column of this name, with case and spacing forgiven where that is unambiguous."""
@@ -131,7 +137,7 @@ class Table:
             return "category"
         if filled.str.lower().isin(["true", "false"]).all():
             return "number"
-        if numbers.are_mostly_numeric(filled) or _are_clocks(filled):
+        if numbers.are_mostly_numeric(filled) or _are_clocks(filled) or numbers.unit_of(filled):
             return "number"
         return "date" if dates.are_dates(filled).mean() >= 0.5 else "category"
 
@@ -149,10 +155,15 @@ class Table:
         if self.cells[name].dtype == object:
             self._refuse_formulas(name)
         plain = self._plain(name) if kind in (None, "number") else None
-        if (kind := kind or self._kind(name, plain)) == "category":
-            values = self._labels(name, labels)
-        else:
-            values = self._numbers(name, plain) if kind == "number" else self._dates(name, century)
+        try:
+            if (kind := kind or self._kind(name, plain)) == "category":
+                values = self._labels(name, labels)
+            elif kind == "number":
+                values = self._numbers(name, plain)
+            else:
+                values = self._dates(name, century)
+        except CellError as error:
+            raise self._refusal(name, error) from None
         return values.reindex(self.cells.index).rename(name)
 
     def text(self, name: str) -> pd.Series:
@@ -176,7 +187,8 @@ class Table:
         if isinstance(self.cells[name].dtype, pd.CategoricalDtype):
             return text[self.cells[name].notna()].astype("category")
         # Among words "none" is a label like any other, and so is "-" beside "+".
-        labels = [*known, *self.conventions.not_missing, "none", "-" * ("+" in text.values)]
+        has_signs = "+" in (text.values if self.conventions.fitted is None else known)
+        labels = [*known, *self.conventions.not_missing, "none", "-" * has_signs]
         return text[self._filled(name, labels).index].astype("category")
 
     def _numbers(self, name: str, plain: pd.Series | None) -> pd.Series:
@@ -185,70 +197,126 @@ class Table:
             return values / pd.Timedelta(days=1)
         if types.is_numeric_dtype(values):
             values = values.astype(float)
-            self._refuse_invalid(values, ~np.isinf(values), "finite number")
+            _require(values, ~np.isinf(values), "finite number")
         elif plain is not None:
-            values = plain
+            mark, text, values = self._plain_mark(name), values, plain
+            is_sure = self._given(name).decimal or numbers.shows_mark(text, mark)
+            self.styles[name] = Style(mark if is_sure else self._decimal_mark(text))
         elif (filled := self._filled(name)).str.lower().isin(_TRUTH).all():
             values = filled.str.lower().map(_TRUTH).astype(float)
         elif _are_clocks(filled):
-            self._refuse_invalid(filled, clocks.are_clocks(filled), "time")
-            values = clocks.to_days(filled, self.row_word)
+            _require(filled, clocks.are_clocks(filled), "time")
+            values = clocks.to_days(filled)
         else:
-            values = self._written_numbers(filled)
+            values = self._written_numbers(name, filled)
         marks = [float(mark) for mark in self.conventions.missing if re.fullmatch(_PLAIN, mark)]
         return values.mask(values.isin(marks)) if marks else values
 
-    def _written_numbers(self, filled: pd.Series) -> pd.Series:
+    def _written_numbers(self, name: str, filled: pd.Series) -> pd.Series:
         """Cells that have a type keep their value, whatever marks the text beside them has."""
-        self._refuse_invalid(filled, numbers.are_numeric(filled), "plain number")
-        has_percent = filled.str.contains("%", regex=False)
-        if has_percent.any() and not has_percent.all():
-            raise InputError(
-                f"Column {filled.name!r} has {filled[has_percent].iloc[0]!r} on {self.row_word} "
-                f"{has_percent.idxmax()}, but other cells lack the % sign; write them all one way."
-            )
-        values = _stored(self.cells[filled.name][filled.index])
-        if len(text := filled[values.isna()]):
-            parsed = numbers.to_numbers(text, self._decimal, lambda: self._marks, self.row_word)
-            values = values.fillna(parsed)
-        return values
+        given, cells = self._given(name), self.cells[name][filled.index]
+        unit = numbers.unit_of(filled) if self.conventions.fitted is None else given.unit
+        text = numbers.without_unit(filled, unit)
+        _require(filled, numbers.are_numeric(text), f"number of {unit}" if unit else "plain number")
+        stored = _stored(cells)
+        text = text[stored.isna()]
+        has_sign = text.str.contains("%", regex=False).astype(bool)
+        percent = self._percent(given, cells.drop(text.index), text, has_sign)
+        mark = given.decimal or self._decimal_mark(text)
+        self.styles[name] = Style(mark, percent, unit)
+        written = numbers.to_numbers(text, mark or ".")
+        if percent == "share":
+            written[has_sign] /= 100
+        elif percent == "points":
+            is_share = cells.map(lambda cell: isinstance(cell, StoredNumber)).astype(bool)
+            stored[is_share] = stored[is_share].map(in_points)
+        return stored.fillna(written)
+
+    def _percent(
+        self, given: Style, typed: pd.Series, text: pd.Series, has_sign: pd.Series
+    ) -> str | None:
+        """The column's `Style.percent`, once no cell is left that could be a share or points."""
+        in_book = typed[[isinstance(cell, StoredNumber) for cell in typed]]
+        is_shown = pd.Series([cell.is_percent for cell in in_book], in_book.index, bool)
+        bare, percent = text[~has_sign], "points" if has_sign.any() else None
+        if self._is_new and given.percent is None and percent:
+            raise CellError(text[has_sign], "but this column had no % sign in training")
+        if self._is_new:
+            percent, bare = given.percent, bare[: len(bare) * (given.percent == "points")]
+        elif self.conventions.fitted is None and is_shown.any():
+            percent = "share"
+        elif self.conventions.as_shown and is_shown.mean() >= 0.5:
+            # Up to format 3, the command line took a workbook's 5% for 5.
+            percent, is_shown = "points", is_shown | True
+        if percent == "points" and not is_shown.all():
+            bare = in_book[~is_shown]
+        if percent and len(bare):
+            others = "its training cells" if self._is_new else "its other cells"
+            raise CellError(bare, f"and so some cells lack the % sign of {others}")
+        return percent
 
     def _plain(self, name: str) -> pd.Series | None:
         """The numbers of a column of text that needs no look at each cell, as most do not."""
         values = self.cells[name]
-        if not isinstance(values.dtype, pd.StringDtype):
+        if not isinstance(values.dtype, pd.StringDtype) or self._given(name).percent:
             return None
-        marks = {self._decimal} if self._decimal else self._marks or {"."}
-        if len(marks) > 1:
-            return None
-        return numbers.plain_numbers(values, min(marks), self.conventions.missing_marks())
+        marks = self.conventions.missing_marks()
+        return numbers.plain_numbers(values, self._plain_mark(name), marks)
 
-    def _dates(self, name: str, century: dates.Century) -> pd.Series:
-        if types.is_datetime64_any_dtype(self.cells[name]):
-            return self.cells[name]
-        filled = self._filled(name)
-        self._refuse_invalid(filled, dates.are_dates(filled), "date")
-        return dates.to_dates(filled, self._order(name), self.row_word, century)
+    def _plain_mark(self, name: str) -> str:
+        if mark := self._given(name).decimal:
+            return mark
+        return "," if self._marks == {","} and not self._is_new else "."
 
-    def _order(self, name: str) -> str | None:
-        fitted = self.conventions.fitted.get("dates", {})
-        earlier = next((fitted[own] for own in fitted if folded(own) == folded(name)), None)
-        return self.conventions.dates or dates.order_of(self._filled(name)) or earlier
-
-    @cached_property
-    def _decimal(self) -> str | None:
-        """The user's decimal mark, or else the training table's unless a cell contradicts it."""
-        earlier = self.conventions.fitted.get("decimal")
-        return self.conventions.decimal or (
-            earlier if earlier and self._marks <= {earlier} else None
+    def _decimal_mark(self, text: pd.Series) -> str | None:
+        has_semicolons = self.conventions.separator == ";"
+        return numbers.decimal_mark(
+            text, lambda: self._marks, has_semicolons=has_semicolons, is_new=self._is_new
         )
 
-    def reading(self, date_columns: Iterable[str]) -> dict[str, Any]:
-        """The conventions it was read with, which a model saves to read new rows alike."""
-        shown = next(iter(self._marks)) if len(self._marks) == 1 else None
+    def _dates(self, name: str, century: dates.Century) -> pd.Series:
+        given, cells = self._given(name), self.cells[name]
+        has_zones = self._is_new or self.conventions.fitted is None  # Up to format 3, none had.
+        if types.is_datetime64_any_dtype(cells):
+            times, own = zones.of_dates(cells := cells.dropna())
+            order = given.order
+        else:
+            _require(cells := self._filled(name), dates.are_dates(cells), "date")
+            text, own = zones.of_text(cells) if has_zones else (cells, None)
+            order = given.order or dates.order_of(text, is_new=self._is_new)
+            times = dates.to_dates(text, order, century)
+        if not has_zones:
+            return times
+        zone = given.zone if self._is_new else zones.common(own)
+        self.styles[name] = Style(order=order, zone=zone)
+        return zones.settled(times, own, zone, cells)
+
+    @property
+    def _is_new(self) -> bool:
+        """Whether these are new rows, for a model that knows how its columns were written."""
+        return "styles" in (self.conventions.fitted or {})
+
+    def _given(self, name: str) -> Style:
+        """What is settled before a cell is read: by an option, or else by the training table."""
+        conventions, style = self.conventions, self._fitted_styles.get(name, Style())
+        decimal = conventions.decimal or style.decimal or (conventions.fitted or {}).get("decimal")
+        return replace(style, decimal=decimal, order=conventions.dates or style.order)
+
+    @cached_property
+    def _fitted_styles(self) -> dict[str | None, Style]:
+        fitted = self.conventions.fitted or {}
+        orders = [(name, {"order": order}) for name, order in fitted.get("dates", {}).items()]
+        return {self.find(name): Style(**own) for name, own in fitted.get("styles", orders)}
+
+    def reading(self, date_columns: Iterable[str] = ()) -> dict[str, Any]:
+        """The conventions of the columns that were read, which a model saves for its new rows."""
+        marks = {style.decimal for style in self.styles.values()} - {None}
+        decimal = self.conventions.decimal or (marks.pop() if len(marks) == 1 else None)
+        usual = (Style(), Style(decimal))
         return {name: getattr(self.conventions, name) for name in _REMEMBERED} | {
-            "decimal": self.conventions.decimal or shown,
-            "dates": {name: self._order(name) for name in date_columns},
+            "decimal": decimal,
+            "dates": {name: self.styles[name].order for name in date_columns},
+            "styles": [[name, vars(own)] for name, own in self.styles.items() if own not in usual],
         }
 
     @cached_property
@@ -267,13 +335,21 @@ class Table:
                     f"{number}; open {self.source} in a spreadsheet program and save it again."
                 )
 
-    def _refuse_invalid(self, values: pd.Series, is_valid: pd.Series, wanted: str) -> None:
-        if len(invalid := values[~is_valid]):
-            more = f" (and {len(invalid) - 1} more like it)" * (len(invalid) > 1)
-            raise InputError(
-                f"Column {values.name!r} has {label_of(invalid.iloc[0])!r} on {self.row_word} "
-                f"{invalid.index[0]}{more}, which is not a {wanted}; {self.remedy}."
-            )
+    def _refusal(self, name: str, error: CellError) -> InputError:
+        number, n_more = error.cells.index[0], len(error.cells) - 1
+        advice = self.remedy if error.is_stray else "correct the cell"
+        if error.option:
+            other = "convert the column to numbers or dates with pandas"
+            advice += f", or give {error.option}" if self.has_options else f", or {other}"
+        return InputError(
+            f"Column {name!r} has {label_of(self.cells[name][number])!r} on {self.row_word} "
+            f"{number}{f' (and {n_more} more like it)' * bool(n_more)}, {error.reason}; {advice}."
+        )
+
+
+def _require(cells: pd.Series, is_valid: pd.Series, wanted: str) -> None:
+    if not is_valid.all():
+        raise CellError(cells[~is_valid], f"which is not a {wanted}", is_stray=True)
 
 
 def _narrowed(match: re.Match[str]) -> str:

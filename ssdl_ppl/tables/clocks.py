@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from ssdl_ppl.errors import InputError
+from ssdl_ppl.tables.conventions import CellError
 
 _CLOCK = (
     "(?:(-?[0-9]+) days?,? [+]?)?(-)?([0-9]{1,6}):([0-5][0-9])"
@@ -14,16 +14,14 @@ def are_clocks(cells: pd.Series) -> pd.Series:
     return cells.str.fullmatch(_CLOCK)
 
 
-def to_days(cells: pd.Series, where: str) -> pd.Series:
+def to_days(cells: pd.Series) -> pd.Series:
     """For cells that all look like clocks. Two parts are hours and minutes."""
     parts = cells.astype(object).str.extract(f"^{_CLOCK}$")
     days, hours, minutes = (parts[j].astype(float).fillna(0) for j in (0, 2, 3))
     seconds = parts[4].map(lambda text: text.replace(",", "."), "ignore").astype(float)
     if seconds.notna().any() and (is_unclear := seconds.isna() & (hours > 24)).any():
-        place = is_unclear.idxmax()
-        raise InputError(
-            f"Column {cells.name!r} has {cells[place]!r} on {where} {place}, which may be hours or "
-            "minutes; write it with three parts, as other cells are."
+        raise CellError(
+            cells[is_unclear], "which may be hours or minutes, as it has only two parts"
         )
     hours = hours.where(parts[5].isna(), hours % 12 + 12 * parts[5].isin(["P", "p"]))
     size = (3600 * hours + 60 * minutes + seconds.fillna(0)) / 86_400

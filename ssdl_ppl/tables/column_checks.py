@@ -15,7 +15,7 @@ _SURE_ID = re.compile(
     r"(.*[\W_])?(id|uuid)|(row[\W_])?(index|idx)|id[\W_].*|#|no\.?|nr\.?|row|unnamed: 0"
 )
 _MAYBE_ID = re.compile(r"(.*[\W_])?(no\.?|nr\.?|num|number|code|key|serial|zip|#)")
-_DATE = re.compile(r"(.*[\W_])?(date|datetime|timestamp)([\W_].*)?")
+_DATE = re.compile(r"(.*[\W_])?(date|datetime|timestamp|day|when)([\W_].*)?")
 _SERIAL_DAYS = (10_000, 60_000)
 """The years 1927 to 2064, as a spreadsheet counts them."""
 _SENTINELS = (-9999, -999, -99, 999, 9999, 99999)
@@ -61,7 +61,8 @@ def is_row_id(values: pd.Series) -> bool:
     is_numbering = name == "1" and values.iloc[0] in (0, 1) and counts_up(values)
     is_likely = len(values) > _FEW_LEVELS and (is_numbering or _is_named(name, _MAYBE_ID))
     is_named = is_likely or _is_named(name, _SURE_ID)
-    return is_named and are_whole(values.to_numpy()) and values.is_unique
+    # Floats round longer ids onto each other.
+    return is_named and are_whole(values.to_numpy()) and (values.is_unique or values.max() > 2**53)
 
 
 def counts_up(values: pd.Series) -> bool:

@@ -1,8 +1,10 @@
-"""How a table is written, where its user says so."""
+"""How a table is written: what its user says, and what a model learned in training."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import pandas as pd
 
 from ssdl_ppl._runtime import checks
 from ssdl_ppl.errors import InputError
@@ -10,9 +12,32 @@ from ssdl_ppl.errors import InputError
 _MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "<na>", "nan", "nat", "null", "none", "missing", "\\n"}
     | {"?", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}
-    | {"#n/a", "#na", "#value!", "#div/0!", "#num!", "#null!"}
+    | {"#n/a", "#na", "#value!", "#div/0!", "#num!", "#null!", "#ref!", "#name?", "#spill!"}
+    | {"#calc!", "#field!", "#blocked!", "#connect!", "#busy!", "#unknown!", "#getting_data"}
 )
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+
+
+class CellError(Exception):
+    """Cells that cannot be read. `Table.read` says where they are, and what to do."""
+
+    def __init__(
+        self, cells: pd.Series, reason: str, option: str = "", *, is_stray: bool = False
+    ) -> None:
+        """A stray cell is not of its column's kind at all."""
+        self.cells, self.reason, self.option, self.is_stray = cells, reason, option, is_stray
+
+
+@dataclass(frozen=True)
+class Style:
+    """How a column was written in training. What is None, its cells did not show."""
+
+    decimal: str | None = None
+    percent: str | None = None
+    """With "points" 5% is 5, as text is read. With "share" it is 0.05, as a workbook stores it."""
+    unit: str | None = None
+    order: str | None = None
+    zone: str | None = None
 
 
 @dataclass(frozen=True)
@@ -30,10 +55,10 @@ class Conventions:
     not_missing: tuple[str, ...] = ()
     """Usual marks that are labels in a column of text."""
     encoding: str | None = None
-    fitted: Mapping[str, Any] = field(default_factory=dict)
-    """`Table.reading` of a model's training table. It settles what this table leaves open."""
+    fitted: Mapping[str, Any] | None = None
+    """For new rows, `Table.reading` of the training table. Before format 4 it has no "styles"."""
     as_shown: bool = True
-    """Whether a workbook's 5% is 5 and its 007 a code, as they are in its CSV."""
+    """Whether a workbook's number has the text that it has in a CSV, such as 5% or 007."""
     keeps_empty_rows: bool = False
 
     def __post_init__(self) -> None:
@@ -45,6 +70,13 @@ class Conventions:
             checks.one_of("--decimal", self.decimal, (".", ","))
         if self.dates is not None:
             checks.one_of("--dates", self.dates, ("day-first", "month-first"))
+
+    def as_trained(self, fitted: Mapping[str, Any]) -> Self:
+        """For the new rows of a model whose training table had this `Table.reading`."""
+        marks = {
+            n: getattr(self, n) or tuple(fitted.get(n, ())) for n in ("missing", "not_missing")
+        }
+        return replace(self, fitted=fitted, **marks)
 
     def missing_marks(self, labels: Iterable[str] = ()) -> frozenset[str]:
         """In lower case. One of a column's `labels` is a mark only if the user has named it."""

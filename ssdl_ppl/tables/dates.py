@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from dateutil import parser
 
-from ssdl_ppl.errors import InputError
+from ssdl_ppl.tables.conventions import CellError
 
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\\.?"
 _TIME = "(?:,?[ T][0-9]{1,2}:[0-9]{2}.*)?"
@@ -32,35 +32,33 @@ type Century = int | Literal["column", "today"]
 """Two-digit years lie within 50 of this year, of the column's other dates, or of today."""
 
 
-def order_of(cells: pd.Series) -> str | None:
-    """Whether the day or the month is first, if some cell shows it."""
+def order_of(cells: pd.Series, *, is_new: bool) -> str | None:
+    """Whether the day or the month is first, or None if no cell depends on it.
+
+    In training one cell can show it for all. One new row settles nothing for another.
+    """
     parts = cells.str.extract(f"^{_YEAR_LAST}").dropna()
-    if (parts[0].astype(int) > 12).any():
-        return "day-first"
-    return "month-first" if (parts[2].astype(int) > 12).any() else None
+    first, second, has_dots = parts[0].astype(int), parts[2].astype(int), parts[1] == "."
+    order = "day-first" if (first > 12).any() else "month-first" if (second > 12).any() else None
+    is_open = (first != second) & (first <= 12) & (second <= 12)
+    if (order is None or is_new) and len(unclear := parts.index[is_open & ~has_dots]):
+        option = "--dates day-first or --dates month-first"
+        raise CellError(cells[unclear], "which can be read two ways", option)
+    return "day-first" if is_open.any() and (order is None or is_new) else order
 
 
-def to_dates(cells: pd.Series, order: str | None, where: str, century: Century) -> pd.Series:
-    """For cells that all look like dates. A time with a zone is converted to UTC."""
+def to_dates(cells: pd.Series, order: str | None, century: Century) -> pd.Series:
+    """For cells that all look like dates."""
     parts = cells.str.extract(f"^{_YEAR_LAST}").dropna()
     first, second = parts[0].astype(int), parts[2].astype(int)
-    if order is None and (is_open := (first != second) & (parts[1] != ".")).any():
-        place = is_open.idxmax()
-        raise InputError(
-            f"Column {cells.name!r} has {cells[place]!r} on {where} {place}, which can be read two "
-            "ways; give --dates day-first or --dates month-first."
-        )
     # Told that the day is first, pandas would swap ISO dates too, and quietly turn back others.
     is_day_first = cells.index.isin(parts.index) & (order != "month-first")
     dates = pd.concat(_parsed(cells[is_day_first == flag], flag) for flag in (False, True))
     dates = dates.reindex(cells.index)
     months = first if order == "month-first" else second
     if (is_wrong := dates.isna() | cells.index.isin(parts.index[months > 12])).any():
-        place = is_wrong.idxmax()
-        raise InputError(
-            f"Column {cells.name!r} has {cells[place]!r} on {where} {place}, which is no "
-            f"{order + ' ' if order else ''}date; correct the cell, or --drop the column."
-        )
+        option = "--dates if all cells have another order" * bool(order and len(parts))
+        raise CellError(cells[is_wrong], f"which is no {order + ' ' if order else ''}date", option)
     is_short = cells.str.fullmatch(_SHORT_YEAR).astype(bool)
     if century != "today" and is_short.any():
         years = dates.dt.year

@@ -4,8 +4,9 @@ Each cell first gets a code: its number, its days since 1970, or its category's 
 codes has the user's columns, so one can be shuffled or set. The design is then expanded from it.
 """
 
+import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -19,6 +20,7 @@ from ssdl_ppl.errors import InputError
 from ssdl_ppl.io.storage import Record
 from ssdl_ppl.tables import column_checks, dates
 from ssdl_ppl.tables.cells import Table, level_places
+from ssdl_ppl.tables.conventions import Conventions
 from ssdl_ppl.tables.weights import repeated
 
 UNSEEN = -1
@@ -26,6 +28,7 @@ UNSEEN = -1
 _CYCLES = {"season": 365.2425, "weekday": 7.0, "time of day": 1.0}
 MOST_INDICATORS = 100
 """Indicators let each level act in its own way, but the time of a fit grows with their number."""
+_READING = "ssdl_ppl.reading"
 
 
 @dataclass(frozen=True)
@@ -131,11 +134,13 @@ class Encoding:
     columns: tuple[Column, ...]
     notes: tuple[str, ...] = ()
     """What was left out, or may be an id."""
+    reading: Mapping[str, Any] = field(default_factory=dict)
+    """`Table.reading` of the training table. Files before format 4 have none."""
 
     @classmethod
     def of_numbers(cls, names: Sequence[str], fills: np.ndarray) -> Self:
         pairs = zip(names, fills.tolist(), strict=True)
-        return cls(tuple(Column(name, fill=fill) for name, fill in pairs))
+        return cls(tuple(Column(name, fill=fill) for name, fill in pairs), (), {"styles": []})
 
     @classmethod
     def of(cls, table: Table, *, with_effects: bool = False) -> Self:
@@ -157,7 +162,7 @@ class Encoding:
             column = Column(name, "unused") if reason else Column.of(values)
             has_effects = with_effects and len(column.levels) > MOST_INDICATORS
             columns.append(replace(column, has_effects=has_effects))
-        self = cls(tuple(columns), tuple(notes))
+        self = cls(tuple(columns), tuple(notes), table.conventions.fitted or table.reading())
         limits.check_shape("With a column for each category, X", len(table.cells), len(self.owners))
         return self
 
@@ -178,7 +183,9 @@ class Encoding:
         return replace(self, columns=tuple(columns))
 
     def codes(self, table: Table) -> np.ndarray:
-        """Columns are matched by name."""
+        """Columns are matched by name, and read as they were in training."""
+        if table.conventions.fitted is None:
+            table = replace(table, conventions=table.conventions.as_trained(self.reading))
         codes = np.empty((len(table.cells), len(self.columns)))
         for j, column in enumerate(self.columns):
             name = "" if column.kind == "unused" else table.column(column.name, by_number=False)
@@ -258,11 +265,13 @@ class Encoding:
         return np.where(filled[:, owners] == UNSEEN, shares, indicators)
 
     def to_record(self) -> Record:
-        return {"columns": [asdict(column) for column in self.columns], "notes": self.notes}
+        columns = [asdict(column) for column in self.columns]
+        return {"columns": columns, "notes": self.notes, "reading": json.dumps(self.reading)}
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        return cls(tuple(Column(**column) for column in record["columns"]), tuple(record["notes"]))
+        columns = tuple(Column(**column) for column in record["columns"])
+        return cls(columns, tuple(record["notes"]), json.loads(record.get("reading", "{}")))
 
 
 def _covers_cycle(days: np.ndarray, period: float) -> bool:
@@ -277,7 +286,13 @@ def table_of(X: TableLike, names: Sequence[str] | None = None) -> Table:
     frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X)
     if names is not None and frame.shape[1] != len(names):
         raise InputError(f"X has {frame.shape[1]} columns, but the model has {len(names)} inputs.")
+    fitted = json.loads(frame.attrs.get(_READING, "null"))
     frame = frame.set_axis(names or list(map(str, frame.columns)), axis=1)
     if (repeats := frame.columns.duplicated()).any():
         raise InputError(f"X has two columns named {frame.columns[repeats][0]!r}.")
-    return Table("X", frame.reset_index(drop=True))
+    return Table("X", frame.reset_index(drop=True), Conventions(fitted=fitted))
+
+
+def mark_as_read(X: pd.DataFrame, reading: Mapping[str, Any]) -> None:
+    """Say that X was read from a file in this way. A model that is fitted to it keeps that."""
+    X.attrs[_READING] = json.dumps(reading)  # As text, since pandas copies it for every column.

@@ -2,7 +2,7 @@
 
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import batched, chain, islice, takewhile
@@ -15,9 +15,15 @@ import pyarrow.compute as pc
 
 from ssdl_ppl._runtime import limits
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.tables.cells import folded
-from ssdl_ppl.tables.conventions import Conventions
-from ssdl_ppl.tables.numbers import are_numeric, looks_numeric, plain_numbers, to_numbers
+from ssdl_ppl.tables.cells import UnsavedFormula, folded
+from ssdl_ppl.tables.conventions import CellError, Conventions
+from ssdl_ppl.tables.numbers import (
+    are_numeric,
+    decimal_mark,
+    looks_numeric,
+    plain_numbers,
+    to_numbers,
+)
 
 type Row = tuple[int, list[str]]
 """The row's number in the file, from 1, and its stripped cells."""
@@ -47,7 +53,7 @@ SETTINGS = LayoutSettings()
 class Tabulated(NamedTuple):
     cells: pd.DataFrame
     places: list[int]
-    """Of its columns in the file, from 0."""
+    """Of its columns in the file, from 1."""
     notes: list[str]
     """On what was skipped."""
 
@@ -58,11 +64,12 @@ def tabulate(
     word: str,
     conventions: Conventions,
     split: Split | None = None,
+    numbers: Sequence[int] = (),
 ) -> Tabulated:
     """Text cells under their names. `word` is "line" or "row".
 
     Without `split` the rows are a grid's: cells keep their classes, and a number that `rows` leaves
-    out is an empty row.
+    out is an empty row. `numbers` are those of its columns, if it leaves some out.
     """
     is_grid = split is None
     empty: dict[int, int] = {}
@@ -136,13 +143,14 @@ def tabulate(
         # A line without even a separator is no row, unless one cell makes a row.
         gaps = range(top + 1, bottom) if is_grid else [n for n in empty if top < n < bottom]
         gaps = [n for n in gaps if is_grid or empty[n] > 1 or len(names) == 1]
-        numbers = table.index.union(pd.Index(gaps + repeated, int))
-        table = table.reindex(numbers, fill_value="")
-        if skipped := [n for n in empty if n > top and n not in numbers]:
+        every = table.index.union(pd.Index(gaps + repeated, int))
+        table = table.reindex(every, fill_value="")
+        if skipped := [n for n in empty if n > top and n not in every]:
             notes.append(f"Skipped {len(skipped)} empty {word}(s), from {word} {skipped[0]}.")
     kept = [j for j, name in enumerate(names) if name or (table[j] != "").any()]
-    labels = [" ".join(names[j].split()) or str(j + 1) for j in kept]
-    return Tabulated(table[kept].set_axis(labels, axis=1), kept, notes)
+    places = [numbers[j] if numbers else j + 1 for j in kept]
+    labels = [" ".join(names[j].split()) or str(n) for j, n in zip(kept, places, strict=True)]
+    return Tabulated(table[kept].set_axis(labels, axis=1), places, notes)
 
 
 def _are_ordinary(rows: pa.Table, names: list[str]) -> np.ndarray:
@@ -285,12 +293,12 @@ def _summarises(row: pd.Series, above: pd.DataFrame, conventions: Conventions) -
             cells = pd.concat([above[j], pd.Series(row[j], [row.name], above[j].dtype)])
             try:
                 values, last = np.split(_numbers(cells, conventions), [-1])
-            except InputError:
+            except CellError:
                 continue
             summaries = np.sum(values) / np.array([1, len(values) or 1])
             votes.append(bool(np.isclose(last, summaries, rtol=0.005, atol=0.005).any()))
         else:
-            votes.append(False)
+            votes.append(isinstance(row[j], UnsavedFormula))
     return 2 * sum(votes) > len(votes) or not votes
 
 
@@ -299,5 +307,6 @@ def _numbers(cells: pd.Series, conventions: Conventions) -> np.ndarray:
     cells = cells.astype("string[pyarrow]")
     values = plain_numbers(cells, conventions.decimal or ".", Conventions().missing_marks())
     if values is None:
-        values = to_numbers(cells[are_numeric(cells)], conventions.decimal, set, "")
+        cells = cells[are_numeric(cells)]
+        values = to_numbers(cells, conventions.decimal or decimal_mark(cells) or ".")
     return values.dropna().to_numpy()

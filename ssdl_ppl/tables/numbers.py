@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ssdl_ppl.errors import InputError
+from ssdl_ppl.tables.conventions import CellError
 
 _MINUS, _GAPS = "\N{MINUS SIGN}\N{EN DASH}", " '\u2019\u00a0\u202f\u2009"
 _CURRENCIES = "$€£¥₹"
@@ -29,6 +29,9 @@ def _pattern(decimal: str, thousands: str) -> str:
 
 _WITH = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 _ANY = f"(?:{_WITH['.']}|{_WITH[',']})"
+_MEASURE = "^(?:[^ ]*[0-9])( *[a-z°µμ℃℉²³/]+| +[A-Za-z°µμΩ][A-Za-z°²³/.]*[23]?)$"
+_FEW_MEASURES = 10
+"""Up to this many values that recur, such as 36 months and 60 months, serve as categories."""
 _FIRST_CELLS = 100
 """PyArrow is slow to refuse a column of words, so a long one is first tried on this many cells."""
 
@@ -45,6 +48,20 @@ def are_mostly_numeric(cells: pd.Series) -> bool:
     """Half are enough, but among other text a final minus is that of a grade, as in 4+, 4, 4-."""
     is_numeric = are_numeric(cells)
     return bool(is_numeric.all() or (is_numeric & ~cells.str.endswith("-")).mean() >= 0.5)
+
+
+def unit_of(cells: pd.Series) -> str | None:
+    """The unit, such as kg, that follows a number in half of the cells or more."""
+    measures = cells[cells.str.fullmatch(_MEASURE)]
+    if 2 * len(measures) < len(cells) or measures.nunique() <= min(_FEW_MEASURES, len(cells) / 2):
+        return None
+    unit = measures.str.replace(_MEASURE, r"\1", regex=True).str.strip().mode()[0]
+    has_unit = cells.str.endswith(unit) & are_numeric(without_unit(cells, unit))
+    return unit if has_unit.mean() >= 0.5 else None
+
+
+def without_unit(cells: pd.Series, unit: str | None) -> pd.Series:
+    return cells.str.removesuffix(unit).str.rstrip() if unit else cells
 
 
 def are_whole(values: np.ndarray) -> bool:
@@ -86,40 +103,70 @@ def _parsed(text: pa.Array, decimal: str, gaps: Collection[str]) -> np.ndarray |
     return values if np.isfinite(values).sum() + text.null_count == len(text) else None
 
 
-def to_numbers(
-    cells: pd.Series, given: str | None, elsewhere: Callable[[], set[str]], where: str
-) -> pd.Series:
-    """Floats for cells that all look numeric. `elsewhere` gives other columns' decimal marks."""
+def shows_mark(cells: pd.Series, mark: str) -> bool:
+    """A quick look at whether the first cells can only be read with this mark."""
+    own, other = (re.compile(_WITH[sign]) for sign in (mark, ".,".replace(mark, "")))
+    first = cells.array[:_FIRST_CELLS].dropna()
+    return any(own.fullmatch(cell) and not other.fullmatch(cell) for cell in first)
 
-    def refuse(shown: pd.Series, reason: str) -> InputError:
-        return InputError(
-            f"Column {cells.name!r} has {shown.iloc[0]!r} on {where} {shown.index[0]}, {reason}."
-        )
 
-    own = decimal_marks(cells)
-    if given is None and len(own) == 2:
+def decimal_mark(
+    cells: pd.Series,
+    elsewhere: Callable[[], set[str]] = set,
+    *,
+    has_semicolons: bool = False,
+    is_new: bool = False,
+) -> str | None:
+    """The mark of a column of numbers, or None if it has no point or comma.
+
+    A lone point or comma before three digits may be either kind of mark. In training, the column
+    settles which, or else the marks `elsewhere` in the table. One new row settles nothing for
+    another, so there such a cell has a decimal point or is refused.
+    """
+    if not len(marked := cells[cells.str.contains("[.,]", na=False)]):
+        return None
+    own = decimal_marks(marked)
+    if len(own) == 2:
         rarer, commoner = sorted(own.values(), key=len)
-        raise refuse(rarer, f"whose decimal mark is not that of {commoner.iloc[0]!r}; correct it")
-    mark = given or next(iter(own), None)
-    if mark != "." and given is None:
-        # A lone point or comma before three digits may be either kind of mark.
-        has_point, has_comma = (cells.str.contains(sign, regex=False) for sign in ".,")
-        if mark is None:
-            mark = _by_other_columns(has_point.any(), has_comma.any(), elsewhere)
-        elif has_point.any() and not (has_point & has_comma).any():
-            mark = None
-        if mark is None:
-            unclear = cells[has_point if has_point.any() else has_comma]
-            raise refuse(unclear, "which can be read two ways; give --decimal . or --decimal ,")
-    assert mark is not None
-    if other := [shown for sign, shown in own.items() if sign != mark]:
-        raise refuse(other[0], f"which is no number with the decimal mark {mark!r}")
+        raise CellError(rarer, f"whose decimal mark is not that of {commoner.iloc[0]!r}")
+    mark, shown = next(iter(own.items()), (None, marked[:0]))
+    unclear = marked[are_numeric(marked) & ~marked.index.isin(shown.index)]
+    if unclear.empty:
+        return mark
+    has_point, has_comma = (unclear.str.contains(sign, regex=False).any() for sign in ".,")
+    if is_new and (has_comma or mark == ","):
+        mark = None
+    elif mark == "," and has_point:
+        mark = "," if shown.str.contains(".", regex=False).any() else None
+    elif mark is None and has_comma:
+        mark = min(elsewhere()) if len(elsewhere()) == 1 and not has_point else None
+    elif mark is None:
+        # Semicolons go with decimal commas. And what writes the zero of 1.250 writes 950.000 too.
+        is_grouped = (
+            unclear.str.endswith("0").any() and cells.str.fullmatch("-?[1-9][0-9]?[0-9]?").any()
+        )
+        is_open = "," in elsewhere() or (has_semicolons and not elsewhere()) or is_grouped
+        mark = None if is_open else "."
+    if mark is None:
+        beside = f" beside {shown.iloc[0]!r}" if len(shown) else ""
+        unclear = unclear[unclear.str.contains("," if has_comma else ".", regex=False)]
+        raise CellError(
+            unclear, f"which{beside} can be read two ways", "--decimal . or --decimal ,"
+        )
+    return mark
+
+
+def to_numbers(cells: pd.Series, mark: str) -> pd.Series:
+    """Floats for cells that all look numeric."""
+    if len(other := cells[~cells.str.fullmatch(_WITH[mark])]):
+        reason = f"which is no number with the decimal mark {mark!r}"
+        raise CellError(other, reason, "--decimal if all cells have another")
     plain = cells.str.replace("^(.*)-$", r"-\1", regex=True)
     plain = plain.str.replace(f"^\\(|[{_MINUS}]", "-", regex=True)
     plain = plain.str.replace(f"[^-+0-9eE{mark}]", "", regex=True).str.replace(",", ".")
     numbers = plain.astype(object).map(_float).astype(float)
     if (is_unread := ~numbers.abs().lt(math.inf)).any():
-        raise refuse(cells[is_unread], "which is no finite number")
+        raise CellError(cells[is_unread], "which is no finite number")
     return numbers
 
 
@@ -128,14 +175,3 @@ def _float(text: str) -> float:
         return float(text)
     except ValueError:
         return math.nan
-
-
-def _by_other_columns(
-    has_point: bool, has_comma: bool, elsewhere: Callable[[], set[str]]
-) -> str | None:
-    if not (has_point or has_comma):
-        return "."
-    marks = elsewhere()
-    if not has_comma:
-        return None if "," in marks else "."
-    return next(iter(marks)) if len(marks) == 1 and not has_point else None

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from bs4 import UnicodeDammit
 
 from ssdl_ppl._runtime import limits
@@ -17,6 +16,7 @@ from ssdl_ppl.tables.conventions import Conventions
 from ssdl_ppl.tables.layout import tabulate
 from ssdl_ppl.tables.lines import Lines, lines_of
 from ssdl_ppl.tables.numbers import looks_numeric
+from ssdl_ppl.tables.parquet import read_parquet
 from ssdl_ppl.tables.workbooks import read_workbook
 
 WORKBOOKS, PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
@@ -52,17 +52,17 @@ def read_table(path: Path, conventions: Conventions) -> Table:
     elif conventions.sheet is not None:
         raise InputError(f"--sheet is for .xlsx files, and {path} is not one.")
     else:
-        table = (_parquet if suffix in PARQUET else _text)(path, conventions)
+        table = (read_parquet if suffix in PARQUET else _text)(path, conventions)
     if (repeats := table.cells.columns.duplicated()).any():
         raise InputError(
             f"{path} has two columns named {table.cells.columns[repeats][0]!r}; rename one."
         )
-    return replace(table, remedy=_REMEDY)
+    return replace(table, remedy=_REMEDY, has_options=True)
 
 
 def _decoded(path: Path, conventions: Conventions) -> str:
     if conventions.encoding is None:
-        tried = ["utf-8", conventions.fitted.get("encoding") or "windows-1252"]
+        tried = ["utf-8", (conventions.fitted or {}).get("encoding") or "windows-1252"]
         return UnicodeDammit(path.read_bytes() or b"\n", user_encodings=tried).unicode_markup or ""
     try:
         return path.read_bytes().decode(conventions.encoding).removeprefix("\N{BYTE ORDER MARK}")
@@ -82,7 +82,8 @@ def _checked(text: str, path: Path) -> str:
 def _text(path: Path, conventions: Conventions) -> Table:
     texts = lines_of(_checked(_decoded(path, conventions), path))
     sample = texts[: SETTINGS.sample_lines].to_pylist()
-    lines = Lines(texts, conventions.separator or _separator(sample, conventions), path)
+    separator = conventions.separator or _separator(sample, conventions)
+    lines, conventions = Lines(texts, separator, path), replace(conventions, separator=separator)
     places = np.arange(len(lines))
     width = max((len(row) for _, row in lines.rows(places[len(lines) // 2 :][:1])), default=0)
     limits.check_shape(path, len(lines) - 1, width)
@@ -125,21 +126,3 @@ def _is_aligned(lines: list[str], conventions: Conventions) -> bool:
         all(map(holds_numbers, cells)) and any("  " in cell.strip() for cell in cells)
         for cells in columns
     )
-
-
-def _parquet(path: Path, conventions: Conventions) -> Table:
-    import pyarrow
-    import pyarrow.dataset
-
-    try:
-        parts = pyarrow.dataset.dataset(path, format="parquet", partitioning="hive")
-        limits.check_shape(path, parts.count_rows(), len(parts.schema))
-        cells = pd.read_parquet(path)
-    except (pyarrow.ArrowException, OSError):
-        raise InputError(f"{path} is no Parquet file or folder, or is damaged.") from None
-    is_unnamed = not any(cells.index.names) or cells.columns.isin(cells.index.names).any()
-    cells = cells.reset_index(drop=is_unnamed)
-    if cells.empty:
-        raise InputError(f"{path} has no rows.")
-    cells.index += 1
-    return Table(str(path), cells.rename(columns=lambda name: str(name).strip()), conventions)

@@ -1,74 +1,96 @@
 """A sheet of an Excel workbook as a `Table`, whose numbers are never parsed from text."""
 
+import io
 import re
 import zipfile
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import cache
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import openpyxl
-import pandas as pd
-from openpyxl.cell.read_only import EmptyCell, ReadOnlyCell
-from openpyxl.utils import range_boundaries
 
-from ssdl_ppl._runtime import limits, private_apis
+from ssdl_ppl._runtime import limits
 from ssdl_ppl._runtime.progress import progress_bar, tracked
+from ssdl_ppl._runtime.sheet_parser import Cell, SheetParser
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.tables.cells import StoredNumber, Table, UnsavedFormula, folded, label_of, takes_long
+from ssdl_ppl.tables.cells import (
+    StoredNumber,
+    Table,
+    UnsavedFormula,
+    folded,
+    in_points,
+    label_of,
+    takes_long,
+)
 from ssdl_ppl.tables.conventions import Conventions
 from ssdl_ppl.tables.layout import tabulate
 
 if TYPE_CHECKING:
     from openpyxl.worksheet._read_only import ReadOnlyWorksheet
 
-type Grid = dict[int, list[str]]
-"""The rows that hold something, by number."""
+type Grid = dict[int, dict[int, str]]
+"""The cells that hold something, by their row and column from 1."""
 
-_MERGED = re.compile(rb"<(?:\w+:)?mergeCell ref=\"([A-Z]+[0-9]+:[A-Z]+[0-9]+)\"")
-_FORMULA = re.compile(rb"<(?:\w+:)?f[ >/]")
+_STRICT = re.compile(rb"http://purl\.oclc\.org/ooxml/(spreadsheetml|officeDocument|drawingml)/")
+_UNCOMPUTED = re.compile(rb'fullCalcOnLoad="(1|true)"|calcOnSave="(0|false)"')
 
 
 def read_workbook(path: Path, conventions: Conventions) -> Table:
-    with _opened(path, data_only=True) as book:
+    with _opened(path) as (book, is_computed):
         sheet = _sheet(book, path, conventions.sheet)
-        grid, blanks = _grid(sheet, conventions.as_shown)
-        xml = private_apis.sheet_xml(sheet)
-    if blanks and _FORMULA.search(xml):
-        _mark_formulas(grid, blanks, path, sheet.title)
-    merged = [range_boundaries(cells.decode()) for cells in _MERGED.findall(xml)]
-    for left, top, _, bottom in merged:
-        for number in range(top + 1, min(bottom, max(grid, default=0)) + 1):
-            _put(grid, number, left, _cell(grid, top, left))
-    width = max(map(len, grid.values()), default=0)
-    limits.check_shape(path, len(grid) - 1, width)
-    rows = ((number, grid[number] + [""] * (width - len(grid[number]))) for number in sorted(grid))
-    cells, places, notes = tabulate(rows, str(path), "row", conventions)
+        parser = SheetParser(sheet)
+        grid = _grid(parser, path, conventions.as_shown, is_computed)
+    n_rows, width = max(grid, default=0), max(map(max, grid.values()), default=0)
+    for left, top, _, bottom in parser.merged():
+        if cell := grid.get(top, {}).get(left):
+            for number in range(top + 1, min(bottom, n_rows) + 1):
+                grid.setdefault(number, {})[left] = cell
+            limits.check_shape(path, len(grid) - 1, width)
+    # Empty columns are left out, so that a far-off cell costs no time.
+    columns = sorted(set().union(*grid.values()))
+    rows = ((number, [grid[number].get(j, "") for j in columns]) for number in sorted(grid))
+    cells, places, notes = tabulate(rows, str(path), "row", conventions, numbers=columns)
     # Only now across, since a title that filled its row would pass for the header.
-    for left, top, right, bottom in merged:
-        if len(others := [i for i, j in enumerate(places) if left <= j < right]):
-            cells.iloc[cells.index.slice_indexer(top, bottom), others] = _cell(grid, top, left)
+    for left, top, right, bottom in parser.merged():
+        if others := [i for i, j in enumerate(places) if left < j <= right]:
+            cells.iloc[cells.index.slice_indexer(top, bottom), others] = grid.get(top, {}).get(
+                left, ""
+            )
     if len(book.sheetnames) > 1 and conventions.sheet is None:
         notes.insert(0, f"Read the sheet {sheet.title!r}; --sheet chooses another.")
-    return Table(str(path), cells.apply(_in_one_unit), conventions, tuple(notes))
+    return Table(str(path), cells, conventions, tuple(notes))
 
 
 @contextmanager
-def _opened(path: Path, *, data_only: bool) -> Iterator[openpyxl.Workbook]:
+def _opened(path: Path) -> Iterator[tuple[openpyxl.Workbook, bool]]:
+    """Also whether the program that saved it says that it computed the formulas."""
     try:
         with zipfile.ZipFile(path) as archive:
             n_bytes = sum(part.file_size for part in archive.infolist())
-        limits.check(f"Unpacked, {path}", "save the table as CSV or Parquet", bytes=n_bytes)
-        book = openpyxl.load_workbook(path, read_only=True, data_only=data_only, keep_links=False)
+            limits.check(f"Unpacked, {path}", "save the table as CSV or Parquet", bytes=n_bytes)
+            names = [name for name in archive.namelist() if re.search(r"workbook\d*\.xml$", name)]
+            xml = b"".join(map(archive.read, names))
+            file = _transitional(archive) if _STRICT.search(xml) else path
+        book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
         with closing(book):
-            yield book
+            yield book, not _UNCOMPUTED.search(xml)
     except InputError:
         raise
-    except (zipfile.BadZipFile, KeyError, ValueError, OSError, SyntaxError):
+    except (zipfile.BadZipFile, zlib.error, LookupError, ValueError, OSError, SyntaxError):
         raise InputError(f"{path} is no Excel workbook, or is damaged or locked.") from None
+
+
+def _transitional(archive: zipfile.ZipFile) -> io.BytesIO:
+    """Strict Open XML under the usual namespaces, which are the only ones that openpyxl knows."""
+    usual = rb"http://schemas.openxmlformats.org/\1/2006/"
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as copy:
+        for name in archive.namelist():
+            copy.writestr(name, _STRICT.sub(usual, archive.read(name)))
+    return file
 
 
 def _sheet(book: openpyxl.Workbook, path: Path, wanted: str | None) -> "ReadOnlyWorksheet":
@@ -91,78 +113,41 @@ def _has_table(sheet: "ReadOnlyWorksheet") -> bool:
     return sum(sum(value is not None for value in row) > 1 for row in head) > 1
 
 
-def _grid(sheet: "ReadOnlyWorksheet", as_shown: bool) -> tuple[Grid, dict[int, list[int]]]:
-    """The sheet's text, and the columns, by row, of cells that were written without a value.
-
-    Not `read_excel`, which fills a rectangle out to any stray cell, however far off.
-    """
-    n_rows, n_columns = sheet.max_row or 1, sheet.max_column or 1
+def _grid(parser: SheetParser, path: Path, as_shown: bool, is_computed: bool) -> Grid:
+    """Not a rectangle, which `read_excel` and calamine fill out to any stray cell."""
+    grid: Grid = {}
+    formulas, width = defaultdict(list), 0
     # Programs declare too small a size or too large a one, so it serves only for the bar.
-    sheet.reset_dimensions()
-    grid, blanks = {}, defaultdict(list)
+    n_rows, n_columns = parser.sheet.max_row or 1, parser.sheet.max_column or 1
     with progress_bar("Reading", n_rows, show=takes_long(n_rows * n_columns)) as advance:
-        for number, row in enumerate(tracked(sheet.rows, n_rows, advance), 1):
-            cells = [_text(cell, as_shown) for cell in row]
-            for cell in row:
-                if cell.value is None and cell.data_type == "n" and hasattr(cell, "column"):
-                    blanks[number].append(cell.column)
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                grid[number] = cells
-    return grid, blanks
+        for number, cells in tracked(parser.rows(), n_rows, advance):
+            if row := {cell.column: text for cell in cells if (text := _text(cell, as_shown))}:
+                grid[number], width = row, max(width, *row)
+                limits.check_shape(f"Up to row {number:,}, {path}", len(grid) - 1, width)
+            for cell in cells:
+                for j in cell.formula_columns:
+                    formulas[j].append((number, cell.value))
+    # XlsxWriter stores 0 for a result that it was not told, and asks to have all computed.
+    for j, results in formulas.items():
+        if not is_computed and not any(value or value is False for _, value in results):
+            for number in (number for number, value in results if value != ""):
+                grid.setdefault(number, {})[j] = UnsavedFormula("#N/A")
+    return grid
 
 
-def _text(cell: ReadOnlyCell | EmptyCell, as_shown: bool) -> str:
+def _text(cell: Cell, as_shown: bool) -> str:
     if (value := cell.value) is None:
-        return ""
+        return UnsavedFormula("#N/A") if cell.formula_columns else ""
     if type(value) not in (int, float):
         return label_of(value)
-    code = _without_literals(cell.number_format) if as_shown else ""
-    if "%" in code:
-        return StoredNumber.percent(value)
-    if set(code) == {"0"} and float(value).is_integer():
-        return StoredNumber(label_of(value).zfill(len(code)), value)
-    return StoredNumber(label_of(value), value)
+    code, text = _without_literals(cell.number_format), label_of(value)
+    if as_shown and "%" in code:
+        text = f"{label_of(in_points(value))}%"
+    elif as_shown and set(code) == {"0"} and float(value).is_integer():
+        text = text.zfill(len(code))
+    return StoredNumber(text, value, "%" in code)
 
 
 @cache
 def _without_literals(number_format: str) -> str:
     return re.sub(r'"[^"]*"|[\\_*].', "", number_format)
-
-
-def _in_one_unit(column: pd.Series) -> pd.Series:
-    """A cell whose format differs from its column's is not a hundred times as large."""
-    stored = [cell for cell in column if isinstance(cell, StoredNumber)]
-    n_percents = sum(cell.endswith("%") for cell in stored)
-    if not 0 < n_percents < len(stored):
-        return column
-
-    def converted(cell: str) -> str:
-        is_wanted = 2 * n_percents >= len(stored)
-        if not isinstance(cell, StoredNumber) or cell.endswith("%") == is_wanted:
-            return cell
-        share = cell.value / 100
-        return StoredNumber.percent(cell.value) if is_wanted else StoredNumber(str(share), share)
-
-    return pd.Series(map(converted, column), column.index, object)
-
-
-def _mark_formulas(grid: Grid, blanks: dict[int, list[int]], path: Path, title: str) -> None:
-    with _opened(path, data_only=False) as book:
-        book[title].reset_dimensions()
-        for number, row in enumerate(islice(book[title].rows, max(blanks)), 1):
-            for column in blanks.get(number, ()):
-                if row[column - 1].data_type == "f":
-                    _put(grid, number, column, UnsavedFormula("#N/A"))
-
-
-def _cell(grid: Grid, number: int, column: int) -> str:
-    return next(iter(grid.get(number, [])[column - 1 :]), "")
-
-
-def _put(grid: Grid, number: int, column: int, cell: str) -> None:
-    if cell:
-        row = grid.setdefault(number, [])
-        row += [""] * (column - len(row))
-        row[column - 1] = cell

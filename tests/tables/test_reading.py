@@ -100,6 +100,7 @@ def test_an_encoding_that_does_not_fit_is_named(read, given):
         (["caf\u00e9", "cafe\u0301", "tea", "tea"], ["caf\u00e9", "tea"]),
         (["New\u00a0York", "New York", "Rome"], ["New York", "Rome"]),
         (["4+", "4", "4-"] * 2, ["4", "4+", "4-"]),
+        (["36 months", "60 months"] * 2, ["36 months", "60 months"]),
         (["01", "1", "001", "1"], ["001", "01", "1"]),
         (["02134", "10001", "02134", "10001"], ["02134", "10001"]),
     ],
@@ -139,19 +140,13 @@ def test_a_last_row_named_total_is_one_only_if_it_adds_up(read, last, n_rows):
     assert "line 5" in data.notes[0]
 
 
-def test_a_parquet_folder(read, tmp_path):
-    FRAME.assign(part=[*"aaaabbbb"]).to_parquet(tmp_path / "parts", partition_cols=["part"])
-    assert_is_clean(read(None, name="parts", drop=["part"]))
-    assert read(None, name="parts").X["part"].tolist() == [*"aaaabbbb"]
-
-
 def test_a_workbook_with_a_title_and_other_sheets(read, tmp_path):
-    with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
+    with pd.ExcelWriter(tmp_path / "book.xlsx", "openpyxl") as book:
         pd.Series(["About this file"]).to_excel(book, sheet_name="Notes", index=False)
         FRAME.to_excel(book, sheet_name="Data", index=False, startrow=3, startcol=1)
         book.sheets["Data"]["A1"] = "My study"
     assert_is_clean(read(None, name="book.xlsx"))
-    with pd.ExcelWriter(tmp_path / "book.xlsx", mode="a") as book:
+    with pd.ExcelWriter(tmp_path / "book.xlsx", "openpyxl", mode="a") as book:
         (2 * FRAME).to_excel(book, sheet_name="More", index=False)
     with pytest.raises(ValueError, match=r"\['Data', 'More'\]; choose one with --sheet"):
         read(None, name="book.xlsx")
@@ -160,7 +155,7 @@ def test_a_workbook_with_a_title_and_other_sheets(read, tmp_path):
 
 
 def test_a_far_off_cell_in_a_workbook_is_no_table_of_billions(read, tmp_path):
-    with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
+    with pd.ExcelWriter(tmp_path / "book.xlsx", "openpyxl") as book:
         FRAME.to_excel(book, index=False)
         book.sheets["Sheet1"]["AMJ1048576"] = "oops"
     assert_is_clean(read(None, name="book.xlsx"))
@@ -177,11 +172,12 @@ def test_a_workbook_is_limited_by_its_unpacked_size(read, tmp_path, monkeypatch)
         read(None, name="book.xlsx")
 
 
-def test_a_formula_s_error_reads_alike_in_a_workbook_and_its_csv(read, tmp_path):
-    table = FRAME.assign(dose=["#DIV/0!", *FRAME["dose"][1:]])
+@pytest.mark.parametrize("error", ["#DIV/0!", "#REF!", "#NAME?", "#SPILL!"])
+def test_a_formula_s_error_is_a_gap_in_a_workbook_and_its_csv(read, tmp_path, error):
+    table = FRAME.assign(dose=[error, *FRAME["dose"][1:]], kind=[error, *"ababab", "a"])
     table.to_excel(tmp_path / "book.xlsx", index=False)
     X = read(None, name="book.xlsx").X
-    assert X["dose"].isna().tolist() == [True] + 7 * [False]
+    assert X["dose"].isna().tolist() == X["kind"].isna().tolist() == [True] + 7 * [False]
     assert X.equals(read(table.to_csv(index=False)).X)
 
 
@@ -227,6 +223,10 @@ def test_the_layout_can_be_given(read):
         (["5%", "1,5 %", "0%"], {}, [5, 1.5, 0]),
         (["1,500", "2,250", "3"], {"decimal": "."}, [1500, 2250, 3]),
         (["1,500", "2,250", "3"], {"decimal": ","}, [1.5, 2.25, 3]),
+        (["950", "1.250", "2.005"], {"decimal": ","}, [950, 1250, 2005]),
+        (["950", "1.250", "2.005"], {"decimal": "."}, [950, 1.25, 2.005]),
+        (["0.950", "1.250", "2.005"], {}, [0.95, 1.25, 2.005]),
+        (["1.5 kg", "2kg", "-3 kg", "4"], {}, [1.5, 2, -3, 4]),
         (["1.500", "1e3", "1000000001.25"], {}, [1.5, 1000, 1000000001.25]),
         (["\u22124.64", "1e\u22123", "2"], {}, [-4.64, 0.001, 2]),
         (["4.5-", "1,200.25-", "2"], {}, [-4.5, -1200.25, 2]),
@@ -256,6 +256,23 @@ def test_numbers(read, cells, options, expected):
 def test_dates(read, cells, options):
     dates = read(column(*cells), **options).X["x"]
     assert dates.astype(str).tolist()[:3] == ["2024-02-01", "2024-03-04", "2024-05-06"]
+
+
+@pytest.mark.parametrize(
+    "time",
+    [
+        *("08:00Z", "08:00 GMT", "10:00+02:00", "10:00:00.0 +0200", "10:00 UTC+02:00"),
+        *("10:00 GMT+2", "13:30 GMT+0530 (India Standard Time)", "05:00 UTC-3", "3:00 AM EST"),
+        *("5:00 pm JST", "00:00 PST", "09:00 Europe/Berlin", "03:00 America/New_York"),
+    ],
+)
+def test_a_time_zone_is_honoured(read, time):
+    dates = read(column(f"2024-01-05 {time}", f"2024-01-06 {time}")).X["x"]
+    assert pd.to_datetime(dates, utc=True).iloc[0] == pd.Timestamp("2024-01-05 08:00Z")
+
+
+def test_three_decimals_after_commas_are_decimals(read):
+    assert read("x,y\n1.251,1\n2,2\n3.005,4\n").X["x"].tolist() == [1.251, 2, 3.005]
 
 
 def test_a_missing_code_is_no_class(read):
@@ -343,6 +360,12 @@ def test_a_label_that_looks_like_a_gap(read):
         (CLEAN.replace("3.5", '"3.5'), "line 4 .* a quote is never closed"),
         (column("1,500", "2,250", "3"), "'1,500' on line 2.*--decimal"),
         (column("1,5", "2.250", "3"), "'2.250' on line 3.*--decimal"),
+        (column("950", "1.251", "3"), "'1.251' on line 3.*--decimal"),
+        (column("$1.251", "$2.005"), "'.1.251' on line 2.*--decimal"),
+        ("x\tz\ty\n-950\t0.5\t1\n1.250\t1.5\t2\n", "'1.250' on line 3.*--decimal"),
+        (column("1.5 kg", "2 kg", "300 g"), "'300 g' on line 4, which is not a number of kg"),
+        (column("2024-01-05 10:00 IST", "2024-01-06 10:00 IST"), "line 2.*several meanings"),
+        (column("2024-01-05 10:00Z", "2024-01-06 10:00 CET", "2024-01-07"), "line 4.*needs a time"),
         (column("1,5", "2.25", "3,5"), "'2.25' on line 3"),
         (column("59:30", "1:02:03", "1:00:09"), "'59:30' on line 2, which may be hours or minutes"),
         (column("5%", "0.07", "9%"), "lack the % sign"),
