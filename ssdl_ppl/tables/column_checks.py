@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ssdl_ppl._runtime.limits import LIMITS
+from ssdl_ppl.errors import InputError
 from ssdl_ppl.tables.cells import folded
 from ssdl_ppl.tables.numbers import are_whole
 
@@ -18,6 +19,8 @@ _MAYBE_ID = re.compile(r"(.*[\W_])?(no\.?|nr\.?|num|number|code|key|serial|zip|#
 _DATE = re.compile(r"(.*[\W_])?(date|datetime|timestamp|day|when)([\W_].*)?")
 _SERIAL_DAYS = (10_000, 60_000)
 """The years 1927 to 2064, as a spreadsheet counts them."""
+_RECENT_DAYS = (36_526, 50_000)
+"""The years 2000 to 2036. Few amounts of several values stay within so narrow a range."""
 _SENTINELS = (-9999, -999, -99, 999, 9999, 99999)
 
 
@@ -69,8 +72,15 @@ def counts_up(values: pd.Series) -> bool:
     return bool(values.diff().iloc[1:].eq(1).all())
 
 
+def _are_within(values: np.ndarray, low: float, high: float) -> bool:
+    return bool(((low <= values) & (values <= high)).all())
+
+
 def warning_about(values: pd.Series, is_first: bool) -> str | None:
-    """What may be wrong with a column that is kept, and the option that would settle it."""
+    """What may be wrong with a column that is kept, and the option that would settle it.
+
+    It refuses what both its name and its values show to be dates that have lost their format.
+    """
     name = str(values.name)
     if values.dtype == "category":
         labels = pd.Series(values.dropna().unique().tolist())
@@ -85,11 +95,11 @@ def warning_about(values: pd.Series, is_first: bool) -> str | None:
         others = known[known != mark]
         if len(others) and np.abs(others).max() < abs(mark) / 3:
             return f"{name!r} holds {mark}; if that means a missing value, give --missing={mark}."
-    if _is_named(name, _DATE) and values.dropna().between(*_SERIAL_DAYS).all():
-        return (
-            f"{name!r} is used as a number, but may hold a spreadsheet's count of days; format it "
-            "as dates there, so that seasons and weekdays can act."
-        )
+    advice = "may hold a spreadsheet's count of days; format it as dates there"
+    if _is_named(name, _DATE) and _are_within(known, *_SERIAL_DAYS):
+        raise InputError(f"Column {name!r} {advice}, or keep it as a number with --use {name!r}.")
+    if _are_within(known, *_RECENT_DAYS) and values.nunique() > 4:
+        return f"{name!r} is used as a number, but {advice}, so that seasons and weekdays can act."
     is_named = _is_named(name, _SURE_ID) or _is_named(name, _MAYBE_ID)
     if (is_first or is_named) and are_whole(known) and (n_distinct := values.nunique()) > 2:
         is_serial = is_first and n_distinct > max(_FEW_LEVELS, 0.8 * len(values))

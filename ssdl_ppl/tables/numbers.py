@@ -51,13 +51,13 @@ def are_mostly_numeric(cells: pd.Series) -> bool:
 
 
 def unit_of(cells: pd.Series) -> str | None:
-    """The unit, such as kg, that follows a number in half of the cells or more."""
+    """The unit, such as kg, that follows a number in nearly every cell."""
     measures = cells[cells.str.fullmatch(_MEASURE)]
-    if 2 * len(measures) < len(cells) or measures.nunique() <= min(_FEW_MEASURES, len(cells) / 2):
+    if measures.nunique() <= min(_FEW_MEASURES, len(cells) / 2):
         return None
     unit = measures.str.replace(_MEASURE, r"\1", regex=True).str.strip().mode()[0]
-    has_unit = cells.str.endswith(unit) & are_numeric(without_unit(cells, unit))
-    return unit if has_unit.mean() >= 0.5 else None
+    has_unit = are_numeric(without_unit(cells, unit))
+    return unit if has_unit.mean() >= 0.9 else None
 
 
 def without_unit(cells: pd.Series, unit: str | None) -> pd.Series:
@@ -150,9 +150,7 @@ def decimal_mark(
     if mark is None:
         beside = f" beside {shown.iloc[0]!r}" if len(shown) else ""
         unclear = unclear[unclear.str.contains("," if has_comma else ".", regex=False)]
-        raise CellError(
-            unclear, f"which{beside} can be read two ways", "--decimal . or --decimal ,"
-        )
+        raise CellError(unclear, f"which{beside} can be read two ways", "--decimal '.' or ','")
     return mark
 
 

@@ -17,6 +17,8 @@ from ssdl_ppl.tables.conventions import Conventions
 
 _EXACT = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
 """With a null among them pandas would make these floats, which round a long id."""
+_BATCH_ROWS = 100
+"""Text of unknown size is measured in batches of this many rows, which bounds the memory."""
 
 
 def read_parquet(path: Path, conventions: Conventions) -> Table:
@@ -45,25 +47,36 @@ def _frame(path: Path) -> pd.DataFrame:
     stored = [part.physical_schema for part in parts.get_fragments()]
     schema = pa.unify_schemas([parts.schema, *stored], promote_options="permissive")
     limits.check_shape(path, parts.count_rows(), len(schema))
-    for n_bytes in accumulate(chain.from_iterable(map(_sizes, parts.files))):
-        limits.check(f"Unpacked, part of {path}", "take a sample of the rows", bytes=n_bytes)
+    for sizes in (_declared_sizes, _text_sizes):
+        for n_bytes in accumulate(chain.from_iterable(map(sizes, parts.files))):
+            limits.check(f"Unpacked, part of {path}", "take a sample of the rows", bytes=n_bytes)
     table = pa.dataset.dataset(path, schema, "parquet", partitioning="hive").to_table()
     keys = set(schema.names).difference(*(own.names for own in stored))
     return table.to_pandas(types_mapper=_EXACT.get).astype(dict.fromkeys(keys, "category"))
 
 
-def _sizes(file: str) -> Iterator[int]:
-    """The bytes that a file's parts will take. A text that it stores once counts for each row."""
-    metadata, texts = pa.parquet.read_metadata(file), set()
+def _chunks(file: str) -> Iterator[pa.parquet.ColumnChunkMetaData]:
+    metadata = pa.parquet.read_metadata(file)
     for group in map(metadata.row_group, range(metadata.num_row_groups)):
-        for j, chunk in enumerate(map(group.column, range(group.num_columns))):
-            width = max(8, metadata.schema.column(j).length)
-            yield max(chunk.total_uncompressed_size, width * chunk.num_values)
-            if chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page:
-                texts.add(chunk.path_in_schema)
-    with pa.parquet.ParquetFile(file, read_dictionary=texts) as coded:
-        for batch in coded.iter_batches(columns=texts & set(coded.schema_arrow.names)):
-            for column in batch.columns:
-                if pa.types.is_dictionary(column.type):
-                    lengths = pc.binary_length(column.dictionary).take(column.indices)
-                    yield pc.sum(lengths, min_count=0).as_py()
+        yield from map(group.column, range(group.num_columns))
+
+
+def _declared_sizes(file: str) -> Iterator[int]:
+    widths = {own.path: max(8, own.length) for own in pa.parquet.read_metadata(file).schema}
+    for chunk in _chunks(file):
+        yield max(chunk.total_uncompressed_size, widths[chunk.path_in_schema] * chunk.num_values)
+
+
+def _text_sizes(file: str) -> Iterator[int]:
+    """A file declares the size of a text once, however many rows repeat it."""
+    texts = [chunk for chunk in _chunks(file) if chunk.physical_type == "BYTE_ARRAY"]
+    by_prefix = {own.path_in_schema for own in texts if "DELTA_BYTE_ARRAY" in own.encodings}
+    by_code = {own.path_in_schema for own in texts if own.has_dictionary_page} - by_prefix
+    flat = by_code & set(pa.parquet.read_schema(file).names)
+    with pa.parquet.ParquetFile(file, read_dictionary=flat) as reader:
+        for batch in reader.iter_batches(columns=flat):
+            for column in filter(lambda own: pa.types.is_dictionary(own.type), batch.columns):
+                lengths = pc.binary_length(column.dictionary).take(column.indices)
+                yield pc.sum(lengths, min_count=0).as_py()
+        if others := by_prefix | (by_code - flat):
+            yield from (batch.nbytes for batch in reader.iter_batches(_BATCH_ROWS, columns=others))

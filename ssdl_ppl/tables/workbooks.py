@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import openpyxl
+from openpyxl.utils import get_column_letter
 
 from ssdl_ppl._runtime import limits
 from ssdl_ppl._runtime.progress import progress_bar, tracked
@@ -123,7 +124,8 @@ def _grid(parser: SheetParser, path: Path, as_shown: bool, is_computed: bool) ->
         for number, cells in tracked(parser.rows(), n_rows, advance):
             if row := {cell.column: text for cell in cells if (text := _text(cell, as_shown))}:
                 grid[number], width = row, max(width, *row)
-                limits.check_shape(f"Up to row {number:,}, {path}", len(grid) - 1, width)
+                corner = f"{get_column_letter(width)}{number}"
+                limits.check_shape(f"Up to the cell {corner}, {path}", len(grid) - 1, width)
             for cell in cells:
                 for j in cell.formula_columns:
                     formulas[j].append((number, cell.value))

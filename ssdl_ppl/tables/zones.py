@@ -10,7 +10,7 @@ import pandas as pd
 from ssdl_ppl.tables.conventions import CellError
 
 _UTC, _SEVERAL = "UTC", "several"
-_TIME = r"^(.*?[ T]\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp]\.?[Mm]\b\.?)?|.*) *(.*)$"
+_TIME = r"^(.*?[ T]\d{1,2}:\d\d(?::\d\d?(?:[.,]\d+)?)?(?: ?[AaPp]\.?[Mm]\b\.?)?|.*) *(.*)$"
 _OFFSET = re.compile(r"(?:UTC|GMT)? ?([-+])([01]?\d):?([0-5]\d)?(?: [A-Z]+| ?\(.*\)| ?\[.*\])?")
 _HOURS = {"Z": 0, "UT": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2}
 _HOURS |= {"EEST": 3, "MSK": 3, "SAST": 2, "HKT": 8, "SGT": 8, "JST": 9, "KST": 9, "AWST": 8}
@@ -50,7 +50,9 @@ def settled(times: pd.Series, names: pd.Series, zone: str | None, cells: pd.Seri
     if times.dt.tz is not None or (zone in (None, _UTC) and names.isin(["", _UTC]).all()):
         return times
     instants = pd.Series(pd.NaT, times.index, "datetime64[us, UTC]")
-    for name, own in times.groupby(names.replace("", zone)):
+    # The first and the last year only stand for "never", and a shift would leave the calendar.
+    names = names.replace("", zone).where(times.dt.year.between(2, 9998), _UTC)
+    for name, own in times.groupby(names):
         if (known := _zone(name)) is None:
             raise CellError(cells[own.index], "which needs a time zone, as the column has several")
         instants[own.index] = own.dt.tz_localize(known, "NaT", "NaT").dt.tz_convert(_UTC)

@@ -47,10 +47,19 @@ def test_a_folder_has_the_columns_of_all_its_files(tmp_path):
         read_table(tmp_path, Conventions())
 
 
-@pytest.mark.parametrize("use_dictionary", [True, False])
-@pytest.mark.parametrize("cells", [["a" * 10_000] * 200, [[0.0] * 1000] * 200])
-def test_a_file_is_limited_by_its_unpacked_size(tmp_path, monkeypatch, cells, use_dictionary):
-    pq.write_table(pa.table({"x": cells}), tmp_path / "a.parquet", use_dictionary=use_dictionary)
+@pytest.mark.parametrize(
+    ("cell", "options"),
+    [
+        ("a" * 10_000, {}),
+        ("a" * 10_000, {"use_dictionary": False}),
+        ("a" * 10_000, {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}),
+        (["a" * 10_000], {}),
+        ([0.0] * 1000, {}),
+    ],
+    ids=["coded text", "plain text", "prefixes", "lists of text", "lists of numbers"],
+)
+def test_a_file_is_limited_by_its_unpacked_size(tmp_path, monkeypatch, cell, options):
+    pq.write_table(pa.table({"x": [cell] * 200}), tmp_path / "a.parquet", **options)
     monkeypatch.setitem(LIMITS, "bytes", 1_000_000)
     with pytest.raises(ValueError, match=r"Unpacked, .* the limit is 1,000,000 bytes"):
         read_table(tmp_path / "a.parquet", Conventions())

@@ -304,9 +304,12 @@ def test_what_is_left_out_and_what_only_gets_a_note(read):
     assert "--missing=-999" in notes
 
 
-def test_dates_that_lost_their_format_get_a_note(read):
-    notes = read("OrderDate,rent,y\n45001,45001,1\n45007,45002,2\n45003,45009,4\n").notes
-    assert [note.split()[0] for note in notes if "count of days" in note] == ["'OrderDate'"]
+def test_dates_that_lost_their_format_are_not_taken_for_numbers_unasked(read):
+    content = "OrderDate,rent,y\n45001,45001,1\n45007,45002,2\n45003,45009,4\n"
+    with pytest.raises(ValueError, match=r"count of days.*--use 'OrderDate'"):
+        read(content)
+    assert read(content, use=["OrderDate"]).X["OrderDate"].tolist() == [45001, 45007, 45003]
+    assert "count of days" in read(column(*range(45001, 45040, 7))).notes[0]
 
 
 def test_each_decision_can_be_overridden(read):
@@ -363,7 +366,10 @@ def test_a_label_that_looks_like_a_gap(read):
         (column("950", "1.251", "3"), "'1.251' on line 3.*--decimal"),
         (column("$1.251", "$2.005"), "'.1.251' on line 2.*--decimal"),
         ("x\tz\ty\n-950\t0.5\t1\n1.250\t1.5\t2\n", "'1.250' on line 3.*--decimal"),
-        (column("1.5 kg", "2 kg", "300 g"), "'300 g' on line 4, which is not a number of kg"),
+        (
+            column(*(f"{i} kg" for i in range(12)), "300 g"),
+            "'300 g' on line 14, which is not a number of kg",
+        ),
         (column("2024-01-05 10:00 IST", "2024-01-06 10:00 IST"), "line 2.*several meanings"),
         (column("2024-01-05 10:00Z", "2024-01-06 10:00 CET", "2024-01-07"), "line 4.*needs a time"),
         (column("1,5", "2.25", "3,5"), "'2.25' on line 3"),

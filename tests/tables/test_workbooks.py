@@ -130,7 +130,7 @@ def test_a_sheet_is_refused_at_the_row_that_passes_the_limit(read, monkeypatch):
     book.active["XFD2"] = 1
     assert read(book)["16384"].count() == 1
     monkeypatch.setitem(LIMITS, "cells", 50_000)
-    with pytest.raises(ValueError, match=r"Up to row 5, .* the limit is 50,000 cells"):
+    with pytest.raises(ValueError, match=r"Up to the cell XFD5, .* the limit is 50,000 cells"):
         read(book)
 
 
