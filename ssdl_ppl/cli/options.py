@@ -85,7 +85,10 @@ def _of_outcome(metavar: str, help: str) -> OptionInfo:
 @dataclass(frozen=True)
 class OutcomeOptions:
     weight: Annotated[
-        str | None, _of_outcome("COL", "How many rows each counts as; 0 leaves it out.")
+        str | None, _of_outcome("COL", "How much each row counts; 0 leaves it out.")
+    ] = None
+    weighting: Annotated[
+        str | None, _of_outcome("KIND", "Weights are counts of rows, or relative as a survey's.")
     ] = None
     exposure: Annotated[
         str | None, _of_outcome("COL", "For a count: the time or size that it was counted over.")

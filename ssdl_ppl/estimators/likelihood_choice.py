@@ -39,8 +39,8 @@ class LikelihoodChoiceSettings:
     """For a hurdle, which spends an output of the network on the probability of a zero."""
     fewest_values: int = 6
     """With fewer different values a target is a rating or a flag, and has no shape to speak of."""
-    farthest: float = 100.0
-    """In standardised units. So far out in Student's tail, a row's exact value has no effect."""
+    farthest: float = 1e6
+    """In standardised units. No network gets so far, and the square still fits in float32."""
     most_median_count: int = 100
     """Larger whole numbers are as good as continuous, and those laws fit more shapes."""
     least_dispersion: float = 0.75
@@ -124,19 +124,26 @@ def _mean_rate(y: np.ndarray, given: RowArguments) -> float:
 
 
 def chosen(
-    y: np.ndarray, weights: np.ndarray | None = None, name: str | None = None
+    y: np.ndarray,
+    weights: np.ndarray | None = None,
+    name: str | None = None,
+    is_foretold: np.ndarray | None = None,
 ) -> ScaledTarget:
-    """If y is no count: limits for a share, a hurdle for many zeros, `Positive`, or symmetry."""
+    """If y is no count: limits for a share, a hurdle for many zeros, `Positive`, or symmetry.
+
+    Far values have no say in the law, and only those that are `foretold` have one in the units.
+    """
     counted = repeated(y, weights)
+    is_real = repeated(np.zeros(len(y), bool) if is_foretold is None else is_foretold, weights)
     if high := _upper_limit(y, counted, name):
         return _between(Bounded(0, high), y, weights)
-    usual = counted[~_is_beyond_ends(counted)]
-    is_amount, has_zeros = _is_amount(y, usual), _has_many_zeros(counted)
+    is_usual = ~_is_beyond_ends(counted)
+    is_amount, has_zeros = _is_amount(y, counted[is_usual]), _has_many_zeros(counted)
     if not (is_amount or has_zeros):
-        scaling = TargetScaling.of(usual)
+        scaling = TargetScaling.of(counted[is_usual | is_real])
         values = scaling.apply(y).clip(-SETTINGS.farthest, SETTINGS.farthest)
         return ScaledTarget(scaling, values, HeteroscedasticMixture(_resolution(values) / 2))
-    scaling = _by_size(counted)
+    scaling = _by_size(counted, is_real)
     values = scaling.apply(y)
     least_scale = _resolution(values[values != 0]) / 2
     if values.min() < 0:
@@ -179,6 +186,11 @@ def _between(law: Bounded, y: np.ndarray, weights: np.ndarray | None) -> ScaledT
     return ScaledTarget(TargetScaling(0, 1), y, law)
 
 
+def foretold(training: Training, y: np.ndarray) -> np.ndarray:
+    """Which targets are far from the others for a reason that the inputs show."""
+    return pilot_regression.is_explained(training.inputs, training.codes, y, _is_beyond_ends(y))
+
+
 def is_outlier(y: np.ndarray) -> np.ndarray:
     """Which targets are far from all the others. A long tail that ends in them does not count."""
     is_far = _is_beyond_ends(y)
@@ -210,10 +222,11 @@ def _has_many_zeros(y: np.ndarray) -> bool:
     return bool((y == 0).sum() >= max(SETTINGS.least_zero_share * len(y), 3 * counts.max()))
 
 
-def _by_size(y: np.ndarray) -> TargetScaling:
+def _by_size(y: np.ndarray, is_real: np.ndarray | None = None) -> TargetScaling:
     """Divide by the mean size, so that zero stays zero. A y that is never positive is mirrored."""
     sizes = np.abs(y[y != 0]) if y.any() else np.ones(1)
-    unit = float(sizes[~_is_beyond_ends(sizes)].mean())
+    is_kept = False if is_real is None else is_real[y != 0]
+    unit = float(sizes[~_is_beyond_ends(sizes) | is_kept].mean())
     return TargetScaling(0.0, -unit if y.min() < 0 >= y.max() else unit)
 
 

@@ -218,8 +218,9 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         """
         training = self._screened(X, y, groups, RowArguments(sample_weight, exposure))
         y = checks.targets(training.y, len(training.y)).astype(np.float64)
-        scaled, is_robust = self._scaled(training, y)
-        is_outlier = likelihood_choice.is_outlier(y if is_robust else scaled.values)
+        is_foretold = likelihood_choice.foretold(training, y)
+        scaled, is_robust = self._scaled(training, y, is_foretold)
+        is_outlier = likelihood_choice.is_outlier(y if is_robust else scaled.values) & ~is_foretold
         is_outlier &= exposure is None  # A large count may just have had a large exposure.
         data_warnings.of_outlying_targets(is_outlier, training.labels, is_absorbed=is_robust)
         inputs = pilot_regression.with_value_effects(
@@ -231,7 +232,9 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         self._warn_unless_converged()
         return self
 
-    def _scaled(self, training: Training, y: np.ndarray) -> tuple[ScaledTarget, bool]:
+    def _scaled(
+        self, training: Training, y: np.ndarray, is_foretold: np.ndarray
+    ) -> tuple[ScaledTarget, bool]:
         """The target with its law, and whether that law absorbs outliers."""
         likelihood, given = self._checked_likelihood(), training.given
         is_log = self.target_transform is not None
@@ -241,7 +244,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         if has_exposure or (is_automatic and likelihood_choice.is_count(training, y)):
             likelihood = NegativeBinomial()
         elif is_automatic:
-            return likelihood_choice.chosen(y, training.weights, training.target), True
+            return likelihood_choice.chosen(y, training.weights, training.target, is_foretold), True
         return likelihood_choice.under(likelihood, y, given, is_log=is_log), False
 
     def _checked_likelihood(self) -> Likelihood:

@@ -36,7 +36,9 @@ class ImputationSettings:
 
 SETTINGS = ImputationSettings()
 
-CONTINUATIONS = np.linspace(-0.25, 1.25, SETTINGS.n_completions).clip(0)
+CONTINUATIONS = np.random.default_rng(0).permutation(
+    np.linspace(-0.25, 1.25, SETTINGS.n_completions).clip(0)
+)
 """For each completion, the share of a trend that goes on past the training range. In a sixth it
 stops, and in a sixth it goes on in full or steepens, so that the usual intervals hold both."""
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ssdl_ppl import errors
+from ssdl_ppl._runtime import own_warnings
 from ssdl_ppl.cli import summaries, terminal
 from ssdl_ppl.cli.options import (
     AsJson,
@@ -41,6 +42,9 @@ def fit(
     report: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Also write a page about the fit.")
     ] = None,
+    examples: Annotated[
+        bool, typer.Option("--examples", help="Let the report show three rows of the table.")
+    ] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show how the table is read, and fit nothing.")
     ] = False,
@@ -68,8 +72,8 @@ def fit(
     )
     data = files.training_data(table, reading, columns, group=group, task=task, outcome=asked)
     if out is not None and not dry_run:
-        estimator = _estimator(data, outcome.likelihood, settings or [], seed)
-        _fit_and_save(estimator, data, out, report, seed, as_json)
+        estimator = _estimator(data, outcome, settings or [], seed)
+        _fit_and_save(estimator, data, out, report, seed, as_json=as_json, examples=examples)
     elif as_json:
         print(json.dumps(data.description(), indent=2))
     else:
@@ -77,17 +81,24 @@ def fit(
 
 
 def _estimator(
-    data: "TrainingData", likelihood: str | None, settings: Sequence[str], seed: int
+    data: "TrainingData", outcome: OutcomeOptions, settings: Sequence[str], seed: int
 ) -> "SparseEstimator":
     from ssdl_ppl.estimators.classifier import SparseBNNClassifier
     from ssdl_ppl.estimators.regressor import SparseBNNRegressor
     from ssdl_ppl.estimators.survival import SparseBNNSurvival
     from ssdl_ppl.likelihoods import Ordinal
+    from ssdl_ppl.tables.weights import weighting_of
 
     kinds = {"regression": SparseBNNRegressor, "survival": SparseBNNSurvival}
     estimator = kinds.get(data.task, SparseBNNClassifier)(random_state=seed, verbose=True)
     estimator.set_params(**parse_settings(settings, estimator.get_params()))
-    if likelihood is None:
+    # Decided once, since the rows of the held-out fit might have looked otherwise.
+    weighting = weighting_of(data.weights, outcome.weighting or estimator.weighting, "--weighting ")
+    if data.weights is not None:
+        estimator.set_params(weighting=weighting)
+        data.notes.append(f"The weights are read as {weighting}; --weighting decides that.")
+        terminal.note(data.notes[-1])
+    if (likelihood := outcome.likelihood) is None:
         return estimator
     if estimator.likelihood is not None:
         raise errors.InputError("Give the likelihood once: by --likelihood, or by --set.")
@@ -103,7 +114,9 @@ def _fit_and_save(
     out: Path,
     report: Path | None,
     seed: int,
+    *,
     as_json: bool,
+    examples: bool,
 ) -> None:
     from sklearn.base import clone
 
@@ -112,7 +125,7 @@ def _fit_and_save(
     terminal.note_device()
     with _own_warnings() as messages:
         # Diagnostics of a fit that is not kept would pass for those of the model.
-        with warnings.catch_warnings(action="ignore", category=errors.ConvergenceWarning):
+        with own_warnings.held_back(errors.ConvergenceWarning):
             scored = held_out.fit_and_score(clone(estimator), data, seed)
         terminal.note(f"Fitting all {len(data.y):,} rows.")
         held_out.fit_rows(estimator, data)
@@ -126,7 +139,7 @@ def _fit_and_save(
         from ssdl_ppl.cli.report import write_report
 
         terminal.note("Drawing the report.")
-        write_report(report, estimator, data, scored)
+        write_report(report, estimator, data, scored, with_examples=examples)
         terminal.note(f"Wrote {report}")
     if as_json:
         facts = summaries.input_facts(estimator) | {"n_active": estimator.n_active_}
