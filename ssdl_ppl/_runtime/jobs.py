@@ -88,6 +88,13 @@ def _places(n_items: int) -> list[tuple[str, int] | None]:
     ]
 
 
+def _backend() -> dict[str, str]:
+    """The "multiprocessing" backend forks, which JAX does not survive. Loky starts afresh."""
+    with joblib.parallel_config() as config:
+        forks = type(config["backend"]).__name__ == "MultiprocessingBackend"
+    return {"backend": "loky"} if forks else {"prefer": "threads"}
+
+
 def as_finished[Item, Result](
     job: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None, *, local: bool = False
 ) -> Iterator[tuple[int, Result]]:
@@ -107,7 +114,7 @@ def as_finished[Item, Result](
     ]
     n_jobs = n_jobs or private_apis.configured_n_jobs() or -1
     n_jobs = 1 if local and len(calls) < 2 else n_jobs
-    where = {"backend": "threading"} if local else {"prefer": "threads"}
+    where = {"backend": "threading"} if local else _backend()
     parallel = joblib.Parallel(n_jobs, batch_size=1, return_as="generator_unordered", **where)
     try:
         with one_blas_thread():

@@ -1,5 +1,6 @@
 """Threads, and their cancelling."""
 
+import os
 import threading
 from concurrent.futures import CancelledError
 
@@ -50,6 +51,14 @@ def test_overlapping_callers_give_blas_its_threads_back():
         assert counts() == {1}
         second.__exit__(None, None, None)
         assert counts() == {3}
+
+
+@pytest.mark.slow
+def test_the_multiprocessing_backend_runs_jobs_in_other_processes():
+    with joblib.parallel_config(backend="multiprocessing", n_jobs=2):
+        squares, ids = zip(*run_all(lambda x: (x * x, os.getpid()), range(4), None), strict=True)
+    assert squares == (0, 1, 4, 9)
+    assert os.getpid() not in ids
 
 
 @pytest.mark.parametrize("n_jobs", [1, 5])
