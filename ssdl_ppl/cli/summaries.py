@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Mapping
 from typing import TYPE_CHECKING, cast
 
 from ssdl_ppl.cli import readable
-from ssdl_ppl.cli.terminal import show_table
+from ssdl_ppl.cli.terminal import printable, show_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -92,7 +92,7 @@ def member_rows(estimator: "SparseEstimator") -> list[tuple[str, ...]]:
 
 def show_fit(estimator: "SparseEstimator", scores: Mapping[str, float] | None) -> None:
     show_table("Members", MEMBER_HEADER, member_rows(estimator))
-    print(f"{estimator.diagnostics_}.")
+    print(printable(f"{estimator.diagnostics_}."))
     if scores is not None:
         show_table(f"On {scores['n_rows']:,} held-out rows", SCORE_HEADER, score_rows(scores))
     show_inputs(estimator)

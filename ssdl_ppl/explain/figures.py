@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
+from ssdl_ppl._runtime.printable import printable
 from ssdl_ppl.explain.wording import count_text, short, tick_text
 from ssdl_ppl.models.sparse_model import PlainNetwork
 
@@ -38,7 +39,7 @@ def plot_effect(
     curves = list(table.groupby("label", sort=False)) if "label" in table else [("", table)]
     # Of two classes, one curve says it all.
     curves, lines = curves[1:] if len(curves) == 2 else curves, []
-    notes = [line for note in table.attrs["notes"] for line in textwrap.wrap(note, 85)]
+    notes = [line for note in table.attrs["notes"] for line in textwrap.wrap(printable(note), 85)]
     height = max(4, 1 + 0.22 * len(curves[0][1])) if deciles is None else 4
     figure, axes = plt.subplots(figsize=(6, height + 0.15 * len(notes)), layout="constrained")
     for number, (_, curve) in enumerate(curves):
@@ -59,7 +60,7 @@ def plot_effect(
     effect, own = (axes.xaxis, axes.yaxis) if deciles is None else (axes.yaxis, axes.xaxis)
     if "label" in table:
         quantity = "mean probability" + f" of {short(curves[0][0], 20)}" * (len(curves) == 1)
-    effect.set_label_text(quantity, parse_math=False)
+    effect.set_label_text(printable(quantity), parse_math=False)
     effect.set_major_formatter(PercentFormatter(1) if "label" in table else tick_text)
     own.set_label_text(short(name, 50), parse_math=False)
     if deciles is None:

@@ -6,10 +6,12 @@ from numbers import Real
 
 import pandas as pd
 
+from ssdl_ppl._runtime.printable import printable
+
 
 def short(text: object, most: int = 32) -> str:
-    """A long name would squeeze the plot out of its figure."""
-    text = str(text)
+    """A long name would squeeze the plot out of its figure, and a control character break it."""
+    text = printable(str(text))
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
