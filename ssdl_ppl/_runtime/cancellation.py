@@ -6,6 +6,10 @@ from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
+
+unfinished: set[Path] = set()
+"""The files that are being written, for a command to remove if it must exit at once."""
 
 _current: ContextVar["JobGroup | None"] = ContextVar("group", default=None)
 _changed = threading.Condition()

@@ -1,6 +1,7 @@
 """Opening saved files."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from ssdl_ppl._runtime.types import Model
@@ -14,6 +15,15 @@ from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.models import records
 from ssdl_ppl.models.sparse_model import SparseModel
 from ssdl_ppl.posterior.records import KINDS, posterior_from_record
+
+_CLASSES = (
+    SparseBNNRegressor,
+    SparseBNNClassifier,
+    SparseBNNSurvival,
+    GibbsClassifier,
+    SparseModel,
+)
+LOADABLE = (*KINDS, *(saved.kind for saved in _CLASSES))
 
 
 def load(
@@ -55,19 +65,15 @@ def load(
     (True, True)
     """
     kind, record = storage.read(path)
-    if likelihood is not None:
-        record = records.with_own_likelihoods(record, _by_name(likelihood))
-    if kind in KINDS:
-        return posterior_from_record(kind, record, model)
-    for estimator in (
-        SparseBNNRegressor,
-        SparseBNNClassifier,
-        SparseBNNSurvival,
-        GibbsClassifier,
-        SparseModel,
-    ):
-        if kind == estimator.kind:
-            return estimator.from_record(record)
+    # With the user's code, an error is more likely to be its own than the file's.
+    with storage.naming_damage(path) if model is None and likelihood is None else nullcontext():
+        if likelihood is not None:
+            record = records.with_own_likelihoods(record, _by_name(likelihood))
+        if kind in KINDS:
+            return posterior_from_record(kind, record, model)
+        for saved in _CLASSES:
+            if kind == saved.kind:
+                return saved.from_record(record)
     raise InputError(f"{path} holds a {kind}, not a fitted posterior or estimator.")
 
 

@@ -1,22 +1,22 @@
 """Arrays and JSON in one file. Opening it runs no code, and writing it loses nothing."""
 
-import io
 import json
 import os
 import shutil
 import tempfile
 import uuid
-import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
+from ssdl_ppl._runtime.cancellation import unfinished
 from ssdl_ppl._version import __version__
 from ssdl_ppl.errors import InputError
+from ssdl_ppl.io.archive import HEADER, Archive, packed
 from ssdl_ppl.io.migrations import upgraded
 
 FORMAT_VERSION = 4
@@ -25,9 +25,9 @@ type PathLike = str | os.PathLike[str]
 type Record = dict[str, Any]
 """JSON values, with NumPy arrays allowed at any depth."""
 
-_HEADER = "ssdl_ppl"
 _ARRAY = "__array__"
 _LIBRARIES = ("jax", "numpyro", "numpy", "optax")
+_HEADER_TYPES = {"format_version": int, "kind": str, "versions": dict, "content": dict}
 
 
 def check_writable(path: PathLike) -> None:
@@ -43,7 +43,9 @@ def check_writable(path: PathLike) -> None:
     if path.exists() and not os.access(path, os.W_OK):
         raise InputError(f"Cannot write {path}: it is read-only.")
     try:
-        tempfile.TemporaryFile(dir=path.parent).close()
+        # On Windows, `tempfile` would try name after name in a folder that denies access.
+        with _hidden_beside(path) as probe:
+            probe.touch(0o600)
     except OSError as error:
         raise InputError(f"Cannot write in the folder {path.parent}: {error.strerror}.") from None
 
@@ -54,29 +56,48 @@ def _is_stream(path: Path) -> bool:
 
 
 @contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
-    """Yield a temporary path, whose content goes to `path` only if the block succeeds.
+def _hidden_beside(path: Path) -> Iterator[Path]:
+    unfinished.add(hidden := path.with_name(f".{uuid.uuid4().hex}{path.suffix}"))
+    try:
+        yield hidden
+    finally:
+        with suppress(OSError):
+            hidden.unlink()
+        unfinished.remove(hidden)
+
+
+def _create(path: Path, content: bytes, mode: int) -> None:
+    """On Linux the file has no name until it is whole, so a process that is killed leaves none."""
+    try:
+        with open(os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, mode), "wb") as file:
+            file.write(content)
+            file.flush()
+            # Only with a `src_dir_fd`, which is otherwise ignored, is the link in /proc followed.
+            os.link(f"/proc/self/fd/{file.fileno()}", path, src_dir_fd=file.fileno())
+    except (AttributeError, OSError):
+        path.touch(mode)
+        path.write_bytes(content)
+
+
+@contextmanager
+def replacing(path: PathLike, content: bytes = b"") -> Iterator[Path]:
+    """Yield a temporary file of this content, which goes to `path` only if the block succeeds.
 
     A link is followed, a file keeps its permissions, and a pipe or device is written to.
     """
     check_writable(path := Path(path))
-    name, real_path = f".{uuid.uuid4().hex}{path.suffix}", Path(os.path.realpath(path))
-    if _is_stream(path):
-        with tempfile.TemporaryDirectory() as folder:
-            yield Path(folder, name)
-            with Path(folder, name).open("rb") as content, path.open("wb") as stream:
-                shutil.copyfileobj(content, stream)
-        return
-    temporary = real_path.with_name(name)
-    try:
-        if real_path.exists():
-            temporary.touch(0o600)
+    is_stream = _is_stream(path)
+    place = Path(tempfile.gettempdir(), path.name) if is_stream else Path(os.path.realpath(path))
+    with _hidden_beside(place.with_name(path.name)) as temporary:
+        _create(temporary, content, 0o600 if path.exists() else 0o666)
         yield temporary
-        if real_path.exists():
-            shutil.copymode(real_path, temporary)
-        temporary.replace(real_path)
-    finally:
-        temporary.unlink(missing_ok=True)
+        if is_stream:
+            with temporary.open("rb") as file, path.open("wb") as stream:
+                shutil.copyfileobj(file, stream)
+            return
+        if place.exists():
+            shutil.copymode(place, temporary)
+        temporary.replace(place)
 
 
 def write(path: PathLike, kind: str, record: Record) -> None:
@@ -99,48 +120,56 @@ def write(path: PathLike, kind: str, record: Record) -> None:
         "versions": versions,
         "content": record,
     }
-    arrays[_HEADER] = np.frombuffer(json.dumps(header, default=set_aside).encode(), np.uint8)
-    with replacing(path) as temporary, temporary.open("wb") as file:
-        np.savez_compressed(file, **arrays)
+    arrays[HEADER] = np.frombuffer(json.dumps(header, default=set_aside).encode(), np.uint8)
+    with replacing(path, packed(arrays)):
+        pass
 
 
 def read(path: PathLike) -> tuple[str, Record]:
     """The kind and the record that `write` was given, in the present format."""
     header = read_whole(path)
-    return header["kind"], upgraded(header["kind"], header["content"], header["format_version"])
+    with naming_damage(path):
+        return header["kind"], upgraded(header["kind"], header["content"], header["format_version"])
 
 
 def read_whole(path: PathLike) -> Record:
     """The `format_version`, `kind`, the libraries' `versions` and the `content`."""
     if not Path(path).is_file():
         raise InputError(f"There is no file {path}.")
-    with open(path, "rb") as file:
+    with open(path, "rb") as file, naming_damage(path):
         try:
-            header = _header(file)
-        except MemoryError:
-            raise
-        except Exception:  # Damage can raise nearly anything in zipfile, zlib and NumPy's parser.
-            message = f"{path} was not saved by ssdl_ppl, or is cut short or damaged."
-            raise InputError(message) from None
-    if header["format_version"] > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {header['format_version']}, but this ssdl_ppl reads up to "
-            f"{FORMAT_VERSION}. Upgrade to version {header['versions']['ssdl_ppl']} or later."
-        )
+            archive = Archive(file)
+            header = json.loads(
+                archive.take(HEADER).tobytes(),
+                object_hook=lambda item: archive.take(item[_ARRAY]) if _ARRAY in item else item,
+            )
+        except InputError as error:
+            raise InputError(f"Cannot open {path}: {error}") from None
+        if header["format_version"] > FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format version {header['format_version']}, but this ssdl_ppl reads up "
+                f"to {FORMAT_VERSION}. Upgrade to version {header['versions']['ssdl_ppl']} or "
+                "later."
+            )
+        types = {name: type(header[name]) for name in _HEADER_TYPES}
+        if types != _HEADER_TYPES or header["format_version"] < 1:
+            raise ValueError("The header has the wrong form.")
     return header
 
 
-def _header(file: BinaryIO) -> Record:
-    with zipfile.ZipFile(file) as archive:
-
-        def array(name: str) -> np.ndarray:
-            # Read to its end, so that its checksum is tested.
-            return np.load(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False)
-
-        return json.loads(
-            array(_HEADER).tobytes(),
-            object_hook=lambda item: array(item[_ARRAY]) if _ARRAY in item else item,
-        )
+@contextmanager
+def naming_damage(path: PathLike) -> Iterator[None]:
+    """Around code that unpacks a file or builds from it, where damage can raise anything."""
+    try:
+        yield
+    except InputError:
+        raise
+    except MemoryError:
+        raise InputError(f"Cannot open {path}: it needs more memory than is free.") from None
+    except Exception as error:
+        raise InputError(
+            f"{path} was not saved by ssdl_ppl, or is cut short or damaged."
+        ) from error
 
 
 def labels_to_record(labels: np.ndarray | None) -> np.ndarray | list[object] | None:

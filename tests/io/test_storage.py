@@ -2,6 +2,10 @@ import contextlib
 import json
 import os
 import shutil
+import signal
+import subprocess
+import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -61,6 +65,41 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
         temporary.write_text("half")
         raise KeyboardInterrupt
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has files with no name.")
+def test_a_process_that_is_killed_halfway_through_a_save_leaves_only_the_old_file(tmp_path):
+    """The system kills it as the file passes 1,000 bytes. Like SIGTERM, that unwinds nothing."""
+    program = """
+import resource, signal, numpy as np
+from ssdl_ppl.io.storage import write
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+write("file", "thing", {"a": np.arange(9999)})
+"""
+    (tmp_path / "file").write_text("old")
+    status = subprocess.run([sys.executable, "-Bc", program], cwd=tmp_path).returncode
+    assert status == -signal.SIGXFSZ
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+def test_a_system_with_no_unnamed_files_saves_the_same(tmp_path, monkeypatch):
+    storage.write(tmp_path / "first", "thing", {"a": 1})
+    monkeypatch.delattr(os, "O_TMPFILE", raising=False)
+    storage.write(tmp_path / "second", "thing", {"a": 1})
+    (tmp_path / "usual").touch()
+    assert storage.read(tmp_path / "second") == ("thing", {"a": 1})
+    assert len({path.stat().st_mode for path in tmp_path.iterdir()}) == 1
+
+
+def test_a_folder_that_denies_access_is_tried_once(tmp_path, monkeypatch):
+    denied = mock.Mock(side_effect=PermissionError(13, "Permission denied"))
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "open", denied)
+        with pytest.raises(InputError, match=r"Cannot write in the folder .*: Permission denied"):
+            storage.check_writable(tmp_path / "file")
+    assert denied.call_count == 1
 
 
 def test_unreadable_files_get_a_clear_message(tmp_path, monkeypatch):

@@ -41,7 +41,7 @@ def explain(
 ) -> None:
     """For rows of a table, write what each column adds to the prediction, with an interval."""
     from ssdl_ppl._runtime import checks
-    from ssdl_ppl.cli import files, new_rows, result_table
+    from ssdl_ppl.cli import files, new_rows, result_table, saved_model
     from ssdl_ppl.estimators.base import SparseEstimator
     from ssdl_ppl.io.loading import load
 
@@ -53,19 +53,20 @@ def explain(
     estimator = load(model)
     if not isinstance(estimator, SparseEstimator):
         raise InputError(f"{model} holds no sparse estimator, such as ssdl fit saves.")
-    found = new_rows.read_as_trained(estimator, table, conventions)
-    for message in found.notes:
-        terminal.note(message)
-    numbers = _row_numbers(row, len(found.cells), table)
-    if suffix in _FIGURES and suffix != ".pdf" and len(numbers) > 1:
-        raise InputError(f"A {suffix} file holds one plot; give one --row, or name it .pdf.")
-    n_classes = len(getattr(estimator, "classes_", ()))
-    n_lines = len(numbers) * estimator.n_features_in_ * (n_classes if n_classes > 2 else 1)
-    result_table.check_format(out, n_lines)
-    remedy = "correct the cell, or name it with --missing"
-    X = new_rows.model_inputs(estimator, replace(found, remedy=remedy))
-    X = X.iloc[[number - 1 for number in numbers]].set_axis(numbers)
-    explanation = estimator.set_params(verbose=True).explain(X, level=level)
+    with saved_model.checked_on_failure(estimator, model):
+        found = new_rows.read_as_trained(estimator, table, conventions)
+        for message in found.notes:
+            terminal.note(message)
+        numbers = _row_numbers(row, len(found.cells), table)
+        if suffix in _FIGURES and suffix != ".pdf" and len(numbers) > 1:
+            raise InputError(f"A {suffix} file holds one plot; give one --row, or name it .pdf.")
+        n_classes = len(getattr(estimator, "classes_", ()))
+        n_lines = len(numbers) * estimator.n_features_in_ * (n_classes if n_classes > 2 else 1)
+        result_table.check_format(out, n_lines)
+        remedy = "correct the cell, or name it with --missing"
+        X = new_rows.model_inputs(estimator, replace(found, remedy=remedy))
+        X = X.iloc[[number - 1 for number in numbers]].set_axis(numbers)
+        explanation = estimator.set_params(verbose=True).explain(X, level=level)
     if out is not None and suffix in _FIGURES:
         _write_plots(explanation, out)
     else:

@@ -52,7 +52,7 @@ def predict(
     from sklearn.base import is_classifier
 
     from ssdl_ppl._runtime import checks
-    from ssdl_ppl.cli import files, new_rows, predictions, result_table
+    from ssdl_ppl.cli import files, new_rows, predictions, result_table, saved_model
     from ssdl_ppl.estimators.tabular import TableEstimator
     from ssdl_ppl.io.loading import load
 
@@ -67,24 +67,25 @@ def predict(
     if intervals and not hasattr(estimator, "_mixture"):
         raise InputError(f"--intervals needs probabilities, and {model} gives only a label.")
     at = {} if times is None else _times(times)
-    found = new_rows.read_as_trained(estimator, table, conventions)
-    for message in found.notes:
-        terminal.note(message)
-    result_table.check_format(out, len(found.cells))
-    kept = pd.DataFrame({name: found.text(name) for name in map(found.column, keep or [])})
-    remedy = "correct the cell, or name it with --missing"
-    X = new_rows.model_inputs(estimator, replace(found, remedy=remedy))
-    exposures = _exposures(estimator, found, exposure)
-    estimator.set_params(verbose=True)
-    # Each row's note says the same.
-    with warnings.catch_warnings(action="ignore", category=DataWarning):
-        if is_classifier(estimator):
-            result = predictions.of_classes(estimator, X, level if intervals else None)
-        elif estimator.kind == "survival":
-            result = predictions.of_times(estimator, X, level, at)
-        else:
-            result = predictions.of_numbers(estimator, X, level, exposures)
-    result["note"] = new_rows.row_notes(estimator, estimator._codes(X))
+    with saved_model.checked_on_failure(estimator, model):
+        found = new_rows.read_as_trained(estimator, table, conventions)
+        for message in found.notes:
+            terminal.note(message)
+        result_table.check_format(out, len(found.cells))
+        kept = pd.DataFrame({name: found.text(name) for name in map(found.column, keep or [])})
+        remedy = "correct the cell, or name it with --missing"
+        X = new_rows.model_inputs(estimator, replace(found, remedy=remedy))
+        exposures = _exposures(estimator, found, exposure)
+        estimator.set_params(verbose=True)
+        # Each row's note says the same.
+        with warnings.catch_warnings(action="ignore", category=DataWarning):
+            if is_classifier(estimator):
+                result = predictions.of_classes(estimator, X, level if intervals else None)
+            elif estimator.kind == "survival":
+                result = predictions.of_times(estimator, X, level, at)
+            else:
+                result = predictions.of_numbers(estimator, X, level, exposures)
+        result["note"] = new_rows.row_notes(estimator, estimator._codes(X))
     kept.columns = [f"input_{name}" if name in result else name for name in kept]
     result_table.write_table(pd.concat([kept, result], axis=1), out)
     if out is not None:

@@ -1,6 +1,7 @@
 """`ssdl show`."""
 
 import json
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ssdl_ppl.cli import summaries, terminal
@@ -13,16 +14,21 @@ if TYPE_CHECKING:
 def show(model: ModelPath, as_json: AsJson = False) -> None:
     """Show a saved model's settings, columns, scores and versions."""
     from ssdl_ppl.io import storage
-    from ssdl_ppl.models import records
 
     header = storage.read_whole(model)
+    with storage.naming_damage(model):
+        _show(model, header, as_json=as_json)
+
+
+def _show(model: Path, header: "Record", *, as_json: bool) -> None:
+    from ssdl_ppl.io.loading import LOADABLE, load
+    from ssdl_ppl.models import records
+
     about = {name: header[name] for name in ("kind", "format_version", "versions")}
     estimator, content = None, header["content"]
     if own := sorted(records.own_likelihoods(content)):
         about |= _of_own_likelihood(content, own)
     elif "settings" in content:
-        from ssdl_ppl.io.loading import load
-
         estimator = load(model)
         roles = {column.name: column.kind for column in estimator._inputs.encoding.columns}
         about |= {"columns": roles} | estimator.provenance_
@@ -31,6 +37,8 @@ def show(model: ModelPath, as_json: AsJson = False) -> None:
             about |= summaries.input_facts(estimator)
     elif "setting" in content:
         about |= _of_posterior(content)
+    elif header["kind"] in LOADABLE:
+        load(model)  # To see that it opens.
     if as_json:
         print(json.dumps(about, indent=2))
         return
