@@ -48,7 +48,7 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
 
 
 def main() -> None:
-    """Run `ssdl`. The cache and Ctrl-C are set up before any command imports JAX."""
+    """Run `ssdl`. The cache and the signals are set up before any command imports JAX."""
     cache.use_cache()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
