@@ -1,7 +1,6 @@
 """The default fit: guides from several starts, each continued by a Markov chain."""
 
 import math
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ssdl_ppl._runtime.jobs import run_all, run_together, takes_lockstep
+from ssdl_ppl._runtime.own_warnings import held_back
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.types import Sites
 from ssdl_ppl.analysis.leave_one_out import left_out_score
@@ -102,9 +102,8 @@ class MemberFitter:
 
     def fit(self, method: str, n_members: int, seed: int) -> list[Posterior]:
         seeds = np.random.default_rng(seed).integers(2**31, size=n_members).tolist()
-        with warnings.catch_warnings():
-            # The estimator warns once, of all its members together.
-            warnings.simplefilter("ignore", ConvergenceWarning)
+        # The estimator warns once, of all its members together.
+        with held_back(ConvergenceWarning):
             if method == "mcmc":
                 return [self._chains({"seed": own}) for own in seeds]
             if can_sample(self.model) and len(self.X) <= SETTINGS.most_chain_rows:

@@ -2,7 +2,6 @@
 
 import math
 import sys
-import warnings
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ssdl_ppl._runtime.own_warnings import held_back
 from ssdl_ppl.cli import terminal
 from ssdl_ppl.cli.options import ModelPath, Reading, TablePath, with_groups
 from ssdl_ppl.errors import DataWarning, InputError
@@ -78,7 +78,7 @@ def predict(
         exposures = _exposures(estimator, found, exposure)
         estimator.set_params(verbose=True)
         # Each row's note says the same.
-        with warnings.catch_warnings(action="ignore", category=DataWarning):
+        with held_back(DataWarning):
             if is_classifier(estimator):
                 result = predictions.of_classes(estimator, X, level if intervals else None)
             elif estimator.kind == "survival":
