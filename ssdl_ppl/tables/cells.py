@@ -258,7 +258,8 @@ class Table:
     def _plain(self, name: str) -> pd.Series | None:
         """The numbers of a column of text that needs no look at each cell, as most do not."""
         values = self.cells[name]
-        if not isinstance(values.dtype, pd.StringDtype) or self._given(name).percent:
+        given = self._given(name)
+        if not isinstance(values.dtype, pd.StringDtype) or given.percent or given.unit:
             return None
         marks = self.conventions.missing_marks()
         return numbers.plain_numbers(values, self._plain_mark(name), marks)

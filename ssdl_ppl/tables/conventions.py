@@ -73,10 +73,9 @@ class Conventions:
 
     def as_trained(self, fitted: Mapping[str, Any]) -> Self:
         """For the new rows of a model whose training table had this `Table.reading`."""
-        marks = {
-            n: getattr(self, n) or tuple(fitted.get(n, ())) for n in ("missing", "not_missing")
-        }
-        return replace(self, fitted=fitted, **marks)
+        missing = self.missing or tuple(fitted.get("missing", ()))
+        not_missing = self.not_missing or tuple(fitted.get("not_missing", ()))
+        return replace(self, fitted=fitted, missing=missing, not_missing=not_missing)
 
     def missing_marks(self, labels: Iterable[str] = ()) -> frozenset[str]:
         """In lower case. One of a column's `labels` is a mark only if the user has named it."""

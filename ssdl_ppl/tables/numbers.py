@@ -29,7 +29,7 @@ def _pattern(decimal: str, thousands: str) -> str:
 
 _WITH = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 _ANY = f"(?:{_WITH['.']}|{_WITH[',']})"
-_MEASURE = "^(?:[^ ]*[0-9])( *[a-z°µμ℃℉²³/]+| +[A-Za-z°µμΩ][A-Za-z°²³/.]*[23]?)$"
+_MEASURE = "^[^ ]*[0-9]((?:[a-z°µμ℃℉]| +[A-Za-z°µμΩ℃℉])[A-Za-z°²³/.]*[23]?)$"
 _FEW_MEASURES = 10
 """Up to this many values that recur, such as 36 months and 60 months, serve as categories."""
 _FIRST_CELLS = 100
@@ -53,15 +53,18 @@ def are_mostly_numeric(cells: pd.Series) -> bool:
 def unit_of(cells: pd.Series) -> str | None:
     """The unit, such as kg, that follows a number in nearly every cell."""
     measures = cells[cells.str.fullmatch(_MEASURE)]
+    measures = measures[~are_numeric(measures)]  # The e2 of 1e2 is no unit.
     if measures.nunique() <= min(_FEW_MEASURES, len(cells) / 2):
         return None
     unit = measures.str.replace(_MEASURE, r"\1", regex=True).str.strip().mode()[0]
-    has_unit = are_numeric(without_unit(cells, unit))
-    return unit if has_unit.mean() >= 0.9 else None
+    return unit if are_numeric(without_unit(cells, unit)).mean() >= 0.9 else None
 
 
 def without_unit(cells: pd.Series, unit: str | None) -> pd.Series:
-    return cells.str.removesuffix(unit).str.rstrip() if unit else cells
+    """A cell that lacks it is emptied, since 950 beside 1.5k is not in thousands."""
+    if unit is None:
+        return cells
+    return cells.str.removesuffix(unit).str.rstrip().where(cells.str.endswith(unit), "")
 
 
 def are_whole(values: np.ndarray) -> bool:
