@@ -9,6 +9,7 @@ from scipy.special import expit
 from sklearn import metrics
 
 from ssdl_ppl.cli import baseline
+from ssdl_ppl.cli.report.survival import kaplan_meier
 from ssdl_ppl.estimators import measures
 from ssdl_ppl.estimators.scores import measured
 from ssdl_ppl.tables.outcomes import with_events
@@ -72,6 +73,12 @@ def test_the_partial_likelihood_is_that_of_its_definition(is_late):
     loss, gradient = baseline._cox_loss(y, risks, weights)
     assert loss == pytest.approx(by_definition(risks))
     assert_allclose(gradient, approx_fprime(risks, by_definition), atol=1e-4)
+
+
+def test_kaplan_meier_counts_a_row_only_after_its_entry():
+    time, entry = np.array([2.0, 3, 5, 5, 6]), np.array([0, 0, 2, 4, 1])
+    found = kaplan_meier(time, np.array([1, 1, 1, 0, 1]), np.ones(5), np.array([1, 2, 3, 5]), entry)
+    assert_allclose(found, np.cumprod([1, 2 / 3, 2 / 3, 2 / 3]))
 
 
 def test_measures_match_scikit_learns_and_a_sum_by_hand():
