@@ -36,7 +36,8 @@ class RightCensored(dist.Distribution):
         if self.entry is None:
             return logs
         is_late = self.entry > NO_ENTRY
-        return logs - is_late * log_survival(self.law, jnp.where(is_late, self.entry, value))
+        lasting = log_survival(self.law, jnp.where(is_late, self.entry, value))
+        return logs - jnp.where(is_late, lasting, 0)
 
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         return self.law.sample(key, sample_shape)

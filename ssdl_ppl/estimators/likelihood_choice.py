@@ -155,8 +155,8 @@ def chosen(
 
 def _upper_limit(y: np.ndarray, counted: np.ndarray, name: str | None) -> int | None:
     """1 for a share and 100 for a percentage, unless y is too far from both limits to tell."""
-    high, values = 1 if y.max() <= 1 else 100, np.unique(counted)
-    if y.min() < 0 or y.max() > high or ((values > 0) & (values < high)).sum() < 2:
+    high = 1 if y.max() <= 1 else 100
+    if y.min() < 0 or y.max() > high or len(np.unique(counted)) < 3:
         return None
     if min(counted.mean(), high - counted.mean()) > SETTINGS.near_zero * counted.std():
         return None
