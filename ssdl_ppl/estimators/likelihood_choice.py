@@ -17,6 +17,7 @@ from ssdl_ppl.likelihoods import (
     Likelihood,
     LogTime,
     NegativeBinomial,
+    Poisson,
     Positive,
 )
 from ssdl_ppl.likelihoods.counts import LogLinearCount
@@ -51,6 +52,8 @@ class LikelihoodChoiceSettings:
 
 SETTINGS = LikelihoodChoiceSettings()
 
+_MOST_SINGLE_TOTAL = 1e10
+"""Poisson counts fix f to 1 / √total. Beyond this, float32's rounding of f would stall a chain."""
 _PERCENT_NAME = re.compile("%|percent|pct", re.IGNORECASE)
 _SMALL_AMOUNT = 0.25
 """A skewed amount that stays below this gives no sign of a limit at 1."""
@@ -63,6 +66,10 @@ class ScaledTarget(NamedTuple):
     values: np.ndarray
     likelihood: Likelihood
     """Of those scaled values."""
+
+    @property
+    def needs_float64(self) -> bool:
+        return isinstance(self.likelihood, Poisson) and bool(self.values.sum() > _MOST_SINGLE_TOTAL)
 
 
 def under(

@@ -226,7 +226,8 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         inputs = pilot_regression.with_value_effects(
             training.inputs, training.codes, training.given.plain_target(y), training.weights
         )
-        self._fit_members(training._replace(inputs=inputs), scaled.values, scaled.likelihood)
+        with jax.enable_x64(jax.config.jax_enable_x64 or scaled.needs_float64):
+            self._fit_members(training._replace(inputs=inputs), scaled.values, scaled.likelihood)
         self._y_scaling = scaled.scaling
         self._learn_explanations(training.codes, y, training.weights, training.given.exposure)
         self._warn_unless_converged()

@@ -105,3 +105,20 @@ def test_a_small_table_of_unequal_exposures_keeps_its_total():
     y = rng.negative_binomial(mean, 0.5)
     fit = SparseBNNRegressor(random_state=0).fit(X, y, exposure=exposure)
     assert fit.predict(X, exposure=exposure).sum() == pytest.approx(y.sum(), rel=0.12)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")
+@pytest.mark.parametrize("likelihood", [None, Poisson()])
+def test_intervals_hold_poisson_counts_of_a_hundred_billion(likelihood):
+    rng = np.random.default_rng(0)
+    X, exposure = rng.normal(size=(1000, 4)), 10 ** rng.uniform(10.5, 11.5, 1000)
+    y = rng.poisson(exposure * np.exp(0.3 * X[:, 0]))
+    fit = SparseBNNRegressor((), likelihood=likelihood, n_members=2, random_state=0)
+    fit.fit(X[:400], y[:400], exposure=exposure[:400])
+    lower, upper = fit.predict_interval(X[400:], exposure=exposure[400:]).T
+    assert np.mean((lower <= y[400:]) & (y[400:] <= upper)) > 0.91
+    assert np.median((upper - lower) / y[400:] ** 0.5) < 2 * 3.92
+    assert fit.select_features() == ["x0"]
+    tree = fit.to_arviz(X, y, exposure=exposure, n_draws=10)
+    assert_allclose(tree["posterior_predictive"]["y"].mean(("chain", "draw")), y, rtol=1e-4)
