@@ -169,7 +169,7 @@ def test_weighted_counts_with_an_exposure(run, table):
 
 @pytest.mark.slow
 def test_censored_times(run, table):
-    scores, model, text = fitted(run, "--target followUpDays --event status")
+    scores, model, text = fitted(run, "--target followUpDays --event status --entry start")
     assert scores["concordance"] == pytest.approx(scores["linear_concordance"], abs=0.02)
     assert "Cox regression" in text
     result, said = written(run("predict m t.csv --times 50000,1e5 --level 0.8"))
@@ -177,7 +177,7 @@ def test_censored_times(run, table):
     assert_allclose(result["survival_1e5"], model.predict_survival(table, [1e5])[:, 0])
     lower = model.predict_survival_interval(table, [5e4], 0.8)[0]
     assert_allclose(result["lower_50000"], lower[:, 0])
-    y = table[["status", "followUpDays"]].set_axis(["event", "time"], axis=1)
+    y = table[["status", "followUpDays", "start"]].set_axis(["event", "time", "entry"], axis=1)
     assert f"concordance {model.score(table, y):.3f}" in said
     assert "--times takes numbers" in run("predict m t.csv --times soon")[2]
 

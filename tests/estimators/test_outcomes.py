@@ -136,6 +136,17 @@ def test_censoring_does_not_shorten_the_median():
     assert_allclose(fitted("time").to_sparse().predict(X), fitted("time").predict(X), rtol=0.02)
 
 
+def test_late_entry_does_not_lengthen_the_median():
+    rng = np.random.default_rng(3)
+    times = MEDIAN[:, None] * rng.lognormal(0, 0.5, (N_ROWS, 50))
+    entries = MEDIAN[:, None] * rng.uniform(-0.3, 2, (N_ROWS, 50)).clip(0)
+    seen = np.arange(N_ROWS), (times > entries).argmax(1)
+    y = pd.DataFrame({"event": True, "time": times[seen], "entry": entries[seen]})
+    assert stats.gmean(y["time"] / MEDIAN) > 1.15
+    fit = clone(fitted("time")).fit(X, y)
+    assert stats.gmean(fit.predict(X) / MEDIAN) == pytest.approx(1, abs=0.09)
+
+
 def test_curves_medians_and_densities_are_of_one_law():
     fit, row = fitted("time"), X[:1]
     times = np.r_[0, fit.predict_interval(row)[0], fit.predict(row)]

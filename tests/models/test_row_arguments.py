@@ -13,7 +13,15 @@ from scipy.special import expit, logsumexp, softmax
 import ssdl_ppl
 from ssdl_ppl import InputGates, SparseBNN, fit_mcmc, fit_svi
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.likelihoods import Bernoulli, Gibbs, NegativeBinomial, Normal, Ordinal, Poisson
+from ssdl_ppl.likelihoods import (
+    Bernoulli,
+    Gibbs,
+    NegativeBinomial,
+    Normal,
+    Ordinal,
+    Poisson,
+    StudentT,
+)
 
 N_ROWS, POWER = 40, 0.8
 rng = np.random.default_rng(0)
@@ -21,6 +29,7 @@ X = rng.normal(size=(N_ROWS, 2))
 WEIGHTS, EXPOSURE = rng.integers(0, 4, N_ROWS), rng.lognormal(size=N_ROWS)
 LATENT = 0.5 * X[:, 0] + rng.normal(size=N_ROWS)
 EVENT, LABELS = LATENT < 0.3, (LATENT > 0).astype(int)
+ENTRY = np.where(LATENT > -1, -1, -np.inf)
 COUNTS = rng.poisson(EXPOSURE * np.exp(0.4 * X[:, 0]) * rng.gamma(3, 1 / 3, N_ROWS))
 
 
@@ -53,6 +62,15 @@ CASES = {
         LATENT.clip(max=0.3),
         {"event": EVENT},
         lambda f, y: np.where(EVENT, stats.norm.logpdf(y, f), stats.norm.logsf(y, f)),
+    ),
+    "late and heavy-tailed": (
+        StudentT(5.0, 1.0),
+        LATENT.clip(max=0.3),
+        {"event": EVENT, "entry": ENTRY},
+        lambda f, y: (
+            np.where(EVENT, stats.t.logpdf(y, 5, f), stats.t.logsf(y, 5, f))
+            - stats.t.logsf(ENTRY, 5, f)
+        ),
     ),
     "ordinal": (Ordinal(3), np.digitize(2 * LATENT, [-1, 1]), {}, ordinal),
 }
@@ -153,6 +171,7 @@ def test_new_rows_need_their_own_exposure_and_no_weights(tmp_path):
         (Normal(), {"exposure": EXPOSURE}, "takes none"),
         (Poisson(), {"exposure": np.arange(40)}, "above 0, but row 0 has 0"),
         (Normal(), {"event": LABELS + 1}, "0 or False where the time is censored"),
+        (Poisson(), {"entry": np.zeros(40)}, "entry must be a number, below y"),
         (Bernoulli(), {"event": EVENT}, "cannot have"),
     ],
 )
