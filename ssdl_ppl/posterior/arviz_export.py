@@ -78,6 +78,9 @@ def of_posterior(
         context = posterior.context
         blank = np.ones((problem.n_rows, *context.y_shape[1:]), context.y_dtype)
         replicates = per_row(replicate_of, replace(problem, y=blank))
+    is_count = isinstance(problem.model, SparseBNN) and problem.model.likelihood.target == "count"
+    if replicates is not None and is_count:  # ArviZ tells a discrete target by its dtype.
+        replicates = replicates[0], np.asarray(replicates[1], int)
     identity = posterior.identity()
     return datatree(
         variables,

@@ -9,6 +9,7 @@ from ssdl_ppl.cli.report.calibration import Calibration
 from ssdl_ppl.cli.summaries import score_text
 from ssdl_ppl.estimators.measures import MEASURES, leading_measure
 from ssdl_ppl.likelihoods import (
+    Bounded,
     HeteroscedasticMixture,
     Hurdle,
     Likelihood,
@@ -21,6 +22,7 @@ from ssdl_ppl.likelihoods import (
 _LAWS: dict[type, str] = {
     HeteroscedasticMixture: "The noise is taken to be symmetric, and may have heavy tails.",
     Positive: "The target is taken to be a skewed amount, so no interval crosses zero.",
+    Bounded: "The target is taken to lie between two limits, so no interval crosses them.",
     Hurdle: "The target can be exactly zero, so the model gives that a probability of its own.",
     NegativeBinomial: "The target is taken to be a count that may vary more than a Poisson one.",
     Ordinal: "The classes are taken to be in order, along one scale.",
