@@ -18,7 +18,7 @@ extensions = [
     "sphinx-mathjax-offline",
 ]
 root_doc = "docs/index"
-include_patterns = ["README.md", "docs/**", "notebooks/*.ipynb"]
+include_patterns = ["README.md", "CHANGELOG.md", "docs/**", "notebooks/*.ipynb"]
 exclude_patterns = [".*", "build"]
 
 myst_enable_extensions = ["dollarmath"]

@@ -25,8 +25,18 @@ def read_as_trained(estimator: TableEstimator, path: Path, given: Conventions) -
     fitted = of_file or estimator._inputs.encoding.reading
     # Models from before format 3, and from Python, have met a workbook's numbers without formats.
     own = replace(given.as_trained(fitted), as_shown=bool(of_file), keeps_empty_rows=True)
+    table = _in_either_layout(estimator, path, own)
+    # A file that was saved in another locale has both another separator and another decimal mark.
+    is_resaved = table.conventions.separator not in (None, fitted.get("separator") or ",")
+    if is_resaved and given.decimal is None and (mark := table.evident_mark()):
+        return replace(table, conventions=replace(table.conventions, decimal=mark))
+    return table
+
+
+def _in_either_layout(estimator: TableEstimator, path: Path, own: Conventions) -> Table:
+    fitted = own.fitted or {}
     layout = {
-        n: fitted[n] for n in _LAYOUT if fitted.get(n) is not None and getattr(given, n) is None
+        n: fitted[n] for n in _LAYOUT if fitted.get(n) is not None and getattr(own, n) is None
     }
     if not layout:
         return read_table(path, own)

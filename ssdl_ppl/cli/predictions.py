@@ -127,8 +127,8 @@ def _of_times(
         raise InputError("The model does not know which column marks the events.")
     name = table.column(estimator.provenance_["event"], by_number=False)
     event, entry = outcomes.read_checked(table, name, "event", y.index), None
-    if name := estimator.provenance_.get("entry"):
-        entry = outcomes.read_entries(table, table.column(name, by_number=False), y)
+    if start := estimator.provenance_.get("entry"):
+        entry = outcomes.read_entries(table, table.column(start, by_number=False), y)
     times = outcomes.with_events(event, y, entry)
     if np.isnan(score := measures.concordance(times, rows["median"].to_numpy(), weights)):
         raise InputError("No row outlived another's event.")

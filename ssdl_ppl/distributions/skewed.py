@@ -79,7 +79,7 @@ class Skewed(dist.Distribution):
         tail = jnp.exp(-jnp.abs(laplace)) / 2
         parts = ndtr(-normal), jnp.exp(-jnp.exp(gumbel.clip(max=30)))
         beyond = self._mixed(*parts, jnp.where(laplace > 0, tail, 1 - tail))
-        return jnp.log(jnp.where(value > 0, beyond + jnp.finfo(beyond.dtype).tiny, 1))
+        return jnp.log(jnp.where(value > 0, beyond + jnp.finfo(tail.dtype).tiny, 1))
 
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         shape = (2, *sample_shape, *self.batch_shape)

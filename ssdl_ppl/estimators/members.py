@@ -14,6 +14,7 @@ from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.types import Sites
 from ssdl_ppl.analysis.leave_one_out import left_out_score
 from ssdl_ppl.errors import ConvergenceWarning, DivergenceError, InputError
+from ssdl_ppl.estimators.overlooked_rows import weights_for_another_start
 from ssdl_ppl.mcmc.fit import fit_mcmc
 from ssdl_ppl.mcmc.gated.sampler import can_sample
 from ssdl_ppl.mcmc.gated.working_set import Layout, first_width
@@ -132,10 +133,22 @@ class MemberFitter:
         """The guides, and a draw of the whole model from each."""
         options: dict[str, Any] = {"n_starts": 1, "meanwhile": self._compile_chains}
         options |= self._guide_options()
+        narrow, X, widened = self._narrowed()
+        guides = self._guides(narrow, X, seeds, **options)
+        starts = dict(enumerate(guides))
+        again, weights = weights_for_another_start(guides, X, self.y, self.given)
+        if again:
+            heavier = replace(self, given=self.given._replace(sample_weight=weights))
+            options["meanwhile"] = None
+            refits = heavier._guides(narrow, X, [seeds[i] for i in again], **options)
+            starts.update(zip(again, refits, strict=True))
+        return guides, list(map(widened, starts.values()))
+
+    def _narrowed(self) -> tuple[SparseBNN, np.ndarray, Callable[[Posterior], Sites]]:
+        """The guides' model and inputs, and how a guide gives a draw of the whole model."""
         if components := Components.if_collinear(self.model, self.X):
             narrow, scores = components.narrowed(self.model), components.scores(self.X)
-            guides = self._guides(narrow, scores, seeds, **options)
-            return guides, [components.widened_draw(guide, self.model) for guide in guides]
+            return narrow, scores, lambda guide: components.widened_draw(guide, self.model)
         is_label = self.model.likelihood.target == "label"
         y = self.given.plain_target(self.y.astype(float))[:, None]
         clipped = self.y if is_label else Ranges.of(y).clipped(y)[:, 0]
@@ -143,8 +156,7 @@ class MemberFitter:
         if self.model.levels is not None:
             columns = np.union1d(columns, self.model.levels.inputs)
         narrow = narrowed(self.model, columns)
-        guides = self._guides(narrow, self.X[:, columns], seeds, **options)
-        return guides, [widened_draw(guide, self.model, columns) for guide in guides]
+        return narrow, self.X[:, columns], lambda guide: widened_draw(guide, self.model, columns)
 
     def _continued(self, seeds: list[int]) -> list[Posterior]:
         guides, starts = self._starts(seeds)

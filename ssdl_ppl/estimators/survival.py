@@ -111,8 +111,8 @@ class SparseBNNSurvival(SparseEstimator):
         inputs = pilot_regression.with_value_effects(
             training.inputs, training.codes, stand_in, training.weights
         )
-        entry = _standard(scaled.scaling, given.entry) if given.entry.any() else None
-        training = training._replace(inputs=inputs, given=given._replace(entry=entry))
+        late = _standard(scaled.scaling, given.entry) if given.entry.any() else None
+        training = training._replace(inputs=inputs, given=given._replace(entry=late))
         self._fit_members(training, scaled.values, scaled.likelihood)
         self._y_scaling, self._shortest = scaled.scaling, shortest
         targets = np.c_[time, given.event, given.entry]

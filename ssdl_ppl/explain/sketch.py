@@ -119,7 +119,8 @@ class Sketch:
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        return cls(**record | {"twins": [Twins(**own) for own in record["twins"]]})
+        twins: Record = {"twins": [Twins(**own) for own in record["twins"]]}
+        return cls(**record | twins)
 
 
 def twins_of(sketch: Sketch | None, encoding: Encoding, leader: int, X: np.ndarray) -> Twins:

@@ -27,7 +27,7 @@ def _margin(f: Array, y: Array) -> jax.Array:
 def _zero_one(f: Array, y: Array) -> jax.Array:
     """The exact loss, with a sigmoid's gradient in place of its own, which is 0."""
     smooth = jax.nn.sigmoid(-2 * _margin(f, y))
-    return ((f >= 0) != (y > 0)) + (smooth - jax.lax.stop_gradient(smooth))
+    return jnp.not_equal(f >= 0, y > 0) + (smooth - jax.lax.stop_gradient(smooth))
 
 
 _LABEL_LOSSES: dict[str, Loss] = {

@@ -24,7 +24,7 @@ class Sampler[Run](Protocol):
 
 
 def refuse_if_not_finite(energy: Array) -> None:
-    if not np.isfinite(energy).all():
+    if not np.isfinite(np.asarray(energy)).all():
         raise DivergenceError(
             "The posterior density is not finite where the chains are. Standardise X and y, and "
             "check that y lies in the likelihood's support."

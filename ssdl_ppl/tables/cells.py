@@ -323,10 +323,19 @@ class Table:
     @cached_property
     def _marks(self) -> set[str]:
         """The decimal marks that the table's numbers show."""
+        return set(numbers.decimal_marks(self._marked_numbers))
+
+    def evident_mark(self) -> str | None:
+        """The decimal mark without which most marked numbers are unreadable, if none has another."""
+        shown, n_marked = numbers.decimal_marks(self._marked_numbers), len(self._marked_numbers)
+        return next((x for x in shown if len(shown) == 1 and 2 * len(shown[x]) > n_marked), None)
+
+    @cached_property
+    def _marked_numbers(self) -> pd.Series:
         sample = self.cells.iloc[:: 1 + self.cells.size // SETTINGS.sample_cells]
         cells = sample.select_dtypes([object, "string"]).to_numpy(object).ravel()
         texts = pd.Series([cell for cell in cells if type(cell) is str], dtype="string[pyarrow]")
-        return set(numbers.decimal_marks(texts))
+        return texts[numbers.are_numeric(texts) & texts.str.contains("[.,]")]
 
     def _refuse_formulas(self, name: str) -> None:
         for number, cell in self.cells[name].items():

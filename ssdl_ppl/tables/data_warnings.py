@@ -46,7 +46,7 @@ def of_new_rows(flags: Mapping[str, np.ndarray], names: Sequence[str]) -> None:
 
 def of_outlying_inputs(is_outlier: np.ndarray, names: Sequence[str], labels: pd.Index) -> None:
     """It names no value, nor does the next, since a model file and a report keep the warnings."""
-    if cells := [f"{names[j]!r} in row {labels[i]}" for i, j in np.argwhere(is_outlier)]:
+    if cells := [f"{names[j]!r} in row {labels[i]}" for i, j in np.argwhere(is_outlier).tolist()]:
         _warn(
             f"These inputs are so far from the rest of their columns that they count as missing: "
             f"{_listed(cells)}. Check them for typing errors."

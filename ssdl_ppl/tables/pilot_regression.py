@@ -82,16 +82,21 @@ def is_explained(
     found = np.zeros(len(y), bool)
     if not is_far.any():
         return found
-    X, offsets, near = _regressors(inputs, codes), y - np.median(y), np.flatnonzero(~is_far)
-    trend = _ridge(X[near], offsets[near], None).predict(X[is_far])
-    rows = np.append(np.flatnonzero(is_far), near[:: -(-len(near) // SETTINGS.forest_rows)])
+    X, offsets = _regressors(inputs, codes), y - np.median(y)
+    trend = _ridge(X[~is_far], offsets[~is_far], None).predict(X[is_far])
+    found[is_far] = (trend / offsets[is_far] > 0.5) | has_far_neighbours(X, offsets, is_far)
+    return found
+
+
+def has_far_neighbours(X: np.ndarray, offsets: np.ndarray, is_far: np.ndarray) -> np.ndarray:
+    """For each far row, whether a forest finds that the rows like it are far on the same side."""
+    far, near = np.flatnonzero(is_far), np.flatnonzero(~is_far)
+    rows = np.append(far, near[:: -(-len(near) // SETTINGS.forest_rows)])
     forest = RandomForestRegressor(SETTINGS.n_trees, oob_score=True, random_state=0)
     # Logarithms, so that one wild target among such rows does not hide them or pass for one.
-    unit = np.abs(offsets[near]).max() or np.abs(offsets[is_far]).min() / 1e6
+    unit = np.abs(offsets[near]).max() or np.abs(offsets[far]).min() / 1e6
     sizes = np.arcsinh(offsets[rows] / unit) * is_far[rows]
-    alike = forest.fit(X[rows], sizes).oob_prediction_[: len(trend)] / sizes[: len(trend)]
-    found[is_far] = (trend / offsets[is_far] > 0.5) | (alike > 0.5)
-    return found
+    return forest.fit(X[rows], sizes).oob_prediction_[: len(far)] / sizes[: len(far)] > 0.5
 
 
 def unexplained_variance(inputs: Inputs, codes: np.ndarray, y: np.ndarray) -> float:

@@ -60,8 +60,7 @@ class Ranges:
         for j, values in enumerate(X.T):
             is_known = ~np.isnan(values)
             known = repeated(values[is_known], None if weights is None else weights[is_known])
-            for part, own in zip(parts, _measured(known), strict=True):
-                part[..., j] = own
+            parts[0][:, j], parts[1][:, j], parts[2][:, j], parts[3][j] = _measured(known)
         return cls(*parts, is_ranked=parts[-1])
 
     @classmethod

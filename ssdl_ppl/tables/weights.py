@@ -43,7 +43,7 @@ def repeated[A: np.ndarray](values: A, weights: np.ndarray | None) -> A:
         return values
     size = np.clip(weights.sum(), len(weights), max(len(weights), _MOST_REPEATED_ROWS))
     ends = np.floor(np.cumsum(weights * (size / weights.sum())) + 0.5).astype(int)
-    return values.repeat(np.diff(ends, prepend=0), axis=0)  # type: ignore[return-value]
+    return values.repeat(np.diff(ends, prepend=0), axis=0)
 
 
 def mean_and_sd(values: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:

@@ -1,8 +1,10 @@
 """Weights, exposures, censored times and ordered classes, from the file to the report."""
 
+import base64
 import io
 import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -105,6 +107,7 @@ def test_a_bad_value_is_refused_by_its_line(run, table, options, column, cell, w
         ("claims --weight years --exposure years", "two roles"),
         ("followUpDays --entry start", "needs --event too"),
         ("claims --weight claims", "two roles"),
+        ("claims --weight followUpDays", "--weighting 'relative'"),
         ("grade --levels low,mid,high --task regression", "both for numbers"),
         ("claims --exposure years --likelihood bernoulli", "both for numbers"),
         ("grade --levels low,low", "two or more different"),
@@ -127,7 +130,8 @@ def test_a_likelihood_is_named_freely():
 def fitted(run, options):
     """The held-out scores, the model and the report's text, after the checks that all share."""
     only = f"--only {X_NAME} --only idle"
-    status, out, err = run(f"fit t.csv {options} {only} {LINEAR} --out m --report r.html --json")
+    outputs = "--out m --report r.html --examples --json"
+    status, out, err = run(f"fit t.csv {options} {only} {LINEAR} {outputs}")
     assert status == 0, err
     with open("r.html", encoding="utf-8") as file:
         page = BeautifulSoup(file, "html.parser")
@@ -165,6 +169,24 @@ def test_weighted_counts_with_an_exposure(run, table):
     assert_allclose(result["mean"], rates)
     assert "for an exposure of 1" in said
     assert "--times is for" in run("predict m t.csv --times 1")[2]
+
+
+@pytest.mark.slow
+def test_a_report_shows_no_row_unless_it_is_asked(run, table):
+    table.assign(y=np.exp(9 + table[X_NAME] / 9 + table["idle"] / 9)).to_csv("t.csv", index=False)
+    options = f"--only {X_NAME} --weight followUpDays --weighting relative {LINEAR}"
+    assert run(f"fit t.csv --target y {options} --out m --report r.html")[0] == 0
+    assert ssdl_ppl.load("m").weighting == "relative"
+    page = BeautifulSoup(Path("r.html").read_text(encoding="utf-8"), "html.parser")
+    assert [heading.text.split()[0] for heading in page("h2")] == [
+        "How",
+        "Can",
+        "What",
+        "Technical",
+    ]
+    assert "of the file" not in page.body.get_text()
+    scatter = base64.b64decode(page.img["src"].partition(",")[2]).decode()
+    assert "PathCollection" not in scatter  # Its coordinates would give each row's target.
 
 
 @pytest.mark.slow

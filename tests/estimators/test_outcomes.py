@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from scipy.special import expit
 from sklearn.base import clone
+from sklearn.metrics import get_scorer, r2_score, roc_auc_score
 
 import ssdl_ppl
 from ssdl_ppl import (
@@ -75,6 +76,17 @@ def test_a_counts_interval_draws_and_probabilities_are_of_one_law():
     assert tree["posterior_predictive"]["y"].dtype.kind == "i"
 
 
+@pytest.mark.parametrize("method", ["score", "log_predictive_density", "importance", "to_arviz"])
+def test_counts_are_not_scored_without_their_exposure(method):
+    with pytest.raises(InputError, match="exposure"):
+        getattr(fitted("count"), method)(X, COUNTS)
+
+
+def test_counts_are_scored_at_their_exposure():
+    truth = r2_score(COUNTS, DAYS * RATE)
+    assert fitted("count").score(X, COUNTS, exposure=DAYS) == pytest.approx(truth, abs=0.03)
+
+
 def test_rows_without_exposure():
     days, counts = np.append(DAYS, 0), np.append(COUNTS, 0)
     fit = clone(fitted("count")).fit(X[[*range(N_ROWS), 0]], counts, exposure=days)
@@ -113,9 +125,12 @@ def test_the_default_tells_counts_from_other_whole_numbers(name):
 
 def test_ordered_classes_keep_their_order():
     fit = fitted("ordinal")
-    assert (fit.classes_.tolist(), fit.likelihood_) == (LEVELS, likelihoods.Ordinal(3))
+    assert (fit.ordered_classes_.tolist(), fit.likelihood_) == (LEVELS, likelihoods.Ordinal(3))
+    assert fit.classes_.tolist() == ["high", "low", "mid"]
     truth = -np.diff(expit(2 * X[:, :1] - [-1, 1]), prepend=1, append=0)
-    assert_allclose(fit.predict_proba(X), truth, atol=0.08)
+    assert_allclose(fit.predict_proba(X), truth[:, [2, 0, 1]], atol=0.08)
+    area = get_scorer("roc_auc_ovr")(fit, X, pd.Series(GRADES))
+    assert area == pytest.approx(roc_auc_score(RANKS, truth, multi_class="ovr"), abs=0.02)
     assert_allclose(fit.to_sparse().predict_proba(X), fit.predict_proba(X), atol=0.08)
     likeliest = fit.sample_predictive([[-2, 0, 0], [0, 0, 0], [2, 0, 0]], 1, noise=False)
     assert likeliest.tolist() == [LEVELS]
@@ -123,9 +138,10 @@ def test_ordered_classes_keep_their_order():
 
 def test_the_likelihood_decides_whether_the_order_counts():
     unordered = SparseBNNClassifier(**LINEAR, likelihood=likelihoods.Categorical(3))
-    assert unordered.fit(X, GRADES).classes_.tolist() == sorted(LEVELS)
+    assert unordered.fit(X, GRADES).ordered_classes_ is None
     ordered = SparseBNNClassifier(**LINEAR, likelihood=likelihoods.Ordinal(3))
-    assert_array_equal(ordered.fit(X, RANKS).predict_proba(X), fitted("ordinal").predict_proba(X))
+    by_label = fitted("ordinal").predict_proba(X)
+    assert_array_equal(ordered.fit(X, RANKS).predict_proba(X)[:, [2, 0, 1]], by_label)
     with pytest.raises(InputError, match="needs the order"):
         ordered.fit(X, np.asarray(GRADES))
 
@@ -220,7 +236,8 @@ def test_each_outcome_is_saved(name, tmp_path):
     fit.save(tmp_path / "file")
     loaded = ssdl_ppl.load(tmp_path / "file")
     assert_array_equal(loaded.predict(X), fit.predict(X))
-    assert_array_equal(loaded.log_predictive_density(X, y), fit.log_predictive_density(X, y))
+    given = {"exposure": DAYS} if name == "count" else {}
+    assert_array_equal(*(own.log_predictive_density(X, y, **given) for own in (loaded, fit)))
     assert loaded.summary().index[0] == "x0"
 
 

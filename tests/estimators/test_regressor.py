@@ -128,7 +128,8 @@ def test_the_sparse_model_predicts_without_jax(fitted, tmp_path):
 
 def test_the_arviz_tree_has_the_chains_in_the_users_units(fitted):
     X, y = frame(20, 1)
-    tree = fitted.to_arviz(X, y, n_draws=4000)
+    with pytest.warns(ssdl_ppl.TemperingWarning):
+        tree = fitted.to_arviz(X, y, n_draws=4000)
     scaled = (X - frame(600, 0)[0].mean()) / frame(600, 0)[0].std(ddof=0)
     for chain, member in zip(tree["posterior"]["f"].values, fitted.posteriors_, strict=True):
         theta = member.model.network.coefficients(member.draws)[0]

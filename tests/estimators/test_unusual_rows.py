@@ -39,6 +39,15 @@ def test_a_long_tail_and_a_rare_group_are_fitted(shops):
 
 
 @pytest.mark.slow
+def test_no_chain_takes_a_rare_group_for_noise():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=(1000, 3)), np.arange(1000) < 10])
+    y = X[:, 0] + 1000 * X[:, 3] + rng.normal(size=1000)
+    fit = SparseBNNRegressor(random_state=0).fit(X, y)
+    assert_allclose(fit.predict_interval([[0, 0, 0, 1]]), [[998, 1002]], atol=3)
+
+
+@pytest.mark.slow
 def test_neither_a_file_nor_a_pickle_holds_a_rows_values(shops, tmp_path):
     fit, X, y, _, weights = shops
     fit.save(tmp_path / "model")

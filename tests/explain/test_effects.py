@@ -35,7 +35,9 @@ def averages(table, settings):
         changed[:, list(settings)] = point
         slow.append(expectations.at(Design(inputs.standardised(changed))).mean(0))
     arguments = expectations, inputs, codes, settings, 1, False
-    return partial_dependence.partial_dependence(*arguments), np.array(slow)
+    mean, curves = partial_dependence.partial_dependence(*arguments)
+    assert_allclose(mean, expectations.pooled(curves), atol=1e-9)
+    return curves, np.array(slow)
 
 
 @pytest.mark.parametrize(

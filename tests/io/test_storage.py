@@ -139,6 +139,7 @@ def test_files_of_every_format_version_still_open(name):
     np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-9)
 
 
+@pytest.mark.filterwarnings("ignore::ssdl_ppl.TemperingWarning")
 def test_an_estimator_from_before_the_gates_still_explains_itself():
     opened = ssdl_ppl.load(FILES / "v2_default_regressor.ssdl")
     assert opened.summary().index[0] == opened.select_features()[0] == "x0"

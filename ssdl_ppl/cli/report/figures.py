@@ -47,8 +47,8 @@ def predicted_against_observed(held_out: HeldOutFit) -> Figure:
     figure, panels = _side_by_side(short(held_out.rows.y.name))
     y = held_out.truth
     for axes, (name, score, mean, colour) in zip(panels, _models(held_out, "rmse"), strict=True):
-        # Many points are drawn as pixels, so that every row is shown and the page stays small.
-        axes.scatter(mean, y, 14, colour, alpha=0.5, linewidths=0, rasterized=len(y) > 1000)
+        # As pixels, so that the page holds no row's exact target, and stays small.
+        axes.scatter(mean, y, 14, colour, alpha=0.5, linewidths=0, rasterized=True)
         axes.axline((y.mean(), y.mean()), slope=1, color="0.2", linewidth=1)
         axes.set_title(f"{name}: typical error {score}")
     return figure

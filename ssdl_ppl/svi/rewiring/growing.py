@@ -71,7 +71,7 @@ def grown(point: Linearised, room: int, rng: np.random.Generator) -> Linearised:
                 continue
             unit, (weights, bias) = dead[chosen.depth].pop(), places[chosen.depth - 1]
             theta[[*weights[list(chosen.sources), unit], bias[unit]]] = chosen.incoming
-            position = places[chosen.depth][0][unit, chosen.destination]
+            position = int(places[chosen.depth][0][unit, chosen.destination])
         # Nonzero marks it live, and the steps that follow find its value.
         theta[position], room = 1e-8, room - sizes[best]
         share = curvature[best] / max(curvature[best, best], 1 / variance)
@@ -125,7 +125,7 @@ def _candidate_units(point: Linearised, rng: np.random.Generator) -> list[_Candi
                 0,
                 after * point.effects[depth][destination],
                 depth,
-                point.units[depth + 1][destination],
+                int(point.units[depth + 1][destination]),
                 tuple(point.units[depth - 1][slots]),
                 tuple(shrink * np.append(weights, bias)),
             )
