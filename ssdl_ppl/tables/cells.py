@@ -326,7 +326,7 @@ class Table:
         return set(numbers.decimal_marks(self._marked_numbers))
 
     def evident_mark(self) -> str | None:
-        """The decimal mark without which most marked numbers are unreadable, if none has another."""
+        """The decimal mark that most numbers with a mark need, provided that none has another."""
         shown, n_marked = numbers.decimal_marks(self._marked_numbers), len(self._marked_numbers)
         return next((x for x in shown if len(shown) == 1 and 2 * len(shown[x]) > n_marked), None)
 

@@ -74,6 +74,7 @@ def test_the_training_file_needs_no_option(folder):
     [
         ("1.628", [], 1628),
         ("1.628", ["--decimal=."], 1.628),
+        ("1628.5", [], 1628.5),
         ("-999", [], np.nan),
     ],
 )

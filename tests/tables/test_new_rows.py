@@ -156,3 +156,12 @@ def test_a_model_of_format_3_reads_a_workbook_s_percents_as_shown(tmp_path):
     model = model_of(book)
     del model.provenance_["reading"]["styles"]
     assert of_file(model, book).tolist() == [5, 7]
+
+
+def test_a_file_from_another_locale_is_read_but_one_stray_cell_settles_nothing(tmp_path):
+    model, path = model_of(text_file(tmp_path / "old.tsv", POINTS)), tmp_path / "new.csv"
+    path.write_text("x;y\n0,25;1\n1,500;2\n1.200,5;3\n")
+    assert_allclose(of_file(model, path), [0.25, 1.5, 1200.5])
+    path.write_text("x;y\n1,200;1\n1,500;2\n1,25;3\n")
+    with pytest.raises(ValueError, match="has '1,25'"):
+        of_file(model, path)
