@@ -18,6 +18,8 @@ class RangeSettings:
 
     tail: float = 0.01
     """The share of values on each side of the bulk that may be outliers without moving it."""
+    tail_reaches: int = 2
+    """A long tail ends this far from the median: 4.7 sds in a Gaussian column."""
     outlier_reaches: int = 3
     """An outlier is this far beyond the bulk: 9 sds from the mean of a Gaussian column."""
     gross_reaches: int = 100
@@ -66,11 +68,12 @@ class Ranges:
     @classmethod
     def of_inputs(cls, X: np.ndarray, weights: np.ndarray | None = None) -> Self:
         """The ends take in every training value but the gross outliers, so none is altered."""
-        self = robust = cls.of(X, weights)
+        self = cls.of(X, weights)
         while (is_long := self.is_beyond(X, 0) & ~self.is_gross_outlier(X)).any():
             inside = np.vstack([self.ends, np.where(is_long, X, self.medians)[is_long.any(1)]])
             self = replace(self, ends=np.array([inside.min(0), inside.max(0)]))
-        return replace(self, is_ranked=self.is_skewed | robust.is_beyond(self.ends, 1).any(0))
+        has_tail = np.abs(self.ends - self.medians) > SETTINGS.tail_reaches * self.reaches
+        return replace(self, is_ranked=self.is_skewed | has_tail.any(0))
 
     @property
     def medians(self) -> np.ndarray:
