@@ -1,4 +1,4 @@
-"""Estimators that the last release of format 3 saved, and what they said of four rows then."""
+"""Estimators that were saved in formats 3 and 4, and what they said of four rows then."""
 
 import json
 

@@ -81,7 +81,8 @@ def curves_by_risk(held_out: HeldOutFit) -> Figure:
         steps = np.append(0, np.quantile(followed, np.linspace(0, 1, 400), method="lower"))
         steps = steps.clip(start)
         seen = kaplan_meier(time, event & (time >= start), weights[rows], steps, entry)
-        axes.step(steps, seen, where="post", color=colour, linestyle="--", linewidth=1.2)
+        # As pixels, since the steps are at the rows' own times.
+        axes.step(steps, seen, "--", where="post", color=colour, linewidth=1.2, rasterized=True)
         keys[f"{name} risk\n{event.sum():,} events in {len(rows):,} rows"] = Patch(color=colour)
     keys["predicted, with\na 95% band"] = Line2D([], [], color="0.3")
     keys["observed\n(Kaplan-Meier)"] = Line2D([], [], color="0.3", linestyle="--")
