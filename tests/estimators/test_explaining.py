@@ -192,7 +192,7 @@ def test_a_released_file_explains_itself(name):
     assert_allclose(
         opened.explain(X[:1], X[1:]).values[0], exact_shapley(predict, X[0], X[1:]), atol=1e-8
     )
-    with pytest.warns(DataWarning, match="keeps no training rows"):
+    with pytest.warns(DataWarning, match="has no background"):
         explanation = opened.explain(X)
     assert_allclose(explanation.values.sum(1) + explanation.base_values, predict(X))
     table = opened.partial_dependence(X, 1)

@@ -74,7 +74,7 @@ def test_bad_frames(X, message):
 def folder(tmp_path_factory):
     folder, (X, y) = tmp_path_factory.mktemp("mixed"), mixed_frame(500, 0)
     X.join(y.mask(y.index == 7)).to_csv(folder / "table.csv", index=False)
-    outputs = ["--out", folder / "model", "--report", folder / "page.html", "--json"]
+    outputs = ["--out", folder / "model", "--report", folder / "page.html", "--examples", "--json"]
     status, out, err = ssdl("fit", folder / "table.csv", "--target=yield", *outputs, *LINEAR)
     assert status == 0
     (folder / "result.json").write_text(out)

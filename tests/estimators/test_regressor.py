@@ -159,7 +159,9 @@ def test_every_member_is_a_chain_on_one_sparse_model_and_has_its_guides_elbo(fit
     assert_numpyro_elbo_agrees(fitted.posteriors_[0].variational, X, y)
 
 
-def test_inclusion_is_the_share_of_the_draws_in_which_a_column_acts(fitted):
+def test_inclusion_is_the_share_of_the_draws_in_which_a_column_acts():
+    # With twelve chains the error stays below 0.1 even if one never closes an idle gate.
+    fitted = quick(n_members=12).fit(*frame(600, 0))
     acts = [member.model.network.connections(member.draws) for member in fitted.posteriors_]
     assert_allclose(fitted.feature_inclusion_, np.mean(acts, axis=(0, 1, 2)))
     assert fitted.credible_sets()["columns"].tolist() == [("a",), ("b",), ("c",)]
