@@ -71,12 +71,12 @@ def any_fit(model, X, y, **model_kwargs):
 
 
 def test_a_subsampled_model_is_scored_on_all_rows():
-    fit = fit_svi(subsampled, X, Y, n_starts=1, progress=False)
+    fit = fit_svi(subsampled, X, Y, n_starts=1, n_steps=30_000, progress=False)
     assert -3 * fit.elbo_se < LOG_Z - fit.elbo < 0.1
     assert_allclose(fit.sample_outputs(X[:5], 4000).mean(0), DESIGN[:5] @ MEAN, atol=0.05)
     spread = np.sqrt(1 + np.diag(DESIGN @ COVARIANCE @ DESIGN.T))
     expected = stats.norm(DESIGN @ MEAN, spread).logpdf(Y)
-    assert_allclose(fit.log_predictive_density(X, Y), expected, atol=0.1)
+    assert_allclose(fit.log_predictive_density(X, Y, n_draws=20_000), expected, atol=0.1)
 
 
 def test_the_samplers_density_has_all_rows():
