@@ -35,16 +35,18 @@ type Century = int | Literal["column", "today"]
 def order_of(cells: pd.Series, *, is_new: bool) -> str | None:
     """Whether the day or the month is first, or None if no cell depends on it.
 
-    In training one cell can show it for all. One new row settles nothing for another.
+    In training one cell can show it for all. Among new rows most must show it, and none the other.
     """
     parts = cells.str.extract(f"^{_YEAR_LAST}").dropna()
     first, second, has_dots = parts[0].astype(int), parts[2].astype(int), parts[1] == "."
     order = "day-first" if (first > 12).any() else "month-first" if (second > 12).any() else None
     is_open = (first != second) & (first <= 12) & (second <= 12)
-    if (order is None or is_new) and len(unclear := parts.index[is_open & ~has_dots]):
+    n_showing = sorted([(first > 12).sum(), (second > 12).sum()])
+    is_unsettled = order is None or (is_new and (n_showing[0] or n_showing[1] <= is_open.sum()))
+    if is_unsettled and len(unclear := parts.index[is_open & ~has_dots]):
         option = "--dates day-first or --dates month-first"
         raise CellError(cells[unclear], "which can be read two ways", option)
-    return "day-first" if is_open.any() and (order is None or is_new) else order
+    return "day-first" if is_open.any() and is_unsettled else order
 
 
 def to_dates(cells: pd.Series, order: str | None, century: Century) -> pd.Series:

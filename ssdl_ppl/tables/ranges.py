@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from ssdl_ppl.tables.weights import repeated
 
@@ -19,7 +19,7 @@ class RangeSettings:
     tail: float = 0.01
     """The share of values on each side of the bulk that may be outliers without moving it."""
     tail_reaches: int = 2
-    """A long tail ends this far from the median: 4.7 sds in a Gaussian column."""
+    """A long tail ends this far from the median, or farther if a Gaussian column often would."""
     outlier_reaches: int = 3
     """An outlier is this far beyond the bulk: 9 sds from the mean of a Gaussian column."""
     gross_reaches: int = 100
@@ -72,7 +72,9 @@ class Ranges:
         while (is_long := self.is_beyond(X, 0) & ~self.is_gross_outlier(X)).any():
             inside = np.vstack([self.ends, np.where(is_long, X, self.medians)[is_long.any(1)]])
             self = replace(self, ends=np.array([inside.min(0), inside.max(0)]))
-        has_tail = np.abs(self.ends - self.medians) > SETTINGS.tail_reaches * self.reaches
+        by_chance = ndtri(SETTINGS.tail / 2 / len(X)) / ndtri(SETTINGS.tail)
+        farthest = max(SETTINGS.tail_reaches, by_chance) * self.reaches
+        has_tail = np.abs(self.ends - self.medians) > farthest
         return replace(self, is_ranked=self.is_skewed | has_tail.any(0))
 
     @property

@@ -61,7 +61,7 @@ def test_a_wide_table_is_shortlisted_and_answered_whole():
     y = X[:, 290] + X[:, 3] * X[:, 100] + rng.normal(0, 0.2, 700)
     estimator = SparseBNNRegressor(n_members=3, random_state=0).fit(X[:500], y[:500])
     assert np.flatnonzero(estimator.feature_inclusion_ > 0.5).tolist() == [3, 100, 290]
-    assert {member.model.n_features for member in estimator.posteriors_} == {300}
+    assert all(set(own.model.gates.groups) == set(range(300)) for own in estimator.posteriors_)
     assert np.std(estimator.predict(X[500:]) - y[500:]) < 0.3
 
 

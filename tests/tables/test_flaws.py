@@ -80,6 +80,14 @@ def test_no_training_value_is_levelled(rng, sign, law):
     assert_allclose(design(X)[:, :1], (X - X.mean()) / X.std())
 
 
+@pytest.mark.parametrize("n_rows", [2000, 200_000])
+def test_a_long_tail_gets_its_ranks_and_a_gaussian_column_seldom_does(rng, n_rows):
+    X = np.column_stack([rng.standard_t(3, n_rows), rng.normal(size=(n_rows, 20))])
+    is_ranked = Inputs.learn(X, is_robust=True)[0].ranges.is_ranked
+    assert is_ranked[0]
+    assert is_ranked[1:].sum() <= 2
+
+
 @pytest.mark.parametrize("sign", [1, -1])
 def test_the_draws_of_a_far_row_run_from_the_last_value_to_beyond_its_own(sign):
     inputs, codes = Inputs.learn(sign * np.arange(1000.0)[:, None], is_robust=True)
