@@ -71,9 +71,9 @@ def grown(point: Linearised, room: int, rng: np.random.Generator) -> Linearised:
                 continue
             unit, (weights, bias) = dead[chosen.depth].pop(), places[chosen.depth - 1]
             theta[[*weights[list(chosen.sources), unit], bias[unit]]] = chosen.incoming
-            position = int(places[chosen.depth][0][unit, chosen.destination])
+            position = places[chosen.depth][0][unit, chosen.destination]
         # Nonzero marks it live, and the steps that follow find its value.
-        theta[position], room = 1e-8, room - sizes[best]
+        theta[position], room = 1e-8, room - int(sizes[best])
         share = curvature[best] / max(curvature[best, best], 1 / variance)
         slope, curvature = slope - share * slope[best], curvature - np.outer(share, curvature[best])
     return point.problem.at(theta)
