@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from types import ModuleType
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -30,7 +30,8 @@ def _relu(u: Array, xp: ModuleType) -> Array:
     return np.maximum(u, 0) if xp is np else xp.where(u > 0, u, 0)
 
 
-NAMED: dict[str, Callable[[Array, ModuleType], Array]] = {
+# With `Array` for the argument, mypy takes minutes over these lambdas.
+NAMED: dict[str, Callable[[Any, ModuleType], Array]] = {
     # The theory covers these four: they are 1-Lipschitz, with |ρ(u)| ≤ |u|.
     "relu": _relu,
     "leaky_relu": lambda u, xp: xp.where(u > 0, u, 0.01 * u),

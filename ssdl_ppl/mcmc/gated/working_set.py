@@ -158,8 +158,9 @@ class WorkingSet:
         count = min(len(self._pairs), SETTINGS.most_exchanges)
         pairs = self._pairs[rng.choice(len(self._pairs), count, p=self._chances)]
         # Some pair a gate with itself, or identical columns would make the chain periodic.
-        pairs[:, 1] = np.where(rng.random(count) < 0.2, pairs[:, 0], pairs[:, 1])
-        pairs[:, 2] = np.where(pairs[:, 0] == pairs[:, 1], 1, pairs[:, 2])
+        is_alone = rng.random(count) < 0.2
+        pairs[is_alone, 1] = pairs[is_alone, 0]
+        pairs[pairs[:, 0] == pairs[:, 1], 2] = 1
         return pairs.tolist()
 
     def narrowed(self, whole: HostPoint) -> HostPoint:
