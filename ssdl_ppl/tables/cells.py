@@ -323,19 +323,19 @@ class Table:
     @cached_property
     def _marks(self) -> set[str]:
         """The decimal marks that the table's numbers show."""
-        return set(numbers.decimal_marks(self._marked_numbers))
+        return set(numbers.decimal_marks(self._sampled_text()))
 
     def evident_mark(self) -> str | None:
         """The decimal mark that most numbers with a mark need, provided that none has another."""
-        shown, n_marked = numbers.decimal_marks(self._marked_numbers), len(self._marked_numbers)
+        texts = self._sampled_text()
+        shown = numbers.decimal_marks(texts)
+        n_marked = (numbers.are_numeric(texts) & texts.str.contains("[.,]")).sum()
         return next((x for x in shown if len(shown) == 1 and 2 * len(shown[x]) > n_marked), None)
 
-    @cached_property
-    def _marked_numbers(self) -> pd.Series:
+    def _sampled_text(self) -> pd.Series:
         sample = self.cells.iloc[:: 1 + self.cells.size // SETTINGS.sample_cells]
         cells = sample.select_dtypes([object, "string"]).to_numpy(object).ravel()
-        texts = pd.Series([cell for cell in cells if type(cell) is str], dtype="string[pyarrow]")
-        return texts[numbers.are_numeric(texts) & texts.str.contains("[.,]")]
+        return pd.Series([cell for cell in cells if type(cell) is str], dtype="string[pyarrow]")
 
     def _refuse_formulas(self, name: str) -> None:
         for number, cell in self.cells[name].items():

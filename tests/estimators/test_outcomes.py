@@ -138,7 +138,8 @@ def test_ordered_classes_keep_their_order():
 
 def test_the_likelihood_decides_whether_the_order_counts():
     unordered = SparseBNNClassifier(**LINEAR, likelihood=likelihoods.Categorical(3))
-    assert unordered.fit(X, GRADES).ordered_classes_ is None
+    assert unordered.fit(X, GRADES).classes_.tolist() == sorted(LEVELS)
+    assert unordered.ordered_classes_ is None
     ordered = SparseBNNClassifier(**LINEAR, likelihood=likelihoods.Ordinal(3))
     by_label = fitted("ordinal").predict_proba(X)
     assert_array_equal(ordered.fit(X, RANKS).predict_proba(X)[:, [2, 0, 1]], by_label)
