@@ -24,6 +24,7 @@ from .guides.spike_slab import SpikeSlabGuide as SpikeSlabGuide
 from .io.loading import load as load
 from .mcmc.fit import fit_mcmc as fit_mcmc
 from .mcmc.smc import fit_smc as fit_smc
+from .mcmc.sparse_langevin import SparseLangevin as SparseLangevin
 from .mcmc.sparse_nuts import SparseNUTS as SparseNUTS
 from .models.bnn import SparseBNN as SparseBNN
 from .models.gates import InputGates as InputGates

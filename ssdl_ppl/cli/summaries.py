@@ -19,7 +19,7 @@ SCORE_HEADER = ("", "This model", "Linear model", "No inputs")
 
 _MOST_INPUTS_SHOWN = 25
 """About a screenful. One more row stands for the rest."""
-_JSON_DIAGNOSTICS = ("max_rhat", "min_ess", "inclusion_spread")
+_JSON_DIAGNOSTICS = ("max_rhat", "min_ess", "inclusion_spread", "monte_carlo_error")
 _MEASURES: dict[str, tuple[str, Callable[[float], str]]] = {
     "concordance": ("Concordance", "{:.3f}".format),
     "deviance": ("Poisson deviance per row", lambda value: readable.number(value, 4)),
@@ -85,7 +85,7 @@ def member_rows(estimator: "SparseEstimator") -> list[tuple[str, ...]]:
     for posterior, weight in zip(estimator.posteriors_, estimator.weights_, strict=True):
         model = cast("SparseBNN", posterior.model)
         units = f"{'-'.join(map(str, model.hidden)) or 'none'} {model.activation}"
-        active = f"{model.n_active:,} of {model.n_coefficients:,}"
+        active = f"{model.network.n_active:,} of {model.n_coefficients:,}"
         rows.append((units, type(model.likelihood).__name__, active, f"{weight:.2f}"))
     return rows
 

@@ -18,7 +18,6 @@ from ssdl_ppl.estimators.exporting import Exporting
 from ssdl_ppl.estimators.members import MemberFitter, diagnose
 from ssdl_ppl.estimators.tabular import RandomStateLike
 from ssdl_ppl.estimators.training import Split, Training
-from ssdl_ppl.explain.inclusion import standard_errors
 from ssdl_ppl.explain.sketch import Sketch
 from ssdl_ppl.io import storage
 from ssdl_ppl.likelihoods import Likelihood
@@ -29,7 +28,12 @@ from ssdl_ppl.models.slabs.base import Slab
 from ssdl_ppl.pac_bayes.certificate import Bound
 from ssdl_ppl.pac_bayes.losses import CertifiedLoss, ClippedSquaredLoss, ZeroOneLoss
 from ssdl_ppl.pac_bayes.network_certificate import certify_network
-from ssdl_ppl.posterior.diagnostics import Diagnostics
+from ssdl_ppl.posterior.diagnostics import (
+    INCLUSION_PRECISION,
+    Diagnostics,
+    enough_chains,
+    standard_errors,
+)
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.predictive import Mixture
 from ssdl_ppl.posterior.records import posterior_from_record
@@ -55,7 +59,7 @@ class SparseEstimator(Exporting):
         slab: Slab | None = None,
         activation: Activation = "auto",
         likelihood: Likelihood | None = None,
-        method: str = "svi",
+        method: str = "auto",
         n_members: int | Auto = "auto",
         n_steps: int = 6000,
         mcmc_options: dict[str, object] | None = None,
@@ -64,6 +68,7 @@ class SparseEstimator(Exporting):
         verbose: bool | None = None,
         repeats: str = "keep",
         weighting: str = "auto",
+        precision: float = 0.25,
     ) -> None:
         self.hidden = hidden
         self.n_active = n_active
@@ -80,6 +85,7 @@ class SparseEstimator(Exporting):
         self.verbose = verbose
         self.repeats = repeats
         self.weighting = weighting
+        self.precision = precision
 
     def _screened(
         self, X: TableLike, y: ArrayLike, groups: ArrayLike | None, given: RowArguments
@@ -111,14 +117,17 @@ class SparseEstimator(Exporting):
             data_warnings.of_copies(training.is_copy.sum(), advice)
         X, params = training.inputs.standardised(training.codes), self.get_params(deep=False)
         levels = LevelEffects.if_any(training.inputs.encoding.n_effects)
-        n_rows = len(repeated(y, training.weights))
-        model = model_for(params, n_rows, training.inputs.owners, likelihood, levels)
+        precision, total = (
+            checks.positive_number("precision", self.precision),
+            len(repeated(y, training.weights)),
+        )
+        model = model_for(params, len(y), total, training.inputs.owners, likelihood, levels)
         n_steps, seed = limits.effort("n_steps", self.n_steps, "steps"), self._seed()
         options = self.mcmc_options or {}
         fitter = MemberFitter(
             model, X, y, training.given, n_steps, options, self.n_jobs, self._show
         )
-        posteriors = fitter.fit(self.method, n_members_of(params), seed)
+        posteriors = fitter.fit(self.method, n_members_of(params), precision, seed)
         self._learn_inputs(training)
         self._adopt(posteriors, Mixture.of(posteriors, seed))
         if (ranges := self._inputs.ranges) is not None:
@@ -152,10 +161,22 @@ class SparseEstimator(Exporting):
         raise NotImplementedError
 
     def _warn_unless_converged(self) -> None:
-        if not (problems := "; ".join(self.diagnostics_.problems)):
+        found = self.diagnostics_
+        if found.method == "svi+mcmc":
+            error, most = self.feature_inclusion_se_.max(), INCLUSION_PRECISION * self.precision
+            if found.monte_carlo_error <= self.precision and error <= most:
+                return
+            message = (
+                f"Another seed would move a prediction by about {found.monte_carlo_error:.2f} "
+                f"posterior sds (precision={self.precision:g}), and an inclusion by up to "
+                f"{error:.2f} (limit {most:.2g}). Raise n_members to {enough_chains(self.precision)}: "
+                "no more chains are run than are needed."
+            )
+        elif found.converged:
             return
-        setting = "n_draws in mcmc_options" if self.method == "mcmc" else "n_steps"
-        message = f"The fit has not converged: {problems}. Raise {setting}."
+        else:
+            setting = "n_draws in mcmc_options" if self.method == "mcmc" else "n_steps"
+            message = f"The fit has not converged: {'; '.join(found.problems)}. Raise {setting}."
         own_warnings.warn(message, ConvergenceWarning)
 
     def _adopt(

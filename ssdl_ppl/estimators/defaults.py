@@ -14,6 +14,7 @@ from ssdl_ppl.models.gates import InputGates
 from ssdl_ppl.models.levels import LevelEffects
 from ssdl_ppl.models.slabs.base import Slab
 from ssdl_ppl.models.slabs.gaussian import GaussianSlab
+from ssdl_ppl.models.slabs.uniform import UniformSlab
 from ssdl_ppl.models.tempering import warn_if_cold
 
 if TYPE_CHECKING:
@@ -44,10 +45,6 @@ class AutoSettings:
     """For a long table, whose rows can inform more coefficients."""
     long_table: int = 4000
     """The rows above which the network is `wider`."""
-    small: tuple[int, ...] = (6,)
-    """For MCMC under a slab that is not Gaussian, whose kernel needs a small network."""
-    most_small_active: int = 24
-    """That kernel's work for each transition grows with S."""
     fewest_terms: int = 6
     """Of the additive path, so that an input of a wide table still gets a curve."""
     most_terms: int = 256
@@ -57,43 +54,35 @@ class AutoSettings:
 
 
 SETTINGS = AutoSettings()
+_MOST_CHAIN_ROWS = 50_000
+"""A chain's every step reads all the rows. Beyond this many, "auto" uses guides alone."""
 
 
 def is_auto(value: object) -> "TypeIs[Auto]":
     return isinstance(value, str) and value == "auto"
 
 
-def n_members_of(params: Params) -> int:
-    is_sampled = checks.one_of("method", params["method"], ("svi", "mcmc")) == "mcmc"
-    if is_auto(params["n_members"]):
-        return 1 if is_sampled else 4
-    return limits.effort("n_members", params["n_members"], "runs")
+def n_members_of(params: Params) -> int | None:
+    wanted = params["n_members"]
+    return None if is_auto(wanted) else limits.effort("n_members", wanted, "runs")
 
 
 def activation_of(params: Params) -> Activation:
-    """One member of a given shape keeps to the theory, which does not cover SiLU."""
+    """The paper's prior keeps to the theory, which does not cover SiLU."""
     if not is_auto(params["activation"]):
         return params["activation"]
-    return "relu" if n_members_of(params) == 1 and not is_auto(params["hidden"]) else "silu"
+    return "relu" if is_papers(params) else "silu"
 
 
 def is_papers(params: Params) -> bool:
-    """Whether they ask for one posterior under the paper's prior, on the table as it is."""
-    is_shaped = not is_auto(params["hidden"]) and not is_auto(params["n_active"])
-    return n_members_of(params) == 1 and is_shaped
+    """Whether they ask for the paper's prior, on the table as it is."""
+    return not is_auto(params["n_active"])
 
 
 def has_spare_coefficients(params: Params) -> bool:
-    """Whether S is left open for an additive path, and for noise that depends on the inputs."""
-    hidden = (
-        SETTINGS.hidden if is_auto(params["hidden"]) else Architecture(1, params["hidden"]).hidden
-    )
-    return is_auto(params["n_active"]) and bool(hidden) and not _is_small(params)
-
-
-def _is_small(params: Params) -> bool:
-    # The gated kernel needs a Gaussian slab, and the general one a small network.
-    return params["method"] == "mcmc" and not isinstance(params["slab"], GaussianSlab | None)
+    """Whether the network has an additive path, and noise that may depend on the inputs."""
+    is_linear = not is_auto(params["hidden"]) and not Architecture(1, params["hidden"]).hidden
+    return not is_papers(params) and not is_linear
 
 
 def papers_params(params: Params, n_rows: int, n_inputs: int) -> dict[str, object]:
@@ -104,49 +93,54 @@ def papers_params(params: Params, n_rows: int, n_inputs: int) -> dict[str, objec
         n_active = min(int(np.clip(n_rows / 4, 32, 128)), size)
     elif is_auto(params["hidden"]):
         n_active = min(checks.whole_number("n_active", n_active), size)
-    shape = {"hidden": hidden, "n_active": n_active, "activation": activation_of(params)}
-    return shape | {"n_members": 1}
+    return {"hidden": hidden, "n_active": n_active, "n_members": 1}
 
 
 def model_for(
     params: Params,
     n_rows: int,
+    total_weight: int,
     owners: np.ndarray,
     likelihood: Likelihood,
     levels: LevelEffects | None = None,
 ) -> SparseBNN:
     """`owners` has the table's column for each input."""
-    hidden, n_active, is_small = params["hidden"], params["n_active"], _is_small(params)
-    usual = SETTINGS.wider if n_rows > SETTINGS.long_table else SETTINGS.hidden
-    usual = SETTINGS.small if is_small else usual
+    hidden, slab = params["hidden"], params["slab"]
+    method = checks.one_of("method", params["method"], ("auto", "svi", "mcmc"))
+    usual = SETTINGS.wider if total_weight > SETTINGS.long_table else SETTINGS.hidden
     model = SparseBNN(
         len(owners),
         usual if is_auto(hidden) else hidden,
         1,
         likelihood_power=params["likelihood_power"],
-        slab=params["slab"] or GaussianSlab(),
+        slab=slab or GaussianSlab(),
         likelihood=likelihood,
         activation=activation_of(params),
         levels=levels,
     )
     warn_if_cold(model.likelihood_power)
-    if not is_papers(params):
-        slab = params["slab"] or GaussianSlab("learned")
-        model = replace(model, gates=InputGates(groups=owners.tolist()), slab=slab)
-    if not is_auto(n_active):
-        budget = checks.whole_number("n_active", n_active)
+    if is_papers(params):
+        budget = checks.whole_number("n_active", params["n_active"])
         return replace(
             model, n_active=min(budget, model.n_coefficients) if is_auto(hidden) else budget
         )
-    if is_small:
-        return replace(
-            model, n_active=min(SETTINGS.most_small_active, -(-model.n_coefficients // 2))
-        )
-    if not model.hidden:
-        return replace(model, n_active=model.n_coefficients)
+    model = replace(
+        model,
+        n_active=None,
+        active_share=0.5 if model.hidden else 1.0,
+        slab=slab or GaussianSlab("learned"),
+        gates=InputGates(groups=owners.tolist()),
+        n_terms=_n_terms(total_weight, len(owners)) if model.hidden else 0,
+    )
+    is_beyond_chains = n_rows > _MOST_CHAIN_ROWS or isinstance(slab, UniformSlab)
+    if method == "svi" or (method == "auto" and is_beyond_chains):
+        # A guide's masks have one size, so it fits the model given the expected count.
+        return replace(model, n_active=model.network.n_active, active_share=None)
+    return model
+
+
+def _n_terms(n_rows: int, n_inputs: int) -> int:
     # A curve as rough as Brownian motion needs about √n terms. More columns share fewer.
-    wanted = 1.3 * n_rows**0.5 / len(owners) ** 0.75
-    affordable = min(SETTINGS.most_term_cells / (n_rows * len(owners)), SETTINGS.most_terms)
-    n_terms = max(min(wanted, affordable), SETTINGS.fewest_terms)
-    model = replace(model, n_terms=int(n_terms))
-    return replace(model, n_active=model.n_coefficients // 2)
+    wanted = 1.3 * n_rows**0.5 / n_inputs**0.75
+    affordable = min(SETTINGS.most_term_cells / (n_rows * n_inputs), SETTINGS.most_terms)
+    return int(max(min(wanted, affordable), SETTINGS.fewest_terms))

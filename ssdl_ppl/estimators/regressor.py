@@ -154,7 +154,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         slab: Slab | None = None,
         activation: Activation = "auto",
         likelihood: Likelihood | None = None,
-        method: str = "svi",
+        method: str = "auto",
         n_members: int | Auto = "auto",
         n_steps: int = 6000,
         mcmc_options: dict[str, object] | None = None,
@@ -164,6 +164,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         target_transform: str | None = None,
         repeats: str = "keep",
         weighting: str = "auto",
+        precision: float = 0.25,
     ) -> None:
         super().__init__(
             hidden,
@@ -181,6 +182,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
             verbose=verbose,
             repeats=repeats,
             weighting=weighting,
+            precision=precision,
         )
         self.target_transform = target_transform
 

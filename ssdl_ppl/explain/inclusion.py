@@ -1,10 +1,9 @@
-"""Which columns act: the Monte Carlo error of each probability, credible sets and selection."""
+"""Which columns act: credible sets and selection."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpyro.diagnostics import effective_sample_size
 from scipy import sparse
 
 from ssdl_ppl.posterior.posterior import Posterior
@@ -24,20 +23,6 @@ class CredibleSetSettings:
 
 
 SETTINGS = CredibleSetSettings()
-
-
-def standard_errors(included: np.ndarray) -> np.ndarray:
-    """Monte Carlo errors of inclusion, from indicators of shape (chains, draws, columns).
-
-    It is the larger of two estimates: from the effective sample size, and from the chains' means.
-    """
-    errors, means = np.zeros(included.shape[2]), included.mean(1)
-    varying = np.flatnonzero(included.any((0, 1)) & ~included.all((0, 1)))
-    if len(varying):
-        values = included[..., varying].astype(float)
-        ess = effective_sample_size(values)
-        errors[varying] = values.std((0, 1)) / np.sqrt(np.where(ess > 0, ess, values[..., 0].size))
-    return np.maximum(errors, means.std(0) / np.sqrt(max(len(means) - 1, 1)))
 
 
 def correlated_pairs(X: np.ndarray, owners: np.ndarray, inclusion: np.ndarray) -> np.ndarray:

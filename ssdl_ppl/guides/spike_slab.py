@@ -14,6 +14,7 @@ from ssdl_ppl.guides.factorised import FactorisedGuide
 from ssdl_ppl.guides.families.base import Family
 from ssdl_ppl.guides.latents import LatentFactor
 from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.network import refuse_an_active_share
 from ssdl_ppl.models.structure import Structure, inspect_model
 
 _FAMILIES: dict[tuple[str, str], type[Family]] = {
@@ -90,6 +91,7 @@ class SpikeSlabGuide:
 
     def build(self, structure: Structure) -> FactorisedGuide:
         """Fix the guide to a model structure that is already known."""
+        refuse_an_active_share(structure.networks, "SpikeSlabGuide")
         family = _FAMILIES[self.mask, self.covariance]
         self._factorised = FactorisedGuide(
             tuple(map(family, structure.networks)), tuple(map(LatentFactor, structure.latents))

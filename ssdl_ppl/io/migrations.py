@@ -61,6 +61,8 @@ def _from_format_3(record: "Record") -> "Record":
     kept, imputation = record.pop("kept_rows"), record.get("imputation")
     is_weighted = "sample_weight" in record["posteriors"][0][1]["setting"]["model_kwargs"]
     settings = {"repeats": "keep", "weighting": "counts" if is_weighted else "auto"}
+    if record["settings"]["method"] == "svi":  # It was the default, and ran chains where it could.
+        settings["method"] = "auto"
     return record | {
         "settings": record["settings"] | settings,
         "sketch": kept and kept | {"twins": []},

@@ -1,6 +1,7 @@
 """The work of a transition, and the limit above which a problem is refused."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ssdl_ppl._runtime import checks
 from ssdl_ppl.errors import InputError
@@ -15,6 +16,17 @@ def work(n_rows: int, networks: Sequence[Network]) -> float:
     n_active = sum(network.n_active for network in networks)
     size = sum(network.n_coefficients for network in networks)
     return (n_rows + 100) * (size + 30) * (1 + n_active / 40)
+
+
+def gradient_work(n_rows: int, networks: Sequence[Network]) -> float:
+    """What a Langevin step costs, roughly. One core does about 5e9 of these units in a second."""
+    size = 0
+    for network in networks:
+        shape = network.architecture
+        # Inputs behind closed gates are skipped, and the wider a table, the more of them are.
+        n_read = min(shape.n_features, round((24 * shape.n_features) ** 0.5))
+        size += (replace(shape, n_features=n_read) if network.gates else shape).n_coefficients
+    return (n_rows + 150) * max(size, 300)
 
 
 def refuse_if_too_large(cost: float, limit: float | None) -> None:

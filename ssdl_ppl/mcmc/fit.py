@@ -18,17 +18,14 @@ from ssdl_ppl._runtime.own_warnings import warn
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.types import Model, Sites, TableLike
 from ssdl_ppl.errors import ConvergenceWarning, InputError
-from ssdl_ppl.mcmc.cost import MOST_WORK, refuse_if_too_large, work
-from ssdl_ppl.mcmc.gated import sampler as gated
-from ssdl_ppl.mcmc.gated.data import ChainData
+from ssdl_ppl.mcmc.cost import MOST_WORK, gradient_work, refuse_if_too_large, work
+from ssdl_ppl.mcmc.langevin.sampler import LangevinSampler
 from ssdl_ppl.mcmc.sampler import Sampler
 from ssdl_ppl.mcmc.tempered.density import JointDensity
 from ssdl_ppl.mcmc.tempered.hinges import has_hinges
 from ssdl_ppl.mcmc.tempered.kernel import KernelOptions
 from ssdl_ppl.mcmc.tempered.sampler import TemperedSampler
-from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.problem import Problem
-from ssdl_ppl.models.records import FitContext
 from ssdl_ppl.models.site_checks import checked_structure
 from ssdl_ppl.models.structure import Structure
 from ssdl_ppl.posterior.diagnostics import Diagnostics
@@ -37,10 +34,8 @@ from ssdl_ppl.posterior.posterior import Posterior
 
 @dataclass(frozen=True)
 class MCMCSettings:
-    """Which sampler runs, and for how long if `n_draws` is not given."""
+    """How long a run is if `n_draws` is not given."""
 
-    most_tempered_active: int = 40
-    """Up to this S, tempering and many swaps serve a gated network better than its own sampler."""
     first_check: int = 2000
     """Transitions before the first check, if the work allows. With fewer, diagnostics are noisy."""
     longest: int = 64_000
@@ -53,8 +48,8 @@ class MCMCSettings:
     nearly_mixed_rhat: float = 1.2
     """A run that is then unconverged goes on if it is below this R-hat, whose excess over 1 falls
     about in proportion to the length."""
-    gated_share: float = 0.1
-    """Of that work, for the gated sampler, whose unit of work takes ten times as long."""
+    langevin_share: float = 0.15
+    """Of that work, for Langevin chains, whose unit of work takes longer."""
     hinge_share: float = 1.3
     """Of that work, for ReLU networks, which need the most and take less time over a unit of it."""
     goal_rhat: float = 1.01
@@ -89,9 +84,8 @@ def fit_mcmc(
 ) -> Posterior:
     """Sample the tempered posterior by Markov chains, from independent draws of the prior.
 
-    The kernel is `SparseNUTS`. A `SparseBNN` with gates and a Gaussian slab has one of its own,
-    which serves with `init`, an S above 40, a dense linear model or a large problem, unless you
-    set `n_temperatures`.
+    The prior decides the kernel: `SparseNUTS` for an `n_active`, and `SparseLangevin` for an
+    `active_share`.
 
     Parameters
     ----------
@@ -108,7 +102,7 @@ def fit_mcmc(
         above 1,000 and every sd of f known to 2.5%, or until a fixed amount of work is spent.
         Chains that have nearly converged by then get up to four times that work.
     target_accept : float, optional
-        By default 0.96 with smooth hidden units, and otherwise 0.85. For the gated kernel, 0.8.
+        As for `SparseNUTS`, and only for it.
     n_jobs : int, optional
         How many chains run at once; by default one per core. It does not change the result.
     seed, progress, model_kwargs
@@ -116,12 +110,12 @@ def fit_mcmc(
     thinning : int
         Transitions per kept draw, when `n_draws` is given.
     n_temperatures, max_tree_depth : int, optional
-        As for `SparseNUTS`. The gated kernel always takes 2^`max_tree_depth` steps, by default 64.
+        As for `SparseNUTS`, and only for it.
     max_work : float or None
         The problem is refused if (rows + 100) × (T + 30) × (1 + S/40) is larger. None lifts this.
-        For the gated kernel the last factor is 1/25, and there is no limit with `init`.
+        With an `active_share` the last factor is about 1/25. There is no limit with `init`.
     init : posterior, dict of sites, or a list of them, optional
-        For the gated kernel: the chains start from these in turn, at one draw of a posterior.
+        The chains start from these in turn, at one draw of a posterior.
 
     Returns
     -------
@@ -197,29 +191,24 @@ def _sampler(
     has_init: bool,
 ) -> tuple[Sampler[Any], float]:
     """The sampler that suits the problem, and what one of its transitions costs."""
-    model, cost = problem.model, work(problem.n_rows, structure.networks)
-    if gated.can_sample(model) and options.n_temperatures is None:
-        if has_init or cost > MOST_WORK or not _needs_tempering(model):
-            cost = gated.work(problem.n_rows, structure.n_coefficients)
-            refuse_if_too_large(cost, None if has_init else max_work)
-            assert problem.y is not None
-            data = ChainData(problem.X, problem.y, model.levels, problem.row_arguments)
-            sampler = gated.GatedSampler(FitContext.of(problem), data, options, n_warmup, seed)
-            return sampler, cost / SETTINGS.gated_share
-    elif has_init:
-        raise InputError(
-            "init needs a SparseBNN with gates and a Gaussian slab, and no n_temperatures."
+    max_work = None if has_init else max_work
+    if any(network.active_share for network in structure.networks):
+        if given := [name for name, value in vars(options).items() if value is not None]:
+            raise InputError(
+                f"{given[0]} is for SparseNUTS, and an active_share is sampled by SparseLangevin."
+            )
+        cost = gradient_work(problem.n_rows, structure.networks) / 25
+        refuse_if_too_large(cost, max_work)
+        sampler = LangevinSampler.of(
+            problem, structure, n_warmup, 0 if has_init else n_warmup // 2, seed
         )
+        return sampler, cost / SETTINGS.langevin_share
+    cost = work(problem.n_rows, structure.networks)
     refuse_if_too_large(cost, max_work)
     chain = options.chain(JointDensity.of(jax.device_put(problem), structure), n_warmup)
+    chain = replace(chain, first_cooling=1.0) if has_init else chain
     share = SETTINGS.hinge_share if all(map(has_hinges, structure.networks)) else 1
     return TemperedSampler(problem, structure, chain, seed), cost * chain.n_temperatures / share
-
-
-def _needs_tempering(model: SparseBNN) -> bool:
-    """A dense linear model has no mask to swap and no units to relabel."""
-    has_modes = bool(model.hidden) or model.n_active < model.n_coefficients
-    return has_modes and model.n_active <= SETTINGS.most_tempered_active
 
 
 def _meets_goals(found: Diagnostics) -> bool:
@@ -249,9 +238,10 @@ def _stride(length: int, n_coefficients: int) -> int:
 def _starts(init: object, structure: Structure, seeds: list[int]) -> Sequence[Sites | None]:
     if init is None:
         return [None] * len(seeds)
-    size, starts = structure.n_coefficients, []
+    starts = []
     shapes = {latent.name: np.shape(latent.typical) for latent in structure.latents}
-    shapes |= {"mask": (size,), "slab": (size,)}
+    for network in structure.networks:
+        shapes |= dict.fromkeys(map(network.site, ("mask", "slab")), (network.n_coefficients,))
     given = init if isinstance(init, list | tuple) and init else [init]
     for start, seed in zip(cycle(given), seeds):
         if isinstance(start, Posterior):
@@ -259,7 +249,9 @@ def _starts(init: object, structure: Structure, seeds: list[int]) -> Sequence[Si
         sites = start if isinstance(start, Mapping) else {}
         if {name: np.shape(sites[name]) for name in shapes if name in sites} != shapes:
             raise InputError(f"init must be a posterior of this model, or sites shaped {shapes}.")
-        if (count := np.count_nonzero(sites["mask"])) != structure.networks[0].n_active:
-            raise InputError(f"init has {count} active coefficients, unlike the model.")
-        starts.append(dict(sites))
+        for network in structure.networks:
+            count = np.count_nonzero(sites[network.site("mask")])
+            if network.active_share is None and count != network.n_active:
+                raise InputError(f"init has {count} active coefficients, unlike the model.")
+        starts.append({name: np.asarray(sites[name], float) for name in shapes})
     return starts

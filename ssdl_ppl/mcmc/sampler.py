@@ -1,4 +1,4 @@
-"""What the tempered and the gated sampler have in common."""
+"""What the tempered and the Langevin sampler have in common."""
 
 from collections.abc import Sequence
 from typing import Protocol

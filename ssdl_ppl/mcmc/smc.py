@@ -28,6 +28,7 @@ from ssdl_ppl.mcmc.tempered.density import JointDensity, Point
 from ssdl_ppl.mcmc.tempered.kernel import KernelOptions
 from ssdl_ppl.mcmc.tempered.nuts import Report, Tuning, adapted, first_tuning
 from ssdl_ppl.mcmc.tempered.sites import as_sites
+from ssdl_ppl.models.network import refuse_an_active_share
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.records import FitContext
 from ssdl_ppl.models.site_checks import checked_structure
@@ -109,6 +110,7 @@ def fit_smc(
     n_parents = -(-limits.effort("n_particles", n_particles, "steps") // SETTINGS.chain_length)
     rng = np.random.default_rng(checks.whole_number("seed", seed, minimum=0))
     streams = rng.spawn(limits.effort("n_runs", n_runs, "runs", 2))
+    refuse_an_active_share(structure.networks, "fit_smc")
     density = JointDensity.of(jax.device_put(problem), structure)
     with progress_bar("Tempering", n_runs, show=progress) as advance:
         runs = run_all(partial(_run, density, n_parents, n_last_rounds, advance), streams, n_jobs)

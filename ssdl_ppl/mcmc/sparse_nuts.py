@@ -1,19 +1,16 @@
 """The kernel, for NumPyro's own `MCMC`."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from numpyro import handlers
-from numpyro.infer.mcmc import MCMCKernel
 
 from ssdl_ppl._runtime.devices import full_precision
 from ssdl_ppl._runtime.types import Model
 from ssdl_ppl.errors import InputError
+from ssdl_ppl.mcmc.model_kernel import ModelKernel
 from ssdl_ppl.mcmc.tempered.density import JointDensity
 from ssdl_ppl.mcmc.tempered.kernel import Chain, ChainState, KernelOptions, Stats
-from ssdl_ppl.models.all_rows import all_rows
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.structure import inspect_model
 
@@ -35,8 +32,8 @@ class SparseNUTSState(NamedTuple):
     """It drives the next transition. `MCMC` replaces it when `run` follows `warmup`."""
 
 
-class SparseNUTS(MCMCKernel):
-    """An exact kernel for any model that calls `sparse_network`, for NumPyro's own `MCMC`.
+class SparseNUTS(ModelKernel):
+    """An exact kernel for any model whose networks have an `n_active`, for NumPyro's own `MCMC`.
 
     It alternates NUTS on the active values and the other latents with moves on the mask that keep
     S ones, at each rung of a ladder of temperatures. Chains start from the prior. `fit_mcmc` runs
@@ -77,9 +74,6 @@ class SparseNUTS(MCMCKernel):
     >>> masks.shape, masks.mean(0).round().tolist()
     ((50, 3), [1.0, 0.0, 0.0])
     """
-
-    sample_field = "z"
-    default_fields = ("z", "diverging")
 
     def __init__(
         self,
@@ -160,33 +154,6 @@ class SparseNUTS(MCMCKernel):
         return (jax.vmap(step) if self._is_vectorised else step)(
             state.chain._replace(key=state.rng_key)
         )
-
-    def postprocess_fn(
-        self, model_args: tuple[object, ...], model_kwargs: dict[str, object]
-    ) -> Callable[[dict[str, jax.Array]], dict[str, jax.Array]]:
-        """How `MCMC` completes a draw.
-
-        Parameters
-        ----------
-        model_args, model_kwargs
-            The model's arguments.
-
-        Returns
-        -------
-        callable
-            Adds the model's deterministic sites, such as `f`, to a dict of its latent ones.
-        """
-
-        @full_precision()
-        def with_deterministic(z: dict[str, jax.Array]) -> dict[str, jax.Array]:
-            trace = handlers.trace(handlers.substitute(all_rows(self.model), z)).get_trace(
-                *model_args, **model_kwargs
-            )
-            return z | {
-                n: site["value"] for n, site in trace.items() if site["type"] == "deterministic"
-            }
-
-        return with_deterministic
 
     def get_diagnostics_str(self, state: SparseNUTSState) -> str:
         """The text beside `MCMC`'s progress bar."""

@@ -18,7 +18,7 @@ from ssdl_ppl.models.activations import Activation
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.gates import InputGates, check_gates
 from ssdl_ppl.models.levels import SITE, LevelEffects, check_level_effects
-from ssdl_ppl.models.network import Network, sparse_network
+from ssdl_ppl.models.network import Network, checked_sparsity, sparse_network
 from ssdl_ppl.models.row_arguments import RowArguments
 from ssdl_ppl.models.slabs.base import Slab, check_slab
 from ssdl_ppl.models.slabs.gaussian import STANDARD_SLAB
@@ -30,7 +30,7 @@ _LEARNED_NOISE = Normal()
 @traced("n_active", "likelihood_power", "slab", "likelihood")
 @dataclass(frozen=True)
 class SparseBNN:
-    """A network with exactly `n_active` nonzero coefficients and a tempered likelihood.
+    """A network with a spike-and-slab prior and a tempered likelihood.
 
     An instance is a NumPyro model, `model(X, y=None, *, batch_size=None)`, with the sites `mask`
     (T,), `slab` (T,), the likelihood's own, the deterministic `f` and the observed `y`. It does
@@ -47,8 +47,13 @@ class SparseBNN:
         The columns of X.
     hidden : sequence of int
         The hidden widths; `()` gives a linear model.
-    n_active : int
-        S, in 1..T. It counts weights and biases alike.
+    n_active : int, optional
+        The paper's prior: exactly S coefficients are active, in 1..T. It counts weights and biases
+        alike.
+    active_share : float, optional
+        In place of `n_active`: each coefficient is active by itself, with this probability. The
+        latent site is then the continuous `unthresholded` (T,), and `slab` and `mask` are its soft
+        threshold and where that is nonzero. `SparseLangevin` and NumPyro's `NUTS` sample it.
     likelihood_power : float
         α > 0. The theory needs α < 1, and α = 1 is ordinary Bayes. Above 1 the posterior is cold,
         which comes with a `TheoryWarning`.
@@ -79,8 +84,9 @@ class SparseBNN:
 
     n_features: int
     hidden: tuple[int, ...]
-    n_active: int
+    n_active: int | None = None
     _: KW_ONLY
+    active_share: float | None = None
     likelihood_power: float
     slab: Slab = STANDARD_SLAB
     likelihood: Likelihood = _LEARNED_NOISE
@@ -118,6 +124,7 @@ class SparseBNN:
             X,
             hidden=self.hidden,
             n_active=self.n_active,
+            active_share=self.active_share,
             n_outputs=self.likelihood.n_outputs,
             slab=self.slab,
             activation=self.activation,
@@ -144,11 +151,13 @@ class SparseBNN:
         check_slab(self.slab, architecture.hidden)
         check_gates(self.gates, architecture.n_features)
         check_level_effects(self.levels, architecture.n_features)
+        n_active, share = checked_sparsity(architecture, self.n_active, self.active_share)
         vars(self).update(
             n_terms=architecture.n_terms,
             n_features=architecture.n_features,
             hidden=architecture.hidden,
-            n_active=architecture.check_budget(self.n_active),
+            n_active=None if share else n_active,
+            active_share=share,
             likelihood_power=checks.positive_number("likelihood_power", self.likelihood_power),
         )
         if is_built_by_user():
@@ -162,13 +171,16 @@ class SparseBNN:
 
     @property
     def network(self) -> Network:
-        return Network(None, self.architecture, self.n_active, self.slab, self.gates)
+        shape, n_active = self.architecture, self.n_active
+        if n_active is None:
+            n_active = checked_sparsity(shape, None, self.active_share)[0]
+        return Network(None, shape, n_active, self.slab, self.gates, self.active_share)
 
     @property
     def is_as_in_paper(self) -> bool:
-        """Whether it has no gates, learned or layer scales, additive path or level effects."""
+        """Whether S is fixed, with no gates, learned or layer scales, additive path or levels."""
         has_scales = self.slab.is_learned or self.slab.layer_scales
-        return not (self.gates or has_scales or self.n_terms or self.levels)
+        return not (self.active_share or self.gates or has_scales or self.n_terms or self.levels)
 
     @property
     def n_coefficients(self) -> int:

@@ -77,13 +77,11 @@ def strengths_of[A: Array](gate: A, share: float | Array, xp: ModuleType) -> A:
     return xp.where(excess > 0, excess, 0)
 
 
-def draw_gate_site(
-    strengths: np.ndarray, share: float | np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """The inverse of `strengths_of`. A closed gate's value is drawn from its prior."""
-    below = rng.uniform(1e-12, 1 - 1e-5, strengths.shape) * (1 - share)
-    exponential = np.where(strengths > 0, strengths - np.log(share), -np.log1p(-below))
-    return exponential + np.log(-np.expm1(-exponential))
+def gate_site_of[A: Array](strengths: A, share: float | Array, uniform: Array, xp: ModuleType) -> A:
+    """The inverse of `strengths_of`. `uniform` places a closed gate within its prior."""
+    below = xp.clip(uniform, 1e-7, 1 - 1e-4) * (1 - share)
+    exponential = xp.where(strengths > 0, strengths - xp.log(share), -xp.log1p(-below))
+    return exponential + xp.log(-xp.expm1(-exponential))
 
 
 def check_gates(gates: object, n_features: int) -> None:

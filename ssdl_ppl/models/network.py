@@ -17,11 +17,12 @@ from ssdl_ppl._runtime import checks, private_apis
 from ssdl_ppl._runtime.pytrees import traced
 from ssdl_ppl._runtime.types import Array, Message, TableLike
 from ssdl_ppl.distributions import UniformSubset
+from ssdl_ppl.distributions.flat_top import FlatTop, half_width_of, soft_threshold
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.models.activations import Activation
 from ssdl_ppl.models.additive import bands
 from ssdl_ppl.models.architecture import Architecture
-from ssdl_ppl.models.gates import InputGates, check_gates, strengths_of
+from ssdl_ppl.models.gates import InputGates, check_gates, gate_site_of, strengths_of
 from ssdl_ppl.models.slabs.base import Slab, check_slab
 from ssdl_ppl.models.slabs.gaussian import LOG_SCALE_MEAN, LOG_SCALE_SD, STANDARD_SLAB
 
@@ -42,8 +43,10 @@ class Network:
     name: str | None
     architecture: Architecture
     n_active: int
+    """With an `active_share`, the number that the prior expects."""
     slab: Slab
     gates: InputGates | None = None
+    active_share: float | None = None
 
     def site(self, role: str) -> str:
         return role if self.name is None else f"{self.name}_{role}"
@@ -57,6 +60,15 @@ class Network:
 
     def slab_prior(self) -> Distribution:
         return self.slab.distribution().expand([self.n_coefficients]).to_event(1)
+
+    def unthresholded_prior(self) -> Distribution:
+        law = FlatTop(self.slab.distribution(), self.active_share)
+        return law.expand([self.n_coefficients]).to_event(1)
+
+    @property
+    def half_width(self) -> jax.Array:
+        """Of the flat part in the prior of the site `unthresholded`."""
+        return half_width_of(self.slab.distribution(), self.active_share)
 
     def hyperpriors(self) -> dict[str, Distribution]:
         """The priors of the sites that make up the `multipliers`. The paper's prior has none."""
@@ -107,9 +119,17 @@ class Network:
 
     def strengths[A: Array](self, sites: Mapping[str, A], xp: ModuleType = np) -> A:
         """Each gate's strength, which is 0 where it is closed."""
+        return strengths_of(sites[self.site("gate")], self._gate_share(sites, xp), xp)
+
+    def gate_site[A: Array](
+        self, strengths: A, sites: Mapping[str, Array], uniform: Array, xp: ModuleType = np
+    ) -> A:
+        """The inverse of `strengths`. A closed gate's value is its prior's quantile at `uniform`."""
+        return gate_site_of(strengths, self._gate_share(sites, xp), uniform, xp)
+
+    def _gate_share(self, sites: Mapping[str, Array], xp: ModuleType) -> float | Array:
         assert self.gates is not None
-        share = self.gates.share or xp.asarray(sites[self.site("gate_share")])[..., None]
-        return strengths_of(sites[self.site("gate")], share, xp)
+        return self.gates.share or xp.asarray(sites[self.site("gate_share")])[..., None]
 
     def multipliers[A: (np.ndarray, jax.Array)](
         self, sites: Mapping[str, A], xp: ModuleType = np
@@ -146,8 +166,13 @@ class Network:
         return {self.site("mask"): 1, self.site("slab"): coefficients}
 
     def __call__(self, X: jax.Array, multipliers: Multipliers) -> jax.Array:
-        mask = numpyro.sample(self.site("mask"), self.mask_prior())
-        slab = numpyro.sample(self.site("slab"), self.slab_prior())
+        if self.active_share is None:
+            mask = numpyro.sample(self.site("mask"), self.mask_prior())
+            slab = numpyro.sample(self.site("slab"), self.slab_prior())
+        else:
+            u = numpyro.sample(self.site("unthresholded"), self.unthresholded_prior())
+            slab = numpyro.deterministic(self.site("slab"), soft_threshold(u, self.half_width))
+            mask = numpyro.deterministic(self.site("mask"), (slab != 0).astype(int))
         if jnp.ndim(mask) != 1:
             raise InputError(_IN_A_PLATE)
         return self.architecture.forward(mask * slab * multipliers, X)
@@ -158,14 +183,15 @@ def sparse_network(
     X: TableLike,
     *,
     hidden: Sequence[int],
-    n_active: int,
+    n_active: int | None = None,
+    active_share: float | None = None,
     n_outputs: int = 1,
     slab: Slab = STANDARD_SLAB,
     activation: Activation = "relu",
     gates: InputGates | None = None,
     n_terms: int = 0,
 ) -> jax.Array:
-    """Sample a network with exactly `n_active` nonzero coefficients, and return its outputs.
+    """Sample a network with a spike-and-slab prior, and return its outputs.
 
     Call it inside a NumPyro model, outside every plate and `handlers.scale`: the prior is shared
     by the rows and is never tempered.
@@ -174,12 +200,13 @@ def sparse_network(
     ----------
     name : str or None
         The sites are `{name}_mask` and `{name}_slab`, or `mask` and `slab` with None. Gates and a
-        learned scale add `{name}_gate`, `{name}_gate_share` and `{name}_slab_scale`.
+        learned scale add `{name}_gate`, `{name}_gate_share` and `{name}_slab_scale`, and
+        `active_share` adds `{name}_unthresholded`.
     X : array of shape (rows, features)
     hidden : sequence of int
         The hidden widths; `()` gives a linear model.
-    n_active : int
-        S, which counts weights and biases alike.
+    n_active, active_share : optional
+        Give one of them: see `SparseBNN`.
     n_outputs : int
         The width of the last layer.
     slab, activation, gates, n_terms
@@ -201,10 +228,10 @@ def sparse_network(
         raise InputError(f"X must have shape (rows, features), not {X.shape}.")
     architecture = Architecture(X.shape[1], hidden, n_outputs, activation, n_terms)  # type: ignore[arg-type]
     if not isinstance(n_active, jax.core.Tracer):
-        n_active = architecture.check_budget(n_active)
+        n_active, active_share = checked_sparsity(architecture, n_active, active_share)
     check_slab(slab, architecture.hidden)
     check_gates(gates, architecture.n_features)
-    network = Network(name, architecture, n_active, slab, gates)
+    network = Network(name, architecture, n_active, slab, gates, active_share)
     priors = network.hyperpriors()
     sites = {site: numpyro.sample(site, prior) for site, prior in priors.items()}
     if any(jnp.shape(sites[site]) != prior.shape() for site, prior in priors.items()):
@@ -218,6 +245,29 @@ def sparse_network(
         "value": None,
     }
     return private_apis.send_to_handlers(message)
+
+
+def checked_sparsity(
+    architecture: Architecture, n_active: object, active_share: object
+) -> tuple[int, float | None]:
+    """The number of active coefficients that the prior fixes or expects, and any share."""
+    if (n_active is None) == (active_share is None):
+        raise InputError(
+            "Give either n_active, the exact number of active coefficients, or active_share, each "
+            f"one's chance to be active. They are {n_active!r} and {active_share!r}."
+        )
+    if active_share is None:
+        return architecture.check_budget(n_active), None
+    share = checks.fraction("active_share", active_share, allow_one=True)
+    return architecture.check_budget(max(round(share * architecture.n_coefficients), 1)), share
+
+
+def refuse_an_active_share(networks: Sequence[Network], fitter: str) -> None:
+    if any(network.active_share for network in networks):
+        raise InputError(
+            f"{fitter} needs an exact n_active in every network. Sample an active_share with "
+            "fit_mcmc, SparseLangevin or NumPyro's NUTS."
+        )
 
 
 class replace_networks(Messenger):

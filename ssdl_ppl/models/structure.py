@@ -58,6 +58,7 @@ class Structure:
     def site_names(self) -> list[str]:
         """Every latent site: the networks', then the others."""
         own = [network.site(role) for network in self.networks for role in ("mask", "slab")]
+        own += [network.site("unthresholded") for network in self.networks if network.active_share]
         return own + [latent.name for latent in self.latents]
 
 
@@ -152,7 +153,7 @@ def fixed_value(name: str) -> Array | None:
 def _refuse_fixed_sites(network: Network) -> None:
     """The fitters draw a network's sites themselves, out of the reach of the model's handlers."""
     mask, is_dense = network.site("mask"), network.n_active == network.n_coefficients
-    for name in (mask, network.site("slab"), *network.hyperpriors()):
+    for name in (mask, network.site("slab"), network.site("unthresholded"), *network.hyperpriors()):
         value = fixed_value(name)
         if value is not None and not (name == mask and is_dense and np.all(value)):
             raise InputError(

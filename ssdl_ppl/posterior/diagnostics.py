@@ -1,8 +1,10 @@
 """Whether a sampler's chains agree. Single weights are not identified, so predictions are used."""
 
+import math
 from dataclasses import asdict, dataclass
 
 import numpy as np
+from numpyro.diagnostics import effective_sample_size
 
 from ssdl_ppl.io.storage import Record
 
@@ -22,6 +24,8 @@ class ConvergenceSettings:
 
 
 SETTINGS = ConvergenceSettings()
+INCLUSION_PRECISION = 0.28
+"""The standard error allowed an inclusion, for each unit of `precision`: 0.07 by default."""
 
 
 @dataclass(frozen=True)
@@ -38,12 +42,15 @@ class Diagnostics:
     n_divergent, n_draws : int
         Divergent transitions among the kept draws, and the kept draws of all chains.
     swap_acceptance : float
-        The share of informed swaps that moved a coefficient with an effect. NaN if S = T.
+        The share of informed swaps that moved a coefficient with an effect. NaN without swaps.
     exchange_acceptance : float
         The share of exchanges accepted between the posterior and the next temperature.
     chain_inclusion : array of shape (chains, features)
     method : {"mcmc", "svi+mcmc", "svi"}
         Chains from draws of the prior, chains that continue guides, or guides alone.
+    monte_carlo_error : float
+        How far another seed would move a prediction, in posterior sds, as a root mean square over
+        those rows. It holds whether or not the chains mix, but cannot see a bias that they share.
     converged : bool
     problems : list of str
     inclusion_spread : float
@@ -73,6 +80,7 @@ class Diagnostics:
     exchange_acceptance: float
     chain_inclusion: np.ndarray
     method: str = "mcmc"
+    monte_carlo_error: float = math.nan
 
     @property
     def inclusion_spread(self) -> float:
@@ -131,11 +139,14 @@ class Diagnostics:
         return {"diagnostics": asdict(self)}
 
     def __str__(self) -> str:
+        swaps, error = self.swap_acceptance, self.monte_carlo_error
         return (
             f"{'Converged' if self.converged else 'Not converged'}: R-hat {self.max_rhat:.3f}, "
             f"ESS {self.min_ess:.0f}, {self.n_divergent} of {self.n_draws} divergent, "
-            f"swap acceptance {self.swap_acceptance:.2f}, "
-            f"inclusion spread {self.inclusion_spread:.2f}"
+            + f"swap acceptance {swaps:.2f}, " * math.isfinite(swaps)
+            + f"inclusion spread {self.inclusion_spread:.2f}"
+            + f". Another seed would move a prediction by {error:.2f} posterior sds"
+            * math.isfinite(error)
         )
 
 
@@ -185,3 +196,32 @@ def worst_case(values: np.ndarray) -> tuple[float, float, float]:
         ess = array_stats.ess(values, method="bulk")
         sd_error = array_stats.mcse(values, method="sd") / values.std((1, 2))
     return float(rhat.max()), float(ess.min()), float(sd_error.max())
+
+
+def monte_carlo_error(values: np.ndarray) -> float:
+    """Of the means of (chains, draws, quantities), over their sds, as a root mean square."""
+    values = values[..., np.ptp(values, axis=(0, 1)) != 0].astype(float)
+    if not values.size:
+        return 0.0
+    if len(values) == 1:  # Its halves stand for two chains.
+        values = values[:, : values.shape[1] // 2 * 2].reshape(2, -1, values.shape[2])
+    return math.sqrt(np.mean(values.mean(1).var(0) / values.var((0, 1))) / (len(values) - 1))
+
+
+def standard_errors(included: np.ndarray) -> np.ndarray:
+    """Monte Carlo errors of inclusion, from indicators of shape (chains, draws, columns).
+
+    It is the larger of two estimates: from the effective sample size, and from the chains' means.
+    """
+    errors, means = np.zeros(included.shape[2]), included.mean(1)
+    varying = np.flatnonzero(included.any((0, 1)) & ~included.all((0, 1)))
+    if len(varying):
+        values = included[..., varying].astype(float)
+        ess = effective_sample_size(values)
+        errors[varying] = values.std((0, 1)) / np.sqrt(np.where(ess > 0, ess, values[..., 0].size))
+    return np.maximum(errors, means.std(0) / np.sqrt(max(len(means) - 1, 1)))
+
+
+def enough_chains(precision: float) -> int:
+    """So many chains reach this precision even if each is stuck at an inclusion of 0 or 1."""
+    return math.ceil((0.5 / INCLUSION_PRECISION / precision) ** 2 / 2 + 1) * 2

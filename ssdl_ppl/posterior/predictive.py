@@ -24,6 +24,7 @@ from ssdl_ppl.likelihoods import Likelihood, Ordinal
 from ssdl_ppl.likelihoods.base import has_point_prediction
 from ssdl_ppl.models import records
 from ssdl_ppl.models.architecture import Architecture, ladder_width
+from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.levels import SITE, LevelEffects, forward_filled
 from ssdl_ppl.posterior.device_networks import DeviceNetworks
 from ssdl_ppl.posterior.posterior import Posterior, bnn_of
@@ -43,7 +44,7 @@ class PredictionSettings:
 
     n_draws: int = 400
     """Of all members together. Time and file size grow with them, and Monte Carlo error falls."""
-    fewest_member_draws: int = 50
+    fewest_member_draws: int = 10
     """So that each of many members still shows its own spread."""
     chunk_rows: int = 128
     """The shape that is compiled. Larger chunks make fewer calls, and pad a short X more."""
@@ -78,12 +79,14 @@ class MemberDraws:
 
     @classmethod
     def of(cls, posterior: Posterior, sites: Sites, weight: float) -> "MemberDraws":
-        (network,) = posterior.structure.networks
-        theta = network.coefficients(sites)
-        used = sites["mask"] if network.gates is None else theta != 0
-        architecture, kept, columns = network.architecture.pruned(used.any(0))
-        coefficients = theta[:, kept].astype(np.float64)
         model = bnn_of(posterior)
+        return cls.at(model, model.network.coefficients(sites), sites, weight)
+
+    @classmethod
+    def at(cls, model: SparseBNN, theta: np.ndarray, sites: Sites, weight: float) -> "MemberDraws":
+        """`sites` has the latents outside the network."""
+        architecture, kept, columns = model.architecture.pruned((theta != 0).any(0))
+        coefficients = theta[:, kept].astype(np.float64)
         likelihood = model.likelihood
         latents = {name: sites[name].astype(np.float64)[:, None] for name in likelihood.priors()}
         self = cls(architecture, columns, coefficients, likelihood, latents, float(weight))
@@ -119,6 +122,15 @@ class MemberDraws:
         values = self.effects[:, self.levels.places(X)[:, used]].astype(np.float64)
         blank = self.levels.blanked(X)[:, self.columns]
         return forward_filled(self.architecture, self.coefficients, blank, inputs, values, np)
+
+    def identified(self, X: np.ndarray) -> np.ndarray:
+        """The outputs in a form on which chains should agree: a mean, or centred logits."""
+        f, law = self.outputs(X), self.likelihood
+        if law.n_outputs == 1 or isinstance(law, Ordinal):
+            return f
+        return (
+            f - f.mean(-1, keepdims=True) if law.target == "label" else law.point_prediction(f, np)
+        )
 
     def on_device(self) -> Forward:
         """`outputs`, compiled, with the draws uploaded once."""

@@ -10,7 +10,7 @@ from ssdl_ppl.posterior.mixture_draws import MixtureDraws
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.reports import ELBOReport, EvidenceReport
 from ssdl_ppl.posterior.source import DrawSource
-from ssdl_ppl.posterior.stored_draws import GatedDraws, StoredDraws
+from ssdl_ppl.posterior.stored_draws import LiveDraws, StoredDraws
 
 KINDS = ("variational", "mixture", "refined", "sampled", "mcmc", "gated", "smc")
 
@@ -26,7 +26,7 @@ def posterior_from_record(kind: str, record: Record, model: Model | None = None)
 def _source(kind: str, context: FitContext, record: Record) -> DrawSource:
     structure = context.blank_problem().structure()
     if "guide" not in record:
-        return (GatedDraws if kind == "gated" else StoredDraws).from_record(structure, record)
+        return (LiveDraws if kind == "gated" else StoredDraws).from_record(structure, record)
     guide = SpikeSlabGuide(context.model, **record["guide"])
     guide.build(structure).check_params(record["params"])
     source = GuideDraws(structure, guide, record["params"])

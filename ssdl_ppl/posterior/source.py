@@ -9,6 +9,7 @@ import numpy as np
 from ssdl_ppl._runtime.types import Array, Sites
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.io.storage import Record
+from ssdl_ppl.models.network import Network
 from ssdl_ppl.models.structure import Structure
 
 _BLOCK_ENTRIES = 2**22
@@ -41,11 +42,16 @@ class DrawSource(ABC):
         names = [network.site("mask") for network in self.structure.networks]
         return self._mask_average(lambda sites: np.hstack([sites[name] for name in names]))
 
-    @cached_property
-    def feature_inclusion(self) -> np.ndarray:
+    @property
+    def _alike_networks(self) -> tuple[Network, ...]:
         networks = self.structure.networks
         if len({network.architecture.n_features for network in networks}) > 1:
             raise InputError("feature_inclusion needs all the networks to take the same inputs.")
+        return networks
+
+    @cached_property
+    def feature_inclusion(self) -> np.ndarray:
+        networks = self._alike_networks
         shape = networks[0].architecture
         if len(networks) == 1 and not (shape.hidden or shape.n_terms or networks[0].gates):
             ((weights, _),) = shape.layers(self.inclusion_probability)

@@ -8,12 +8,16 @@ import numpy as np
 from scipy import sparse
 
 from ssdl_ppl._runtime.types import Array, Sites
+from ssdl_ppl.distributions.flat_top import unthresholded
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.io.storage import Record
-from ssdl_ppl.models.gates import draw_gate_site
+from ssdl_ppl.models.network import Network
 from ssdl_ppl.models.structure import Structure
 from ssdl_ppl.posterior.source import DrawSource
 from ssdl_ppl.posterior.thinning import evenly_spread, pooled, thinned
+
+LIVE_ROLES = ("slab", "strengths", "connections")
+"""The sites of a network that `LiveDraws` holds as sparse arrays."""
 
 
 class StoredDraws(DrawSource):
@@ -79,7 +83,7 @@ class StoredDraws(DrawSource):
         return cls(structure, record["draws"], record["sample_stats"], record["params"])
 
 
-class GatedDraws(StoredDraws):
+class LiveDraws(StoredDraws):
     """What lies behind a closed gate follows its prior, and is drawn when it is asked for.
 
     On a wide table that is nearly every coefficient, and storing them would take gigabytes.
@@ -92,7 +96,7 @@ class GatedDraws(StoredDraws):
         latents: Sites,
         sample_stats: Sites,
     ) -> None:
-        """`live` has the `slab`, the gates' `strengths` and the `connections`, a draw to a row."""
+        """`live` has each network's `LIVE_ROLES`, a draw to a row."""
         super().__init__(structure, latents, sample_stats)
         self._live = live
 
@@ -112,23 +116,19 @@ class GatedDraws(StoredDraws):
         return self._sites(evenly_spread(rng, self._numbers.size, n_draws), rng)
 
     def _sites(self, numbers: np.ndarray, rng: np.random.Generator) -> Sites:
-        (network,) = self.structure.networks
-        assert network.gates is not None
         sites = super()._sites(numbers, rng)
-        slab, strengths = (self._live[name][numbers].toarray() for name in ("slab", "strengths"))
-        gate_of = network.gates.gate_of(network.architecture.n_features)
-        gate_of = np.append(gate_of, -1)[network.architecture.input_of()]
-        mask = (slab != 0).astype(np.int32)
-        for own, is_closed in zip(mask, strengths == 0, strict=True):
-            places = np.flatnonzero(np.append(is_closed, False)[gate_of])
-            count = min(network.n_active - own.sum(), len(places))
-            own[rng.choice(places, count, replace=False, shuffle=False)] = 1
-        share = network.gates.share or sites["gate_share"][:, None]
-        return sites | {
-            "mask": mask,
-            "slab": np.where(slab != 0, slab, network.slab.draw(rng, slab.shape)),
-            "gate": draw_gate_site(strengths, share, rng),
-        }
+        for network in self.structure.networks:
+            slab = self._live[network.site("slab")][numbers].toarray().astype(float)
+            is_hidden = np.zeros(slab.shape, bool)
+            if network.gates is not None:
+                strengths = self._live[network.site("strengths")][numbers].toarray()
+                sites[network.site("gate")] = network.gate_site(
+                    strengths.astype(float), sites, rng.random(strengths.shape)
+                )
+                by_input = strengths[:, network.gates.gate_of(network.architecture.n_features)]
+                is_hidden = network.spread(None, by_input, np) == 0
+            sites |= _with_hidden(network, slab, is_hidden, rng)
+        return sites
 
     def _mask_average(self, statistic: Callable[[Sites], np.ndarray]) -> np.ndarray:
         rng, numbers = np.random.default_rng(0), self._numbers.ravel()
@@ -137,7 +137,8 @@ class GatedDraws(StoredDraws):
         return np.sum(counts, axis=0) / len(numbers)
 
     def connection_draws(self) -> np.ndarray:
-        return self._live["connections"].toarray().reshape(*self._numbers.shape, -1)
+        used = [self._live[own.site("connections")].toarray() for own in self._alike_networks]
+        return np.any(used, axis=0).reshape(*self._numbers.shape, -1)
 
     @cached_property
     def feature_inclusion(self) -> np.ndarray:
@@ -157,3 +158,22 @@ class GatedDraws(StoredDraws):
             for name, (data, indices, ends, width) in record["held"].items()
         }
         return cls(structure, live, record["latents"], record["sample_stats"])
+
+
+def _with_hidden(
+    network: Network, slab: np.ndarray, is_hidden: np.ndarray, rng: np.random.Generator
+) -> Sites:
+    """The sites of the coefficients, with those that are hidden behind closed gates drawn."""
+    mask, fresh, site = slab != 0, network.slab.draw(rng, slab.shape), network.site
+    if network.active_share is None:
+        for own, places in zip(mask, map(np.flatnonzero, is_hidden), strict=True):
+            count = min(network.n_active - own.sum(), len(places))
+            own[rng.choice(places, count, replace=False, shuffle=False)] = True
+        return {site("mask"): mask.astype(np.int32), site("slab"): np.where(slab != 0, slab, fresh)}
+    slab = np.where(is_hidden & (rng.random(slab.shape) < network.active_share), fresh, slab)
+    whole = unthresholded(slab, float(network.half_width), rng.random(slab.shape), np)
+    return {
+        site("mask"): (slab != 0).astype(np.int32),
+        site("slab"): slab,
+        site("unthresholded"): whole,
+    }

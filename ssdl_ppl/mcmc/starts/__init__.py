@@ -1,1 +1,1 @@
-"""Where chains start on tables whose columns are too many or too alike for a guide."""
+"""Where the default fit's chains start."""

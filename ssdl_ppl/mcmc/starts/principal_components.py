@@ -13,9 +13,9 @@ from scipy import linalg
 from sklearn.utils.extmath import randomized_svd
 
 from ssdl_ppl._runtime.types import Sites
+from ssdl_ppl.mcmc.starts.screening import behind_closed_gates
 from ssdl_ppl.models.bnn import SparseBNN
-from ssdl_ppl.models.gates import InputGates, draw_gate_site
-from ssdl_ppl.posterior.posterior import Posterior
+from ssdl_ppl.models.gates import InputGates
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,8 @@ class ComponentSettings:
     """The share of the variance that may lie outside the components, unseen by the guides."""
     most_rows: int = 2000
     """Rows that estimate the components. More are slower, and less noisy."""
-    n_columns: int = 40
-    """Open at the start. A unit reads about half of them, which must span the components."""
+    fewest_columns: int = 40
+    """With fewer, a guide on the columns themselves does as well."""
     least_size: float = 1e-4
     """Of a component's sd, as a share of the first one's. Below it float32 has too few digits."""
     least_scale: float = 0.03
@@ -41,6 +41,7 @@ SETTINGS = ComponentSettings()
 
 @dataclass(frozen=True)
 class Components:
+    model: SparseBNN
     axes: np.ndarray
     """The leading directions among the columns, each as long as its sd."""
     sample: np.ndarray
@@ -52,7 +53,7 @@ class Components:
         assert model.gates is not None
         is_default = model.levels is None and model.slab.is_learned and model.n_terms
         size = min(len(X), model.gates.n_gates(X.shape[1]))
-        if not is_default or size < SETTINGS.n_columns:
+        if not is_default or size < SETTINGS.fewest_columns:
             return None
         sample = X[:: -(-len(X) // SETTINGS.most_rows)]
         _, sds, directions = randomized_svd(
@@ -61,56 +62,39 @@ class Components:
         held = (sds[: size // 4] ** 2).sum()
         if held <= (1 - SETTINGS.most_left) * (sample**2).mean(0).sum():
             return None
-        return cls((sds[:, None] * directions)[sds > SETTINGS.least_size * sds[0]], sample)
+        return cls(model, (sds[:, None] * directions)[sds > SETTINGS.least_size * sds[0]], sample)
 
-    def scores(self, X: np.ndarray) -> np.ndarray:
-        """With unit variance."""
+    def inputs(self, X: np.ndarray) -> np.ndarray:
+        """The components' scores, with unit variance."""
         return X @ linalg.pinv(self.axes)
 
-    def _spanning_columns(self, rng: np.random.Generator) -> np.ndarray:
-        """Several sets that each span the components. They differ from chain to chain."""
-        columns: list[int] = []
-        while len(columns) < SETTINGS.n_columns:
-            weights = rng.uniform(0.3, 1, self.axes.shape[1:])
-            weights[columns] = 0
-            order = linalg.qr(self.axes * weights, mode="r", pivoting=True)[1][: len(self.axes)]
-            columns += order[weights[order] > 0].tolist() or [int(weights.argmax())]
-        return np.array(columns[: SETTINGS.n_columns])
-
-    def narrowed(self, model: SparseBNN) -> SparseBNN:
+    @property
+    def narrow(self) -> SparseBNN:
         """The additive path is only linear, since other terms do not carry over to the columns."""
-        n_features = len(self.axes)
-        narrow = replace(model, n_features=n_features, gates=InputGates(), n_terms=1, n_active=1)
-        return replace(narrow, n_active=narrow.n_coefficients // 2)
+        return replace(self.model, n_features=len(self.axes), gates=InputGates(), n_terms=1)
 
-    def widened_draw(self, guide: Posterior, model: SparseBNN) -> Sites:
-        """One draw of a guide on the components, as sites of `model` with nearly its function."""
+    def widened(self, values: Sites, rng: np.random.Generator) -> Sites:
+        """Values of the whole model, with nearly the function of these of the `narrow` one.
+
+        They read columns that span the components, which differ from chain to chain.
+        """
+        model, narrow = self.model, self.narrow.network
         assert model.gates is not None
-        rng, (narrow,) = np.random.default_rng(guide.seed), guide.structure.networks
-        sites = {name: values[0] for name, values in guide.sample(1, guide.seed or 0).items()}
-        shape, network = model.architecture, model.network
-        is_shared = shape.input_of() == shape.n_features
-        was_shared = narrow.architecture.input_of() == narrow.architecture.n_features
-        theta, mask = np.zeros((2, model.n_coefficients))
-        own = narrow.coefficients(sites)
-        theta[is_shared], mask[is_shared] = own[was_shared], sites["mask"][was_shared]
-        mask[rng.choice(np.flatnonzero(~is_shared), model.n_active - int(mask.sum()), False)] = 1
-        columns = self._spanning_columns(rng)
-        wanted = self.scores(self.sample) @ own[narrow.architecture.readers()].T
-        for places, values in zip(shape.readers()[:, columns], wanted.T, strict=True):
-            is_active = mask[places] > 0
-            solve = linalg.pinv(self.sample[:, columns[is_active]], rtol=SETTINGS.least_size / 3)
-            theta[places[is_active]] = solve @ values
-        scale_of, is_set = network.scale_of(), theta != 0
-        squares, counts = (
-            np.bincount(scale_of, x, network.n_scales + 1) for x in (theta**2, is_set)
+        weighted = self.axes * rng.uniform(0.3, 1, self.axes.shape[1:])
+        columns = linalg.qr(weighted, mode="r", pivoting=True)[1][: len(self.axes)]
+        own = values["unthresholded"] * narrow.spread(
+            np.exp(values["slab_scale"]), np.abs(values["gate"]), np
         )
+        shape, theta = model.architecture, np.zeros(model.n_coefficients)
+        theta[shape.input_of() == shape.n_features] = own[
+            narrow.architecture.input_of() == len(self.axes)
+        ]
+        wanted = self.inputs(self.sample) @ own[narrow.architecture.readers()].T
+        theta[shape.readers()[:, columns]] = linalg.lstsq(self.sample[:, columns], wanted)[0].T
+        scale_of, n_scales = model.network.scale_of(), model.network.n_scales
+        squares, counts = (np.bincount(scale_of, x, n_scales + 1) for x in (theta**2, theta != 0))
         scales = np.sqrt(squares / counts.clip(1))[:-1].clip(SETTINGS.least_scale)
         gate_of = model.gates.gate_of(model.n_features)
-        strengths = 1.0 * np.isin(range(gate_of.max() + 1), gate_of[columns])
-        return sites | {
-            "mask": mask,
-            "slab": np.where(is_set, theta / np.append(scales, 1)[scale_of], 1e-9),
-            "slab_scale": scales,
-            "gate": draw_gate_site(strengths, sites["gate_share"], rng),
-        }
+        gates = 1.0 * np.isin(range(gate_of.max() + 1), gate_of[columns])
+        slab = theta / np.append(scales, 1)[scale_of] + behind_closed_gates(model, gates, rng)
+        return values | {"unthresholded": slab, "gate": gates, "slab_scale": np.log(scales)}

@@ -1,13 +1,15 @@
 """Where chains start on a very wide table, on which a dense guide would only memorise the rows."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from ssdl_ppl._runtime.types import Sites
 from ssdl_ppl.models.bnn import SparseBNN
-from ssdl_ppl.models.gates import draw_gate_site
-from ssdl_ppl.posterior.posterior import Posterior
+from ssdl_ppl.models.row_arguments import RowArguments
+from ssdl_ppl.tables.ranges import Ranges
 
 
 @dataclass(frozen=True)
@@ -79,43 +81,57 @@ def shortlist(X: np.ndarray, y: np.ndarray, *, is_label: bool) -> np.ndarray:
     return np.sort(list(dict.fromkeys(ranked))[: SETTINGS.shortlist_size])
 
 
-def narrowed(model: SparseBNN, columns: np.ndarray) -> SparseBNN:
-    """A gated model on some of its inputs, with the same share of its coefficients active.
+@dataclass(frozen=True)
+class Shortlist:
+    """A gated model on some of its inputs. They include those with level effects."""
 
-    They must include those with level effects.
-    """
-    if len(columns) == model.n_features:
-        return model
+    model: SparseBNN
+    columns: np.ndarray
+
+    @classmethod
+    def of(cls, model: SparseBNN, X: np.ndarray, y: np.ndarray, given: RowArguments) -> Self:
+        is_label = model.likelihood.target == "label"
+        plain = given.plain_target(y.astype(float))[:, None]
+        columns = shortlist(
+            X, y if is_label else Ranges.of(plain).clipped(plain)[:, 0], is_label=is_label
+        )
+        return cls(model, np.union1d(columns, model.levels.inputs) if model.levels else columns)
+
+    def inputs(self, X: np.ndarray) -> np.ndarray:
+        return X[:, self.columns]
+
+    @cached_property
+    def narrow(self) -> SparseBNN:
+        model, columns = self.model, self.columns
+        assert model.gates is not None
+        gates = replace(model.gates, groups=model.gates.gate_of(model.n_features)[columns])
+        if (levels := model.levels) is not None:
+            levels = replace(levels, inputs=np.searchsorted(columns, levels.inputs).tolist())
+        return replace(model, n_features=len(columns), gates=gates, levels=levels)
+
+    def widened(self, values: Sites, rng: np.random.Generator) -> Sites:
+        """Values of the whole model, with the function that these of the `narrow` one give."""
+        model, shape = self.model, self.model.architecture
+        assert model.gates is not None
+        assert self.narrow.gates is not None
+        gate_of = model.gates.gate_of(model.n_features)
+        gates = np.zeros(gate_of.max() + 1)
+        gates[gate_of[self.columns]] = values["gate"][self.narrow.gates.gate_of(len(self.columns))]
+        slab = behind_closed_gates(model, gates, rng)
+        slab[shape.restricted([self.columns, *map(np.arange, shape.widths[1:])])[1]] = values[
+            "unthresholded"
+        ]
+        return values | {"unthresholded": slab, "gate": gates}
+
+
+def behind_closed_gates(
+    model: SparseBNN, gates: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Slab values: a draw of their prior behind the closed gates, and 0 elsewhere."""
     assert model.gates is not None
-    gates = replace(model.gates, groups=model.gates.gate_of(model.n_features)[columns])
-    if (levels := model.levels) is not None:
-        levels = replace(levels, inputs=np.searchsorted(columns, levels.inputs).tolist())
-    narrow = replace(model, n_features=len(columns), gates=gates, n_active=1, levels=levels)
-    size, left_out = narrow.n_coefficients, model.n_coefficients - narrow.n_coefficients
-    return replace(narrow, n_active=max(min(model.n_active, size // 2), model.n_active - left_out))
-
-
-def widened_draw(guide: Posterior, model: SparseBNN, columns: np.ndarray) -> Sites:
-    """One draw of a guide on `columns`, as sites of the whole `model` with the same function."""
-    sites = {name: values[0] for name, values in guide.sample(1, guide.seed or 0).items()}
-    if len(columns) == model.n_features:
-        return sites
-    rng, shape = np.random.default_rng(guide.seed), model.architecture
-    (narrow,) = guide.structure.networks
-    assert model.gates is not None
-    assert narrow.gates is not None
-    positions = shape.restricted([columns, *map(np.arange, shape.widths[1:])])[1]
-    mask = np.bincount(positions, sites["mask"], model.n_coefficients)
-    others = np.setdiff1d(np.arange(len(mask)), positions)
-    mask[rng.choice(others, model.n_active - narrow.n_active, replace=False)] = 1
-    gate_of = model.gates.gate_of(model.n_features)
-    strengths = np.zeros(gate_of.max() + 1)
-    strengths[gate_of[columns]] = narrow.strengths(sites)[narrow.gates.gate_of(len(columns))]
-    return sites | {
-        "mask": mask,
-        "slab": np.bincount(positions, sites["slab"], len(mask)),
-        "gate": draw_gate_site(strengths, model.gates.share or sites["gate_share"], rng),
-    }
+    is_hidden = model.network.spread(None, gates[model.gates.gate_of(model.n_features)], np) == 0
+    is_active = rng.random(len(is_hidden)) < model.active_share
+    return model.slab.draw(rng, is_hidden.shape) * (is_hidden & is_active)
 
 
 def _unit(columns: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The tempered posterior as a density on the S active coefficients and the other latents."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
 
 from ssdl_ppl._runtime.pytrees import traced
-from ssdl_ppl._runtime.types import Scalar
+from ssdl_ppl._runtime.types import Array, Scalar
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.layers import propagate, rows_last
 from ssdl_ppl.models.network import Network, replace_networks
@@ -55,7 +55,7 @@ class Point(NamedTuple):
         return self._replace(active=(*self.active[:number], active, *self.active[number + 1 :]))
 
 
-def _forward(architecture: Architecture, theta: jax.Array, X: jax.Array) -> jax.Array:
+def outputs_of(architecture: Architecture, theta: jax.Array, X: jax.Array) -> jax.Array:
     """`Architecture.forward` with the rows last, which halves the time of a narrow network."""
     if architecture.n_terms or not architecture.hidden:
         return architecture.forward(theta, X)
@@ -92,7 +92,7 @@ class JointDensity:
 
     def outputs(self, point: Point) -> Outputs:
         by_name = {net.name: own for net, own in zip(self.networks, point.active, strict=True)}
-        return lambda network, X, multipliers: _forward(
+        return lambda network, X, multipliers: outputs_of(
             network.architecture,
             by_name[network.name].dense(network.n_coefficients) * multipliers,
             X,
@@ -106,22 +106,22 @@ class JointDensity:
             seen[network.name] = X, multipliers
             return outputs(network, X, multipliers)
 
-        self._trace(point.free, recorded)
+        self.trace(point.free, recorded)
         return seen[self.networks[number].name]
 
     def terms_given(
         self, free: dict[str, jax.Array], outputs: Outputs
     ) -> tuple[jax.Array, jax.Array]:
-        trace, log_jacobian = self._trace(free, outputs)
+        trace, log_jacobian = self.trace(free, outputs)
         log_prior, log_likelihood = log_terms(trace)
         return log_prior + log_jacobian, log_likelihood
 
     def latents(self, point: Point) -> dict[str, jax.Array]:
         """The other latents, on their own scale."""
-        trace, _ = self._trace(point.free, self.outputs(point))
+        trace, _ = self.trace(point.free, self.outputs(point))
         return {name: trace[name]["value"] for name in self.latent_names}
 
-    def _trace(self, free: dict[str, jax.Array], outputs: Outputs) -> tuple[Trace, Scalar]:
+    def trace(self, free: dict[str, jax.Array], outputs: Outputs) -> tuple[Trace, Scalar]:
         log_jacobians = []
 
         def constrained(site: dict[str, Any]) -> jax.Array | None:
@@ -140,8 +140,10 @@ class JointDensity:
             self.problem.run()
         return trace, sum(log_jacobians)
 
-    def prior_draw(self, key: jax.Array) -> Point:
-        trace = handlers.trace(handlers.seed(self.problem.run, key)).get_trace()
+    def prior_draw(self, key: jax.Array, given: Mapping[str, Array] | None = None) -> Point:
+        """Any sites that are `given` take those values."""
+        model = handlers.substitute(handlers.seed(self.problem.run, key), dict(given or {}))
+        trace = handlers.trace(model).get_trace()
         active = []
         for network in self.networks:
             (index,) = jnp.nonzero(trace[network.site("mask")]["value"], size=network.n_active)

@@ -10,6 +10,7 @@ from jax import lax
 
 from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.pytrees import traced
+from ssdl_ppl._runtime.types import Sites
 from ssdl_ppl.mcmc.metropolis import is_accepted
 from ssdl_ppl.mcmc.tempered import hinges, moves
 from ssdl_ppl.mcmc.tempered.density import JointDensity, Point
@@ -21,6 +22,7 @@ from ssdl_ppl.mcmc.tempered.nuts import (
     first_tuning,
     nuts_step,
 )
+from ssdl_ppl.models.network import refuse_an_active_share
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,7 @@ class Stats(NamedTuple):
     """The log density, up to a constant, of the unconstrained active values and other latents."""
 
 
-@traced("density", "n_warmup", "target_accept")
+@traced("density", "n_warmup", "target_accept", "first_cooling")
 @dataclass(frozen=True)
 class Chain:
     """Parallel tempering. Hotter rungs change the mask freely, and exchanges pass that down."""
@@ -116,10 +118,12 @@ class Chain:
     target_accept: float
     n_temperatures: int
     max_tree_depth: int
+    first_cooling: float = 0.01
+    """The factor on every inverse temperature at the start. At 1, a given start is not lost."""
 
-    def start(self, key: jax.Array) -> ChainState:
+    def start(self, key: jax.Array, given: Sites | None = None) -> ChainState:
         key, *rung_keys = jax.random.split(key, self.n_temperatures + 1)
-        points = jax.vmap(self.density.prior_draw)(jnp.stack(rung_keys))
+        points = jax.vmap(self.density.prior_draw, (0, None))(jnp.stack(rung_keys), given)
         tunings = jax.vmap(lambda point: first_tuning(self.density, point))(points)
         return ChainState(jnp.zeros((), int), key, points, tunings)
 
@@ -128,7 +132,7 @@ class Chain:
         progress = state.iteration / jnp.maximum(self.n_warmup, 1)
         is_warming = state.iteration < self.n_warmup
         # Cooling over the first half of the warm-up keeps a chain out of the nearest poor mode.
-        cooling = jnp.where(is_warming, 0.01 ** jnp.maximum(1 - 2 * progress, 0), 1)
+        cooling = jnp.where(is_warming, self.first_cooling ** jnp.maximum(1 - 2 * progress, 0), 1)
         betas = cooling * _ratio(self.density) ** jnp.arange(self.n_temperatures)
         rate = jnp.where(is_warming, 0.1 * 0.03 ** jnp.maximum(2 * progress - 1, 0), 0)
 
@@ -196,6 +200,7 @@ class KernelOptions:
         return self.max_tree_depth or (6 if density.has_hidden_units else 9)
 
     def chain(self, density: JointDensity, n_warmup: int) -> Chain:
+        refuse_an_active_share(density.networks, "SparseNUTS")
         n_temperatures = self.n_temperatures or _n_rungs(density)
         # Through smooth units a step is accepted until it diverges, so all shortfall is divergence.
         is_smooth = density.has_hidden_units and not any(map(hinges.has_hinges, density.networks))

@@ -19,7 +19,7 @@ from ssdl_ppl.mcmc.tempered.sites import as_sites
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.records import FitContext
 from ssdl_ppl.models.structure import Structure
-from ssdl_ppl.posterior.diagnostics import Diagnostics, worst_case
+from ssdl_ppl.posterior.diagnostics import Diagnostics, monte_carlo_error, worst_case
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.quantities import outputs_of
 from ssdl_ppl.posterior.stored_draws import StoredDraws
@@ -54,8 +54,8 @@ class _Run(NamedTuple):
 
 
 @jit_loop
-def _start(chain: Chain, seed: int) -> ChainState:
-    return chain.start(jax.random.key(seed))
+def _start(chain: Chain, seed: int, given: Sites | None) -> ChainState:
+    return chain.start(jax.random.key(seed), given)
 
 
 @in_lockstep
@@ -78,7 +78,7 @@ class TemperedSampler:
     seed: int
 
     def warmed_up(self, advance: Advance, start: tuple[int, Sites | None]) -> _Run:
-        state, n_blocks = _start(self.chain, start[0]), -(-self.chain.n_warmup // SETTINGS.block)
+        state, n_blocks = _start(self.chain, *start), -(-self.chain.n_warmup // SETTINGS.block)
         for _ in range(n_blocks):
             state = jax.block_until_ready(_advance(self.chain, state)[0])
             advance(self.chain.n_warmup / n_blocks)
@@ -116,6 +116,7 @@ class TemperedSampler:
             swap_acceptance=float(stats.swap_acceptance.mean()),
             exchange_acceptance=float(stats.exchange_acceptance.mean()),
             chain_inclusion=np.concatenate(connected, axis=-1).mean(1),
+            monte_carlo_error=monte_carlo_error(diagnosed[0]),
         )
         return replace(posterior, report=diagnostics)
 

@@ -1,0 +1,1 @@
+"""Microcanonical Langevin chains, for networks whose prior has an `active_share`."""

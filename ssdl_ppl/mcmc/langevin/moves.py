@@ -1,0 +1,74 @@
+"""Moves that leave a network's function as it is, and so need no likelihood."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import expit, logit
+
+from ssdl_ppl.mcmc.langevin.density import Values, log_scale_prior, of_gates, of_scales
+from ssdl_ppl.mcmc.metropolis import is_accepted
+from ssdl_ppl.models.network import Network
+
+
+class Randoms:
+    """Uniforms and normals that are cut from one draw, since each draw takes long to compile."""
+
+    def __init__(self, key: jax.Array, size: int) -> None:
+        self._uniforms, self._n_used = jax.random.uniform(key, (size,), minval=1e-7), 0
+
+    def uniform(self, size: int) -> jax.Array:
+        self._n_used += size
+        assert self._n_used <= len(self._uniforms)
+        return self._uniforms[self._n_used - size : self._n_used]
+
+    def normal(self, size: int) -> jax.Array:
+        return 2**0.5 * jax.lax.erf_inv(2 * self.uniform(size) - 1)
+
+
+def moved_share(
+    network: Network, gates: jax.Array, share: jax.Array, randoms: Randoms
+) -> jax.Array:
+    """A Metropolis step in the log odds that a gate is open."""
+    assert network.gates is not None
+    a, b = network.gates.share_counts(network.architecture.n_features)
+    a, b = a + (gates != 0).sum(), b + (gates == 0).sum()
+    new = expit(logit(share) + 2.4 * jnp.sqrt(1 / a + 1 / b) * randoms.normal(1)[0])
+    gain = a * jnp.log(new / share) + b * jnp.log((1 - new) / (1 - share))
+    return jnp.where(is_accepted(randoms.uniform(1)[0], gain), new, share)
+
+
+def rescaled(network: Network, values: Values, randoms: Randoms) -> Values:
+    """Multiply each gate, and then each learned scale, by what divides the slab values under it.
+
+    Gradient steps creep along these curved ridges.
+    """
+    values, site, law = dict(values), network.site("unthresholded"), network.slab.distribution()
+
+    def log_factors(
+        spread: Callable[..., jax.Array],
+        like: jax.Array,
+        prior_gain: Callable[[jax.Array], jax.Array],
+    ) -> jax.Array:
+        slab, summed = values[site], jax.vjp(lambda x: spread(network, x, 0.0), like)[1]
+        (counts,) = summed((slab != 0).astype(slab.dtype))
+        logs = 1.7 * randoms.normal(len(like)) / jnp.sqrt(2 * counts + 1)
+        (gain,) = summed(
+            law.log_prob(slab * jnp.exp(-spread(network, logs, 0.0))) - law.log_prob(slab)
+        )
+        logs *= is_accepted(randoms.uniform(len(like)), gain + prior_gain(logs) - counts * logs)
+        values[site] = slab * jnp.exp(-spread(network, logs, 0.0))
+        return logs
+
+    if (gates := values.get(network.site("gate"))) is not None:
+        logs = log_factors(
+            of_gates,
+            gates,
+            lambda logs: jnp.where(gates == 0, -jnp.inf, logs - jnp.abs(gates) * jnp.expm1(logs)),
+        )
+        values[network.site("gate")] = gates * jnp.exp(logs)
+    if (scales := values.get(network.site("slab_scale"))) is not None:
+        values[network.site("slab_scale")] += log_factors(
+            of_scales, scales, lambda logs: log_scale_prior(scales + logs) - log_scale_prior(scales)
+        )
+    return values

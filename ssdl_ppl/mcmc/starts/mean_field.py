@@ -1,0 +1,118 @@
+"""Where a default chain starts: at a draw of a quick Gaussian guide with every coefficient active.
+
+From the prior, a chain takes long to find a sharp network. Plain optimising finds one soon, but
+memorises a noisy table, which a chain takes as long to forget. So the guide first fits freely, and
+the KL term then grows to its full weight and removes what the rows do not support.
+"""
+
+import math
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import lax
+from jax.flatten_util import ravel_pytree
+
+from ssdl_ppl._runtime.compiling import jit_loop
+from ssdl_ppl._runtime.lockstep import in_lockstep
+from ssdl_ppl._runtime.types import Array, Sites
+from ssdl_ppl.distributions.hashed_noise import Noise
+from ssdl_ppl.mcmc.langevin.density import Density, Values
+from ssdl_ppl.mcmc.langevin.sites import first_strength, free_of
+from ssdl_ppl.mcmc.langevin.table import Table
+from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.structure import Structure
+
+BATCH_ROWS = 128
+_LEARNING_RATE, _FIRST_LOG_SD = 0.06, -4.0
+_FIRST_KL_WEIGHT, _KL_RISES = 0.01, (0.65, 0.9)
+"""The weight rises between these shares of the steps."""
+_GATES_MOVE = 0.6
+"""From this share on. An input that acts only with others would lose its gate before."""
+
+
+def _log_scales(model: SparseBNN) -> np.ndarray:
+    """They stay fixed. Small ones for the noise keep it from absorbing what the mean should fit."""
+    hidden, n_outputs = (
+        [0.0, *[-0.5] * len(model.hidden)][: len(model.hidden)],
+        model.likelihood.n_outputs,
+    )
+    is_mean = (np.arange(n_outputs) == 0) | (model.likelihood.target == "label")
+    n_bands = (model.network.n_scales - len(hidden)) // n_outputs - 1
+    return np.concatenate(
+        [hidden, np.where(is_mean, -1, -2.5), *[np.where(is_mean, -2, -2.5)] * n_bands]
+    )
+
+
+def first_means(model: SparseBNN, rng: np.random.Generator) -> Sites:
+    """Of the network's own values."""
+    assert model.gates is not None
+    n_gates, size = model.gates.n_gates(model.n_features), 0.5 if model.slab.is_learned else 0.15
+    means = {
+        "unthresholded": rng.normal(0, size * model.slab.width, model.n_coefficients),
+        "gate": np.full(n_gates, first_strength(n_gates)),
+    }
+    return means | ({"slab_scale": _log_scales(model)} if model.slab.is_learned else {})
+
+
+@in_lockstep
+@jit_loop
+def fitted_factors(
+    density: Density, structure: Structure, means: Mapping[str, Array], key: Array, n_steps: int
+) -> tuple[Values, Values]:
+    """The means and the sds. Its ELBO is of no use, since no coefficient can be inactive."""
+    table, values = density.data, dict(means) | free_of(structure, {})
+    assert isinstance(table, Table)
+    flat, unravel = ravel_pytree(values)
+    waits = {"gate": _GATES_MOVE, "slab_scale": 1.0}
+    begins = ravel_pytree(
+        {name: jnp.full(x.shape, waits.get(name, 0.0)) for name, x in values.items()}
+    )[0]
+    adam = optax.scale_by_adam(b2=0.99)
+
+    def step(
+        number: jax.Array, carry: tuple[jax.Array, optax.OptState]
+    ) -> tuple[jax.Array, optax.OptState]:
+        (params, moments), progress = carry, number / n_steps
+        left = jnp.clip((_KL_RISES[1] - progress) / np.ptp(_KL_RISES), 0, 1)
+        weight, own_key = (
+            _FIRST_KL_WEIGHT**left,
+            key + number.astype("uint32") * np.uint32(2654435761),
+        )
+        noise = (
+            Noise(jax.random.wrap_key_data(own_key)).nearly_normal(flat.shape)
+            * jnp.exp(params[1])
+            * (begins < 1)
+        )
+        slopes = density.value_and_slopes(
+            unravel(params[0] + noise), weight, chunk=number % table.n_chunks
+        )[1]
+        slopes = jnp.nan_to_num(ravel_pytree(slopes)[0], posinf=0, neginf=0)
+        change, moments = adam.update(jnp.stack([slopes, slopes * noise + weight]), moments)
+        rate = _LEARNING_RATE * jnp.minimum(2 * (1 - progress), ((number + 1) / 20).clip(max=1))
+        return params + rate * (progress >= begins) * change, moments
+
+    params = jnp.stack([flat, jnp.full_like(flat, _FIRST_LOG_SD)])
+    params = lax.fori_loop(0, n_steps, step, (params, adam.init(params)))[0]
+    return unravel(params[0]), unravel(jnp.exp(params[1]) * (begins < 1))
+
+
+def drawn(model: SparseBNN, means: Sites, sds: Sites, rng: np.random.Generator) -> Sites:
+    """A draw, in which a coefficient or gate is 0 with the chance that its factor implies.
+
+    That is the prior odds times the factor's density at 0 over the slab's (Savage and Dickey).
+    """
+    assert model.gates is not None
+    assert model.active_share is not None
+    values = {name: rng.normal(means[name], sds[name], means[name].shape) for name in means}
+    a, b = model.gates.share_counts(model.n_features)
+    odds = {
+        "unthresholded": (1 / model.active_share - 1) * model.slab.width,
+        "gate": b / a * math.sqrt(2 / math.pi),
+    }
+    for name, own in odds.items():
+        own = own / sds[name] * np.exp(-((means[name] / sds[name]).astype(float) ** 2) / 2)
+        values[name] *= rng.random(own.shape) >= own / (1 + own)
+    return values
