@@ -24,11 +24,14 @@ ENERGY_ERROR = 5e-3
 """The mean squared error in the energy, for each step and value, at which the step size settles."""
 _DIVERGENT = 300
 """A transition with this many times that error is undone."""
-_MEMORY = 20
-"""The transitions over which the direction of travel is forgotten."""
-_GATE_STRIDE = 2.5
-"""Gates are few, so they can take longer strides than the rest, and they open and close sooner."""
-_FIRST_STEP, _WARMUP_RATE, _N_ROUGH = 0.1, 0.4, 8
+_MEMORY = 10
+"""The transitions over which the direction of travel is forgotten. A gate forgets it in each."""
+_GATE_STRIDE, _MOST_GATE_STRIDE = 2.0, 0.2
+"""Gates are few, so their strides may be longer than the rest's, and they open and close sooner.
+But each crossing of a threshold heats a gate, and beyond the limit that would hold it open."""
+_FIRST_STEP, _WARMUP_RATE = 0.1, 0.4
+_N_ROUGH = 8
+"""The first transitions, in which the masses may change by orders of magnitude."""
 
 
 class State(NamedTuple):
@@ -76,7 +79,7 @@ class Chain:
 
     def step(self, state: State, key: jax.Array) -> State:
         density, size = self.density, len(state.direction)
-        randoms, is_held = moves.Randoms(key, 4 * size + 8), state.iteration < self.n_held
+        randoms, is_held = moves.Randoms(key, 5 * size + 8), state.iteration < self.n_held
         values, unravel = ravel_pytree(state.values)
         half_widths = _flat(density.half_widths(state.values, state.shares))
 
@@ -86,8 +89,7 @@ class Chain:
 
         # Where a zero lies in its flat part matters to nothing, so it is drawn afresh.
         position = unthresholded(values, half_widths, randoms.uniform(size))
-        direction = state.direction + randoms.normal(size) * (np.expm1(2 / _MEMORY) / size) ** 0.5
-        direction /= jnp.linalg.norm(direction)
+        direction = self._refreshed(state, randoms)
         strides = self._strides(state, is_held)
         path = travel(value_and_slopes, position, direction, half_widths, strides, N_STEPS)
         error = path.energy_error / self._n_in_use(state.values) / self.energy_error
@@ -103,13 +105,22 @@ class Chain:
             iteration=state.iteration + 1, diverging=~is_sound
         )
 
+    def _refreshed(self, state: State, randoms: moves.Randoms) -> jax.Array:
+        """A direction times a chi length is Gaussian, and each entry can then forget by itself."""
+        gates, size = {network.site("gate") for network in self.density.networks}, len(state.direction)
+        kept = _flat({n: jnp.full(x.shape, (n not in gates) * np.exp(-1 / _MEMORY)) for n, x in state.values.items()})
+        momentum = state.direction * jnp.linalg.norm(randoms.normal(size))
+        momentum = kept * momentum + jnp.sqrt(1 - kept**2) * randoms.normal(size)
+        return momentum / jnp.linalg.norm(momentum)
+
     def _strides(self, state: State, is_held: jax.Array) -> jax.Array:
-        strides = {name: lax.rsqrt(x) for name, x in state.information.items()}
+        strides = {name: state.step_size * lax.rsqrt(x) for name, x in state.information.items()}
         for network in self.density.networks:
-            for role, factor in (("gate", _GATE_STRIDE), ("slab_scale", 1)):
-                if network.site(role) in strides:
-                    strides[network.site(role)] *= factor * ~is_held
-        return _flat(strides) * state.step_size * (state.iteration > 0)
+            if (site := network.site("gate")) in strides:
+                strides[site] = (_GATE_STRIDE * strides[site]).clip(max=_MOST_GATE_STRIDE) * ~is_held
+            if (site := network.site("slab_scale")) in strides:
+                strides[site] *= ~is_held
+        return _flat(strides) * (state.iteration > 0)
 
     def _n_in_use(self, values: Values) -> Scalar:
         """What lies behind a closed gate adds next to nothing to the error, and must not hide it."""
@@ -140,7 +151,7 @@ class Chain:
             return jnp.where(is_sound, new, old)
 
         # The error grows with the sixth power of the step size.
-        change = jnp.where(is_sound, jnp.clip(1 - error, -4, 1), -8) / 6
+        change = jnp.where(is_sound, jnp.clip(1 - error, -4, 1), -16) / 6
         step_size = state.step_size * jnp.exp(rate * change)
         return state._replace(information=jax.tree.map(updated, old, squares), step_size=step_size)
 

@@ -52,7 +52,8 @@ def rescaled(network: Network, values: Values, randoms: Randoms) -> Values:
     ) -> jax.Array:
         slab, summed = values[site], jax.vjp(lambda x: spread(network, x, 0.0), like)[1]
         (counts,) = summed((slab != 0).astype(slab.dtype))
-        logs = 1.7 * randoms.normal(len(like)) / jnp.sqrt(2 * counts + 1)
+        (squares,) = summed((slab / network.slab.width) ** 2)
+        logs = jnp.log(jnp.where(counts > 0, squares, 1) / counts.clip(1))
         (gain,) = summed(
             law.log_prob(slab * jnp.exp(-spread(network, logs, 0.0))) - law.log_prob(slab)
         )
