@@ -9,6 +9,8 @@ from ssdl_ppl.models.network import Network
 
 MOST_WORK = 1e6
 """The default limit on `work`, at which a run takes several minutes for few effective draws."""
+WORK_PER_SECOND = 5e9
+"""The `gradient_work` that one core does, roughly."""
 
 
 def work(n_rows: int, networks: Sequence[Network]) -> float:
@@ -19,7 +21,7 @@ def work(n_rows: int, networks: Sequence[Network]) -> float:
 
 
 def gradient_work(n_rows: int, networks: Sequence[Network]) -> float:
-    """What a Langevin step costs, roughly. One core does about 5e9 of these units in a second."""
+    """What a Langevin step costs, roughly."""
     size = 0
     for network in networks:
         shape = network.architecture

@@ -5,8 +5,9 @@ spread of their means tells the error of the pooled answer, and more of them low
 """
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -14,31 +15,95 @@ from ssdl_ppl._runtime import checks, limits
 from ssdl_ppl._runtime.jobs import run_all, run_together, takes_lockstep
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.types import Advance
-from ssdl_ppl.mcmc.cost import gradient_work
+from ssdl_ppl.mcmc.cost import WORK_PER_SECOND, gradient_work
 from ssdl_ppl.mcmc.langevin.kernel import N_STEPS
 from ssdl_ppl.mcmc.langevin.sampler import LangevinSampler, Run, by_chain
 from ssdl_ppl.mcmc.starts.default import Starts
-from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.problem import Problem
-from ssdl_ppl.posterior.diagnostics import (
-    INCLUSION_PRECISION,
-    enough_chains,
-    monte_carlo_error,
-    standard_errors,
-)
+from ssdl_ppl.posterior import diagnostics
 from ssdl_ppl.posterior.posterior import Posterior
 
-_FIRST_CHAINS = 4
-_FULL_WORK = 4e5
-"""A chain takes `n_steps` gradients up to this `gradient_work`, and then fewer by its root."""
-_FEWEST_TRANSITIONS = 30
-_BUDGET = 60 * 5e9
-"""The work after which no chains are added, unless more were asked for: a minute of one core."""
-_LENGTHENING_BUDGET = 6 * 5e9
-_NEARLY_MIXED_RHAT = 1.25
-"""Such chains are lengthened while that is cheap, since they can be made to converge."""
-_KEPT_DRAWS, _KEPT_ENTRIES = (400, 1600), 1.5e6
-"""The fewest and most draws of all chains that are stored, and the coefficients that they hold."""
+_FIRST_CHAINS, _FEWEST_TRANSITIONS = 4, 30
+_FULL_WORK, _MOST_SHARE = 4e5, 0.75
+"""A chain takes n_steps × √(this / `gradient_work`) gradients, but at most this share of them."""
+_BUDGET, _CONVERGING_BUDGET = 90, 7
+"""In a core's nominal seconds: for all chains, and for lengthening the first until they converge."""
+_MOST_MIXING_SPREAD = 0.4
+"""Chains whose means differ by fewer posterior sds are mixing, and gain from being longer."""
+_FEWEST_TO_LENGTHEN, _MOST_LENGTHENING = 8, 4
+"""Longer chains need no new warm-up, but with fewer of them the errors would be too uncertain."""
+_KEPT_DRAWS, _KEPT_WORK = (400, 1600), 3e9
+"""Draws of all chains that are stored: this over the `gradient_work`, within these limits."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Every decision rests on counts of work, so that neither clock nor cores change a result."""
+
+    n_chains: int
+    n_warmup: int
+    length: int
+    stride: int
+    work: float
+    longest: int
+    """Chains are lengthened up to this for precision's sake. It is 0 if their length was given."""
+    most_chains: int
+    budget: float
+
+    @classmethod
+    def first(
+        cls,
+        work: float,
+        n_steps: int,
+        most_chains: int | None,
+        precision: float,
+        n_warmup: int | None = None,
+        n_draws: int | None = None,
+        thinning: int = 1,
+    ) -> Self:
+        share = min((_FULL_WORK / work) ** 0.5, _MOST_SHARE)
+        total = max(int(share * n_steps) // N_STEPS, _FEWEST_TRANSITIONS)
+        usual, stride = total * 2 // 5, checks.whole_number("thinning", thinning)
+        n_warmup = limits.effort("n_warmup", usual if n_warmup is None else n_warmup, "steps", 0)
+        length = (total - usual) * stride
+        if n_draws is not None:
+            length = limits.effort("n_draws", n_draws, "steps", 4) * stride
+        longest = length * _MOST_LENGTHENING if n_draws is None else 0
+        budget = math.inf if most_chains else _BUDGET
+        most_chains = most_chains or diagnostics.enough_chains(precision)
+        n_chains = min(_FIRST_CHAINS, most_chains)
+        return cls(n_chains, n_warmup, length, stride, work, longest, most_chains, budget)
+
+    @property
+    def seconds(self) -> float:
+        return self.n_chains * (self.n_warmup + self.length) * N_STEPS * self.work / WORK_PER_SECOND
+
+    def resized(self, n_chains: int, length: int) -> Self:
+        """Thinned, so that the memory and the saved file stay bounded."""
+        stride, most_kept = self.stride, np.clip(_KEPT_WORK / self.work, *_KEPT_DRAWS)
+        while self.longest and n_chains * length > most_kept * stride and length >= 16 * stride:
+            stride *= 2
+        return replace(self, n_chains=n_chains, length=length, stride=stride)
+
+    def doubled(self) -> Self:
+        return self.resized(self.n_chains, 2 * self.length)
+
+    @property
+    def n_converging_doublings(self) -> int:
+        can_double = self.longest and self.n_chains <= _FIRST_CHAINS
+        if not can_double or self.doubled().seconds > _CONVERGING_BUDGET:
+            return 0
+        return 1 + self.doubled().n_converging_doublings
+
+    def more_precise(self, shortfall: float, is_mixing: bool) -> Self | None:
+        """For errors that are `shortfall` times too large. None once the budget is spent."""
+        is_worthwhile = is_mixing and shortfall > 1.2 and self.n_chains >= _FEWEST_TO_LENGTHEN
+        if is_worthwhile and self.length < self.longest and self.doubled().seconds <= self.budget:
+            return self.doubled()
+        # In pairs, for two cores. An error from few chains is uncertain, so they at most double.
+        wanted = 2 * math.ceil(self.n_chains * min(shortfall**2, 2) / 2)
+        n_chains = int(min(wanted, self.most_chains, self.n_chains * self.budget / self.seconds))
+        return self.resized(n_chains, self.length) if n_chains > self.n_chains else None
 
 
 def fit_many_chains(
@@ -49,67 +114,55 @@ def fit_many_chains(
     seed: int,
     n_jobs: int | None,
     show: bool | None,
-    *,
-    n_warmup: int | None = None,
-    n_draws: int | None = None,
-    thinning: int = 1,
+    **lengths: int,
 ) -> Posterior:
-    """Every decision rests on counts of work, so the result depends on neither clock nor cores."""
-    model, structure = problem.model, problem.structure()
-    assert isinstance(model, SparseBNN)
+    """`problem` has a gated `SparseBNN` with an `active_share`. `lengths` are as in `fit_mcmc`."""
+    structure = problem.structure()
     work = gradient_work(problem.n_rows, structure.networks)
-    total = max(int(n_steps * min(_FULL_WORK / work, 1) ** 0.5) // N_STEPS, _FEWEST_TRANSITIONS)
-    n_warmup = limits.effort("n_warmup", total // 3 if n_warmup is None else n_warmup, "steps", 0)
-    stride, length = checks.whole_number("thinning", thinning), total - total // 3
-    length = length if n_draws is None else limits.effort("n_draws", n_draws, "steps", 4) * stride
-    guide_steps = math.ceil(n_steps * 2 / 3 * max(problem.n_rows / 1000, 1) ** 0.5)
-    sampler = LangevinSampler.of(problem, structure, n_warmup, 0, seed)
-    starts = Starts.of(model, problem.X, problem.targets, problem.row_arguments)
+    plan = Plan.first(work, n_steps, most_chains, precision, **lengths)
+    sampler, starts = (
+        LangevinSampler.of(problem, structure, plan.n_warmup, 0, seed),
+        Starts.of(problem, n_steps),
+    )
 
-    def chain(advance: Advance, number: int) -> Run:
+    def new_chain(advance: Advance, plan: Plan, number: int) -> Run:
         own = int(np.random.default_rng([seed, number]).integers(2**31))
-        run = sampler.begun(advance, own, starts.values(own, guide_steps))
-        return sampler.extended(advance, length, stride, run)
+        run = sampler.begun(advance, own, starts.values(own))
+        return sampler.extended(advance, plan.length, plan.stride, run)
 
-    def cost(n_chains: int, length: int) -> float:
-        return n_chains * (n_warmup + length) * N_STEPS * work
-
-    if most_chains is None:
-        most_chains = int(
-            np.clip(_BUDGET / cost(1, length), _FIRST_CHAINS, enough_chains(precision))
-        )
-    n_first = min(_FIRST_CHAINS, most_chains)
-    with progress_bar(
-        f"Sampling {n_first} chains", n_first * (n_warmup + length), show=show
-    ) as advance:
-        if not takes_lockstep(n_jobs):  # The two programs compile side by side.
-            first = (partial(sampler.compile, starts.blank()), partial(starts.values, 0, 1))
-            run_all(lambda job: job(), first, n_jobs, local=True)
-        runs = run_together(partial(chain, advance), range(n_first), n_jobs)
-    while n_draws is None and cost(n_first, 2 * length) <= _LENGTHENING_BUDGET:
-        found = sampler.posterior(runs, length, stride).diagnostics
-        if replace(found, n_divergent=0).converged or not found.max_rhat < _NEARLY_MIXED_RHAT:
-            break
-        with progress_bar("Sampling on", n_first * length, show=show) as advance:
-            length *= 2
-            runs = run_together(partial(sampler.extended, advance, length, stride), runs, n_jobs)
-    most_kept = np.clip(_KEPT_ENTRIES * (problem.n_rows + 150) / work, *_KEPT_DRAWS)
-    while True:
-        while n_draws is None and len(runs) * length / stride > most_kept and length >= 16 * stride:
-            stride *= 2
-        needed = len(runs) * _shortfall(runs, stride, precision) ** 2
-        if not needed > len(runs) or len(runs) == most_chains:
-            return sampler.posterior(runs, length, stride)
-        # An error from few chains is itself uncertain, so their number at most doubles.
-        numbers = range(len(runs), min(2 * math.ceil(min(needed / 2, len(runs))), most_chains))
+    def carried_out(plan: Plan, runs: list[Run]) -> list[Run]:
+        if not (numbers := range(len(runs), plan.n_chains)):
+            with progress_bar("Sampling on", len(runs) * plan.length / 2, show=show) as advance:
+                return run_together(
+                    partial(sampler.extended, advance, plan.length, plan.stride), runs, n_jobs
+                )
+        label = f"Sampling {len(numbers)}{' more' * bool(runs)} chain(s)"
         with progress_bar(
-            f"Adding {len(numbers)} chains", len(numbers) * (n_warmup + length), show=show
+            label, len(numbers) * (plan.n_warmup + plan.length), show=show
         ) as advance:
-            runs += run_together(partial(chain, advance), numbers, n_jobs)
+            if not runs and not takes_lockstep(n_jobs):  # The two programs compile side by side.
+                jobs = partial(sampler.compile, starts.blank()), starts.compile
+                run_all(lambda job: job(), jobs, n_jobs, local=True)
+            return runs + run_together(partial(new_chain, advance, plan), numbers, n_jobs)
+
+    runs: list[Run] = []
+    following: Plan | None = plan
+    while following is not None:
+        plan, runs = following, carried_out(following, runs)
+        following = _following(plan, runs, precision)
+    return sampler.posterior(runs, plan.length, plan.stride)
 
 
-def _shortfall(runs: list[Run], stride: int, precision: float) -> float:
-    """The largest ratio of an error to what it should be."""
-    kept = by_chain(runs, stride)
-    inclusion_error = standard_errors(kept.connections).max() / INCLUSION_PRECISION
-    return max(monte_carlo_error(kept.predictions), inclusion_error) / precision
+def _following(plan: Plan, runs: list[Run], precision: float) -> Plan | None:
+    kept = by_chain(runs, plan.stride, with_draws=False)
+    error = diagnostics.monte_carlo_error(kept.predictions)
+    is_mixing = error * plan.n_chains**0.5 < _MOST_MIXING_SPREAD
+    if is_mixing and (n_doublings := plan.n_converging_doublings):
+        found = replace(kept.diagnostics(), n_divergent=0)
+        # R-hat's excess over 1 at best halves with each doubling.
+        is_in_reach = 1 + (found.max_rhat - 1) / 2**n_doublings < diagnostics.SETTINGS.most_rhat
+        if is_in_reach and not found.converged:
+            return plan.doubled()
+    inclusion_error = diagnostics.standard_errors(kept.connections).max()
+    shortfall = max(error, inclusion_error / diagnostics.INCLUSION_PRECISION) / precision
+    return plan.more_precise(shortfall, is_mixing) if shortfall > 1 else None

@@ -107,8 +107,16 @@ class Chain:
 
     def _refreshed(self, state: State, randoms: moves.Randoms) -> jax.Array:
         """A direction times a chi length is Gaussian, and each entry can then forget by itself."""
-        gates, size = {network.site("gate") for network in self.density.networks}, len(state.direction)
-        kept = _flat({n: jnp.full(x.shape, (n not in gates) * np.exp(-1 / _MEMORY)) for n, x in state.values.items()})
+        gates, size = (
+            {network.site("gate") for network in self.density.networks},
+            len(state.direction),
+        )
+        kept = _flat(
+            {
+                n: jnp.full(x.shape, (n not in gates) * np.exp(-1 / _MEMORY))
+                for n, x in state.values.items()
+            }
+        )
         momentum = state.direction * jnp.linalg.norm(randoms.normal(size))
         momentum = kept * momentum + jnp.sqrt(1 - kept**2) * randoms.normal(size)
         return momentum / jnp.linalg.norm(momentum)
@@ -117,7 +125,9 @@ class Chain:
         strides = {name: state.step_size * lax.rsqrt(x) for name, x in state.information.items()}
         for network in self.density.networks:
             if (site := network.site("gate")) in strides:
-                strides[site] = (_GATE_STRIDE * strides[site]).clip(max=_MOST_GATE_STRIDE) * ~is_held
+                strides[site] = (_GATE_STRIDE * strides[site]).clip(
+                    max=_MOST_GATE_STRIDE
+                ) * ~is_held
             if (site := network.site("slab_scale")) in strides:
                 strides[site] *= ~is_held
         return _flat(strides) * (state.iteration > 0)

@@ -51,6 +51,18 @@ class Kept(NamedTuple):
     predictions: np.ndarray
     connections: np.ndarray
 
+    def diagnostics(self) -> Diagnostics:
+        """Of draws that are `by_chain`."""
+        return Diagnostics(
+            *worst_case(self.predictions),
+            n_divergent=int(self.stats["diverging"].sum()),
+            n_draws=self.iteration.size,
+            swap_acceptance=math.nan,
+            exchange_acceptance=math.nan,
+            chain_inclusion=self.connections.mean(1),
+            monte_carlo_error=monte_carlo_error(self.predictions),
+        )
+
 
 class Run(NamedTuple):
     """One chain so far."""
@@ -226,16 +238,9 @@ class LangevinSampler:
         live = {name: x for name, x in kept.draws.items() if sparse.issparse(x)}
         latents = {name: x for name, x in kept.draws.items() if name not in live}
         source = LiveDraws(self.structure, live, latents, kept.stats)
-        diagnostics = Diagnostics(
-            *worst_case(kept.predictions),
-            n_divergent=int(kept.stats["diverging"].sum()),
-            n_draws=kept.iteration.size,
-            swap_acceptance=math.nan,
-            exchange_acceptance=math.nan,
-            chain_inclusion=kept.connections.mean(1),
-            monte_carlo_error=monte_carlo_error(kept.predictions),
+        return Posterior(
+            "gated", FitContext.of(self.problem), source, kept.diagnostics(), self.seed
         )
-        return Posterior("gated", FitContext.of(self.problem), source, diagnostics, self.seed)
 
 
 def _thinned(kept: Kept, stride: int) -> Kept:
@@ -243,9 +248,10 @@ def _thinned(kept: Kept, stride: int) -> Kept:
     return jax.tree.map(lambda x: x[at], kept)
 
 
-def by_chain(runs: Sequence[Run], stride: int) -> Kept:
+def by_chain(runs: Sequence[Run], stride: int, *, with_draws: bool = True) -> Kept:
     """With leading axes (chain, draw), but for the sparse arrays, in which chain follows chain."""
-    kept = jax.tree.map(_stacked, *(_thinned(run.kept, stride) for run in runs if run.kept))
+    chains = [run.kept if with_draws else run.kept._replace(draws={}) for run in runs if run.kept]
+    kept = jax.tree.map(_stacked, *(_thinned(own, stride) for own in chains))
     return jax.tree.map(
         lambda x: x if sparse.issparse(x) else x.reshape(len(runs), -1, *x.shape[1:]), kept
     )

@@ -137,7 +137,14 @@ class Table:
         shape = self.model.architecture
         ((weights, bias), *layers), path = shape.split(thetas[None])
         path = path.reshape(shape.n_terms, shape.n_features, shape.n_outputs)
-        slopes, intercepts = (self.flat_waves[..., None] * path).sum(1)
+        # Written out by output and term, since XLA sums slowly over an axis before a short one.
+        n_folded = 1 if len(self.curved) == shape.n_features else shape.n_terms
+        by_term = list(
+            zip(path.swapaxes(1, 2)[:n_folded], self.flat_waves.swapaxes(0, 1), strict=False)
+        )
+        blank = jnp.zeros((shape.n_outputs, shape.n_features))
+        slopes = sum((own * line[0] for own, line in by_term), blank).T
+        intercepts = sum((own * line[1] for own, line in by_term), blank).sum(1)
         waves = path[1:].swapaxes(0, 1)
         curved = waves if len(self.curved) == len(waves) else waves[np.array(self.curved, int)]
         levels = (
@@ -145,7 +152,7 @@ class Table:
         )
         latents, log_prior = self._constrained(free)
         return _Parts(
-            weights, bias, layers, slopes, intercepts.sum(0), curved, levels, latents
+            weights, bias, layers, slopes, intercepts, curved, levels, latents
         ), jnp.asarray(log_prior)
 
     def _of_chunk(self, fixed: "_Parts") -> Callable[["_Parts", jax.Array | int], jax.Array]:

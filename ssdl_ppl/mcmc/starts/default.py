@@ -1,6 +1,7 @@
 """The starts of the default fit's chains."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Self
 
 import jax
@@ -14,7 +15,7 @@ from ssdl_ppl.mcmc.starts import mean_field
 from ssdl_ppl.mcmc.starts.principal_components import Components
 from ssdl_ppl.mcmc.starts.screening import Shortlist
 from ssdl_ppl.models.bnn import SparseBNN
-from ssdl_ppl.models.row_arguments import RowArguments
+from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.structure import Structure, structure_of
 
 
@@ -25,26 +26,35 @@ class Starts:
     view: Components | Shortlist
     structure: Structure
     density: Density
+    n_free: int
+    """The steps of a guide's free phase. A long table has more, since each reads only a batch."""
 
     @classmethod
-    def of(cls, model: SparseBNN, X: np.ndarray, y: np.ndarray, given: RowArguments) -> Self:
+    def of(cls, problem: Problem, n_steps: int) -> Self:
+        model, X, y, given = problem.model, problem.X, problem.targets, problem.row_arguments
+        assert isinstance(model, SparseBNN)
         view = Components.if_collinear(model, X) or Shortlist.of(model, X, y, given)
         table = Table.of(view.narrow, view.inputs(X), y, given, mean_field.BATCH_ROWS)
-        structure = structure_of(view.narrow)
-        return cls(view, structure, Density.of(structure, table))
+        structure, n_free = structure_of(view.narrow), 0.45 * n_steps * max(len(X) / 1000, 1) ** 0.5
+        return cls(view, structure, Density.of(structure, table), math.ceil(n_free))
+
+    def compile(self) -> None:
+        replace(self, n_free=0).values(0)
 
     def blank(self) -> Sites:
         """Values of the right shapes, for compiling."""
         rng = np.random.default_rng(0)
         free = jax.eval_shape(free_of, self.structure, {})
         free = {name: np.zeros(own.shape) for name, own in free.items()}
-        return free | mean_field.first_means(self.view.model, rng)
+        return free | self.view.widened(
+            mean_field.first_means(self.view.narrow, self.view.is_clear, rng), rng
+        )
 
-    def values(self, seed: int, n_steps: int) -> Sites:
+    def values(self, seed: int) -> Sites:
         rng, narrow = np.random.default_rng([seed, 1]), self.view.narrow
         means, key = (
-            mean_field.first_means(narrow, rng),
+            mean_field.first_means(narrow, self.view.is_clear, rng),
             rng.integers(2**32, size=2, dtype="uint32"),
         )
-        factors = mean_field.fitted_factors(self.density, self.structure, means, key, n_steps)
+        factors = mean_field.fitted_factors(self.density, self.structure, means, key, self.n_free)
         return self.view.widened(mean_field.drawn(narrow, *jax.device_get(factors), rng), rng)

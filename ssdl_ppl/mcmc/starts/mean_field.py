@@ -27,10 +27,19 @@ from ssdl_ppl.models.structure import Structure
 
 BATCH_ROWS = 128
 _LEARNING_RATE, _FIRST_LOG_SD = 0.06, -4.0
-_FIRST_KL_WEIGHT, _KL_RISES = 0.01, (0.65, 0.9)
-"""The weight rises between these shares of the steps."""
-_GATES_MOVE = 0.6
-"""From this share on. An input that acts only with others would lose its gate before."""
+_FIRST_KL_WEIGHT, _KL_RISE = 0.01, 0.25
+"""After the free phase, the weight rises to 1 over this share of the steps."""
+_MOST_NARROW_GATES = 24
+_WEAK_GATE = 0.25
+"""The first strength of an input that screening did not single out, against the usual one."""
+
+
+def _free_share(n_gates: int) -> float:
+    """Of the steps. A wide table needs more of them afterwards, to forget what it has memorised.
+
+    The gates stay open so long, or an input that acts only with others would lose its own.
+    """
+    return 0.65 if n_gates <= _MOST_NARROW_GATES else 0.5
 
 
 def _log_scales(model: SparseBNN) -> np.ndarray:
@@ -46,13 +55,16 @@ def _log_scales(model: SparseBNN) -> np.ndarray:
     )
 
 
-def first_means(model: SparseBNN, rng: np.random.Generator) -> Sites:
+def first_means(model: SparseBNN, is_clear: np.ndarray, rng: np.random.Generator) -> Sites:
     """Of the network's own values."""
-    assert model.gates is not None
-    n_gates, size = model.gates.n_gates(model.n_features), 0.5 if model.slab.is_learned else 0.15
+    size = 0.5 if model.slab.is_learned else 0.15
     means = {
         "unthresholded": rng.normal(0, size * model.slab.width, model.n_coefficients),
-        "gate": np.full(n_gates, first_strength(n_gates)),
+        "gate": np.where(
+            is_clear,
+            first_strength(max(is_clear.sum(), 1)),
+            _WEAK_GATE * first_strength(len(is_clear)),
+        ),
     }
     return means | ({"slab_scale": _log_scales(model)} if model.slab.is_learned else {})
 
@@ -60,13 +72,19 @@ def first_means(model: SparseBNN, rng: np.random.Generator) -> Sites:
 @in_lockstep
 @jit_loop
 def fitted_factors(
-    density: Density, structure: Structure, means: Mapping[str, Array], key: Array, n_steps: int
+    density: Density,
+    structure: Structure,
+    means: Mapping[str, Array],
+    key: Array,
+    n_free: jax.Array | int,
 ) -> tuple[Values, Values]:
     """The means and the sds. Its ELBO is of no use, since no coefficient can be inactive."""
     table, values = density.data, dict(means) | free_of(structure, {})
     assert isinstance(table, Table)
     flat, unravel = ravel_pytree(values)
-    waits = {"gate": _GATES_MOVE, "slab_scale": 1.0}
+    free_share = _free_share(len(values["gate"]))
+    n_steps = jnp.ceil(n_free / free_share).astype(int)
+    waits = {"gate": free_share, "slab_scale": 1.0}
     begins = ravel_pytree(
         {name: jnp.full(x.shape, waits.get(name, 0.0)) for name, x in values.items()}
     )[0]
@@ -76,7 +94,7 @@ def fitted_factors(
         number: jax.Array, carry: tuple[jax.Array, optax.OptState]
     ) -> tuple[jax.Array, optax.OptState]:
         (params, moments), progress = carry, number / n_steps
-        left = jnp.clip((_KL_RISES[1] - progress) / np.ptp(_KL_RISES), 0, 1)
+        left = jnp.clip(1 - (progress - free_share) / _KL_RISE, 0, 1)
         weight, own_key = (
             _FIRST_KL_WEIGHT**left,
             key + number.astype("uint32") * np.uint32(2654435761),

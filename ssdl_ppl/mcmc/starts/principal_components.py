@@ -69,6 +69,10 @@ class Components:
         return X @ linalg.pinv(self.axes)
 
     @property
+    def is_clear(self) -> np.ndarray:
+        return np.ones(len(self.axes), bool)
+
+    @property
     def narrow(self) -> SparseBNN:
         """The additive path is only linear, since other terms do not carry over to the columns."""
         return replace(self.model, n_features=len(self.axes), gates=InputGates(), n_terms=1)

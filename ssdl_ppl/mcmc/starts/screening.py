@@ -1,4 +1,4 @@
-"""Where chains start on a very wide table, on which a dense guide would only memorise the rows."""
+"""Which inputs of a wide table a start's guide sees, and which of them it looks at first."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,8 +16,10 @@ from ssdl_ppl.tables.ranges import Ranges
 class ScreeningSettings:
     """How many inputs the guides see, and how much work goes into choosing them."""
 
+    most_unscreened: int = 24
+    """Among this many inputs, a guide finds those that act by itself."""
     most_searched: int = 128
-    """Up to this many inputs go to the guides uncut."""
+    """Up to this many inputs go to the guide uncut."""
     shortlist_size: int = 64
     """A longer list misses fewer inputs, and lets a guide memorise more."""
     n_leading: int = 6
@@ -35,14 +37,14 @@ class ScreeningSettings:
 SETTINGS = ScreeningSettings()
 
 
-def shortlist(X: np.ndarray, y: np.ndarray, *, is_label: bool) -> np.ndarray:
-    """Standardised inputs that explain y, found greedily, in order of position.
+def shortlist(X: np.ndarray, y: np.ndarray, *, is_label: bool) -> tuple[np.ndarray, list[int]]:
+    """Standardised inputs that explain y, found greedily, and those that do so beyond chance.
 
     An input enters by a quadratic effect of its own, by modifying that of a leading input, or by
     its product with any other. So one that acts only in threes or more can be missed.
     """
-    if X.shape[1] <= SETTINGS.most_searched:
-        return np.arange(X.shape[1])
+    if X.shape[1] <= SETTINGS.most_unscreened:
+        return np.arange(X.shape[1]), list(range(X.shape[1]))
     rows = np.arange(0, len(X), int(np.ceil(X.size / SETTINGS.most_cells)))
     targets = y[rows, None] == np.unique(y[rows]) if is_label else y[rows, None]
     # Clipped, so that a few far rows cannot decide.
@@ -51,6 +53,15 @@ def shortlist(X: np.ndarray, y: np.ndarray, *, is_label: bool) -> np.ndarray:
     quadratic = _unit(quadratic - linear * (linear * quadratic).sum(0))
     pursuit = _Pursuit(targets)
     ranked: list[int] = []
+    clear: list[int] = []
+
+    def add(inputs: list[int], *terms: np.ndarray) -> None:
+        before = (pursuit.residual**2).sum()
+        pursuit.remove(*terms)
+        ranked.extend(inputs)
+        # The best of all pairs reaches about this chi-square by chance.
+        if len(rows) * (before - (pursuit.residual**2).sum()) > 4 * np.log(X.shape[1]) * before:
+            clear.extend(inputs)
 
     def add_inputs(count: int, modifiers: list[np.ndarray]) -> None:
         """Each input is tried by both of its terms, times the best of the `modifiers`."""
@@ -58,8 +69,10 @@ def shortlist(X: np.ndarray, y: np.ndarray, *, is_label: bool) -> np.ndarray:
             weighted = np.column_stack(modifiers) * pursuit.strongest[:, None]
             gains = sum((terms.T @ weighted) ** 2 for terms in (linear, quadratic))
             best, modifier = np.unravel_index(np.argmax(gains), np.shape(gains))
-            ranked.append(int(best))
-            pursuit.remove(*(terms[:, best] * modifiers[modifier] for terms in (linear, quadratic)))
+            add(
+                [int(best)],
+                *(terms[:, best] * modifiers[modifier] for terms in (linear, quadratic)),
+            )
 
     alone = [np.ones_like(linear[:, 0])]
     some = slice(None, None, -(-len(rows) // SETTINGS.most_pair_rows))
@@ -71,14 +84,15 @@ def shortlist(X: np.ndarray, y: np.ndarray, *, is_label: bool) -> np.ndarray:
         )
         pairs = _best_pairs(linear[some], pursuit.strongest[some])
         for first, second in pairs:
-            ranked += [first, second]
-            pursuit.remove(linear[:, first] * linear[:, second])
+            add([first, second], linear[:, first] * linear[:, second])
         leading += pairs[0]
         add_inputs(12, alone)
+    if X.shape[1] <= SETTINGS.most_searched:
+        return np.arange(X.shape[1]), clear
     # An input may have entered twice. Its spare place goes to the best of the rest.
     gains = sum(((terms.T @ pursuit.residual) ** 2).sum(1) for terms in (linear, quadratic))
     ranked += np.argsort(np.negative(gains)).tolist()
-    return np.sort(list(dict.fromkeys(ranked))[: SETTINGS.shortlist_size])
+    return np.sort(list(dict.fromkeys(ranked))[: SETTINGS.shortlist_size]), clear
 
 
 @dataclass(frozen=True)
@@ -87,15 +101,24 @@ class Shortlist:
 
     model: SparseBNN
     columns: np.ndarray
+    clear: list[int]
 
     @classmethod
     def of(cls, model: SparseBNN, X: np.ndarray, y: np.ndarray, given: RowArguments) -> Self:
         is_label = model.likelihood.target == "label"
         plain = given.plain_target(y.astype(float))[:, None]
-        columns = shortlist(
+        columns, clear = shortlist(
             X, y if is_label else Ranges.of(plain).clipped(plain)[:, 0], is_label=is_label
         )
-        return cls(model, np.union1d(columns, model.levels.inputs) if model.levels else columns)
+        levels = list(model.levels.inputs if model.levels else ())
+        return cls(model, np.union1d(columns, levels).astype(int), clear + levels)
+
+    @property
+    def is_clear(self) -> np.ndarray:
+        """For each gate of the `narrow` model."""
+        assert self.narrow.gates is not None
+        gate_of = self.narrow.gates.gate_of(len(self.columns))
+        return np.bincount(gate_of, np.isin(self.columns, self.clear)) > 0
 
     def inputs(self, X: np.ndarray) -> np.ndarray:
         return X[:, self.columns]
