@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from peers import PEERS, peer_scores
 from problems import SYNTHETIC, load_split
-from results import resumed
+from results import resumed, sampling_facts
 
 from ssdl_ppl import SparseBNNRegressor, select_architecture
 from ssdl_ppl.estimators.scores import regression_scores
@@ -47,7 +47,7 @@ def measure(folder: Path, name: str, split: int, method: str) -> dict:
         row["least_true"] = estimator.feature_inclusion_[:5].min()
         row["most_false"] = estimator.feature_inclusion_[5:].max()
     if method == "ssdl":
-        row |= {"max_rhat": estimator.diagnostics_.max_rhat}
+        row |= sampling_facts(estimator)
         for name, n_weights in (("rmse_sparse", None), ("rmse_300", 300)):
             errors = estimator.to_sparse(n_weights=n_weights).predict(X_test) - y_test
             row[name] = np.sqrt(np.mean(errors**2))

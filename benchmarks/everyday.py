@@ -14,8 +14,8 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
-from results import resumed
+from problems import load_fold
+from results import resumed, sampling_facts
 from scipy.stats import gmean
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
@@ -56,18 +56,18 @@ METHODS = {method.__name__: method for method in (linear, catboost, ssdl)}
 
 
 def measure(paths: dict[str, Path], name: str, fold: int, method: str) -> dict:
-    X = pd.read_csv(paths[name], keep_default_na=False, na_values=[""])
-    y, is_test = X.pop("target"), np.arange(len(X)) % 4 == fold
+    X, y, is_test = load_fold(paths[name], fold)
     is_regression = paths[name].parent.name == "regression"
     model = METHODS[method](is_regression, list(X.select_dtypes(exclude=["number", "bool"])))
     model.fit(X[~is_test], y[~is_test])
     X, y = X[is_test], y[is_test]
+    facts = sampling_facts(model) if method == "ssdl" else {}
     if not is_regression:
-        return {"loss": log_loss(y, model.predict_proba(X), labels=model.classes_)}
+        return facts | {"loss": log_loss(y, model.predict_proba(X), labels=model.classes_)}
     if method != "ssdl":
         return {"loss": root_mean_squared_error(y, model.predict(X))}
     scores = regression_scores(model, X, y)
-    return {"loss": scores.pop("rmse"), "law": type(model.likelihood_).__name__} | scores
+    return {"loss": scores.pop("rmse"), "law": type(model.likelihood_).__name__} | scores | facts
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 """Whether the default regressor's input probabilities can be trusted.
 
-python benchmarks/inputs.py DATA_FOLDER OUT_FOLDER [--only calibration seeds twins noise reference]
+python benchmarks/inputs.py DATA_FOLDER OUT_FOLDER [--only calibration twins noise]
 
 For the calibration, the folder holds a NAME.npz for each table, with X, y, and `acts`, which says
 for each column whether y depends on it. Finished fits are kept in OUT_FOLDER, so a run resumes.
@@ -13,7 +13,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from results import resumed
-from sklearn.datasets import load_diabetes
 from sklearn.metrics import brier_score_loss, log_loss
 
 from ssdl_ppl import ConvergenceWarning, SparseBNNRegressor
@@ -51,20 +50,6 @@ def calibration(folder: Path, out: Path) -> None:
     print(bins.mean().assign(count=bins.size()).round(2))
 
 
-def seeds(folder: Path, out: Path) -> None:
-    def measure(seed: int) -> dict:
-        fit = SparseBNNRegressor(random_state=seed).fit(*load_diabetes(return_X_y=True))
-        return by_column("said", fit.feature_inclusion_) | by_column(
-            "se", fit.feature_inclusion_se_
-        )
-
-    table = resumed(out / "seeds.csv", [{"seed": seed} for seed in range(8)], measure)
-    said, errors = (table.filter(like=name).to_numpy() for name in ("said_", "se_"))
-    columns = {"mean": said.mean(0), "range": np.ptp(said, axis=0), "sd": said.std(0, ddof=1)}
-    columns["stated"] = np.sqrt(np.mean(errors**2, axis=0))
-    print(pd.DataFrame(columns, load_diabetes().feature_names).round(3))
-
-
 def twins(folder: Path, out: Path) -> None:
     def measure(seed: int) -> dict:
         rng = np.random.default_rng(seed)
@@ -87,28 +72,7 @@ def noise(folder: Path, out: Path) -> None:
     print(resumed(out / "noise.csv", [{"seed": seed} for seed in range(10)], measure).round(2))
 
 
-def reference(folder: Path, out: Path) -> None:
-    def measure(seed: int) -> dict:
-        rng = np.random.default_rng(seed)
-        X = rng.normal(size=(100, 5))
-        y = np.tanh(2 * X[:, 0]) + 0.25 * X[:, 1] * X[:, 2] + rng.normal(0, 0.6, 100)
-        fits = [SparseBNNRegressor(method=m, random_state=seed).fit(X, y) for m in ("svi", "mcmc")]
-        ours, exact = (
-            fit.to_arviz(X, y)["posterior"]["f"].stack(all=["chain", "draw"]) for fit in fits
-        )
-        errors = (ours.mean("all") - exact.mean("all")) / exact.std("all")
-        return {
-            "mean_error": float(np.sqrt(np.mean(errors**2))),
-            "inclusion_error": np.abs(
-                fits[0].feature_inclusion_ - fits[1].feature_inclusion_
-            ).max(),
-            "reference_rhat": fits[1].diagnostics_.max_rhat,
-        }
-
-    print(resumed(out / "reference.csv", [{"seed": 0}], measure).round(3))
-
-
-PARTS = {part.__name__: part for part in (calibration, seeds, twins, noise, reference)}
+PARTS = {part.__name__: part for part in (calibration, twins, noise)}
 
 
 def main() -> None:

@@ -22,6 +22,12 @@ def load_split(folder: Path, name: str, split: int) -> tuple[np.ndarray, ...]:
     return train[:, :-1], train[:, -1], test[:, :-1], test[:, -1]
 
 
+def load_fold(path: Path, fold: int) -> tuple[pd.DataFrame, pd.Series, np.ndarray]:
+    """An everyday table's X and y, and which rows the fold tests on."""
+    X = pd.read_csv(path, keep_default_na=False, na_values=[""])
+    return X, X.pop("target"), np.arange(len(X)) % 4 == fold
+
+
 def _synthetic(name: str, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
     """Only the first five inputs matter, and the noise has sd 1."""
     X = rng.uniform(size=(6000, 100)) if name == "friedman" else rng.uniform(-1, 1, (8000, 200))

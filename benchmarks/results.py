@@ -27,3 +27,13 @@ def resumed(path: Path, jobs: list[dict], measure: Callable[..., dict]) -> pd.Da
                 pd.DataFrame(rows).to_csv(temporary, index=False)
         wanted.append(row)
     return pd.DataFrame(wanted)
+
+
+def sampling_facts(estimator) -> dict:
+    """How many chains a default fit ran, and how precise it says that it is."""
+    return {
+        "n_chains": len(estimator.posteriors_),
+        "max_rhat": estimator.diagnostics_.max_rhat,
+        "monte_carlo_error": estimator.diagnostics_.monte_carlo_error,
+        "inclusion_error": estimator.feature_inclusion_se_.max(),
+    }

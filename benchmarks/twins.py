@@ -6,19 +6,27 @@ Each job is timed twice: first with any compiling, and then again.
 """
 
 import time
-import warnings
 from itertools import count
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from jax.scipy.stats import norm
 
-from ssdl_ppl import ConvergenceWarning, InputGates, SparseBNN, fit_mcmc
+from ssdl_ppl import InputGates, SparseBNN
+from ssdl_ppl._runtime.compiling import jit_loop
 from ssdl_ppl.distributions import ConditionalBernoulli
 from ssdl_ppl.distributions.fitted_mask import FittedMask
 from ssdl_ppl.distributions.hashed_noise import Noise
+from ssdl_ppl.mcmc.langevin.any_model import AnyModel
+from ssdl_ppl.mcmc.langevin.density import Density
+from ssdl_ppl.mcmc.langevin.dynamics import travel
+from ssdl_ppl.mcmc.langevin.sites import prior_values
+from ssdl_ppl.mcmc.langevin.table import Table
+from ssdl_ppl.mcmc.tempered.density import JointDensity
 from ssdl_ppl.models.architecture import Architecture
+from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.pac_bayes.gaussian_guide import Gaussian, Rows
 from ssdl_ppl.svi.rewiring.linearised import LeastSquares
 
@@ -74,14 +82,56 @@ def linear_risk():
     )
 
 
-def gated_kernel():
-    """100 transitions of a gated 16-16 network with S = 250, at a single temperature."""
-    model = SparseBNN(10, (16, 16), 250, likelihood_power=0.99, gates=InputGates())
-    options = {"n_chains": 1, "n_warmup": 50, "n_draws": 50, "max_work": None, "progress": False}
-    return (
-        lambda: fit_mcmc(model, X, Y, **options).seconds,
-        lambda: fit_mcmc(model, X, Y, n_temperatures=1, **options).seconds,
+def _langevin(data):
+    """The density of a gated 16-16 network with an additive path."""
+    model = SparseBNN(
+        10, (16, 16), active_share=0.5, likelihood_power=0.99, gates=InputGates(), n_terms=6
     )
+    problem = Problem.observed(model, X, Y, None)
+    structure = problem.structure()
+    if data is Table:
+        density = Density.of(structure, Table.of(model, X, Y, problem.row_arguments, len(X)))
+    else:
+        density = Density.of(structure, AnyModel(JointDensity.of(problem, structure)))
+    values, unravel = ravel_pytree(prior_values(structure, jax.random.key(0)))
+
+    def value_and_slopes(values):
+        value, slopes = density.value_and_slopes(unravel(values))
+        return value, ravel_pytree(slopes)[0]
+
+    return value_and_slopes, values, jnp.full_like(values, len(values) ** -0.5)
+
+
+def _travelling(data):
+    value_and_slopes, values, direction = _langevin(data)
+    run = jit_loop(lambda x: travel(value_and_slopes, x, direction, 0 * x, 0 * x + 1e-3, 5000))
+    return lambda: run(values)
+
+
+def table_layout():
+    """5,000 Langevin steps, on a laid-out table and by running the model."""
+    return _travelling(Table), _travelling(AnyModel)
+
+
+def integrator():
+    """5,000 Langevin steps, by our integrator and by BlackJAX's."""
+    from blackjax.mcmc.integrators import IntegratorState, isokinetic_velocity_verlet
+
+    value_and_slopes, values, direction = _langevin(Table)
+
+    @jax.custom_vjp
+    def log_density(x):
+        return value_and_slopes(x)[0]
+
+    log_density.defvjp(value_and_slopes, lambda slopes, weight: (weight * slopes,))
+    step = isokinetic_velocity_verlet(log_density, 1.0)
+
+    @jit_loop
+    def run(x):
+        state = IntegratorState(x, direction, *value_and_slopes(x))
+        return jax.lax.scan(lambda own, _: step(own, 1e-3 * len(x) ** 0.5), state, length=5000)
+
+    return _travelling(Table), lambda: run(values)
 
 
 def training_noise():
@@ -102,10 +152,16 @@ def seconds(job) -> str:
 
 
 def main() -> None:
-    warnings.simplefilter("ignore", ConvergenceWarning)
     jax.config.update("jax_enable_compilation_cache", False)
     print("| Job | The twin, first and again | The alternative, first and again |")
-    for case in (mask_law, rewiring_jacobian, linear_risk, gated_kernel, training_noise):
+    for case in (
+        mask_law,
+        rewiring_jacobian,
+        linear_risk,
+        table_layout,
+        integrator,
+        training_noise,
+    ):
         times = (f"{seconds(job)} s, {seconds(job)} s" for job in case())
         print("|", " | ".join([case.__doc__, *times]), "|", flush=True)
 

@@ -5,7 +5,6 @@ are inside the functions, so that reading a workbook does not load JAX.
 """
 
 import functools
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ssdl_ppl._runtime.callers import callers
@@ -13,7 +12,6 @@ from ssdl_ppl._runtime.callers import callers
 if TYPE_CHECKING:
     import jax
     from numpyro.infer import MCMC
-    from numpyro.infer.hmc_util import IntegratorState
     from numpyro.infer.svi import SVIState
     from openpyxl.worksheet._read_only import ReadOnlyWorksheet
 
@@ -82,18 +80,6 @@ def is_enumeration_required() -> bool:
     if reader == "numpyro.infer.util":
         return True
     return reader.startswith("numpyro.infer") and running_algorithm(DiscreteHMCGibbs) is not None
-
-
-def leapfrog(
-    potential: Callable[["jax.Array"], "jax.Array"],
-) -> tuple[Callable[..., "IntegratorState"], Callable[..., "IntegratorState"]]:
-    """NumPyro's integrator: `begin(z, r, potential, gradient)`, `step(size, inverse_mass, state)`.
-
-    Its public `hmc` kernel would compile the gradient twice, and compiling is half a small fit.
-    """
-    from numpyro.infer.hmc_util import euclidean_kinetic_energy, velocity_verlet
-
-    return velocity_verlet(potential, euclidean_kinetic_energy)
 
 
 def configured_n_jobs() -> int | None:

@@ -1,6 +1,7 @@
 """The data, the scores and a fitted estimator as rows of text, for the terminal and the report."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Container, Mapping
 from typing import TYPE_CHECKING, cast
 
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from ssdl_ppl.io.storage import Record
     from ssdl_ppl.models.bnn import SparseBNN
 
-MEMBER_HEADER = ("Hidden units", "Likelihood", "Active", "Weight")
+MEMBER_HEADER = ("Members", "Hidden units", "Likelihood", "Active", "Weight of each")
 SCORE_HEADER = ("", "This model", "Linear model", "No inputs")
 
 _MOST_INPUTS_SHOWN = 25
@@ -81,17 +82,19 @@ def score_rows(scores: Mapping[str, float], names: Container[str] = _MEASURES) -
 
 
 def member_rows(estimator: "SparseEstimator") -> list[tuple[str, ...]]:
-    rows: list[tuple[str, ...]] = []
+    """Members that are alike share a row, which counts them."""
+    counts = Counter[tuple[str, ...]]()
     for posterior, weight in zip(estimator.posteriors_, estimator.weights_, strict=True):
         model = cast("SparseBNN", posterior.model)
         units = f"{'-'.join(map(str, model.hidden)) or 'none'} {model.activation}"
         active = f"{model.network.n_active:,} of {model.n_coefficients:,}"
-        rows.append((units, type(model.likelihood).__name__, active, f"{weight:.2f}"))
-    return rows
+        active = "about " * (0 < (model.active_share or 0) < 1) + active
+        counts[units, type(model.likelihood).__name__, active, f"{weight:.2f}"] += 1
+    return [(str(count), *row) for row, count in counts.items()]
 
 
 def show_fit(estimator: "SparseEstimator", scores: Mapping[str, float] | None) -> None:
-    show_table("Members", MEMBER_HEADER, member_rows(estimator))
+    show_table("The model", MEMBER_HEADER, member_rows(estimator))
     print(printable(f"{estimator.diagnostics_}."))
     if scores is not None:
         show_table(f"On {scores['n_rows']:,} held-out rows", SCORE_HEADER, score_rows(scores))

@@ -169,8 +169,8 @@ class SparseEstimator(Exporting):
             message = (
                 f"Another seed would move a prediction by about {found.monte_carlo_error:.2f} "
                 f"posterior sds (precision={self.precision:g}), and an inclusion by up to "
-                f"{error:.2f} (limit {most:.2g}). Raise n_members to {enough_chains(self.precision)}: "
-                "no more chains are run than are needed."
+                f"{error:.2f} (limit {most:.2g}). Raise n_members to "
+                f"{enough_chains(self.precision)}: no more chains are run than are needed."
             )
         elif found.converged:
             return

@@ -49,24 +49,22 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
     X is an array of finite numbers, or a DataFrame, which may also hold text, categories, booleans,
     dates and missing values.
 
-    The fit builds one `SparseBNN`, fits its guide from several starts, continues each by a Markov
-    chain, and pools them. Above 50,000 rows, or under a slab that is not Gaussian, the guides
-    are used alone.
-    With `hidden` and an integer `n_active` given and `n_members=1`, it is one guide under the
-    paper's prior, which has no gates.
+    The fit builds one `SparseBNN`, and pools short Markov chains, each of which starts from a quick
+    guide. It adds chains until another seed would give the same answers, to within `precision`.
 
     Parameters
     ----------
     hidden : "auto" or sequence of int
         The hidden widths; by default (16, 16), or (32, 16) above 4,000 rows.
     n_active : "auto" or int
-        The active coefficients, S. With "auto" they are half, and there is an additive path.
+        With "auto" each coefficient is active with probability ½. An integer S asks for the paper's
+        prior, which has exactly S, has no gates or additive path, and takes the table as it is.
     likelihood_power : float
         α > 0. Above 1 the posterior is cold, which comes with a `TheoryWarning`.
     slab : GaussianSlab, LaplaceSlab, StudentTSlab or UniformSlab, optional
         In standardised units; by default `GaussianSlab("learned")`, or 1 under the paper's prior.
     activation : "auto" or str
-        By default "silu", and "relu" for a single member of given `hidden`.
+        By default "silu", and "relu" under the paper's prior.
     likelihood : Likelihood, optional
         For a network whose S is "auto" it follows the target: `NegativeBinomial` for a count,
         `Bounded` for a share or a percentage, `Hurdle` for many zeros, `Positive` for a skewed
@@ -74,15 +72,17 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         Other models take `Normal()`, or `NegativeBinomial` with an exposure. An `sd` or `scale` is
         in the target's units. A count is not standardised, and its intervals are whole numbers.
         Your own `Gibbs` loss sees the standardised target.
-    method : {"svi", "mcmc"}
-        With "mcmc" the chains start from draws of the prior and run until they agree, which makes
-        a slow reference for the same model.
+    method : {"auto", "svi", "mcmc"}
+        With "svi", guides are used alone. With "mcmc", chains start from the prior and run until
+        they agree, which makes a slow reference. "auto" runs the short chains, but uses guides
+        alone under the paper's prior or a `UniformSlab`, and above 50,000 rows.
     n_members : "auto" or int
-        The starts, each with its chain; by default 4. With "mcmc", the runs of `fit_mcmc`; 1.
+        The most chains; by default as many as a minute or two of work allow. Of guides there are
+        exactly so many, by default 4, and with "mcmc" so many runs of `fit_mcmc`, by default 1.
     n_steps : int
-        The effort. The steps of a guide and the length of its chain are in proportion to it.
+        The effort. The steps of a guide and the first length of a chain are in proportion to it.
     mcmc_options : dict, optional
-        Arguments for `fit_mcmc`, such as `n_draws` or `max_work`.
+        Arguments for `fit_mcmc`. The short chains take `n_warmup`, `n_draws` and `thinning`.
     random_state : int, RandomState or None
     n_jobs : int, optional
         How many members are fitted at once; by default one per core.
@@ -97,6 +97,8 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         scaled to add up to Kish's effective number of rows, (Σw)² / Σw². With "auto", fractional
         weights are relative, and whole numbers with a mean of at most 5 are counts. Larger whole
         numbers could be either, and are refused.
+    precision : float
+        The `monte_carlo_error` to reach. Each inclusion's error must be within 0.28 times this.
 
     Attributes
     ----------
@@ -110,8 +112,8 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         The posterior probability that the law of y depends on each column, and its Monte Carlo
         error.
     diagnostics_ : Diagnostics
-        `converged`, `max_rhat`, `min_ess`, `inclusion_spread`, and the `method`, which is
-        "svi+mcmc", "mcmc", or "svi" if no chains ran.
+        `monte_carlo_error`, `converged`, `max_rhat`, `min_ess`, `inclusion_spread`, and the
+        `method`, which is "svi+mcmc" for the short chains, "mcmc", or "svi" if no chains ran.
     feature_importances_ : array of shape (features,)
         The `importance` in `summary()`.
     feature_range_ : array of shape (2, features)
@@ -122,9 +124,9 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         The loss that `certify` has bounded. `predict` then gives what the bound is for: a
         classifier's majority vote, or the mean of predictions that are clipped to `y_range`.
     n_active_ : int
-        The largest S among the members.
+        The largest S among the members, or the number that their prior expects.
     path_ : DataFrame
-        Each member's S, its guide's ELBO, and a leave-one-out score.
+        Each member's S, its ELBO if it is a guide, and a leave-one-out score.
     input_names_, encoded_names_ : lists of str
         The names of X's columns, and of the inputs that the model sees.
 

@@ -14,8 +14,8 @@ from ssdl_ppl.errors import InputError
 from ssdl_ppl.mcmc.langevin import sites
 from ssdl_ppl.mcmc.langevin.any_model import AnyModel
 from ssdl_ppl.mcmc.langevin.density import Density
+from ssdl_ppl.mcmc.langevin.exchange import twins_in_any_model
 from ssdl_ppl.mcmc.langevin.kernel import ENERGY_ERROR, Chain, State
-from ssdl_ppl.mcmc.langevin.sampler import twins_in_any_model
 from ssdl_ppl.mcmc.model_kernel import ModelKernel
 from ssdl_ppl.mcmc.tempered.density import JointDensity
 from ssdl_ppl.models.problem import Problem

@@ -124,7 +124,7 @@ class Network:
     def gate_site[A: Array](
         self, strengths: A, sites: Mapping[str, Array], uniform: Array, xp: ModuleType = np
     ) -> A:
-        """The inverse of `strengths`. A closed gate's value is its prior's quantile at `uniform`."""
+        """The inverse of `strengths`. `uniform` places a closed gate within its prior."""
         return gate_site_of(strengths, self._gate_share(sites, xp), uniform, xp)
 
     def _gate_share(self, sites: Mapping[str, Array], xp: ModuleType) -> float | Array:

@@ -187,7 +187,8 @@ def _network_variables(
         network.site("layer"): np.arange(1, len(units)),
         feature: inputs,
     }
-    values = {role: draws[network.site(role)] for role in ("mask", "slab")}
+    roles = ["mask", "slab"] + ["unthresholded"] * bool(network.active_share)
+    values = {role: draws[network.site(role)] for role in roles}
     values["theta"] = network.coefficients(draws)
     variables: dict[str, Variable] = {
         network.site(role): ((*_DRAWN, along), x) for role, x in values.items()

@@ -61,7 +61,7 @@ class Posterior:
         The probabilities that each coefficient is active, and that each input is used.
     elbo, elbo_se : float
         After SVI: the ELBO of the exact guide, on hard masks and all rows, and its Monte Carlo
-        error. An estimator's member has those of `variational`, the guide that began its chain.
+        error.
     elbo_credit : float
         The part of `elbo` that comes from averaging the guide over relabellings of the hidden
         units, and from mixing components. That average changes no prediction, so draws and
@@ -109,7 +109,7 @@ class Posterior:
     seed: int | None = None
     seconds: float = math.nan
     start: "Posterior | None" = None
-    """The guide that a chain started from."""
+    """The guide that a chain started from, in a file that has one."""
 
     def __repr__(self) -> str:
         return f"Posterior({self.label}, {self.report})"
@@ -176,7 +176,7 @@ class Posterior:
         )
 
     def sample_coefficients(self, n_draws: int, seed: int = 0) -> np.ndarray:
-        """Draws of θ, with exactly S active coefficients in each.
+        """Draws of θ, in which the inactive coefficients are 0.
 
         They include any learned scale and gate, so those behind a closed gate are 0.
 
@@ -430,7 +430,7 @@ class Posterior:
     @property
     def variational(self) -> "Posterior":
         if self.start is None:
-            raise AttributeError("Only a member of an estimator has the guide that it began from.")
+            raise AttributeError("This posterior holds no guide that it began from.")
         return self.start
 
     @property

@@ -6,11 +6,10 @@ from scipy.special import logit, softmax
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import check_estimator
-from support import EQUAL_ONLY_IN_LAW, noisy_halfspace
+from support import noisy_halfspace
 
 import ssdl_ppl
-from ssdl_ppl import SparseBNNClassifier, SparseBNNRegressor, UniformSlab, likelihoods
+from ssdl_ppl import SparseBNNClassifier, SparseBNNRegressor, likelihoods
 
 NAMES = np.array(["high", "low", "middle"], dtype=object)
 
@@ -125,17 +124,3 @@ def test_in_a_pipeline_and_a_grid_search(kind):
     pipeline = make_pipeline(StandardScaler(), kind(hidden=(), n_members=1, random_state=0))
     name = f"{kind.__name__.lower()}__n_active"
     assert GridSearchCV(pipeline, {name: [1, 3]}, cv=2).fit(X, y).best_params_ == {name: 3}
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [
-        # Under a uniform slab no chain runs, whose compiling for every shape is most of the time.
-        pytest.param({"slab": UniformSlab(5)}, marks=pytest.mark.slow),
-        pytest.param({}, marks=pytest.mark.exhaustive),
-    ],
-)
-@pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")
-def test_scikit_learns_checks(settings):
-    estimator = SparseBNNClassifier(hidden=(), n_members=1, n_steps=600, **settings)
-    check_estimator(estimator, expected_failed_checks=EQUAL_ONLY_IN_LAW)

@@ -1,13 +1,20 @@
 """The regressor with nothing set."""
 
+import re
+import warnings
+
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from numpyro.infer import MCMC, NUTS
 from support import friedman
 
-from ssdl_ppl import SparseBNNRegressor
-from ssdl_ppl.estimators import members
+from ssdl_ppl import ConvergenceWarning, SparseBNNRegressor, compare
+from ssdl_ppl.estimators.defaults import model_for
+from ssdl_ppl.likelihoods import Normal
+from ssdl_ppl.mcmc.starts import screening
 
 
 def two_of_ten(n_rows, seed):
@@ -75,7 +82,7 @@ def test_a_faint_interaction_without_main_effects_is_found_beside_a_strong_effec
     assert np.flatnonzero(estimator.feature_inclusion_ > 0.5).tolist() == [0, 1, 2, 3]
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_defaults_on_friedmans_function_among_100_inputs():
     X, y = friedman(6000, 100, 0)
     estimator = SparseBNNRegressor(random_state=0).fit(X[:1000], y[:1000])
@@ -83,7 +90,7 @@ def test_defaults_on_friedmans_function_among_100_inputs():
     assert estimator.feature_inclusion_[:5].min() > 0.5 > estimator.feature_inclusion_[5:].max()
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_defaults_find_nothing_in_noise():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(2500, 50)), rng.normal(size=2500)
@@ -108,7 +115,7 @@ def test_near_twins_share_their_probability_and_a_credible_set():
 
 @pytest.mark.slow
 def test_a_column_that_the_shortlist_misses_still_enters(monkeypatch):
-    monkeypatch.setattr(members, "shortlist", lambda X, y, is_label: np.arange(64))
+    monkeypatch.setattr(screening, "shortlist", lambda X, y, is_label: (np.arange(64), [3]))
     rng = np.random.default_rng(0)
     X = rng.normal(size=(500, 300))
     y = X[:, 3] + 0.5 * X[:, 290] + rng.normal(0, 0.5, 500)
@@ -116,15 +123,63 @@ def test_a_column_that_the_shortlist_misses_still_enters(monkeypatch):
     assert estimator.select_features(0.01) == ["x3", "x290"]
 
 
-@pytest.mark.exhaustive
-def test_chains_from_guides_agree_with_chains_from_the_prior():
+@pytest.mark.slow
+def test_the_default_agrees_with_numpyros_nuts():
     X, y = two_of_ten(60, 0)
     X, y = X[list("abcd")], 0.3 * y + np.random.default_rng(1).normal(size=60)
-    fits = [
-        SparseBNNRegressor(random_state=0, **settings).fit(X, y)
-        for settings in ({}, {"method": "mcmc", "mcmc_options": {"n_draws": 1000}})
-    ]
-    assert fits[0].posteriors_[0].model == fits[1].posteriors_[0].model
-    assert_allclose(*(fit.feature_inclusion_ for fit in fits), atol=0.1)
-    ours, theirs = (fit.sample_predictive(X, 4000, noise=False) for fit in fits)
-    assert np.sqrt(np.mean(((ours.mean(0) - theirs.mean(0)) / theirs.std(0)) ** 2)) < 0.3
+    fit = SparseBNNRegressor((4,), random_state=0).fit(X, y)
+    model, scaled = (
+        fit.posteriors_[0].model,
+        (fit._standardised(X), fit._y_scaling.apply(y.to_numpy())),
+    )
+    sizes = {"num_warmup": 400, "num_samples": 4000}
+    mcmc = MCMC(NUTS(model, max_tree_depth=7), progress_bar=False, **sizes)
+    mcmc.run(jax.random.key(0), *scaled)
+    sites = jax.device_get(mcmc.get_samples())
+    assert_allclose(fit.feature_inclusion_, model.network.connections(sites).mean(0), atol=0.07)
+    ours, theirs = (
+        fit.sample_predictive(X, 4000, noise=False),
+        fit._y_scaling.undo(sites["f"][..., 0]),
+    )
+    found = compare(ours, theirs, X)
+    assert found.mean_error < 0.15
+    assert 0.9 < found.sd_ratio < 1.1
+
+
+@pytest.mark.slow
+def test_chains_are_added_until_the_answer_is_precise_and_the_warnings_advice_ends_it():
+    X, y = two_of_ten(500, 0)
+    y += np.sin(3 * X["a"] * X["b"])
+    settings = {"n_steps": 1000, "precision": 0.15, "random_state": 0}
+    with pytest.warns(ConvergenceWarning, match=r"Raise n_members to \d+") as seen:
+        few = SparseBNNRegressor(n_members=3, **settings).fit(X, y)
+    assert len(few.posteriors_) == 3
+    advised = int(re.search(r"n_members to (\d+)", str(seen[0].message))[1])
+    with warnings.catch_warnings(action="error", category=ConvergenceWarning):
+        many = SparseBNNRegressor(n_members=advised, **settings).fit(X, y)
+    assert 3 < len(many.posteriors_) < advised
+    assert many.diagnostics_.monte_carlo_error <= 0.15 < few.diagnostics_.monte_carlo_error
+    assert many.feature_inclusion_se_.max() <= 0.28 * 0.15
+    assert not many.diagnostics_.converged
+
+
+@pytest.mark.parametrize(
+    ("settings", "n_rows", "n_active", "active_share", "is_gated"),
+    [
+        ({}, 100, None, 0.5, True),
+        ({"hidden": (3,), "n_members": 1}, 100, None, 0.5, True),
+        ({"method": "mcmc"}, 60_000, None, 0.5, True),
+        ({"hidden": (2,), "method": "svi"}, 100, 8, None, True),
+        ({"hidden": (2,)}, 60_000, 8, None, True),
+        ({"n_active": 5}, 100, 5, None, False),
+        ({"n_active": 5, "n_members": 7, "method": "mcmc"}, 100, 5, None, False),
+    ],
+)
+def test_only_an_integer_n_active_gives_the_papers_prior(
+    settings, n_rows, n_active, active_share, is_gated
+):
+    params = SparseBNNRegressor(**settings).get_params()
+    model = model_for(params, n_rows, 50, np.arange(1), Normal())
+    assert (model.n_active, model.active_share) == (n_active, active_share)
+    assert (model.gates is not None, model.is_as_in_paper) == (is_gated, not is_gated)
+    assert model.activation == ("silu" if is_gated else "relu")

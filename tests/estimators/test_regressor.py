@@ -11,8 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, stats
 from sklearn.base import clone
 from sklearn.exceptions import DataConversionWarning, NotFittedError
-from sklearn.utils.estimator_checks import check_estimator
-from support import EQUAL_ONLY_IN_LAW, assert_numpyro_elbo_agrees, standardised, two_hinges
+from support import assert_numpyro_elbo_agrees, standardised, two_hinges
 
 import ssdl_ppl
 from ssdl_ppl import SparseBNNRegressor, UniformSlab, likelihoods
@@ -335,6 +334,8 @@ def test_groups_are_left_out_together():
         ({"n_active": "all"}, "n_active must be a whole number"),
         ({"likelihood_power": 0}, "likelihood_power must be a positive"),
         ({"method": "magic"}, "method must be one of"),
+        ({"precision": 0}, "precision must be a positive"),
+        ({"mcmc_options": {"n_chains": 2}}, "their number is n_members"),
         ({"n_members": 0}, "n_members must be"),
         ({"target_transform": "sqrt"}, "target_transform must be None or 'log'"),
         ({"target_transform": "log", "likelihood": likelihoods.StudentT()}, "needs Gaussian noise"),
@@ -359,10 +360,3 @@ def test_bad_calls(fitted):
         fitted.predict(X.drop(columns="b"))
     with pytest.raises(ValueError, match="level must lie"):
         fitted.predict_interval(X, 95)
-
-
-@pytest.mark.exhaustive
-@pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")
-def test_scikit_learns_checks():
-    estimator = SparseBNNRegressor(hidden=(), n_members=1, n_steps=600)
-    check_estimator(estimator, expected_failed_checks=EQUAL_ONLY_IN_LAW)

@@ -1,4 +1,4 @@
-"""Standard errors, credible sets and selection, on draws whose answers are known."""
+"""Credible sets and selection, on draws whose answers are known."""
 
 from itertools import combinations
 
@@ -7,22 +7,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 from ssdl_ppl.explain import inclusion
-
-
-def test_standard_errors_match_those_of_a_two_state_chain():
-    """It flips with chance q, so its mean over n steps has the variance (1 - q) / (4 q n)."""
-    rng, q = np.random.default_rng(0), 0.05
-    acts = (np.cumsum(rng.random((4, 2000, 60)) < q, axis=1) + rng.integers(2, size=(4, 1, 60))) % 2
-    errors = inclusion.standard_errors(acts.astype(bool))
-    assert_allclose(np.median(errors), np.sqrt((1 - q) / (4 * q * 8000)), rtol=0.15)
-
-
-def test_stuck_chains_get_a_large_error_and_a_sure_column_none():
-    acts = np.ones((4, 100, 2), bool)
-    acts[:2, :, 0] = False
-    errors = inclusion.standard_errors(acts)
-    assert errors[0] > 0.25
-    assert errors[1] == 0
 
 
 def test_a_set_needs_correlated_columns_and_is_as_small_as_the_level_allows():

@@ -65,8 +65,8 @@ def exact():
 def test_chains_and_guide_match_the_exact_posterior():
     X, (log_evidence, inclusion, mean, sd) = LEVELS[:, None], exact()
     assert 0.3 < inclusion < 0.9
-    options = {"n_draws": 4000, "max_tree_depth": 3, "progress": False}
-    chains = fit_mcmc(INTERCEPTS, X, Y, **options)
+    model = replace(INTERCEPTS, n_active=None, active_share=1.0)
+    chains = fit_mcmc(model, X, Y, n_draws=4000, progress=False)
     f = chains.sample_outputs(np.arange(6)[:, None], 16_000)
     assert_allclose(chains.feature_inclusion, inclusion, atol=0.03)
     assert_allclose(f.mean(0), mean, atol=0.02)

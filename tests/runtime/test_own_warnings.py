@@ -41,7 +41,7 @@ def test_two_fits_that_overlap_on_threads_silence_only_their_members():
             may_end[number].wait(60)
             warn("a member's", ConvergenceWarning)
 
-        MemberFitter.fit(SimpleNamespace(_chains=chains), "mcmc", 1, 0)
+        MemberFitter.fit(SimpleNamespace(_from_prior=chains), "mcmc", 1, 0.25, 0)
 
     with (
         warnings.catch_warnings(record=True, action="always") as seen,

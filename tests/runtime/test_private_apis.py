@@ -10,7 +10,6 @@ import numpyro.distributions as dist
 import openpyxl
 import optax
 import pytest
-from numpy.testing import assert_allclose
 from numpyro.handlers import Messenger
 from numpyro.infer import MCMC, NUTS, SA, SVI, DiscreteHMCGibbs, Trace_ELBO
 
@@ -74,14 +73,6 @@ def test_handlers_get_a_message_of_our_own_type():
     assert private_apis.send_to_handlers(dict(message)) == 2, "NumPyro no longer calls its fn"
     with answer():
         assert private_apis.send_to_handlers(message) == 5, "handlers no longer see the message"
-
-
-def test_the_leapfrog_follows_a_harmonic_oscillator():
-    begin, step = private_apis.leapfrog(lambda z: z @ z / 2)
-    one = jnp.ones(1)
-    state = step(0.1, one, begin(one, 0 * one, jnp.array(0.5), one))
-    found = [state.z[0], state.r[0], state.potential_energy]
-    assert_allclose(found, [0.995, -0.09975, 0.995**2 / 2], 1e-6, err_msg="velocity_verlet changed")
 
 
 def test_joblib_tells_whether_jobs_are_configured():

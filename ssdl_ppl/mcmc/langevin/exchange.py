@@ -13,6 +13,7 @@ import numpy as np
 from jax import lax
 
 from ssdl_ppl._runtime.types import Array
+from ssdl_ppl.mcmc.langevin.any_model import AnyModel
 from ssdl_ppl.mcmc.langevin.density import Density, Values
 from ssdl_ppl.mcmc.langevin.moves import Randoms
 from ssdl_ppl.mcmc.metropolis import choose, is_accepted
@@ -55,6 +56,15 @@ def twins_in(X: Array, network: Network, xp: ModuleType) -> Twins:
     partners = xp.asarray(order)[places.clip(max=len(order) - 1)]
     signs = xp.where((sample * sample[:, partners]).sum(0) < 0, -1, 1)
     return Twins(1 * (likeness.max(1) > _LEAST_CORRELATION), partners, signs)
+
+
+def twins_in_any_model(density: Density, values: Values) -> dict[str, Twins]:
+    """By each network's site. Its inputs may depend on the model's latents."""
+    assert isinstance(density.data, AnyModel)
+    inputs = density.data.inputs(*density.split(values)[0])
+    return {
+        own.site("unthresholded"): twins_in(inputs[own.name], own, jnp) for own in density.networks
+    }
 
 
 def exchanged(

@@ -79,7 +79,10 @@ class Chain:
 
     def step(self, state: State, key: jax.Array) -> State:
         density, size = self.density, len(state.direction)
-        randoms, is_held = moves.Randoms(key, 5 * size + 8), state.iteration < self.n_held
+        randoms, is_held = (
+            moves.Randoms(key, 4 * size + 4 * len(density.networks)),
+            state.iteration < self.n_held,
+        )
         values, unravel = ravel_pytree(state.values)
         half_widths = _flat(density.half_widths(state.values, state.shares))
 
@@ -133,7 +136,7 @@ class Chain:
         return _flat(strides) * (state.iteration > 0)
 
     def _n_in_use(self, values: Values) -> Scalar:
-        """What lies behind a closed gate adds next to nothing to the error, and must not hide it."""
+        """What lies behind a closed gate adds little to the error, and must not dilute it."""
         count: Scalar = sum(x.size for x in values.values())
         for network in self.density.networks:
             if network.gates is not None:

@@ -41,7 +41,8 @@ def moved_share(
 def rescaled(network: Network, values: Values, randoms: Randoms) -> Values:
     """Multiply each gate, and then each learned scale, by what divides the slab values under it.
 
-    Gradient steps creep along these curved ridges.
+    Gradient steps creep along these curved ridges. The move inverts the values' mean square, which
+    is near 1 under the slab. So it is its own inverse, and goes as far past the mode as it began.
     """
     values, site, law = dict(values), network.site("unthresholded"), network.slab.distribution()
 

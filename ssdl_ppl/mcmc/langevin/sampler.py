@@ -17,12 +17,13 @@ from ssdl_ppl._runtime.types import Advance, Array, Sites
 from ssdl_ppl.mcmc.langevin import sites
 from ssdl_ppl.mcmc.langevin.any_model import AnyModel
 from ssdl_ppl.mcmc.langevin.density import Density, Values
-from ssdl_ppl.mcmc.langevin.exchange import Twins, twins_in
+from ssdl_ppl.mcmc.langevin.exchange import Twins, twins_in, twins_in_any_model
 from ssdl_ppl.mcmc.langevin.kernel import N_STEPS, Chain, State
 from ssdl_ppl.mcmc.langevin.table import Table
 from ssdl_ppl.mcmc.sampler import refuse_if_not_finite
 from ssdl_ppl.mcmc.tempered.density import JointDensity
 from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.network import Network
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.records import FitContext
 from ssdl_ppl.models.structure import Structure
@@ -31,6 +32,7 @@ from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.predictive import MemberDraws
 from ssdl_ppl.posterior.quantities import at_each_draw, outputs_of
 from ssdl_ppl.posterior.stored_draws import LIVE_ROLES, LiveDraws
+from ssdl_ppl.posterior.thinning import pooled
 
 _BLOCK = 10
 """Transitions per compiled call. Progress is shown, and a run can stop, only between calls."""
@@ -49,12 +51,14 @@ class Kept(NamedTuple):
     draws: dict[str, _Stored]
     stats: Sites
     predictions: np.ndarray
+    others: np.ndarray
+    """The latents of a user's model that lie outside its networks."""
     connections: np.ndarray
 
     def diagnostics(self) -> Diagnostics:
         """Of draws that are `by_chain`."""
         return Diagnostics(
-            *worst_case(self.predictions),
+            *worst_case(np.concatenate([self.predictions, self.others], -1)),
             n_divergent=int(self.stats["diverging"].sum()),
             n_draws=self.iteration.size,
             swap_acceptance=math.nan,
@@ -102,18 +106,7 @@ def _first_values(structure: Structure, seed: int, given: Mapping[str, Array] | 
     return sites.values_of(structure, given)
 
 
-@jit_loop
-def _twins_in_any_model(density: Density, values: Values) -> dict[str, Twins]:
-    return twins_in_any_model(density, values)
-
-
-def twins_in_any_model(density: Density, values: Values) -> dict[str, Twins]:
-    assert isinstance(density.data, AnyModel)
-    inputs = density.data.inputs(*density.split(values)[0])
-    return {
-        network.site("unthresholded"): twins_in(inputs[network.name], network, jax.numpy)
-        for network in density.networks
-    }
+_twins_in_any_model = jit_loop(twins_in_any_model)
 
 
 def _stacked(*parts: _Stored) -> _Stored:
@@ -187,50 +180,37 @@ class LangevinSampler:
 
     def _kept(self, iteration: np.ndarray, draws: Sites, stats: Sites) -> Kept:
         refuse_if_not_finite(stats["lp"])
-        thetas, connections, stored = {}, [], dict[str, _Stored](draws)
+        thetas, live = [], {}
         for network in self.structure.networks:
-            shape, slab = network.architecture, draws[network.site("slab")]
-            by_input = None
-            if network.gates is not None:
-                by_input = draws[network.site("strengths")][
-                    :, network.gates.gate_of(shape.n_features)
-                ]
-            thetas[network.name] = theta = slab * network.spread(
-                draws.get(network.site("slab_scale")), by_input, np
-            )
-            connections.append(shape.reaches_output(theta)[0])
-            draws[network.site("slab")] = slab * (theta != 0)
-            draws[network.site("connections")] = connections[-1]
+            thetas.append(_coefficients(network, draws))
+            draws[network.site("slab")] = draws[network.site("slab")] * (thetas[-1] != 0)
+            draws[network.site("connections")] = network.architecture.reaches_output(thetas[-1])[0]
             sites = [site for site in map(network.site, LIVE_ROLES) if site in draws]
-            stored |= {site: sparse.csr_array(draws[site]) for site in sites}
+            live |= {site: sparse.csr_array(draws.pop(site)) for site in sites}
         stats["n_steps"] = np.full(len(iteration), N_STEPS)
-        predictions = self._predictions(thetas, draws).reshape(len(iteration), -1)
-        return Kept(iteration, stored, stats, predictions, np.hstack(connections))
-
-    def _predictions(self, thetas: Mapping[str | None, np.ndarray], draws: Sites) -> np.ndarray:
-        model, rows = (
-            self.problem.model,
-            slice(None, None, -(-self.problem.n_rows // _DIAGNOSED_ROWS)),
+        model, X = self.problem.model, self.problem.X
+        rows, others = (
+            slice(None, None, -(-len(X) // _DIAGNOSED_ROWS)),
+            [np.zeros((len(iteration), 0))],
         )
         if type(model) is SparseBNN:
-            return MemberDraws.at(model, thetas[None], draws, 1.0).identified(self.problem.X[rows])
-        shapes = {
-            latent.name: (len(thetas[network.name]), *np.shape(latent.typical))
-            for network in self.structure.networks[:1]
-            for latent in self.structure.latents
-        }
-        given = {name: draws[name] for name in shapes if name in draws}
-        for network in self.structure.networks:
-            given |= {
-                network.site("mask"): np.ones_like(thetas[network.name]),
-                network.site("slab"): draws[network.site("slab")],
-            }
-            if network.gates is not None:
-                strengths = draws[network.site("strengths")]
-                given[network.site("gate")] = network.gate_site(
-                    strengths, draws, np.full(strengths.shape, 0.5)
-                )
-        return np.asarray(at_each_draw(outputs_of, self.problem, {}, given))[:, rows]
+            predictions = MemberDraws.at(model, thetas[0], draws, 1.0).identified(X[rows])
+        else:
+            source = LiveDraws(
+                self.structure, live, *jax.tree.map(lambda x: x[None], (draws, stats))
+            )
+            predictions = np.asarray(
+                at_each_draw(outputs_of, self.problem, {}, pooled(source.draws))
+            )[:, rows]
+            own = {name for network in self.structure.networks for name in network.hyperpriors()}
+            others += [x.reshape(len(x), -1) for name, x in draws.items() if name not in own]
+        connections = [live[own.site("connections")].toarray() for own in self.structure.networks]
+        diagnosed = (
+            predictions.reshape(len(iteration), -1),
+            np.hstack(others),
+            np.hstack(connections),
+        )
+        return Kept(iteration, {**live, **draws}, stats, *diagnosed)
 
     def posterior(self, runs: Sequence[Run], length: int, stride: int) -> Posterior:
         """`stride` may be a multiple of the one that the runs were kept at."""
@@ -241,6 +221,14 @@ class LangevinSampler:
         return Posterior(
             "gated", FitContext.of(self.problem), source, kept.diagnostics(), self.seed
         )
+
+
+def _coefficients(network: Network, draws: Sites) -> np.ndarray:
+    scales, by_input = draws.get(network.site("slab_scale")), None
+    if network.gates is not None:
+        gate_of = network.gates.gate_of(network.architecture.n_features)
+        by_input = draws[network.site("strengths")][:, gate_of]
+    return draws[network.site("slab")] * network.spread(scales, by_input, np)
 
 
 def _thinned(kept: Kept, stride: int) -> Kept:
