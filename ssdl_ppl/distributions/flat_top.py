@@ -25,7 +25,7 @@ def unthresholded[A: Array](
 @jax.jit
 def half_width_of(slab: dist.Distribution, share: Scalar) -> jax.Array:
     """Of a flat part that is as high as the slab's peak, and leaves the slab this share."""
-    return (1 - share) / share / (2 * jnp.exp(slab.log_prob(0.0)))
+    return (1 - share) / share / (2 * jnp.exp(slab.log_prob(jnp.zeros(()))))
 
 
 class FlatTop(dist.Distribution):

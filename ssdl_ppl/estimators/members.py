@@ -23,7 +23,7 @@ from ssdl_ppl.posterior.stored_draws import LiveDraws
 from ssdl_ppl.svi.fit import fit_svi
 
 _N_GUIDES = 4
-_LENGTHS = ("n_warmup", "n_draws", "thinning")
+_CHAIN_OPTIONS = ("n_warmup", "n_draws", "thinning", "target_accept")
 """The `mcmc_options` that the default's chains take."""
 
 
@@ -76,15 +76,15 @@ class MemberFitter:
     def _short_chains(
         self, most_chains: int | None, precision: float, seed: int
     ) -> list[Posterior]:
-        if others := set(self.mcmc_options) - {*_LENGTHS, "max_work"}:
+        if others := set(self.mcmc_options) - {*_CHAIN_OPTIONS, "max_work"}:
             raise InputError(
                 f"mcmc_options has {sorted(others)}, which is for method='mcmc'. The default's "
-                f"chains take {', '.join(_LENGTHS)}, and their number is n_members."
+                f"chains take {', '.join(_CHAIN_OPTIONS)}, and their number is n_members."
             )
-        lengths = {name: x for name, x in self.mcmc_options.items() if name in _LENGTHS}
+        options = {name: x for name, x in self.mcmc_options.items() if name in _CHAIN_OPTIONS}
         problem = Problem.observed(self.model, self.X, self.y, self.given.given)
         chains = fit_many_chains(
-            problem, self.n_steps, most_chains, precision, seed, self.n_jobs, self.show, **lengths
+            problem, self.n_steps, most_chains, precision, seed, self.n_jobs, self.show, **options
         )
         source = chains.source
         assert isinstance(source, LiveDraws)

@@ -82,7 +82,8 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
     n_steps : int
         The effort. The steps of a guide and the first length of a chain are in proportion to it.
     mcmc_options : dict, optional
-        Arguments for `fit_mcmc`. The short chains take `n_warmup`, `n_draws` and `thinning`.
+        Arguments for `fit_mcmc`. The short chains take `n_warmup`, `n_draws`, `thinning` and
+        `target_accept`.
     random_state : int, RandomState or None
     n_jobs : int, optional
         How many members are fitted at once; by default one per core.

@@ -102,7 +102,8 @@ def fit_mcmc(
         above 1,000 and every sd of f known to 2.5%, or until a fixed amount of work is spent.
         Chains that have nearly converged by then get up to four times that work.
     target_accept : float, optional
-        As for `SparseNUTS`, and only for it.
+        As for `SparseNUTS`. Langevin steps have no test to pass, but a value above 0.8 shortens
+        them likewise, and they then have less bias and fewer divergences.
     n_jobs : int, optional
         How many chains run at once; by default one per core. It does not change the result.
     seed, progress, model_kwargs
@@ -193,14 +194,18 @@ def _sampler(
     """The sampler that suits the problem, and what one of its transitions costs."""
     max_work = None if has_init else max_work
     if any(network.active_share for network in structure.networks):
-        if given := [name for name, value in vars(options).items() if value is not None]:
+        if options.n_temperatures is not None or options.max_tree_depth is not None:
             raise InputError(
-                f"{given[0]} is for SparseNUTS, and an active_share is sampled by SparseLangevin."
+                "n_temperatures and max_tree_depth are for SparseNUTS, and an active_share is "
+                "sampled by SparseLangevin."
             )
-        cost = gradient_work(problem.n_rows, structure.networks) / 25
+        cost, n_held = (
+            gradient_work(problem.n_rows, structure.networks) / 25,
+            0 if has_init else n_warmup // 2,
+        )
         refuse_if_too_large(cost, max_work)
         sampler = LangevinSampler.of(
-            problem, structure, n_warmup, 0 if has_init else n_warmup // 2, seed
+            problem, structure, n_warmup, n_held, options.target_accept, seed
         )
         return sampler, cost / SETTINGS.langevin_share
     cost = work(problem.n_rows, structure.networks)

@@ -114,16 +114,15 @@ def fit_many_chains(
     seed: int,
     n_jobs: int | None,
     show: bool | None,
+    target_accept: float | None = None,
     **lengths: int,
 ) -> Posterior:
-    """`problem` has a gated `SparseBNN` with an `active_share`. `lengths` are as in `fit_mcmc`."""
+    """`problem` has a gated `SparseBNN` with an `active_share`. The rest is as in `fit_mcmc`."""
     structure = problem.structure()
     work = gradient_work(problem.n_rows, structure.networks)
     plan = Plan.first(work, n_steps, most_chains, precision, **lengths)
-    sampler, starts = (
-        LangevinSampler.of(problem, structure, plan.n_warmup, 0, seed),
-        Starts.of(problem, n_steps),
-    )
+    sampler = LangevinSampler.of(problem, structure, plan.n_warmup, 0, target_accept, seed)
+    starts = Starts.of(problem, n_steps)
 
     def new_chain(advance: Advance, plan: Plan, number: int) -> Run:
         own = int(np.random.default_rng([seed, number]).integers(2**31))

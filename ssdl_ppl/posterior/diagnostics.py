@@ -160,7 +160,7 @@ class GuideDiagnostics(Diagnostics):
     @classmethod
     def of(cls, inclusion: np.ndarray, unsettled: str | None) -> "GuideDiagnostics":
         nan = float("nan")
-        return cls(nan, nan, nan, 0, 0, nan, nan, inclusion, "svi", unsettled)
+        return cls(nan, nan, nan, 0, 0, nan, nan, inclusion, "svi", unsettled=unsettled)
 
     @property
     def problems(self) -> list[str]:
@@ -200,7 +200,8 @@ def worst_case(values: np.ndarray) -> tuple[float, float, float]:
 
 def monte_carlo_error(values: np.ndarray) -> float:
     """Of the means of (chains, draws, quantities), over their sds, as a root mean square."""
-    values = values[..., np.ptp(values, axis=(0, 1)) != 0].astype(float)
+    values = values.astype(float)
+    values = values[..., np.ptp(values, axis=(0, 1)) != 0]
     if not values.size:
         return 0.0
     if len(values) == 1:  # Its halves stand for two chains.

@@ -297,10 +297,14 @@ class Mixture:
             return outputs
         completed = [np.array(f) for f in outputs]
         distinct, inverse = np.unique(rows[places], return_inverse=True)
+        n_versions, sizes = imputation.SETTINGS.n_completions, np.array([len(f) for f in outputs])
+        # Members with too few draws for every version go on where the one before left off.
+        firsts = (np.cumsum(sizes) - sizes) * (sizes < n_versions)
         for number, X in enumerate(design.completions(distinct)):
-            draws = slice(number, None, imputation.SETTINGS.n_completions)
-            for member, f in zip(self.members, completed, strict=True):
-                f[draws, places] = member.subset(draws).outputs(X)[:, inverse]
+            for member, f, first in zip(self.members, completed, firsts, strict=True):
+                if (start := (number - first) % n_versions) < len(f):
+                    draws = slice(start, None, n_versions)
+                    f[draws, places] = member.subset(draws).outputs(X)[:, inverse]
         return list(completed)
 
     def _laws(self, outputs: Sequence[Array]) -> list[RowLaws]:

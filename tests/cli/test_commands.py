@@ -24,7 +24,7 @@ def folder(tmp_path_factory):
     table = pd.DataFrame(X, columns=["[bold]a", *"bcdefghij"]).assign(id="=1+1", y=y)
     table.to_csv(folder / "table.csv", index=False)
     arguments = ["--target", "y", "--drop", "id", "--out", folder / "model", "--json", *QUICK]
-    status, out, _ = ssdl("fit", folder / "table.csv", *arguments)
+    status, out, _ = ssdl("fit", folder / "table.csv", *arguments, "--set", "n_members=6")
     assert status == 0
     (folder / "result.json").write_text(out)
     return folder

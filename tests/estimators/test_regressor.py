@@ -1,7 +1,6 @@
 import pickle
 import subprocess
 import sys
-from dataclasses import replace
 
 import jax
 import numpy as np
@@ -16,7 +15,6 @@ from support import assert_numpyro_elbo_agrees, standardised, two_hinges
 import ssdl_ppl
 from ssdl_ppl import SparseBNNRegressor, UniformSlab, likelihoods
 from ssdl_ppl.cli.held_out import held_out_split
-from ssdl_ppl.estimators import members
 
 NAMES = list("abcdefghij")
 
@@ -50,7 +48,7 @@ def test_reports_the_inputs_and_the_path(fitted):
     summary = fitted.summary()
     assert sorted(summary.index[summary.inclusion > 0.5]) == ["a", "b", "c"]
     chosen = fitted.path_.n_active.tolist()
-    assert chosen == [posterior.model.n_active for posterior in fitted.posteriors_]
+    assert chosen == [posterior.model.n_coefficients // 2 for posterior in fitted.posteriors_]
     assert fitted.n_active_ == max(chosen)
     assert_allclose(fitted.weights_.sum(), 1)
     assert all(posterior.context.x_shape == (600, 10) for posterior in fitted.posteriors_)
@@ -168,14 +166,15 @@ def test_inclusion_is_the_share_of_the_draws_in_which_a_column_acts():
     assert fitted.summary().inclusion_se.max() < 0.1
 
 
-def test_a_short_fit_warns_and_names_what_to_raise():
-    with pytest.warns(ssdl_ppl.ConvergenceWarning, match="Raise n_steps"):
-        estimator = quick(n_steps=20).fit(*frame(600, 0))
+@pytest.mark.parametrize(("method", "setting"), [("auto", "n_members"), ("svi", "n_steps")])
+def test_a_short_fit_warns_and_names_what_to_raise(method, setting):
+    with pytest.warns(ssdl_ppl.ConvergenceWarning, match=f"Raise {setting}"):
+        estimator = quick(n_steps=20, method=method).fit(*frame(600, 0))
     assert not estimator.diagnostics_.converged
 
 
 def test_a_table_too_long_for_chains_says_so(monkeypatch):
-    monkeypatch.setattr(members, "SETTINGS", replace(members.SETTINGS, most_chain_rows=599))
+    monkeypatch.setattr("ssdl_ppl.estimators.defaults._MOST_CHAIN_ROWS", 599)
     estimator = quick().fit(*frame(600, 0))
     assert estimator.diagnostics_.method == "svi"
     assert "No chains ran" in str(estimator.diagnostics_)

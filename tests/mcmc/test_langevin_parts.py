@@ -118,7 +118,7 @@ def test_the_steps_are_reversible_and_their_squared_energy_error_is_of_the_sixth
     back = travelled(there.position, -there.direction, 0.1)
     assert np.abs(there.position - start).max() > 0.3
     assert_allclose([back.position, -back.direction], [start, direction], atol=1e-9)
-    errors = [travelled(start, direction, stride).energy_error for stride in (2e-3, 1e-3)]
+    errors = [travelled(start, direction, stride).energy_error for stride in (1e-4, 5e-5)]
     assert_allclose(errors[0] / errors[1], 2**6, rtol=0.2)
 
 
@@ -154,7 +154,7 @@ def test_a_plan_that_is_never_precise_ends_within_its_budget(work, is_mixing):
             lambda: SparseNUTS(LINEAR).init(jax.random.key(0), 1, None, (X, Y), {}),
             "SparseNUTS needs",
         ),
-        (lambda: fit_mcmc(LINEAR, X, Y, n_temperatures=2), "n_temperatures is for SparseNUTS"),
+        (lambda: fit_mcmc(LINEAR, X, Y, n_temperatures=2), "are for SparseNUTS"),
         (lambda: fit_mcmc(replace(LINEAR, slab=UniformSlab(2)), X, Y), "an unbounded slab"),
         (
             lambda: SparseLangevin(LINEAR).init(jax.random.key(0), 1, {}, (X, Y), {}),

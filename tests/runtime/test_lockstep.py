@@ -20,7 +20,7 @@ def rounds(monkeypatch):
     """The number of calls in each round, with lockstep unless `n_jobs` is given."""
     sizes, run = [], lockstep._run
     monkeypatch.setattr(lockstep, "_run", lambda calls: sizes.append(len(calls)) or run(calls))
-    for module in ("_runtime.jobs", "estimators.members"):
+    for module in ("_runtime.jobs", "mcmc.many_chains"):
         monkeypatch.setattr(f"ssdl_ppl.{module}.takes_lockstep", lambda n_jobs: n_jobs is None)
     return sizes
 
@@ -65,7 +65,7 @@ def test_one_accelerator_takes_lockstep_unless_the_jobs_are_given(monkeypatch):
 @pytest.mark.exhaustive
 def test_guides_and_their_chains_are_those_of_single_jobs(rounds, float64):
     X = np.random.default_rng(0).normal(size=(60, 4))
-    settings = {"n_steps": 40, "mcmc_options": {"n_warmup": 0, "n_draws": 5, "max_tree_depth": 2}}
+    settings = {"n_steps": 40, "mcmc_options": {"n_warmup": 0, "n_draws": 5}}
     fits = [
         SparseBNNRegressor((3,), random_state=0, n_jobs=n, **settings).fit(
             X[:, 1:], X[:, :2].sum(1)

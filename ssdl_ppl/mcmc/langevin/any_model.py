@@ -46,6 +46,6 @@ class AnyModel:
         sites = dict(free)
         for network in self.joint.networks:
             sites |= {name: jnp.zeros(law.shape()) for name, law in network.hyperpriors().items()}
-        return sites, lambda network, X, _: outputs_of(
+        return sites, lambda network, X, multipliers: outputs_of(
             network.architecture, thetas[network.name], X
         )

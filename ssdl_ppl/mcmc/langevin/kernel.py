@@ -8,7 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.flatten_util import ravel_pytree
+from scipy.special import ndtri
 
+from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.pytrees import traced
 from ssdl_ppl._runtime.types import Array, Scalar
 from ssdl_ppl.distributions.flat_top import soft_threshold, unthresholded
@@ -32,6 +34,13 @@ But each crossing of a threshold heats a gate, and beyond the limit that would h
 _FIRST_STEP, _WARMUP_RATE = 0.1, 0.4
 _N_ROUGH = 8
 """The first transitions, in which the masses may change by orders of magnitude."""
+
+
+def energy_error_for(target_accept: float | None) -> float:
+    """That at which a Metropolis test would pass so many steps of 50 values. 0.8 is the usual."""
+    if target_accept is None:
+        return ENERGY_ERROR
+    return float(2 * ndtri(checks.fraction("target_accept", target_accept) / 2)) ** 2 / 50
 
 
 class State(NamedTuple):

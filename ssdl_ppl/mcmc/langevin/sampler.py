@@ -18,7 +18,7 @@ from ssdl_ppl.mcmc.langevin import sites
 from ssdl_ppl.mcmc.langevin.any_model import AnyModel
 from ssdl_ppl.mcmc.langevin.density import Density, Values
 from ssdl_ppl.mcmc.langevin.exchange import Twins, twins_in, twins_in_any_model
-from ssdl_ppl.mcmc.langevin.kernel import N_STEPS, Chain, State
+from ssdl_ppl.mcmc.langevin.kernel import N_STEPS, Chain, State, energy_error_for
 from ssdl_ppl.mcmc.langevin.table import Table
 from ssdl_ppl.mcmc.sampler import refuse_if_not_finite
 from ssdl_ppl.mcmc.tempered.density import JointDensity
@@ -124,21 +124,29 @@ class LangevinSampler:
 
     @classmethod
     def of(
-        cls, problem: Problem, structure: Structure, n_warmup: int, n_held: int, seed: int
+        cls,
+        problem: Problem,
+        structure: Structure,
+        n_warmup: int,
+        n_held: int,
+        target_accept: float | None,
+        seed: int,
     ) -> Self:
-        model, X = problem.model, problem.X
-        if type(model) is not SparseBNN:
-            data = AnyModel(JointDensity.of(jax.device_put(problem), structure))
-            return cls(
-                problem, structure, Chain(Density.of(structure, data), n_warmup, n_held), None, seed
+        model, X, twins = problem.model, problem.X, None
+        data: Table | AnyModel
+        if type(model) is SparseBNN:
+            chunk_rows = len(X) if devices.accelerators() else _CHUNK_ROWS
+            data = Table.of(model, X, problem.targets, problem.row_arguments, chunk_rows)
+            found = twins_in(
+                X if model.levels is None else model.levels.blanked(X), model.network, np
             )
-        chunk_rows = len(X) if devices.accelerators() else _CHUNK_ROWS
-        table = Table.of(model, X, problem.targets, problem.row_arguments, chunk_rows)
-        found = twins_in(X if model.levels is None else model.levels.blanked(X), model.network, np)
-        twins = {"unthresholded": found} if found.chances.any() else {}
-        return cls(
-            problem, structure, Chain(Density.of(structure, table), n_warmup, n_held), twins, seed
+            twins = {"unthresholded": found} if found.chances.any() else {}
+        else:
+            data = AnyModel(JointDensity.of(jax.device_put(problem), structure))
+        chain = Chain(
+            Density.of(structure, data), n_warmup, n_held, energy_error_for(target_accept)
         )
+        return cls(problem, structure, chain, twins, seed)
 
     def warmed_up(self, advance: Advance, start: tuple[int, Sites | None]) -> Run:
         values = jax.device_get(_first_values(self.structure, *start))
@@ -241,5 +249,5 @@ def by_chain(runs: Sequence[Run], stride: int, *, with_draws: bool = True) -> Ke
     chains = [run.kept if with_draws else run.kept._replace(draws={}) for run in runs if run.kept]
     kept = jax.tree.map(_stacked, *(_thinned(own, stride) for own in chains))
     return jax.tree.map(
-        lambda x: x if sparse.issparse(x) else x.reshape(len(runs), -1, *x.shape[1:]), kept
+        lambda x: x if sparse.issparse(x) else np.stack(np.split(x, len(runs))), kept
     )
