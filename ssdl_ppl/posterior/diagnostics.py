@@ -24,6 +24,7 @@ class ConvergenceSettings:
 
 
 SETTINGS = ConvergenceSettings()
+_ENOUGH_FOR_A_SPREAD = 8
 INCLUSION_PRECISION = 0.28
 """The standard error allowed an inclusion, for each unit of `precision`: 0.07 by default."""
 
@@ -212,11 +213,12 @@ def monte_carlo_error(values: np.ndarray) -> float:
 def standard_errors(included: np.ndarray) -> np.ndarray:
     """Monte Carlo errors of inclusion, from indicators of shape (chains, draws, columns).
 
-    It is the larger of two estimates: from the effective sample size, and from the chains' means.
+    They come from the spread of the chains' means. That of a few chains may be small by chance, so
+    the effective sample size then sets a floor.
     """
     errors, means = np.zeros(included.shape[2]), included.mean(1)
     varying = np.flatnonzero(included.any((0, 1)) & ~included.all((0, 1)))
-    if len(varying):
+    if len(varying) and len(included) < _ENOUGH_FOR_A_SPREAD:
         values = included[..., varying].astype(float)
         ess = effective_sample_size(values)
         errors[varying] = values.std((0, 1)) / np.sqrt(np.where(ess > 0, ess, values[..., 0].size))

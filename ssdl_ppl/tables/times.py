@@ -48,6 +48,10 @@ def censored_times(y: Any, only: np.ndarray | None = None) -> CensoredTimes:
 
     Two fields of other names are read as scikit-survival reads them: the boolean one is the event.
     """
+    if y is None:  # scikit-learn looks for these words.
+        raise InputError(
+            f"A survival model requires y to be passed, but the target y is None. {_FORM}."
+        )
     y = checks.as_pandas(y)
     if isinstance(y, np.ndarray) and y.dtype.names and y.ndim == 1:
         y = pd.DataFrame(y)

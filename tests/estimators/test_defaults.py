@@ -119,7 +119,8 @@ def test_a_column_that_the_shortlist_misses_still_enters(monkeypatch):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(500, 300))
     y = X[:, 3] + 0.5 * X[:, 290] + rng.normal(0, 0.5, 500)
-    estimator = SparseBNNRegressor(n_members=2, n_steps=3000, random_state=0).fit(X, y)
+    options = {"n_warmup": 1500}  # Among 300 gates, each is seldom tried.
+    estimator = SparseBNNRegressor(n_members=2, mcmc_options=options, random_state=0).fit(X, y)
     assert estimator.select_features(0.01) == ["x3", "x290"]
 
 

@@ -144,7 +144,7 @@ def statistics(model, X, sites):
 
 @pytest.mark.parametrize("slab", [GaussianSlab("learned"), LaplaceSlab(0.4)])
 def test_a_network_with_every_part_matches_weighted_prior_draws(slab):
-    """Importance sampling is sound while the data say little."""
+    """Importance sampling is sound while the data say little. Short steps leave little bias."""
     model = replace(LINEAR, n_features=4, hidden=(2,), activation="silu", n_terms=3, slab=slab)
     law = likelihoods.HeteroscedasticMixture(0.3)
     model = replace(model, gates=InputGates(groups=[0, 1, 2, 2]), likelihood=law)
@@ -154,7 +154,8 @@ def test_a_network_with_every_part_matches_weighted_prior_draws(slab):
     latents = {name: prior[name][:, None] for name in law.priors()}
     weights = softmax(POWER * np.asarray(law.row_scores(prior["f"], latents, y, 10), float).sum(1))
     assert 1 / (weights**2).sum() > 2000
-    found = statistics(model, X, fit_mcmc(model, X, y, n_draws=5000, progress=False).pooled)
+    chains = fit_mcmc(model, X, y, n_draws=6000, target_accept=0.95, progress=False)
+    found = statistics(model, X, chains.pooled)
     for name, x in statistics(model, X, prior).items():
         assert_allclose(found[name].mean(0), np.tensordot(weights, x, 1), atol=0.03, err_msg=name)
 

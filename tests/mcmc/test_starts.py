@@ -1,12 +1,15 @@
 """Where chains start on a wide or collinear table."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from ssdl_ppl import GaussianSlab, InputGates, SparseBNN
+from ssdl_ppl import GaussianSlab, InputGates, SparseBNN, likelihoods
 from ssdl_ppl.mcmc.starts.mean_field import first_means
 from ssdl_ppl.mcmc.starts.principal_components import Components
+from ssdl_ppl.mcmc.starts.rare_groups import RareGroups
 from ssdl_ppl.mcmc.starts.screening import Shortlist, shortlist
 
 
@@ -39,12 +42,13 @@ def gated(n_features, groups=None):
     return SparseBNN(n_features, (2,), likelihood_power=1.0, n_terms=3, **prior)
 
 
-def assert_same_function(view, X):
-    def outputs(model, values, X):
-        by_input = values["gate"][model.gates.gate_of(model.n_features)]
-        multipliers = model.network.spread(np.exp(values["slab_scale"]), by_input, np)
-        return model.forward(values["unthresholded"] * multipliers, X)
+def outputs(model, values, X):
+    by_input = values["gate"][model.gates.gate_of(model.n_features)]
+    multipliers = model.network.spread(np.exp(values["slab_scale"]), by_input, np)
+    return model.forward(values["unthresholded"] * multipliers, X)
 
+
+def assert_same_function(view, X):
     rng = np.random.default_rng(0)
     values = first_means(view.narrow, view.is_clear, rng)
     expected = outputs(view.narrow, values, view.inputs(X))
@@ -64,3 +68,21 @@ def test_a_start_on_components_gives_a_spectrums_network_the_same_function():
     view = Components.if_collinear(gated(300), X)
     assert_allclose(view.inputs(X).T @ view.inputs(X) / 150, np.eye(6), atol=1e-6)
     assert_same_function(view, X)
+
+
+@pytest.mark.parametrize("law", [likelihoods.HeteroscedasticMixture(), likelihoods.Hurdle()])
+def test_a_rare_level_with_far_targets_is_put_in_and_no_other_row_changes(law):
+    """Inputs 1 and 2 are levels of one category, and only the second is far from the rest."""
+    rng, level = np.random.default_rng(0), np.arange(200) // 5
+    X = np.column_stack([rng.normal(size=200), 6.0 * (level[:, None] == [0, 1]) - 0.2])
+    y = rng.uniform(1, 2, 200) + 300 * (level == 1)
+    model = replace(gated(3, [0, 1, 1]), likelihood=law)
+    groups, view = RareGroups.of(model, X, y), Shortlist(model, np.arange(2), [0, 1])
+    assert list(groups.rows) == [2]
+    values = view.widened(first_means(view.narrow, view.is_clear, rng), rng)
+    moved = groups.put_in(values)
+    before, after = (outputs(model, own, X) for own in (values, moved))
+    assert_allclose(after[level != 1], before[level != 1], atol=1e-9)
+    means = getattr(law, "nonzero", law).point_prediction(after[level == 1], np)
+    assert_allclose(np.median(means - y[level == 1]), 0, atol=1e-6)
+    assert moved["gate"][1] > 10

@@ -13,6 +13,7 @@ from ssdl_ppl.mcmc.langevin.sites import free_of
 from ssdl_ppl.mcmc.langevin.table import Table
 from ssdl_ppl.mcmc.starts import mean_field
 from ssdl_ppl.mcmc.starts.principal_components import Components
+from ssdl_ppl.mcmc.starts.rare_groups import RareGroups
 from ssdl_ppl.mcmc.starts.screening import Shortlist
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.problem import Problem
@@ -24,6 +25,7 @@ class Starts:
     """On a table that is very wide or collinear, the guide sees other inputs than the chain."""
 
     view: Components | Shortlist
+    groups: RareGroups
     structure: Structure
     density: Density
     n_free: int
@@ -33,10 +35,15 @@ class Starts:
     def of(cls, problem: Problem, n_steps: int) -> Self:
         model, X, y, given = problem.model, problem.X, problem.targets, problem.row_arguments
         assert isinstance(model, SparseBNN)
-        view = Components.if_collinear(model, X) or Shortlist.of(model, X, y, given)
+        groups = RareGroups.of(model, X, y)
+        components = None if groups.rows else Components.if_collinear(model, X)
+        if groups.rows:
+            rows = np.flatnonzero(groups.is_ordinary)
+            X, y, given = X[rows], y[rows], given.of_rows(rows)
+        view = components or Shortlist.of(model, X, y, given, without=list(groups.rows))
         table = Table.of(view.narrow, view.inputs(X), y, given, mean_field.BATCH_ROWS)
         structure, n_free = structure_of(view.narrow), 0.45 * n_steps * max(len(X) / 1000, 1) ** 0.5
-        return cls(view, structure, Density.of(structure, table), math.ceil(n_free))
+        return cls(view, groups, structure, Density.of(structure, table), math.ceil(n_free))
 
     def compile(self) -> None:
         replace(self, n_free=0).values(0)
@@ -57,4 +64,5 @@ class Starts:
             rng.integers(2**32, size=2, dtype="uint32"),
         )
         factors = mean_field.fitted_factors(self.density, self.structure, means, key, self.n_free)
-        return self.view.widened(mean_field.drawn(narrow, *jax.device_get(factors), rng), rng)
+        draw = mean_field.drawn(narrow, *jax.device_get(factors), rng)
+        return self.groups.put_in(self.view.widened(draw, rng))

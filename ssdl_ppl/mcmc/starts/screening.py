@@ -104,14 +104,18 @@ class Shortlist:
     clear: list[int]
 
     @classmethod
-    def of(cls, model: SparseBNN, X: np.ndarray, y: np.ndarray, given: RowArguments) -> Self:
+    def of(
+        cls, model: SparseBNN, X: np.ndarray, y: np.ndarray, given: RowArguments, without: list[int]
+    ) -> Self:
         is_label = model.likelihood.target == "label"
         plain = given.plain_target(y.astype(float))[:, None]
         columns, clear = shortlist(
             X, y if is_label else Ranges.of(plain).clipped(plain)[:, 0], is_label=is_label
         )
         levels = list(model.levels.inputs if model.levels else ())
-        return cls(model, np.union1d(columns, levels).astype(int), clear + levels)
+        return cls(
+            model, np.setdiff1d(np.union1d(columns, levels), without).astype(int), clear + levels
+        )
 
     @property
     def is_clear(self) -> np.ndarray:
