@@ -27,7 +27,9 @@ def gradient_work(n_rows: int, networks: Sequence[Network]) -> float:
         shape = network.architecture
         # Inputs behind closed gates are skipped, and the wider a table, the more of them are.
         n_read = min(shape.n_features, round((24 * shape.n_features) ** 0.5))
-        size += (replace(shape, n_features=n_read) if network.gates else shape).n_coefficients
+        shape = replace(shape, n_features=n_read) if network.gates else shape
+        # The additive path's terms come from memory, so that its coefficients cost double.
+        size += shape.n_coefficients + shape.fan_ins[-1].item() * shape.n_outputs
     return (n_rows + 150) * max(size, 300)
 
 
