@@ -26,7 +26,7 @@ from ssdl_ppl.posterior.posterior import Posterior
 _FIRST_CHAINS, _FEWEST_TRANSITIONS = 4, 30
 _FULL_WORK, _MOST_SHARE = 4e5, 0.75
 """A chain takes n_steps × √(this / `gradient_work`) gradients, but at most this share of them."""
-_BUDGET, _CONVERGING_BUDGET = 90, 7
+_BUDGET, _CONVERGING_BUDGET = 90, 14
 """In a core's nominal seconds: for all chains, and for lengthening the first to convergence."""
 _MOST_MIXING_SPREAD = 0.4
 """Chains whose means differ by fewer posterior sds are mixing, and gain from being longer."""
