@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from ssdl_ppl.io.storage import Record
     from ssdl_ppl.models.bnn import SparseBNN
 
-MEMBER_HEADER = ("Members", "Hidden units", "Likelihood", "Active", "Weight of each")
+MEMBER_HEADER = ("Members", "Hidden units", "Likelihood", "Active", "Weight")
 SCORE_HEADER = ("", "This model", "Linear model", "No inputs")
 
 _MOST_INPUTS_SHOWN = 25
@@ -88,7 +88,7 @@ def member_rows(estimator: "SparseEstimator") -> list[tuple[str, ...]]:
         model = cast("SparseBNN", posterior.model)
         units = f"{'-'.join(map(str, model.hidden)) or 'none'} {model.activation}"
         active = f"{model.network.n_active:,} of {model.n_coefficients:,}"
-        active = "about " * (0 < (model.active_share or 0) < 1) + active
+        active = "~" * (0 < (model.active_share or 0) < 1) + active
         counts[units, type(model.likelihood).__name__, active, f"{weight:.2f}"] += 1
     return [(str(count), *row) for row, count in counts.items()]
 

@@ -117,10 +117,8 @@ class SparseEstimator(Exporting):
             data_warnings.of_copies(training.is_copy.sum(), advice)
         X, params = training.inputs.standardised(training.codes), self.get_params(deep=False)
         levels = LevelEffects.if_any(training.inputs.encoding.n_effects)
-        precision, total = (
-            checks.positive_number("precision", self.precision),
-            len(repeated(y, training.weights)),
-        )
+        precision = checks.positive_number("precision", self.precision)
+        total = len(repeated(y, training.weights))
         model = model_for(params, len(y), total, training.inputs.owners, likelihood, levels)
         n_steps, seed = limits.effort("n_steps", self.n_steps, "steps"), self._seed()
         options = self.mcmc_options or {}

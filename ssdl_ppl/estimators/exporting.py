@@ -27,8 +27,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from xarray import DataTree
 
-_USUAL_NETWORKS = 4
-"""A fit may have dozens of members, and a network for each would not be small."""
 _MOST_DRAWN_WEIGHTS = 60
 """With more lines, a figure of the network is hard to read."""
 
@@ -63,7 +61,7 @@ class Exporting(ShowingEffects):
         Parameters
         ----------
         members : int or list of int, optional
-            The members that get a network; by default the first four.
+            The members that get a network; by default all.
         n_weights : int, optional
             Prune to at most this many weights and biases, and keep only the best network. A
             category of over 100 levels also has a table with a number for each, which is kept.
@@ -80,8 +78,7 @@ class Exporting(ShowingEffects):
         """
         check_is_fitted(self)
         numbers = list(range(len(self.posteriors_)))
-        usual = numbers if self._anchors is None else numbers[:_USUAL_NETWORKS]
-        chosen = usual if members is None else np.ravel(members).tolist()
+        chosen = numbers if members is None else np.ravel(members).tolist()
         if not chosen or not set(chosen) <= set(numbers):
             raise InputError(f"members must be among 0..{numbers[-1]}, not {members!r}.")
         if n_weights is not None:

@@ -199,10 +199,8 @@ def _sampler(
                 "n_temperatures and max_tree_depth are for SparseNUTS, and an active_share is "
                 "sampled by SparseLangevin."
             )
-        cost, n_held = (
-            gradient_work(problem.n_rows, structure.networks) / 25,
-            0 if has_init else n_warmup // 2,
-        )
+        cost = gradient_work(problem.n_rows, structure.networks) / 25
+        n_held = 0 if has_init else n_warmup // 2
         refuse_if_too_large(cost, max_work)
         sampler = LangevinSampler.of(
             problem, structure, n_warmup, n_held, options.target_accept, seed

@@ -79,10 +79,8 @@ def exchanged(
     shape, gate_of, ends = network.architecture, _gate_of(network), jnp.cumsum(twins.chances)
     for_pair, for_test = randoms.uniform(2)
     is_own = (gate_of == jnp.argmax(ends > for_pair * ends[-1])) & (ends[-1] > 0)
-    inputs, others = (
-        np.arange(shape.n_features),
-        jnp.where(is_own, twins.partners, shape.n_features),
-    )
+    inputs = np.arange(shape.n_features)
+    others = jnp.where(is_own, twins.partners, shape.n_features)
     origins = jnp.where(is_own, twins.partners, inputs).at[others].set(inputs, mode="drop")
     signs = jnp.where(is_own, twins.signs, 1).at[others].set(twins.signs, mode="drop")
 

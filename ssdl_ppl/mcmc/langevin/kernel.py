@@ -32,6 +32,7 @@ _GATE_STRIDE, _MOST_GATE_STRIDE = 2.0, 0.2
 """Gates are few, so their strides may be longer than the rest's, and they open and close sooner.
 But each crossing of a threshold heats a gate, and beyond the limit that would hold it open."""
 _FIRST_STEP, _WARMUP_RATE = 0.1, 0.4
+"""The step size is in conditional sds. A faster rate of adaptation would leave it noisier."""
 _N_ROUGH = 8
 """The first transitions, in which the masses may change by orders of magnitude."""
 
@@ -88,10 +89,8 @@ class Chain:
 
     def step(self, state: State, key: jax.Array) -> State:
         density, size = self.density, len(state.direction)
-        randoms, is_held = (
-            moves.Randoms(key, 4 * size + 4 * len(density.networks)),
-            state.iteration < self.n_held,
-        )
+        randoms = moves.Randoms(key, 4 * size + 4 * len(density.networks))
+        is_held = state.iteration < self.n_held
         values, unravel = ravel_pytree(state.values)
         half_widths = _flat(density.half_widths(state.values, state.shares))
 
@@ -113,22 +112,15 @@ class Chain:
         )
         state = self._adapted(state, unravel(path.information + 1), error, is_sound)
         state = state._replace(values=unravel(values), direction=direction, log_density=log_density)
-        return self._moved(state, randoms, is_held)._replace(
-            iteration=state.iteration + 1, diverging=~is_sound
-        )
+        state = self._moved(state, randoms, is_held)
+        return state._replace(iteration=state.iteration + 1, diverging=~is_sound)
 
     def _refreshed(self, state: State, randoms: moves.Randoms) -> jax.Array:
         """A direction times a chi length is Gaussian, and each entry can then forget by itself."""
-        gates, size = (
-            {network.site("gate") for network in self.density.networks},
-            len(state.direction),
-        )
-        kept = _flat(
-            {
-                n: jnp.full(x.shape, (n not in gates) * np.exp(-1 / _MEMORY))
-                for n, x in state.values.items()
-            }
-        )
+        gates = {network.site("gate") for network in self.density.networks}
+        size = len(state.direction)
+        shares = {name: (name not in gates) * np.exp(-1 / _MEMORY) for name in state.values}
+        kept = _flat(jax.tree.map(jnp.full_like, state.values, shares))
         momentum = state.direction * jnp.linalg.norm(randoms.normal(size))
         momentum = kept * momentum + jnp.sqrt(1 - kept**2) * randoms.normal(size)
         return momentum / jnp.linalg.norm(momentum)
@@ -137,9 +129,8 @@ class Chain:
         strides = {name: state.step_size * lax.rsqrt(x) for name, x in state.information.items()}
         for network in self.density.networks:
             if (site := network.site("gate")) in strides:
-                strides[site] = (_GATE_STRIDE * strides[site]).clip(
-                    max=_MOST_GATE_STRIDE
-                ) * ~is_held
+                longer = jnp.minimum(_GATE_STRIDE * strides[site], _MOST_GATE_STRIDE)
+                strides[site] = longer * ~is_held
             if (site := network.site("slab_scale")) in strides:
                 strides[site] *= ~is_held
         return _flat(strides) * (state.iteration > 0)
@@ -172,7 +163,8 @@ class Chain:
             new = jnp.where(state.iteration < _N_ROUGH, rough, old + rate / 4 * (new - old))
             return jnp.where(is_sound, new, old)
 
-        # The error grows with the sixth power of the step size.
+        # The error grows with the sixth power of the step size. The penalty on a divergence keeps
+        # their share to a few percent.
         change = jnp.where(is_sound, jnp.clip(1 - error, -4, 1), -16) / 6
         step_size = state.step_size * jnp.exp(rate * change)
         return state._replace(information=jax.tree.map(updated, old, squares), step_size=step_size)

@@ -154,10 +154,8 @@ class LangevinSampler:
 
     def begun(self, advance: Advance, seed: int, values: Values) -> Run:
         """The warm-up from `values`."""
-        state, key = (
-            self._state(values),
-            np.random.default_rng(seed).integers(2**32, size=2, dtype="uint32"),
-        )
+        state = self._state(values)
+        key = np.random.default_rng(seed).integers(2**32, size=2, dtype="uint32")
         for done in range(0, self.chain.n_warmup, _BLOCK):
             length = min(_BLOCK, self.chain.n_warmup - done)
             state = jax.block_until_ready(_advance(self.chain, state, key, length)[0])
@@ -197,10 +195,8 @@ class LangevinSampler:
             live |= {site: sparse.csr_array(draws.pop(site)) for site in sites}
         stats["n_steps"] = np.full(len(iteration), N_STEPS)
         model, X = self.problem.model, self.problem.X
-        rows, others = (
-            slice(None, None, -(-len(X) // _DIAGNOSED_ROWS)),
-            [np.zeros((len(iteration), 0))],
-        )
+        rows = slice(None, None, -(-len(X) // _DIAGNOSED_ROWS))
+        others = [np.zeros((len(iteration), 0))]
         if type(model) is SparseBNN:
             predictions = MemberDraws.at(model, thetas[0], draws, 1.0).identified(X[rows])
         else:

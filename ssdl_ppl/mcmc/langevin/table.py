@@ -68,17 +68,12 @@ class Table:
         weights = 1 if given.sample_weight is None else given.sample_weight[order]
         places = None if model.levels is None else model.levels.places(X)[order]
         powers = model.likelihood_power * weights * (numbers < n_rows)
-        rows = Rows(
-            np.ravel(y)[order], powers, given._replace(sample_weight=None).of_rows(order), places
-        )
+        others = given._replace(sample_weight=None).of_rows(order)
+        rows = Rows(np.ravel(y)[order], powers, others, places)
         dtype = jax.dtypes.canonicalize_dtype(float)
         X = (X if model.levels is None else model.levels.blanked(X)).astype(dtype)
-        n_terms, ends = max(model.n_terms, 1), np.stack([X.min(0), X.max(0)])
-        is_flat = (ends[:, None] == X).any(0).all(0)
-        low, high = additive_terms(ends, n_terms, np).reshape(2, n_terms, -1) * is_flat
-        slopes = (high - low) / np.where(ends[1] > ends[0], ends[1] - ends[0], 1)
-        flat_waves = np.stack([slopes, low - slopes * ends[0]])
-        flat_waves[:, 0] = [[1], [0]]
+        n_terms = max(model.n_terms, 1)
+        is_flat, flat_waves = _flat_waves(X, n_terms)
         flat_waves[:, 1:, list(model.levels.inputs if model.levels else ())] = 0
         lines, curved = X[order].swapaxes(1, 2), np.flatnonzero(~is_flat & (n_terms > 1))
         waves = np.empty((n_chunks, len(curved), n_terms - 1, size), dtype)
@@ -139,21 +134,17 @@ class Table:
         path = path.reshape(shape.n_terms, shape.n_features, shape.n_outputs)
         # Written out by output and term, since XLA sums slowly over an axis before a short one.
         n_folded = 1 if len(self.curved) == shape.n_features else shape.n_terms
-        by_term = list(
-            zip(path.swapaxes(1, 2)[:n_folded], self.flat_waves.swapaxes(0, 1), strict=False)
-        )
+        by_term = [(path[m].T, self.flat_waves[:, m]) for m in range(min(n_folded, len(path)))]
         blank = jnp.zeros((shape.n_outputs, shape.n_features))
         slopes = sum((own * line[0] for own, line in by_term), blank).T
         intercepts = sum((own * line[1] for own, line in by_term), blank).sum(1)
         waves = path[1:].swapaxes(0, 1)
         curved = waves if len(self.curved) == len(waves) else waves[np.array(self.curved, int)]
-        levels = (
-            path.swapaxes(0, 1)[np.array(self.model.levels.inputs)] if self.model.levels else None
-        )
+        levels = self.model.levels
+        of_levels = path.swapaxes(0, 1)[np.array(levels.inputs)] if levels else None
         latents, log_prior = self._constrained(free)
-        return _Parts(
-            weights, bias, layers, slopes, intercepts, curved, levels, latents
-        ), jnp.asarray(log_prior)
+        parts = _Parts(weights, bias, layers, slopes, intercepts, curved, of_levels, latents)
+        return parts, jnp.asarray(log_prior)
 
     def _of_chunk(self, fixed: "_Parts") -> Callable[["_Parts", jax.Array | int], jax.Array]:
         model, shape = self.model, self.model.architecture
@@ -174,7 +165,7 @@ class Table:
                 if shape.n_terms:
                     terms = additive_terms(effects, shape.n_terms, jnp)
                     terms = terms.reshape(1, len(effects), shape.n_terms, -1)
-                    path += product(parts.level_waves, terms, 0, None)
+                    path += product(parts.level_terms, terms, 0, None)
             if parts.layers:
                 f = propagate(parts.layers, shape.activate(f), rows_last, shape.activation, jnp)
             f += path
@@ -184,6 +175,17 @@ class Table:
             return rows.powers @ scores
 
         return log_likelihood
+
+
+def _flat_waves(X: np.ndarray, n_terms: int) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each input has at most two values, and a `Table`'s `flat_waves`."""
+    ends = np.stack([X.min(0), X.max(0)])
+    is_flat = (ends[:, None] == X).any(0).all(0)
+    low, high = additive_terms(ends, n_terms, np).reshape(2, n_terms, -1) * is_flat
+    slopes = (high - low) / np.where(ends[1] > ends[0], ends[1] - ends[0], 1)
+    lines = np.stack([slopes, low - slopes * ends[0]])
+    lines[:, 0] = [[1], [0]]
+    return is_flat, lines
 
 
 class _Parts(NamedTuple):
@@ -198,5 +200,5 @@ class _Parts(NamedTuple):
     """Of the additive path's lines, with the waves of inputs that have only two values."""
     intercepts: jax.Array
     waves: jax.Array
-    level_waves: jax.Array | None
+    level_terms: jax.Array | None
     latents: dict[str, jax.Array]

@@ -22,7 +22,7 @@ from ssdl_ppl.models.structure import Structure, structure_of
 
 @dataclass(frozen=True)
 class Starts:
-    """On a table that is very wide or collinear, the guide sees other inputs than the chain."""
+    """The guide may see other inputs than the chain does, and not the rows of rare groups."""
 
     view: Components | Shortlist
     groups: RareGroups
@@ -53,16 +53,13 @@ class Starts:
         rng = np.random.default_rng(0)
         free = jax.eval_shape(free_of, self.structure, {})
         free = {name: np.zeros(own.shape) for name, own in free.items()}
-        return free | self.view.widened(
-            mean_field.first_means(self.view.narrow, self.view.is_clear, rng), rng
-        )
+        means = mean_field.first_means(self.view.narrow, self.view.is_clear, rng)
+        return free | self.view.widened(means, rng)
 
     def values(self, seed: int) -> Sites:
         rng, narrow = np.random.default_rng([seed, 1]), self.view.narrow
-        means, key = (
-            mean_field.first_means(narrow, self.view.is_clear, rng),
-            rng.integers(2**32, size=2, dtype="uint32"),
-        )
+        means = mean_field.first_means(narrow, self.view.is_clear, rng)
+        key = rng.integers(2**32, size=2, dtype="uint32")
         factors = mean_field.fitted_factors(self.density, self.structure, means, key, self.n_free)
         draw = mean_field.drawn(narrow, *jax.device_get(factors), rng)
         return self.groups.put_in(self.view.widened(draw, rng))

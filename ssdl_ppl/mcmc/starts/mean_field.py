@@ -27,9 +27,13 @@ from ssdl_ppl.models.structure import Structure
 
 BATCH_ROWS = 128
 _LEARNING_RATE, _FIRST_LOG_SD = 0.06, -4.0
+"""A high rate finds sharper networks. It falls to 0 over the second half of the steps."""
 _FIRST_KL_WEIGHT, _KL_RISE = 0.01, 0.25
 """After the free phase, the weight rises to 1 over this share of the steps."""
 _MOST_NARROW_GATES = 24
+"""With more, the free phase memorises the rows through idle inputs."""
+_KEY_STRIDE = np.uint32(2654435761)
+"""Between the keys of two steps. Folding the step in would take longer to compile."""
 _WEAK_GATE = 0.25
 """The first strength of an input that screening did not single out, against the usual one."""
 
@@ -44,10 +48,8 @@ def _free_share(n_gates: int) -> float:
 
 def _log_scales(model: SparseBNN) -> np.ndarray:
     """They stay fixed. Small ones for the noise keep it from absorbing what the mean should fit."""
-    hidden, n_outputs = (
-        [0.0, *[-0.5] * len(model.hidden)][: len(model.hidden)],
-        model.likelihood.n_outputs,
-    )
+    hidden = [0.0, *[-0.5] * len(model.hidden)][: len(model.hidden)]
+    n_outputs = model.likelihood.n_outputs
     is_mean = (np.arange(n_outputs) == 0) | (model.likelihood.target == "label")
     n_bands = (model.network.n_scales - len(hidden)) // n_outputs - 1
     return np.concatenate(
@@ -58,14 +60,12 @@ def _log_scales(model: SparseBNN) -> np.ndarray:
 def first_means(model: SparseBNN, is_clear: np.ndarray, rng: np.random.Generator) -> Sites:
     """Of the network's own values."""
     size = 0.5 if model.slab.is_learned else 0.15
-    means = {
-        "unthresholded": rng.normal(0, size * model.slab.width, model.n_coefficients),
-        "gate": np.where(
-            is_clear,
-            first_strength(max(is_clear.sum(), 1)),
-            _WEAK_GATE * first_strength(len(is_clear)),
-        ),
-    }
+    strong, weak = (
+        first_strength(max(is_clear.sum(), 1)),
+        _WEAK_GATE * first_strength(len(is_clear)),
+    )
+    slab = rng.normal(0, size * model.slab.width, model.n_coefficients)
+    means = {"unthresholded": slab, "gate": np.where(is_clear, strong, weak)}
     return means | ({"slab_scale": _log_scales(model)} if model.slab.is_learned else {})
 
 
@@ -95,18 +95,11 @@ def fitted_factors(
     ) -> tuple[jax.Array, optax.OptState]:
         (params, moments), progress = carry, number / n_steps
         left = jnp.clip(1 - (progress - free_share) / _KL_RISE, 0, 1)
-        weight, own_key = (
-            _FIRST_KL_WEIGHT**left,
-            key + number.astype("uint32") * np.uint32(2654435761),
-        )
-        noise = (
-            Noise(jax.random.wrap_key_data(own_key)).nearly_normal(flat.shape)
-            * jnp.exp(params[1])
-            * (begins < 1)
-        )
-        slopes = density.value_and_slopes(
-            unravel(params[0] + noise), weight, chunk=number % table.n_chunks
-        )[1]
+        weight = _FIRST_KL_WEIGHT**left
+        own_key = jax.random.wrap_key_data(key + number.astype("uint32") * _KEY_STRIDE)
+        noise = Noise(own_key).nearly_normal(flat.shape) * jnp.exp(params[1]) * (begins < 1)
+        draw, chunk = unravel(params[0] + noise), number % table.n_chunks
+        slopes = density.value_and_slopes(draw, weight, chunk=chunk)[1]
         slopes = jnp.nan_to_num(ravel_pytree(slopes)[0], posinf=0, neginf=0)
         change, moments = adam.update(jnp.stack([slopes, slopes * noise + weight]), moments)
         rate = _LEARNING_RATE * jnp.minimum(2 * (1 - progress), ((number + 1) / 20).clip(max=1))

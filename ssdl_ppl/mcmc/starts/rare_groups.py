@@ -64,10 +64,8 @@ class RareGroups:
             X = X if model.levels is None else model.levels.substituted(X, values[SITE], np)
             usual = np.median(self.X[:, j])
             slope = self._shift(shape.forward(theta, X, np), self.y[rows]) / (X[0, j] - usual)
-            line, bias = (
-                shape.readers()[shape.widths[1], j],
-                shape.layers(np.arange(len(slab)))[-1][1][0],
-            )
+            line = shape.readers()[shape.widths[1], j]
+            bias = shape.layers(np.arange(len(slab)))[-1][1][0]
             ungated = model.network.spread(scales, np.ones(model.n_features), np)
             old = gates[gate_of[j]]
             new = max(old, abs(slope) / ungated[line] / width / _LARGEST_SLAB_VALUE, 1e-3)
