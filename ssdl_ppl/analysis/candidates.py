@@ -71,6 +71,6 @@ def checked_candidates(candidates: Iterable[SparseBNN], X: np.ndarray) -> list[S
 def paths_of(models: Iterable[SparseBNN]) -> list[list[SparseBNN]]:
     """Groups that differ only in S, each from its largest S to its smallest."""
     paths: dict[SparseBNN, list[SparseBNN]] = {}
-    for model in sorted(models, key=lambda model: -model.n_active):
+    for model in sorted(models, key=lambda model: -model.network.n_active):
         paths.setdefault(replace(model, n_active=1), []).append(model)
     return list(paths.values())

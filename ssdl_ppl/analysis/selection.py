@@ -299,7 +299,7 @@ class _Search:
             if init is None
             else {"init": init, "n_steps": -(-self.n_steps // 2)}
         )
-        work = self.problem.n_rows * model.n_active * (model.n_active + 100)
+        work = self.problem.n_rows * (n_active := model.network.n_active) * (n_active + 100)
         effort["rewire"] = can_rewire(model) and work <= SETTINGS.most_rewiring_work
         try:
             X, y = self.problem.X, self.problem.targets

@@ -47,5 +47,5 @@ def on_single_mask(data: Problem, seed: int, fit: Posterior) -> Posterior:
     if not n_moved:
         return likeliest
     leaner = at(score - (np.ptp(score) + 1) * is_improbable)
-    prior_cost = n_moved * math.log(model.n_coefficients / model.n_active)
+    prior_cost = n_moved * math.log(model.n_coefficients / model.network.n_active)
     return leaner if likeliest.elbo - leaner.elbo < prior_cost else likeliest

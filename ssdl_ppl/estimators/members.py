@@ -108,11 +108,10 @@ class MemberFitter:
             return run_together(guide, seeds, self.n_jobs)
 
     def _from_prior(self, seed: int) -> Posterior:
-        options = {"progress": self.show, "n_jobs": self.n_jobs, "seed": seed, **self.mcmc_options}
+        options: dict[str, Any] = {"progress": self.show, "n_jobs": self.n_jobs, "seed": seed}
+        options |= {**self.mcmc_options, "model_kwargs": self.given.given}
         try:
-            return fit_mcmc(
-                self.model, self.X, self.y, **options | {"model_kwargs": self.given.given}
-            )
+            return fit_mcmc(self.model, self.X, self.y, **options)
         except InputError as error:
             if "max_work" in str(error):
                 raise InputError(f"{error} An estimator takes it in mcmc_options.") from None

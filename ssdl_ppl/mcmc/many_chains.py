@@ -140,7 +140,7 @@ def fit_many_chains(
             label, len(numbers) * (plan.n_warmup + plan.length), show=show
         ) as advance:
             if not runs and not takes_lockstep(n_jobs):  # The two programs compile side by side.
-                jobs = partial(sampler.compile, starts.blank()), starts.compile
+                jobs = partial(sampler.compile, starts.blank()), partial(starts.compile)
                 run_all(lambda job: job(), jobs, n_jobs, local=True)
             return runs + run_together(partial(new_chain, advance, plan), numbers, n_jobs)
 

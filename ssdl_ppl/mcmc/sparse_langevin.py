@@ -110,8 +110,8 @@ class SparseLangevin(ModelKernel):
                 sites.values_of(structure, given) if given else sites.prior_values(structure, own)
             )
             state = State.at(density, values, twins_in_any_model(density, values))
-            counts = jnp.array([num_warmup, 0 if given else num_warmup // 2])
-            return _numpyro_state(density, state, *counts, key)
+            n_warmup, n_held = jnp.array([num_warmup, 0 if given else num_warmup // 2])
+            return _numpyro_state(density, state, n_warmup, n_held, key)
 
         return jax.jit(jax.vmap(start) if _is_batch(rng_key) else start)(rng_key, init_params)
 

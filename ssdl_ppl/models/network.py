@@ -62,6 +62,7 @@ class Network:
         return self.slab.distribution().expand([self.n_coefficients]).to_event(1)
 
     def unthresholded_prior(self) -> Distribution:
+        assert self.active_share is not None
         law = FlatTop(self.slab.distribution(), self.active_share)
         return law.expand([self.n_coefficients]).to_event(1)
 

@@ -286,7 +286,7 @@ def _suits_rewiring(problem: Problem, guide: SpikeSlabGuide) -> bool:
         isinstance(model, SparseBNN) and can_rewire(model, problem.kwargs) and _is_default(guide)
     ):
         return False
-    return search.is_rewiring_cheap(problem.n_rows, model.n_active)
+    return search.is_rewiring_cheap(problem.n_rows, model.network.n_active)
 
 
 def _guide_for(model: Model, guide: object) -> SpikeSlabGuide:

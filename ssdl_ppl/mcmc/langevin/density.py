@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ssdl_ppl._runtime.pytrees import traced
-from ssdl_ppl._runtime.types import Array, Scalar
+from ssdl_ppl._runtime.types import Scalar
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.mcmc.langevin.any_model import AnyModel
 from ssdl_ppl.mcmc.langevin.table import Table
@@ -81,7 +81,7 @@ class Density:
         return cls(structure.networks, data)
 
     def half_widths(self, values: Values, shares: Mapping[str, Scalar]) -> Values:
-        widths = {}
+        widths: dict[str, Scalar] = {}
         for network in self.networks:
             widths[network.site("unthresholded")] = network.half_width
             if network.gates is not None:
@@ -102,8 +102,9 @@ class Density:
         return (thetas, free), log_prior
 
     def value_and_slopes(
-        self, values: Values, prior_weight: Scalar = 1.0, **options: Array
+        self, values: Values, prior_weight: Scalar = 1.0, **options: jax.Array
     ) -> tuple[jax.Array, Values]:
         (arguments, log_prior), backward = jax.vjp(self.split, values)
-        rest, slopes = self.data.value_and_slopes(*arguments, **options)
+        thetas, free = arguments
+        rest, slopes = self.data.value_and_slopes(thetas, free, **options)
         return log_prior + rest, backward((slopes, jnp.ones(()) * prior_weight))[0]

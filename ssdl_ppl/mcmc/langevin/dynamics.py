@@ -64,6 +64,6 @@ def travel(
         return (path, kinetic[1] - kinetic[0]), None
 
     zero, moves = jnp.zeros((), position.dtype), np.ones(n_steps)
-    times = np.column_stack([np.append(0, moves), np.append(moves, 0)])
+    times = jnp.array(np.column_stack([np.append(0, moves), np.append(moves, 0)]))
     start = Path(position, direction, zero, zero, jnp.zeros_like(position))
     return lax.scan(step, (start, zero), times)[0][0]

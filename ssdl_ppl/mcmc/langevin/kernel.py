@@ -1,5 +1,6 @@
 """One transition: Langevin steps on every value, then the moves that such steps make slowly."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -50,16 +51,16 @@ class State(NamedTuple):
     """Each gated network's chance that a gate is open."""
     twins: dict[str, Twins]
     """By the site of a network's coefficients."""
-    direction: Array
+    direction: jax.Array
     information: Values
     """Running means of the squared slopes, which serve as the diagonal mass matrix."""
-    step_size: Array
-    iteration: Array
-    diverging: Array
-    log_density: Array
+    step_size: jax.Array
+    iteration: jax.Array
+    diverging: jax.Array
+    log_density: jax.Array
 
     @classmethod
-    def at(cls, density: Density, values: Values, twins: dict[str, Twins]) -> "State":
+    def at(cls, density: Density, values: Mapping[str, Array], twins: dict[str, Twins]) -> "State":
         """It compiles nothing. The first transition draws a direction and measures the slopes."""
         dtype, shares = jax.dtypes.canonicalize_dtype(float), {}
         values = {name: x.astype(dtype) for name, x in values.items()}
@@ -73,7 +74,8 @@ class State(NamedTuple):
         direction = np.zeros(sum(x.size for x in values.values()), dtype)
         step_size, log_density = np.array([_FIRST_STEP, 0], dtype)
         counters = np.zeros((), np.int32), np.zeros((), bool)
-        return cls(values, shares, twins, direction, information, step_size, *counters, log_density)
+        fields = values, shares, twins, direction, information, step_size, *counters, log_density
+        return jax.device_put(cls._make(fields))
 
 
 @traced("density", "n_warmup", "n_held", "energy_error")
@@ -82,8 +84,8 @@ class Chain:
     """After the warm-up, the step size and the masses adapt ever less."""
 
     density: Density
-    n_warmup: int
-    n_held: int
+    n_warmup: int | jax.Array
+    n_held: int | jax.Array
     """Transitions in which gates and scales stay put. A gate would close before it was tried."""
     energy_error: Scalar = ENERGY_ERROR
 

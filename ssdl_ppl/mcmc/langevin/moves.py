@@ -31,8 +31,8 @@ def moved_share(
 ) -> jax.Array:
     """A Metropolis step in the log odds that a gate is open."""
     assert network.gates is not None
-    a, b = network.gates.share_counts(network.architecture.n_features)
-    a, b = a + (gates != 0).sum(), b + (gates == 0).sum()
+    counts = network.gates.share_counts(network.architecture.n_features)
+    a, b = counts[0] + (gates != 0).sum(), counts[1] + (gates == 0).sum()
     new = expit(logit(share) + 2.4 * jnp.sqrt(1 / a + 1 / b) * randoms.normal(1)[0])
     gain = a * jnp.log(new / share) + b * jnp.log((1 - new) / (1 - share))
     return jnp.where(is_accepted(randoms.uniform(1)[0], gain), new, share)

@@ -44,7 +44,7 @@ def _forward(weights: jax.Array, terms: jax.Array) -> jax.Array:
 
 
 def product(
-    weights: jax.Array, terms: jax.Array, chunk: jax.Array, reading: Reading | None
+    weights: jax.Array, terms: jax.Array, chunk: jax.Array | int, reading: Reading | None
 ) -> jax.Array:
     """(inputs, terms, units) and a chunk of (chunks, inputs, terms, rows) give (units, rows)."""
     if reading is None:
@@ -59,13 +59,13 @@ def _switched(
     return lax.switch(reading.branch, [partial(function, places) for places in choices])
 
 
-def _picked(terms: jax.Array, chunk: jax.Array, places: jax.Array | None) -> jax.Array:
+def _picked(terms: jax.Array, chunk: jax.Array | int, places: jax.Array | None) -> jax.Array:
     return terms[chunk] if places is None else terms.at[chunk, places].get(mode="clip")
 
 
 @jax.custom_vjp
 def _skipping(
-    weights: jax.Array, terms: jax.Array, chunk: jax.Array, reading: Reading
+    weights: jax.Array, terms: jax.Array, chunk: jax.Array | int, reading: Reading
 ) -> jax.Array:
     def of(places: jax.Array | None) -> jax.Array:
         own = weights if places is None else weights.at[places].get(mode="fill", fill_value=0)

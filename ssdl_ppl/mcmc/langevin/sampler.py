@@ -82,7 +82,7 @@ class Run(NamedTuple):
 @jit_loop
 @devices.full_precision()
 def _advance(
-    chain: Chain, state: State, key: Array, length: int
+    chain: Chain, state: State, key: jax.Array, length: int
 ) -> tuple[State, tuple[Values, Values]]:
     def step(state: State) -> State:
         return chain.step(state, jax.random.fold_in(jax.random.wrap_key_data(key), state.iteration))
@@ -96,7 +96,7 @@ def _advance(
         }
         return state, (sites.draw_of(chain.density, state), stats)
 
-    return lax.scan(kept, state, np.arange(_BLOCK))
+    return lax.scan(kept, state, jax.numpy.arange(_BLOCK))
 
 
 @jit_loop
@@ -152,24 +152,24 @@ class LangevinSampler:
         values = jax.device_get(_first_values(self.structure, *start))
         return self.begun(advance, start[0], values)
 
-    def begun(self, advance: Advance, seed: int, values: Values) -> Run:
+    def begun(self, advance: Advance, seed: int, values: Sites) -> Run:
         """The warm-up from `values`."""
         state = self._state(values)
         key = np.random.default_rng(seed).integers(2**32, size=2, dtype="uint32")
-        for done in range(0, self.chain.n_warmup, _BLOCK):
-            length = min(_BLOCK, self.chain.n_warmup - done)
+        for done in range(0, n_warmup := int(self.chain.n_warmup), _BLOCK):
+            length = min(_BLOCK, n_warmup - done)
             state = jax.block_until_ready(_advance(self.chain, state, key, length)[0])
             advance(length)
         return Run(state, key, 0, None)
 
-    def compile(self, values: Values) -> None:
+    def compile(self, values: Sites) -> None:
         """For chains whose values will have these shapes."""
         _advance(self.chain, self._state(values), np.zeros(2, "uint32"), 0)
 
-    def _state(self, values: Values) -> State:
+    def _state(self, values: Sites) -> State:
         density, twins = self.chain.density, self.twins
         twins = _twins_in_any_model(density, values) if twins is None else twins
-        return jax.device_put(State.at(density, values, twins))
+        return State.at(density, values, twins)
 
     def extended(self, advance: Advance, length: int, stride: int, run: Run) -> Run:
         state, blocks = run.state, []
@@ -186,7 +186,7 @@ class LangevinSampler:
 
     def _kept(self, iteration: np.ndarray, draws: Sites, stats: Sites) -> Kept:
         refuse_if_not_finite(stats["lp"])
-        thetas, live = [], {}
+        thetas, live = [], dict[str, sparse.csr_array]()
         for network in self.structure.networks:
             thetas.append(_coefficients(network, draws))
             draws[network.site("slab")] = draws[network.site("slab")] * (thetas[-1] != 0)

@@ -46,11 +46,11 @@ class Table:
     """The rows are shuffled, and come last, so that loops are long however few the units."""
 
     model: SparseBNN
-    lines: Array
+    lines: jax.Array
     """The inputs, as (chunks, inputs, 1, rows). Those with level effects are 0."""
     curved: tuple[int, ...]
     """The inputs with more than two values."""
-    waves: Array
+    waves: jax.Array
     """Their additive terms after the line: (chunks, curved, terms - 1, rows)."""
     flat_waves: Array
     """On two values a wave is a line: its slope and intercept, as (2, terms, inputs)."""
@@ -79,8 +79,8 @@ class Table:
         waves = np.empty((n_chunks, len(curved), n_terms - 1, size), dtype)
         for own, inputs in zip(waves, lines[:, curved] if len(curved) else (), strict=False):
             own[:] = additive_terms(inputs, n_terms, np).reshape(-1, n_terms, size)[:, 1:]
-        parts = lines[:, :, None], tuple(curved.tolist()), waves, flat_waves
-        return jax.device_put(cls(model, *parts, rows, given.total_weight(n_rows)))
+        parts = jax.device_put(lines[:, :, None]), tuple(curved.tolist()), jax.device_put(waves)
+        return jax.device_put(cls(model, *parts, flat_waves, rows, given.total_weight(n_rows)))
 
     @property
     def n_chunks(self) -> int:
@@ -160,9 +160,10 @@ class Table:
             if parts.waves.size:
                 path += product(parts.waves, self.waves, chunk, waves)
             if model.levels is not None:
+                assert rows.places is not None
                 effects = parts.latents[SITE][rows.places.T]
                 f += parts.weights[np.array(model.levels.inputs)].T @ effects
-                if shape.n_terms:
+                if parts.level_terms is not None and shape.n_terms:
                     terms = additive_terms(effects, shape.n_terms, jnp)
                     terms = terms.reshape(1, len(effects), shape.n_terms, -1)
                     path += product(parts.level_terms, terms, 0, None)

@@ -61,5 +61,6 @@ class Starts:
         means = mean_field.first_means(narrow, self.view.is_clear, rng)
         key = rng.integers(2**32, size=2, dtype="uint32")
         factors = mean_field.fitted_factors(self.density, self.structure, means, key, self.n_free)
-        draw = mean_field.drawn(narrow, *jax.device_get(factors), rng)
+        means, sds = jax.device_get(factors)
+        draw = mean_field.drawn(narrow, means, sds, rng)
         return self.groups.put_in(self.view.widened(draw, rng))

@@ -75,7 +75,7 @@ def fitted_factors(
     density: Density,
     structure: Structure,
     means: Mapping[str, Array],
-    key: Array,
+    key: jax.Array,
     n_free: jax.Array | int,
 ) -> tuple[Values, Values]:
     """The means and the sds. Its ELBO is of no use, since no coefficient can be inactive."""
@@ -99,8 +99,8 @@ def fitted_factors(
         own_key = jax.random.wrap_key_data(key + number.astype("uint32") * _KEY_STRIDE)
         noise = Noise(own_key).nearly_normal(flat.shape) * jnp.exp(params[1]) * (begins < 1)
         draw, chunk = unravel(params[0] + noise), number % table.n_chunks
-        slopes = density.value_and_slopes(draw, weight, chunk=chunk)[1]
-        slopes = jnp.nan_to_num(ravel_pytree(slopes)[0], posinf=0, neginf=0)
+        by_site = density.value_and_slopes(draw, weight, chunk=chunk)[1]
+        slopes = jnp.nan_to_num(ravel_pytree(by_site)[0], posinf=0, neginf=0)
         change, moments = adam.update(jnp.stack([slopes, slopes * noise + weight]), moments)
         rate = _LEARNING_RATE * jnp.minimum(2 * (1 - progress), ((number + 1) / 20).clip(max=1))
         return params + rate * (progress >= begins) * change, moments

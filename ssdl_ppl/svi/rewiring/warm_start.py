@@ -62,7 +62,7 @@ def rewired_params(
         model.slab.width,
         SETTINGS.inside_bound * getattr(model.slab, "bound", math.inf),
     )
-    found = rewired(least_squares.at(theta.astype(float)), model.n_active, rng)
+    found = rewired(least_squares.at(theta.astype(float)), model.network.n_active, rng)
 
     # Spare coefficients are free where they feed a dead unit. Elsewhere they must stay small.
     architecture, prior_precision = model.architecture, model.slab.width**-2
