@@ -1,6 +1,8 @@
+import copy
 import pickle
 import subprocess
 import sys
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -171,6 +173,20 @@ def test_a_short_fit_warns_and_names_what_to_raise(method, setting):
     with pytest.warns(ssdl_ppl.ConvergenceWarning, match=f"Raise {setting}"):
         estimator = quick(n_steps=20, method=method).fit(*frame(600, 0))
     assert not estimator.diagnostics_.converged
+
+
+def test_many_members_share_out_the_versions_of_an_incomplete_row(fitted):
+    """Each then has fewer draws than there are versions, and must not repeat the first ones."""
+    rows, many = frame(30, 2)[0].assign(a=np.nan), copy.copy(fitted)
+    small = [
+        replace(own.subset(slice(start, start + 7)), weight=1 / 57)
+        for own in fitted._mixture.members
+        for start in range(0, 133, 7)
+    ]
+    many._mixture = replace(fitted._mixture, members=tuple(small))
+    with pytest.warns(ssdl_ppl.DataWarning):
+        found, expected = (own.predict(rows, return_std=True)[1] for own in (many, fitted))
+    assert_allclose(found, expected, rtol=0.08)
 
 
 def test_a_table_too_long_for_chains_says_so(monkeypatch):

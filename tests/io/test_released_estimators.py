@@ -33,3 +33,9 @@ def test_it_answers_as_it_did_even_after_another_save(name, tmp_path):
     for method, values in expected.items():
         assert_allclose(getattr(opened, method)(ROWS), values, rtol=1e-6, atol=1e-9)
     assert opened.partial_dependence(ROWS, "dose").attrs["twins"] == ["twin"]
+
+
+def test_the_default_of_format_3_is_still_the_default_when_fitted_again():
+    opened = ssdl_ppl.load(FILES / "v3_default_regressor.ssdl")
+    assert (opened.method, opened.precision) == ("auto", 0.25)
+    assert np.isnan(opened.diagnostics_.monte_carlo_error)
