@@ -28,6 +28,8 @@ _FULL_WORK, _MOST_SHARE = 4e5, 0.75
 """A chain takes n_steps × √(this / `gradient_work`) gradients, but at most this share of them."""
 _BUDGET, _CONVERGING_BUDGET = 90, 14
 """In a core's nominal seconds: for all chains, and for lengthening the first to convergence."""
+_MARGIN = 0.9
+"""Of the precision. A fit tends to stop just when its errors are underestimated."""
 _MOST_MIXING_SPREAD = 0.4
 """Chains whose means differ by fewer posterior sds are mixing, and gain from being longer."""
 _FEWEST_TO_LENGTHEN, _MOST_LENGTHENING = 8, 4
@@ -163,5 +165,7 @@ def _following(plan: Plan, runs: list[Run], precision: float) -> Plan | None:
         if is_in_reach and not found.converged:
             return plan.doubled()
     inclusion_error = diagnostics.standard_errors(kept.connections).max()
-    shortfall = max(error, inclusion_error / diagnostics.INCLUSION_PRECISION) / precision
+    shortfall = max(error, inclusion_error / diagnostics.INCLUSION_PRECISION) / (
+        _MARGIN * precision
+    )
     return plan.more_precise(shortfall, is_mixing) if shortfall > 1 else None
