@@ -26,7 +26,8 @@ def test_ctrl_c_while_threads_compile_gives_status_130(command, tmp_path):
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
-        next(line for line in process.stderr if "Compiling" in line and "start" in line)
+        program = "fitted_factors" if command == "fit" else "start"
+        next(line for line in process.stderr if "Compiling" in line and program in line)
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.communicate()[1]
     assert process.returncode == 130

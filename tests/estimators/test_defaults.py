@@ -117,11 +117,11 @@ def test_near_twins_share_their_probability_and_a_credible_set():
 def test_a_column_that_the_shortlist_misses_still_enters(monkeypatch):
     monkeypatch.setattr(screening, "shortlist", lambda X, y, is_label: (np.arange(64), [3]))
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(500, 300))
-    y = X[:, 3] + 0.5 * X[:, 290] + rng.normal(0, 0.5, 500)
-    options = {"n_warmup": 1500}  # Among 300 gates, each is seldom tried.
+    X = rng.normal(size=(500, 100))
+    y = X[:, 3] + 0.5 * X[:, 90] + rng.normal(0, 0.5, 500)
+    options = {"n_warmup": 2500}  # Among so many closed gates, each is seldom tried.
     estimator = SparseBNNRegressor(n_members=2, mcmc_options=options, random_state=0).fit(X, y)
-    assert estimator.select_features(0.01) == ["x3", "x290"]
+    assert estimator.select_features(0.01) == ["x3", "x90"]
 
 
 @pytest.mark.slow

@@ -188,8 +188,8 @@ def test_the_report_is_whole_and_runs_nothing(folder):
     assert "<script" not in page
     assert "&lt;script&gt;" in page
     sources = re.findall(r'(?:src|href)="([^#"][^"]*)"', page)
-    # The held-out rows, the effects, the sample rows, and the technical details.
-    assert len(sources) == 2 + len(ACTING) + 3 + 2
+    # The held-out rows, the effects, the sample rows, and the network.
+    assert len(sources) == 2 + len(ACTING) + 3 + 1
     assert all(source.startswith("data:image/svg+xml;base64,") for source in sources)
     images = [ElementTree.fromstring(base64.b64decode(source[26:])) for source in sources]
     assert {"<script>", "$x_{1$"} <= {text for image in images for text in image.itertext()}

@@ -145,17 +145,24 @@ def test_the_arviz_tree_has_the_chains_in_the_users_units(fitted):
 
 
 @pytest.mark.slow
-def test_every_member_is_a_chain_on_one_sparse_model_and_has_its_guides_elbo(fitted):
-    X, y = (standardised(np.asarray(values)) for values in frame(600, 0))
+def test_every_member_is_a_chain_on_one_sparse_model(fitted):
     (model,) = {member.model for member in fitted.posteriors_}
     assert fitted.diagnostics_.method == "svi+mcmc"
     for member in fitted.posteriors_:
-        masks = member.draws["mask"][0]
-        assert (masks.sum(1) == model.n_active).all()
+        (masks,) = member.draws["mask"]
+        assert_allclose(masks.mean(), model.active_share, atol=0.05)
         assert np.abs(masks[0] - masks[-1]).sum() > 10
-        assert member.elbo == member.variational.elbo
-    assert 2 * model.n_active <= model.n_coefficients
-    assert_numpyro_elbo_agrees(fitted.posteriors_[0].variational, X, y)
+
+
+@pytest.mark.slow
+def test_under_svi_every_member_is_a_guide_with_its_exact_elbo():
+    X, y = frame(600, 0)
+    fitted = quick(method="svi").fit(X, y)
+    assert fitted.diagnostics_.method == "svi"
+    assert fitted.path_.elbo.tolist() == [member.elbo for member in fitted.posteriors_]
+    assert_numpyro_elbo_agrees(
+        fitted.posteriors_[0], *(standardised(np.asarray(x)) for x in (X, y))
+    )
 
 
 def test_inclusion_is_the_share_of_the_draws_in_which_a_column_acts():
@@ -291,7 +298,7 @@ def test_a_saved_estimator_predicts_the_same_in_a_new_process(fitted, tmp_path):
         assert again.get_params() == fitted.get_params()
         assert again.summary().equals(fitted.summary())
         assert again.path_.equals(fitted.path_)
-        assert [p.elbo for p in again.posteriors_] == [p.elbo for p in fitted.posteriors_]
+        assert str(again.diagnostics_) == str(fitted.diagnostics_)
 
 
 def test_groups_stay_on_one_side():

@@ -63,7 +63,7 @@ def test_weights_give_the_posterior_of_repeated_rows():
     # The heavy rows follow another line, so the weights move the mean as well as the width.
     y, rows = Y + X[:, 2] * (WEIGHTS == 3), np.repeat(range(100), WEIGHTS)
     options = {"hidden": (), "method": "mcmc", "random_state": 0}
-    options["mcmc_options"] = {"n_draws": 500, "max_tree_depth": 4}
+    options["mcmc_options"] = {"n_draws": 500}
     weighted = SparseBNNRegressor(**options).fit(X, y, sample_weight=WEIGHTS)
     twice = SparseBNNRegressor(**options).fit(X[rows], y[rows])
     ours, theirs = (fit.sample_predictive(X, 4000, noise=False) for fit in (weighted, twice))
