@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from xarray import DataTree
 
+_MOST_PRUNED = 4
+"""Only the best pruned network is kept, and each of dozens of members would take seconds."""
 _MOST_DRAWN_WEIGHTS = 60
 """With more lines, a figure of the network is hard to read."""
 
@@ -61,7 +63,7 @@ class Exporting(ShowingEffects):
         Parameters
         ----------
         members : int or list of int, optional
-            The members that get a network; by default all.
+            The members that get a network; by default all, or with `n_weights` the first four.
         n_weights : int, optional
             Prune to at most this many weights and biases, and keep only the best network. A
             category of over 100 levels also has a table with a number for each, which is kept.
@@ -78,7 +80,8 @@ class Exporting(ShowingEffects):
         """
         check_is_fitted(self)
         numbers = list(range(len(self.posteriors_)))
-        chosen = numbers if members is None else np.ravel(members).tolist()
+        usual = numbers if n_weights is None else numbers[:_MOST_PRUNED]
+        chosen = usual if members is None else np.ravel(members).tolist()
         if not chosen or not set(chosen) <= set(numbers):
             raise InputError(f"members must be among 0..{numbers[-1]}, not {members!r}.")
         if n_weights is not None:
