@@ -137,10 +137,14 @@ class Network:
     ) -> A | int:
         """Each coefficient's scale times its gate's strength, or 1 if there are neither."""
         scales = sites[self.site("slab_scale")] if self.slab.is_learned else None
-        if self.gates is None:
+        return self.spread_gates(scales, self.strengths(sites, xp) if self.gates else None, xp)
+
+    def spread_gates[A: Array](self, scales: A | None, strengths: A | None, xp: ModuleType) -> A:
+        """As `spread`, given any strength for each gate."""
+        if self.gates is None or strengths is None:
             return self.spread(scales, None, xp)
-        gate_of = self.gates.gate_of(self.architecture.n_features)
-        return self.spread(scales, self.strengths(sites, xp)[..., gate_of], xp)
+        by_input = strengths[..., self.gates.gate_of(self.architecture.n_features)]
+        return self.spread(scales, cast(A, by_input), xp)
 
     def spread[A: Array](self, scales: A | None, by_input: A | None, xp: ModuleType) -> A:
         """The multipliers (..., T), given any learned scales, and any strength for each input."""

@@ -55,6 +55,11 @@ class Structure:
         return sum(network.n_coefficients for network in self.networks)
 
     @property
+    def hyperprior_names(self) -> set[str]:
+        """The latents that are a network's own gates and scales."""
+        return {name for network in self.networks for name in network.hyperpriors()}
+
+    @property
     def site_names(self) -> list[str]:
         """Every latent site: the networks', then the others."""
         own = [network.site(role) for network in self.networks for role in ("mask", "slab")]

@@ -125,8 +125,7 @@ class LiveDraws(StoredDraws):
                 sites[network.site("gate")] = network.gate_site(
                     strengths.astype(float), sites, rng.random(strengths.shape)
                 )
-                by_input = strengths[:, network.gates.gate_of(network.architecture.n_features)]
-                is_hidden = network.spread(None, by_input, np) == 0
+                is_hidden = network.spread_gates(None, strengths, np) == 0
             sites |= _with_hidden(network, slab, is_hidden, rng)
         return sites
 

@@ -23,7 +23,6 @@ from ssdl_ppl.mcmc.langevin.table import Table
 from ssdl_ppl.mcmc.sampler import refuse_if_not_finite
 from ssdl_ppl.mcmc.tempered.density import JointDensity
 from ssdl_ppl.models.bnn import SparseBNN
-from ssdl_ppl.models.network import Network
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.records import FitContext
 from ssdl_ppl.models.structure import Structure
@@ -188,7 +187,8 @@ class LangevinSampler:
         refuse_if_not_finite(stats["lp"])
         thetas, live = [], dict[str, sparse.csr_array]()
         for network in self.structure.networks:
-            thetas.append(_coefficients(network, draws))
+            scales, strengths = (draws.get(network.site(x)) for x in ("slab_scale", "strengths"))
+            thetas.append(draws[network.site("slab")] * network.spread_gates(scales, strengths, np))
             draws[network.site("slab")] = draws[network.site("slab")] * (thetas[-1] != 0)
             draws[network.site("connections")] = network.architecture.reaches_output(thetas[-1])[0]
             sites = [site for site in map(network.site, LIVE_ROLES) if site in draws]
@@ -206,7 +206,7 @@ class LangevinSampler:
             predictions = np.asarray(
                 at_each_draw(outputs_of, self.problem, {}, pooled(source.draws))
             )[:, rows]
-            own = {name for network in self.structure.networks for name in network.hyperpriors()}
+            own = self.structure.hyperprior_names
             others += [x.reshape(len(x), -1) for name, x in draws.items() if name not in own]
         connections = [live[own.site("connections")].toarray() for own in self.structure.networks]
         diagnosed = (
@@ -225,14 +225,6 @@ class LangevinSampler:
         return Posterior(
             "gated", FitContext.of(self.problem), source, kept.diagnostics(), self.seed
         )
-
-
-def _coefficients(network: Network, draws: Sites) -> np.ndarray:
-    scales, by_input = draws.get(network.site("slab_scale")), None
-    if network.gates is not None:
-        gate_of = network.gates.gate_of(network.architecture.n_features)
-        by_input = draws[network.site("strengths")][:, gate_of]
-    return draws[network.site("slab")] * network.spread(scales, by_input, np)
 
 
 def _thinned(kept: Kept, stride: int) -> Kept:

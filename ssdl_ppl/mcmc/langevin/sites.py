@@ -16,7 +16,7 @@ from ssdl_ppl.models.structure import Structure
 
 def free_of(structure: Structure, sites: Mapping[str, Array]) -> Values:
     """The latents outside the networks, unconstrained: those in `sites`, or else typical ones."""
-    own = {name for network in structure.networks for name in network.hyperpriors()}
+    own = structure.hyperprior_names
     return {
         latent.name: biject_to(latent.support).inv(
             jnp.asarray(sites.get(latent.name, latent.typical), float)

@@ -59,7 +59,7 @@ class RareGroups:
         scales = np.exp(values["slab_scale"]) if model.slab.is_learned else None
         gate_of, width = model.gates.gate_of(model.n_features), model.slab.width
         for j, rows in self.rows.items():
-            theta = slab * model.network.spread(scales, gates[gate_of], np)
+            theta = slab * model.network.spread_gates(scales, gates, np)
             X = self.X[rows]
             X = X if model.levels is None else model.levels.substituted(X, values[SITE], np)
             usual = np.median(self.X[:, j])

@@ -155,9 +155,8 @@ def behind_closed_gates(
     model: SparseBNN, gates: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Slab values: a draw of their prior behind the closed gates, and 0 elsewhere."""
-    assert model.gates is not None
     assert model.active_share is not None
-    is_hidden = model.network.spread(None, gates[model.gates.gate_of(model.n_features)], np) == 0
+    is_hidden = model.network.spread_gates(None, gates, np) == 0
     is_active = rng.random(len(is_hidden)) < model.active_share
     return model.slab.draw(rng, is_hidden.shape) * (is_hidden & is_active)
 
