@@ -9,7 +9,6 @@ and results in explanations.csv, so an interrupted run resumes. Times are CPU se
 import argparse
 import time
 import warnings
-from dataclasses import replace
 from functools import partial
 from itertools import permutations, product
 from pathlib import Path
@@ -78,8 +77,7 @@ def contributions(model, X: pd.DataFrame) -> dict:
     rows, seconds = zip(*(timed(model.explain, X[i : i + 1]) for i in range(3)), strict=True)
     values = np.vstack([row.values for row in rows])
     totals = values.sum(1) + rows[0].base_values
-    more = replace(shapley.SETTINGS, n_orders=10 * shapley.SETTINGS.n_orders)
-    with mock.patch.object(shapley, "SETTINGS", more):
+    with mock.patch.object(shapley, "_N_ORDERS", 10 * shapley._N_ORDERS):
         reference = model.explain(X[:3])
     largest = np.argsort(-np.abs(reference.values))[:, :10]
     errors, widths = (

@@ -13,16 +13,8 @@ from ssdl_ppl.io.storage import Record
 from ssdl_ppl.posterior.diagnostics import Diagnostics, worst_case
 from ssdl_ppl.posterior.identity import Identity
 
-
-@dataclass(frozen=True)
-class DrawSettings:
-    """How much work goes into judging chains."""
-
-    diagnosed_values: int = 200
-    """At most this many values of f, evenly spaced, get an ESS or an R-hat. More are slower."""
-
-
-SETTINGS = DrawSettings()
+_DIAGNOSED_VALUES = 200
+"""At most this many values of f, evenly spaced, get an ESS or an R-hat. More are slower."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +82,7 @@ class FunctionDraws:
 
     @property
     def _stride(self) -> int:
-        return -(-self.pooled.shape[1] // SETTINGS.diagnosed_values)
+        return -(-self.pooled.shape[1] // _DIAGNOSED_VALUES)
 
     @property
     def _diagnosed(self) -> np.ndarray:

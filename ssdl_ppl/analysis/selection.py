@@ -37,19 +37,10 @@ type _Outcome = Posterior | str
 
 type _Job = tuple[SparseBNN, Posterior | None]
 """A candidate, and the fit that it starts from, if any."""
-
-
-@dataclass(frozen=True)
-class SelectionSettings:
-    """When a winner is clear, and which candidates are rewired."""
-
-    clear_lead: float = 3.0
-    """Nats beyond two standard errors: a lead that stands for odds of 20 to 1."""
-    most_rewiring_work: float = 2e9
-    """Rows × S × (S + 100), at which rewiring takes about half a minute."""
-
-
-SETTINGS = SelectionSettings()
+_CLEAR_LEAD = 3.0
+"""Nats beyond two standard errors: a lead that stands for odds of 20 to 1."""
+_MOST_REWIRING_WORK = 2e9
+"""Rows × S × (S + 100), at which rewiring takes about half a minute."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -300,7 +291,7 @@ class _Search:
             else {"init": init, "n_steps": -(-self.n_steps // 2)}
         )
         work = self.problem.n_rows * (n_active := model.network.n_active) * (n_active + 100)
-        effort["rewire"] = can_rewire(model) and work <= SETTINGS.most_rewiring_work
+        effort["rewire"] = can_rewire(model) and work <= _MOST_REWIRING_WORK
         try:
             X, y = self.problem.X, self.problem.targets
             fit = fit_svi(model, X, y, seed=self.seed, progress=False, n_jobs=1, **effort)
@@ -351,7 +342,7 @@ def _ranked(
     winner = table.iloc[0]
     table.insert(7, "behind", winner["score"] - table["score"])
     noise = 2 * (table["elbo_se"] ** 2 + winner["elbo_se"] ** 2) ** 0.5
-    is_close = table["behind"] < SETTINGS.clear_lead + noise
+    is_close = table["behind"] < _CLEAR_LEAD + noise
     table.insert(8, "close", is_close & (table.index != winner.name))
     return Selection(
         table.reset_index(drop=True), [fits[number] for number in table.index], spread[winner.name]

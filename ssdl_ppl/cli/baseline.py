@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -18,20 +17,14 @@ from ssdl_ppl.tables.encoding import MOST_INDICATORS, Encoding, table_of
 from ssdl_ppl.tables.times import CensoredTimes
 from ssdl_ppl.tables.training import TrainingData
 
-
-@dataclass(frozen=True)
-class BaselineSettings:
-    penalties: tuple[float, ...] = (0.1, 1, 10, 100, 1000, 10_000)
-    """Prior precisions of a standardised coefficient, from hardly any to nearly decisive."""
-    n_folds: int = 3
-    """More would choose the penalty a little better, in proportionally more time."""
-    most_tuning_rows: int = 5000
-    """On a longer table the penalty matters little."""
-    most_cells: int = 20_000_000
-    """Of the design. Beyond it a random part of the rows is fitted, which bounds the time."""
-
-
-SETTINGS = BaselineSettings()
+_PENALTIES = (0.1, 1, 10, 100, 1000, 10_000)
+"""Prior precisions of a standardised coefficient, from hardly any to nearly decisive."""
+_N_FOLDS = 3
+"""More would choose the penalty a little better, in proportionally more time."""
+_MOST_TUNING_ROWS = 5000
+"""On a longer table the penalty matters little."""
+_MOST_CELLS = 20_000_000
+"""Of the design. Beyond it a random part of the rows is fitted, which bounds the time."""
 
 
 class _Rows(NamedTuple):
@@ -93,7 +86,7 @@ def _designs(
     encoding = Encoding.of(table_of(train.X), with_effects=True)
     width = len(encoding.owners) + MOST_INDICATORS * len(encoding.n_effects)
     order = np.random.default_rng(0).permutation(len(train.y))
-    train = train.of_rows(order[: max(SETTINGS.most_cells // width, SETTINGS.most_tuning_rows)])
+    train = train.of_rows(order[: max(_MOST_CELLS // width, _MOST_TUNING_ROWS)])
     X, new_X = (encoding.design(encoding.codes(table_of(own.X))) for own in (train, test))
     is_indicator = np.isin(X, (0, 1)).all(0)
     is_level = np.isin(range(X.shape[1]), list(encoding.n_effects))
@@ -114,14 +107,14 @@ def _designs(
 def _tuned(
     fit: _Fit, loss: Callable[[np.ndarray, np.ndarray, np.ndarray], float], rows: _Rows, new: _Rows
 ) -> np.ndarray:
-    few = rows.at(slice(SETTINGS.most_tuning_rows))
-    folds = np.arange(len(few.y)) % SETTINGS.n_folds
+    few = rows.at(slice(_MOST_TUNING_ROWS))
+    folds = np.arange(len(few.y)) % _N_FOLDS
     splits = [(few.at(folds != k), few.at(folds == k)) for k in np.unique(folds)]
 
     def total_loss(penalty: float) -> float:
         return sum(loss(out.y, fit(own, out, penalty), out.weights) for own, out in splits)
 
-    return fit(rows, new, min(SETTINGS.penalties, key=total_loss))
+    return fit(rows, new, min(_PENALTIES, key=total_loss))
 
 
 def _logistic(n_classes: int) -> _Fit:

@@ -1,7 +1,6 @@
 """Scoring a fit on rows that it never saw."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -18,22 +17,16 @@ from ssdl_ppl.estimators.measures import MEASURES, Measure, leading_measure
 from ssdl_ppl.estimators.scores import measured, outcome_of, probabilities_in_order, scores_of
 from ssdl_ppl.tables.training import TrainingData
 
-
-@dataclass(frozen=True)
-class HeldOutSettings:
-    share: float = 0.2
-    """A larger share gives steadier scores, of a fit that is less like the one to all the rows."""
-    most_rows: int = 4000
-    """About this many at most, which limits the time to score a long table."""
-    fewest_groups: int = 10
-    """With fewer, the scores would rest on one or two groups."""
-    n_resamples: int = 200
-    """They give a standard error to about 5%."""
-    most_copies: int = 10
-    """A row that stands more often than this is a common case, as new rows will be, and no slip."""
-
-
-SETTINGS = HeldOutSettings()
+_SHARE = 0.2
+"""A larger share gives steadier scores, of a fit that is less like the one to all the rows."""
+_MOST_ROWS = 4000
+"""About this many at most, which limits the time to score a long table."""
+_FEWEST_GROUPS = 10
+"""With fewer, the scores would rest on one or two groups."""
+_N_RESAMPLES = 200
+"""They give a standard error to about 5%."""
+_MOST_COPIES = 10
+"""A row that stands more often than this is a common case, as new rows will be, and no slip."""
 
 type Split = tuple[np.ndarray, np.ndarray]
 
@@ -117,16 +110,16 @@ def _gain(held_out: HeldOutFit, measure: Measure, units: np.ndarray) -> tuple[fl
         return measure.sign * (own - linear)
 
     places, rng = pd.factorize(units)[0], np.random.default_rng(0)
-    factors = rng.exponential(size=(SETTINGS.n_resamples, places.max() + 1))
+    factors = rng.exponential(size=(_N_RESAMPLES, places.max() + 1))
     gains = [gain(held_out.weights * own[places]) for own in factors]
     return gain(held_out.weights), float(np.std(gains))
 
 
 def held_out_split(groups: np.ndarray, seed: int) -> Split | None:
     """Rows to train on and rows to score, with each group on one side. None if too few."""
-    if len(np.unique(groups)) < SETTINGS.fewest_groups:
+    if len(np.unique(groups)) < _FEWEST_GROUPS:
         return None
-    share = min(SETTINGS.share, SETTINGS.most_rows / len(groups))
+    share = min(_SHARE, _MOST_ROWS / len(groups))
     splitter = GroupShuffleSplit(1, test_size=share, random_state=seed)
     return next(splitter.split(groups, groups=groups))
 
@@ -156,7 +149,7 @@ def _units(data: TrainingData) -> np.ndarray:
     rows = _row_numbers(x for x in columns if x is not None)
     # Where the same inputs also come with another target, rows agree by chance.
     sizes = np.bincount(rows)[rows]
-    is_pasted = (sizes == np.bincount(inputs)[inputs]) & (sizes <= SETTINGS.most_copies)
+    is_pasted = (sizes == np.bincount(inputs)[inputs]) & (sizes <= _MOST_COPIES)
     firsts = np.unique(rows, return_index=True)[1]
     copies = np.where(is_pasted, firsts[rows], np.arange(len(rows)))
     if n_copies := len(copies) - len(np.unique(copies)):

@@ -1,6 +1,6 @@
 """The one model that an estimator's parameters stand for."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, TypedDict
 
 import numpy as np
@@ -35,25 +35,18 @@ class Params(TypedDict):
     n_members: int | Auto
 
 
-@dataclass(frozen=True)
-class AutoSettings:
-    """What "auto" stands for in the size of a network."""
-
-    hidden: tuple[int, ...] = (16, 16)
-    """Wider layers fit more, and every gradient costs more."""
-    wider: tuple[int, ...] = (32, 16)
-    """For a long table, whose rows can inform more coefficients."""
-    long_table: int = 4000
-    """The rows above which the network is `wider`."""
-    fewest_terms: int = 6
-    """Of the additive path, so that an input of a wide table still gets a curve."""
-    most_terms: int = 256
-    """More resolve finer detail, and each is a coefficient for every input and output."""
-    most_term_cells: float = 4e7
-    """Rows × inputs × terms. Every draw behind an ELBO computes them all."""
-
-
-SETTINGS = AutoSettings()
+_HIDDEN = (16, 16)
+"""Wider layers fit more, and every gradient costs more."""
+_WIDER = (32, 16)
+"""For a long table, whose rows can inform more coefficients."""
+_LONG_TABLE = 4000
+"""The rows above which the network is `wider`."""
+_FEWEST_TERMS = 6
+"""Of the additive path, so that an input of a wide table still gets a curve."""
+_MOST_TERMS = 256
+"""More resolve finer detail, and each is a coefficient for every input and output."""
+_MOST_TERM_CELLS = 4e7
+"""Rows × inputs × terms. Every draw behind an ELBO computes them all."""
 _MOST_CHAIN_ROWS = 50_000
 """A chain's every step reads all the rows. Beyond this many, "auto" uses guides alone."""
 
@@ -87,7 +80,7 @@ def has_spare_coefficients(params: Params) -> bool:
 
 def papers_params(params: Params, n_rows: int, n_inputs: int) -> dict[str, object]:
     """What to change so that the fit is one guide under the paper's prior, as `certify` needs."""
-    hidden = SETTINGS.hidden if is_auto(params["hidden"]) else params["hidden"]
+    hidden = _HIDDEN if is_auto(params["hidden"]) else params["hidden"]
     size, n_active = Architecture(n_inputs, hidden).n_coefficients, params["n_active"]
     if is_auto(n_active):
         n_active = min(int(np.clip(n_rows / 4, 32, 128)), size)
@@ -107,7 +100,7 @@ def model_for(
     """`owners` has the table's column for each input."""
     hidden, slab = params["hidden"], params["slab"]
     method = checks.one_of("method", params["method"], ("auto", "svi", "mcmc"))
-    usual = SETTINGS.wider if total_weight > SETTINGS.long_table else SETTINGS.hidden
+    usual = _WIDER if total_weight > _LONG_TABLE else _HIDDEN
     model = SparseBNN(
         len(owners),
         usual if is_auto(hidden) else hidden,
@@ -142,5 +135,5 @@ def model_for(
 def _n_terms(n_rows: int, n_inputs: int) -> int:
     # A curve as rough as Brownian motion needs about √n terms. More columns share fewer.
     wanted = 1.3 * n_rows**0.5 / n_inputs**0.75
-    affordable = min(SETTINGS.most_term_cells / (n_rows * n_inputs), SETTINGS.most_terms)
-    return int(max(min(wanted, affordable), SETTINGS.fewest_terms))
+    affordable = min(_MOST_TERM_CELLS / (n_rows * n_inputs), _MOST_TERMS)
+    return int(max(min(wanted, affordable), _FEWEST_TERMS))

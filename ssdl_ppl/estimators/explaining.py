@@ -1,7 +1,7 @@
 """Which inputs a sparse estimator uses, and what it keeps for its explanations."""
 
 from collections.abc import Callable
-from dataclasses import astuple, dataclass
+from dataclasses import astuple
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -35,22 +35,15 @@ from ssdl_ppl.tables.weights import mean_and_sd
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-
-@dataclass(frozen=True)
-class ExplanationSettings:
-    """How many draws and rows an explanation uses. More are slower, and less noisy."""
-
-    importance_draws: int = 48
-    """An importance needs only the mean prediction, but needs it again for every shuffle."""
-    rows_at_fit: int = 512
-    """For `feature_importances_`, which every fit pays for."""
-    most_rows: int = 4000
-    """For `importance`, the columns' correlations, the points of `to_sparse`, and a background."""
-    least_exported_inclusion: float = 0.05
-    """`to_sparse` leaves out the inputs that are less likely than this."""
-
-
-SETTINGS = ExplanationSettings()
+# How many draws and rows an explanation uses. More are slower, and less noisy.
+_IMPORTANCE_DRAWS = 48
+"""An importance needs only the mean prediction, but needs it again for every shuffle."""
+_ROWS_AT_FIT = 512
+"""For `feature_importances_`, which every fit pays for."""
+_MOST_ROWS = 4000
+"""For `importance`, the columns' correlations, the points of `to_sparse`, and a background."""
+_LEAST_EXPORTED_INCLUSION = 0.05
+"""`to_sparse` leaves out the inputs that are less likely than this."""
 
 
 class _Summary(pd.DataFrame):
@@ -166,7 +159,7 @@ class Explaining(TableEstimator):
 
     def _shuffled_columns(self) -> np.ndarray:
         """The columns that the draws behind an importance use. It is 0 for the others."""
-        return self._used_columns(self._mixture.thinned(SETTINGS.importance_draws))
+        return self._used_columns(self._mixture.thinned(_IMPORTANCE_DRAWS))
 
     def _importance(
         self,
@@ -182,7 +175,7 @@ class Explaining(TableEstimator):
             own = None if exposure is None else exposure[rows]
             return Design(self._inputs.standardised(codes), exposure=own)
 
-        few = self._expectations().thinned(SETTINGS.importance_draws)
+        few = self._expectations().thinned(_IMPORTANCE_DRAWS)
         losses = self._losses(few, design(codes[rows]), y[rows], is_quick)
         return permutation_importance(
             lambda X: losses(design(X)), codes[rows], self._shuffled_columns(), rng, **options
@@ -199,24 +192,24 @@ class Explaining(TableEstimator):
         weights = np.ones(len(codes)) if weights is None else np.asarray(weights, float)
         rng, encoding = np.random.default_rng(0), self._inputs.encoding
         boosts = _boosts(y, weights, is_label=self.likelihood_.target == "label")
-        rows = sampled_rows(codes, weights * boosts, SETTINGS.rows_at_fit)
+        rows = sampled_rows(codes, weights * boosts, _ROWS_AT_FIT)
         quick: dict[str, Any] = {"is_quick": True, "n_repeats": 1, "level": 0.95}
         table = self._importance(codes, y, exposure, rows, rng, weights=1 / boosts[rows], **quick)
         self.feature_importances_ = table["importance"].to_numpy().clip(0)
-        real = self._inputs.standardised(codes[sampled_rows(codes, weights, SETTINGS.most_rows)])
+        real = self._inputs.standardised(codes[sampled_rows(codes, weights, _MOST_ROWS)])
         self._correlated = inclusion.correlated_pairs(real, self._owners, self.feature_inclusion_)
         probabilities = np.append(self.feature_inclusion_, 0)[self._owners]
         inputs = np.flatnonzero(
-            probabilities >= min(SETTINGS.least_exported_inclusion, probabilities.max())
+            probabilities >= min(_LEAST_EXPORTED_INCLUSION, probabilities.max())
         )
         if (law := self._imputation) is None:
             ranges = Ranges.of_inputs(codes[:, encoding.plain], weights)
             law = Imputation.of(encoding, ranges, codes, self.feature_inclusion_, weights)
-        invented = law.invented(np.average(np.isnan(codes), 0, weights), SETTINGS.most_rows, rng)
+        invented = law.invented(np.average(np.isnan(codes), 0, weights), _MOST_ROWS, rng)
         drawn = self._inputs.standardised(invented)
         is_numbered = np.isin(inputs, list(encoding.n_effects))
         self._anchors = {"inputs": inputs, "rows": anchors_near(drawn[:, inputs], is_numbered, rng)}
-        few, numbers = self._expectations().thinned(SETTINGS.importance_draws), inputs[~is_numbered]
+        few, numbers = self._expectations().thinned(_IMPORTANCE_DRAWS), inputs[~is_numbered]
 
         def described(X: np.ndarray) -> list[np.ndarray]:
             predictions = self._as_explained(few.pooled(few.at(Design(X))))
@@ -379,7 +372,7 @@ class Explaining(TableEstimator):
             exposure = row_checks.exposures(exposure, len(X), allow_zero=True)
         total = max(len(self._shuffled_columns()), 1)
         rng = np.random.default_rng(seed)
-        rows = rng.permutation(len(y))[: SETTINGS.most_rows]
+        rows = rng.permutation(len(y))[:_MOST_ROWS]
         with progress_bar("Shuffling", total, show=self._show) as advance:
             table = self._importance(
                 X, y, exposure, rows, rng, n_repeats=n_repeats, level=level, advance=advance
@@ -413,7 +406,7 @@ class Explaining(TableEstimator):
 
 def _boosts(y: np.ndarray, weights: np.ndarray, *, is_label: bool) -> np.ndarray:
     """How much likelier each row is to be sampled, so that no rare and large effect is missed."""
-    if weights.sum() <= SETTINGS.rows_at_fit:
+    if weights.sum() <= _ROWS_AT_FIT:
         return np.ones(len(y))
     if is_label:
         return 1 + weights.sum() / np.bincount(y, weights)[y] / (y.max() + 1) / 4

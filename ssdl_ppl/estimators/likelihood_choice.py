@@ -1,7 +1,7 @@
 """The law of a numeric target, and the units in which the model sees it."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -27,31 +27,22 @@ from ssdl_ppl.tables.ranges import Ranges
 from ssdl_ppl.tables.scaling import TargetScaling
 from ssdl_ppl.tables.weights import repeated
 
-
-@dataclass(frozen=True)
-class LikelihoodChoiceSettings:
-    """What in a target's values calls for a law other than symmetric noise."""
-
-    least_skew: float = 1.0
-    """A target is an amount if it is this skewed, and is near zero."""
-    near_zero: float = 4.0
-    """The most sds from zero to an amount's mean. Farther off, the bound at zero shapes little."""
-    least_zero_share: float = 0.1
-    """For a hurdle, which spends an output of the network on the probability of a zero."""
-    fewest_values: int = 6
-    """With fewer different values a target is a rating or a flag, and has no shape to speak of."""
-    farthest: float = 1e6
-    """In standardised units. No network gets so far, and the square still fits in float32."""
-    most_median_count: int = 100
-    """Larger whole numbers are as good as continuous, and those laws fit more shapes."""
-    least_dispersion: float = 0.75
-    """Of the noise's variance to the mean. A negative binomial law cannot go below 1."""
-    fewest_count_rows: int = 20
-    """Fewer cannot show that."""
-
-
-SETTINGS = LikelihoodChoiceSettings()
-
+_LEAST_SKEW = 1.0
+"""A target is an amount if it is this skewed, and is near zero."""
+_NEAR_ZERO = 4.0
+"""The most sds from zero to an amount's mean. Farther off, the bound at zero shapes little."""
+_LEAST_ZERO_SHARE = 0.1
+"""For a hurdle, which spends an output of the network on the probability of a zero."""
+_FEWEST_VALUES = 6
+"""With fewer different values a target is a rating or a flag, and has no shape to speak of."""
+_FARTHEST = 1e6
+"""In standardised units. No network gets so far, and the square still fits in float32."""
+_MOST_MEDIAN_COUNT = 100
+"""Larger whole numbers are as good as continuous, and those laws fit more shapes."""
+_LEAST_DISPERSION = 0.75
+"""Of the noise's variance to the mean. A negative binomial law cannot go below 1."""
+_FEWEST_COUNT_ROWS = 20
+"""Fewer cannot show that."""
 _MOST_SINGLE_TOTAL = 1e10
 """Poisson counts fix f to 1 / √total. Beyond this, float32's rounding of f would stall a chain."""
 _PERCENT_NAME = re.compile("%|percent|pct", re.IGNORECASE)
@@ -107,20 +98,20 @@ def for_times(time: np.ndarray, given: RowArguments) -> ScaledTarget:
 
 def is_count(training: Training, y: np.ndarray) -> bool:
     """Whether a negative binomial law suits y. Ratings and prices are whole numbers too."""
-    if y.min() < 0 or y.max() < 2 or (y % 1).any() or len(y) < SETTINGS.fewest_count_rows:
+    if y.min() < 0 or y.max() < 2 or (y % 1).any() or len(y) < _FEWEST_COUNT_ROWS:
         return False
     counts = repeated(y, training.weights)
     if _upper_limit(y, counts, training.target):
         return False
     values, sizes = np.unique(counts[counts > 0], return_counts=True)
-    if np.ptp(counts) == 0 or np.median(counts[counts > 0]) > SETTINGS.most_median_count:
+    if np.ptp(counts) == 0 or np.median(counts[counts > 0]) > _MOST_MEDIAN_COUNT:
         return False
     is_apart_from_zero = _has_many_zeros(counts) and values[sizes.argmax()] > 2
     # A Poisson law has the skew 1/sd, and any mixture of them that is not lopsided has more.
     if is_apart_from_zero or skew(counts) * counts.std() < 0.5 or is_outlier(counts).any():
         return False
     noise = pilot_regression.unexplained_variance(training.inputs, training.codes, y)
-    return noise >= SETTINGS.least_dispersion * y.mean()
+    return noise >= _LEAST_DISPERSION * y.mean()
 
 
 def _mean_rate(y: np.ndarray, given: RowArguments) -> float:
@@ -148,13 +139,13 @@ def chosen(
     is_amount, has_zeros = _is_amount(y, counted[is_usual]), _has_many_zeros(counted)
     if not (is_amount or has_zeros):
         scaling = TargetScaling.of(counted[is_usual | is_real])
-        values = scaling.apply(y).clip(-SETTINGS.farthest, SETTINGS.farthest)
+        values = scaling.apply(y).clip(-_FARTHEST, _FARTHEST)
         return ScaledTarget(scaling, values, HeteroscedasticMixture(_resolution(values) / 2))
     scaling = _by_size(counted, is_real)
     values = scaling.apply(y)
     least_scale = _resolution(values[values != 0]) / 2
     if values.min() < 0:
-        values = values.clip(-SETTINGS.farthest, SETTINGS.farthest)
+        values = values.clip(-_FARTHEST, _FARTHEST)
         return ScaledTarget(scaling, values, Hurdle(HeteroscedasticMixture(least_scale)))
     law = Positive(least_scale)
     return ScaledTarget(scaling, values, law if values.all() else Hurdle(law))
@@ -165,7 +156,7 @@ def _upper_limit(y: np.ndarray, counted: np.ndarray, name: str | None) -> int | 
     high = 1 if y.max() <= 1 else 100
     if y.min() < 0 or y.max() > high or len(np.unique(counted)) < 3:
         return None
-    if min(counted.mean(), high - counted.mean()) > SETTINGS.near_zero * counted.std():
+    if min(counted.mean(), high - counted.mean()) > _NEAR_ZERO * counted.std():
         return None
     n_at_top = (counted == high).sum()
     if high == 1:
@@ -213,20 +204,18 @@ def _is_beyond_ends(y: np.ndarray) -> np.ndarray:
 
 
 def _is_amount(y: np.ndarray, usual: np.ndarray) -> bool:
-    if y.min() < 0 < y.max() or len(np.unique(usual)) < SETTINGS.fewest_values:
+    if y.min() < 0 < y.max() or len(np.unique(usual)) < _FEWEST_VALUES:
         return False
     sizes = np.abs(usual)
-    return bool(
-        sizes.mean() < SETTINGS.near_zero * sizes.std() and skew(sizes) > SETTINGS.least_skew
-    )
+    return bool(sizes.mean() < _NEAR_ZERO * sizes.std() and skew(sizes) > _LEAST_SKEW)
 
 
 def _has_many_zeros(y: np.ndarray) -> bool:
     """Whether zeros are far commoner than rounding would make any one value."""
     counts = np.unique(y[y != 0], return_counts=True)[1]
-    if len(counts) < SETTINGS.fewest_values:
+    if len(counts) < _FEWEST_VALUES:
         return False
-    return bool((y == 0).sum() >= max(SETTINGS.least_zero_share * len(y), 3 * counts.max()))
+    return bool((y == 0).sum() >= max(_LEAST_ZERO_SHARE * len(y), 3 * counts.max()))
 
 
 def _by_size(y: np.ndarray, is_real: np.ndarray | None = None) -> TargetScaling:

@@ -11,28 +11,20 @@ from scipy import linalg
 from ssdl_ppl._runtime.devices import full_precision
 from ssdl_ppl.models.architecture import Architecture
 
-
-@dataclass(frozen=True)
-class DistillationSettings:
-    """The size of the least-squares problem, and how its solution is pruned."""
-
-    n_anchors: int = 2048
-    """Points at which predictions are matched. More cover X better, and enlarge the saved file."""
-    most_fitted: int = 1200
-    """Weights, the largest first. Each step solves a linear system of this size."""
-    most_jacobian_entries: float = 2e7
-    """A larger network is fitted at fewer points, which bounds the memory."""
-    ridge: float = 3e-9
-    """On the squared weights, beside the mean squared error. It keeps flat directions still."""
-    tolerance: float = 1e-6
-    """A mean squared error that is not worth a weight, for outputs of about unit size."""
-    pruned_share: float = 0.2
-    """Of the weights, between refits. More takes fewer rounds, but strains the quadratic."""
-    pruning_ridges: tuple[float, ...] = (1e-6, 1e-4, 1e-2)
-    """Each is tried. A larger one lets the other weights make up less for a pruned one."""
-
-
-SETTINGS = DistillationSettings()
+_N_ANCHORS = 2048
+"""Points at which predictions are matched. More cover X better, and enlarge the saved file."""
+_MOST_FITTED = 1200
+"""Weights, the largest first. Each step solves a linear system of this size."""
+_MOST_JACOBIAN_ENTRIES = 2e7
+"""A larger network is fitted at fewer points, which bounds the memory."""
+_RIDGE = 3e-9
+"""On the squared weights, beside the mean squared error. It keeps flat directions still."""
+_TOLERANCE = 1e-6
+"""A mean squared error that is not worth a weight, for outputs of about unit size."""
+_PRUNED_SHARE = 0.2
+"""Of the weights, between refits. More takes fewer rounds, but strains the quadratic."""
+_PRUNING_RIDGES = (1e-6, 1e-4, 1e-2)
+"""Each is tried. A larger one lets the other weights make up less for a pruned one."""
 
 
 def anchors_near(X: np.ndarray, is_fixed: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -40,7 +32,7 @@ def anchors_near(X: np.ndarray, is_fixed: np.ndarray, rng: np.random.Generator) 
 
     The columns that are fixed, such as level numbers, have no values in between.
     """
-    n_anchors = SETTINGS.n_anchors
+    n_anchors = _N_ANCHORS
     rows = X[np.resize(rng.permutation(len(X)), n_anchors)]
     shares = 0.3 * rng.random((n_anchors, 1)) ** 6 * ~is_fixed
     return (rows + shares * (X[rng.integers(len(X), size=n_anchors)] - rows)).astype(np.float32)
@@ -67,7 +59,7 @@ class Distillation:
     @property
     def _rows(self) -> slice:
         per_row = self.architecture.n_outputs * self.architecture.n_coefficients
-        return slice(max(int(SETTINGS.most_jacobian_entries / per_row), 256))
+        return slice(max(int(_MOST_JACOBIAN_ENTRIES / per_row), 256))
 
     @property
     def _last_biases(self) -> np.ndarray:
@@ -84,15 +76,15 @@ class Distillation:
         return errors.ravel() / len(f) ** 0.5
 
     def loss(self, theta: np.ndarray) -> float:
-        return float(np.sum(self._errors(theta) ** 2) + SETTINGS.ridge * theta @ theta)
+        return float(np.sum(self._errors(theta) ** 2) + _RIDGE * theta @ theta)
 
     def _quadratic(self, theta: np.ndarray, support: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Half the loss's gradient, and half its Gauss-Newton curvature."""
         X, weights = self.X[self._rows], self.weights[self._rows]
         slopes = np.asarray(_jacobian(self.architecture, theta, X))[:, support]
         slopes = slopes * (weights.reshape(-1, 1) / len(X) ** 0.5)
-        gradient = self._errors(theta) @ slopes + SETTINGS.ridge * theta[support]
-        return gradient, slopes.T @ slopes + SETTINGS.ridge * np.eye(len(support))
+        gradient = self._errors(theta) @ slopes + _RIDGE * theta[support]
+        return gradient, slopes.T @ slopes + _RIDGE * np.eye(len(support))
 
     def _fitted(self, theta: np.ndarray, support: np.ndarray, n_steps: int) -> np.ndarray:
         """Levenberg-Marquardt steps."""
@@ -119,7 +111,7 @@ class Distillation:
         """
         curvature = self._quadratic(theta, support)[1]
         is_optional = ~np.isin(support, self._last_biases)
-        for ridge in SETTINGS.pruning_ridges:
+        for ridge in _PRUNING_RIDGES:
             inverse = linalg.inv(curvature + ridge * np.eye(len(support)))
             values, is_kept, allowed_rise = theta[support], np.ones(len(support), bool), most_rise
             for _ in range(count):
@@ -142,15 +134,15 @@ class Distillation:
         mask[self._last_biases] = True
         support = np.flatnonzero(mask & shape.feeds(shape.reaches_output(mask)))
         sizes = np.where(np.isin(support, self._last_biases), np.inf, np.abs(theta[support]))
-        support = support[np.argsort(-sizes, kind="stable")[: SETTINGS.most_fitted]]
+        support = support[np.argsort(-sizes, kind="stable")[:_MOST_FITTED]]
         theta = self._fitted(np.bincount(support, theta[support], len(theta)), support, 50)
         loss = self.loss(theta)
-        allowed_rise = max(loss / 2, SETTINGS.tolerance)
+        allowed_rise = max(loss / 2, _TOLERANCE)
         prunings = self._prunings(theta, support, len(support) - shape.n_outputs, allowed_rise)
         harmless = (own for own in prunings if self.loss(own[0]) <= loss + allowed_rise)
         theta, support = next(harmless, (theta, support))
         while n_weights is not None and len(support) > n_weights:
-            count = min(len(support) - n_weights, int(SETTINGS.pruned_share * len(support)) + 1)
+            count = min(len(support) - n_weights, int(_PRUNED_SHARE * len(support)) + 1)
             prunings = self._prunings(theta, support, count)
             theta, support = min(prunings, key=lambda own: self.loss(own[0]))
             theta = self._fitted(theta, support, 3)

@@ -1,7 +1,6 @@
 """Which columns act: credible sets and selection."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
@@ -9,20 +8,12 @@ from scipy import sparse
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.thinning import thinned
 
-
-@dataclass(frozen=True)
-class CredibleSetSettings:
-    """Which columns may share a credible set."""
-
-    least_correlation: float = 0.5
-    """Every two columns of a credible set correlate at least this strongly."""
-    most_inputs: int = 2000
-    """Only the likeliest are compared, since the correlation matrix grows with their square."""
-    most_rows: int = 5000
-    """Rows that estimate the correlations. More are slower, and less noisy."""
-
-
-SETTINGS = CredibleSetSettings()
+_LEAST_CORRELATION = 0.5
+"""Every two columns of a credible set correlate at least this strongly."""
+_MOST_INPUTS = 2000
+"""Only the likeliest are compared, since the correlation matrix grows with their square."""
+_MOST_ROWS = 5000
+"""Rows that estimate the correlations. More are slower, and less noisy."""
 
 
 def correlated_pairs(X: np.ndarray, owners: np.ndarray, inclusion: np.ndarray) -> np.ndarray:
@@ -31,12 +22,12 @@ def correlated_pairs(X: np.ndarray, owners: np.ndarray, inclusion: np.ndarray) -
     Two categories count as correlated if some two of their indicators are.
     """
     probabilities = np.where(owners >= 0, inclusion[owners], 0)
-    n_inputs = min(np.count_nonzero(probabilities), SETTINGS.most_inputs)
+    n_inputs = min(np.count_nonzero(probabilities), _MOST_INPUTS)
     inputs = np.argsort(-probabilities, kind="stable")[:n_inputs]
-    sample = X[:: -(-len(X) // SETTINGS.most_rows), inputs]
+    sample = X[:: -(-len(X) // _MOST_ROWS), inputs]
     sample = sample - sample.mean(0)
     sample /= np.linalg.norm(sample, axis=0) + 1e-12
-    pairs = owners[inputs][np.argwhere(np.abs(sample.T @ sample) >= SETTINGS.least_correlation)]
+    pairs = owners[inputs][np.argwhere(np.abs(sample.T @ sample) >= _LEAST_CORRELATION)]
     return np.unique(pairs[pairs[:, 0] < pairs[:, 1]], axis=0)
 
 

@@ -1,7 +1,6 @@
 """How a fitted estimator's prediction varies with one input."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from itertools import batched
 
 import numpy as np
@@ -14,24 +13,17 @@ from ssdl_ppl.explain.input_sums import InputSums
 from ssdl_ppl.tables.encoding import Column
 from ssdl_ppl.tables.inputs import Inputs
 
-
-@dataclass(frozen=True)
-class DependenceSettings:
-    """How the rows are averaged. A sample of them would give the wrong level, so all are."""
-
-    most_rows: int = 5000
-    """These meet every draw. Further rows meet `few_draws`, which is enough to set the level."""
-    few_draws: int = 24
-    """They only measure how the other rows differ from those, so their errors mostly cancel."""
-    block_rows: int = 128
-    """Of one job. A layer of so many rows stays in the cache."""
-    points_at_once: int = 16
-    """More make fewer calls of the likelihood, and take more memory."""
-    least_shown: int = 50_000
-    """Rows × points, from which the work is long enough to show its progress."""
-
-
-SETTINGS = DependenceSettings()
+# How the rows are averaged. A sample of them would give the wrong level, so all are.
+_MOST_ROWS = 5000
+"""These meet every draw. Further rows meet `_FEW_DRAWS`, which is enough to set the level."""
+_FEW_DRAWS = 24
+"""They only measure how the other rows differ from those, so their errors mostly cancel."""
+_BLOCK_ROWS = 128
+"""Of one job. A layer of so many rows stays in the cache."""
+_POINTS_AT_ONCE = 16
+"""More make fewer calls of the likelihood, and take more memory."""
+_LEAST_SHOWN = 50_000
+"""Rows × points, from which the work is long enough to show its progress."""
 
 
 def grid_for(column: Column, codes: np.ndarray, n_points: int) -> np.ndarray:
@@ -76,9 +68,9 @@ def partial_dependence(
         ]
 
         def of_block(start: int) -> np.ndarray:
-            X, sums = inputs.standardised(rows[start : start + SETTINGS.block_rows]), []
+            X, sums = inputs.standardised(rows[start : start + _BLOCK_ROWS]), []
             rests = [m.total(X, np.flatnonzero(~x)) for m, x in zip(members, moves, strict=True)]
-            for batch in batched(range(len(grid)), SETTINGS.points_at_once):
+            for batch in batched(range(len(grid)), _POINTS_AT_ONCE):
                 outputs = [
                     np.hstack([member.outputs(rest + shares[..., [k]]) for k in batch])
                     for member, rest, shares in zip(members, rests, moved, strict=True)
@@ -90,16 +82,16 @@ def partial_dependence(
             advance(len(X) * len(own.weights))
             return np.array(sums)
 
-        starts = range(0, len(rows), SETTINGS.block_rows)
+        starts = range(0, len(rows), _BLOCK_ROWS)
         return np.sum(run_all(of_block, starts, n_jobs, local=True), axis=0) / len(rows)
 
     codes = codes[np.random.default_rng(0).permutation(len(codes))]
-    sample, others = codes[: SETTINGS.most_rows], codes[SETTINGS.most_rows :]
-    few = expectations.thinned(SETTINGS.few_draws)
+    sample, others = codes[:_MOST_ROWS], codes[_MOST_ROWS:]
+    few = expectations.thinned(_FEW_DRAWS)
     work = len(sample) * len(expectations.weights) + bool(len(others)) * len(codes) * len(
         few.weights
     )
-    is_long = len(codes) * len(grid) >= SETTINGS.least_shown
+    is_long = len(codes) * len(grid) >= _LEAST_SHOWN
     with progress_bar("Averaging", work, show=show if is_long else False) as advance:
         curves = averaged(expectations, sample)
         if len(others):

@@ -6,7 +6,6 @@ game for each background row, and in each game only the columns in use that diff
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import cache
 from itertools import batched
 from typing import NamedTuple
@@ -18,20 +17,12 @@ from ssdl_ppl.explain.expectations import Expectations
 from ssdl_ppl.explain.input_sums import InputSums
 from ssdl_ppl.tables.design import Design
 
-
-@dataclass(frozen=True)
-class ShapleySettings:
-    """How much work a row gets."""
-
-    most_exact: int = 7
-    """A game of at most this many columns is solved exactly, from all of its coalitions."""
-    n_orders: int = 100
-    """Random orders of the columns, shared out over the background. Each also runs backward."""
-    games_at_once: int = 16
-    """More make fewer calls of the likelihood, and take more memory."""
-
-
-SETTINGS = ShapleySettings()
+_MOST_EXACT = 7
+"""A game of at most this many columns is solved exactly, from all of its coalitions."""
+_N_ORDERS = 100
+"""Random orders of the columns, shared out over the background. Each also runs backward."""
+_GAMES_AT_ONCE = 16
+"""More make fewer calls of the likelihood, and take more memory."""
 
 
 class _Plan(NamedTuple):
@@ -83,7 +74,7 @@ class Shapley:
         self._members = [InputSums(member, owners) for member in expectations.mixture.members]
         self._is_used = np.hstack([_by_column(own, n_columns) for own in self._members])
         self._background_rows = [_versions(background, row) for row in range(len(background))]
-        self.n_games = max(len(background), SETTINGS.n_orders)
+        self.n_games = max(len(background), _N_ORDERS)
         """About so many for each row that is explained."""
         self.base_value = self.predictions(background).mean(0)
 
@@ -95,7 +86,7 @@ class Shapley:
         n_outputs = len(self.base_value)
         overall = np.zeros((len(self._is_used), n_outputs))
         by_draw = np.zeros((*self._is_used.shape, n_outputs))
-        for batch in batched(self._games(_versions(X, row)), SETTINGS.games_at_once):
+        for batch in batched(self._games(_versions(X, row)), _GAMES_AT_ONCE):
             players, weights, outputs = zip(*batch, strict=True)
             known, rows = self._expectations.given(
                 [np.concatenate(own, axis=1) for own in zip(*outputs, strict=True)]
@@ -114,14 +105,14 @@ class Shapley:
         sums = [own.bias + part.sum(0) for own, part in zip(self._members, shares, strict=True)]
         # Every row meets the same orders, so that its result depends on no other row.
         rng, n_rows = np.random.default_rng(0), len(self._background_rows)
-        n_orders = -(-SETTINGS.n_orders // n_rows)
+        n_orders = -(-_N_ORDERS // n_rows)
         for other in self._background_rows:
             keys = rng.random((n_orders, len(self._is_used)))
             inputs = [own.differing(row, other) for own in self._members]
             owners = [own.owners[j] for own, j in zip(self._members, inputs, strict=True)]
             if not len(players := np.unique(np.concatenate(owners))):
                 continue
-            if len(players) <= SETTINGS.most_exact:
+            if len(players) <= _MOST_EXACT:
                 plans = [_exact_plan(len(players))]
             else:
                 plans = [_ordered_plan(own[players]) for own in keys]

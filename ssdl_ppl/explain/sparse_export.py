@@ -17,22 +17,14 @@ from ssdl_ppl.posterior.guide_draws import GuideDraws
 from ssdl_ppl.posterior.posterior import Posterior, bnn_of
 from ssdl_ppl.svi.rewiring.warm_start import likeliest_coefficients
 
-
-@dataclass(frozen=True)
-class ExportSettings:
-    """Where a small network's fit starts, and what it reads."""
-
-    n_starts: int = 16
-    """Posterior draws, of which the closest starts the fit. Each costs one forward pass."""
-    jitter: float = 0.5
-    """Of a dense start, in units of 1/√fan-in. More revives units, but blurs the draw."""
-    least_signal: float = 0.5
-    """A coefficient whose mean is within this many sds of 0 is one that the guide does not use."""
-    profile_rows: int = 4
-    """A level's score comes from its predictions in this many rows."""
-
-
-SETTINGS = ExportSettings()
+_N_STARTS = 16
+"""Posterior draws, of which the closest starts the fit. Each costs one forward pass."""
+_JITTER = 0.5
+"""Of a dense start, in units of 1/√fan-in. More revives units, but blurs the draw."""
+_LEAST_SIGNAL = 0.5
+"""A coefficient whose mean is within this many sds of 0 is one that the guide does not use."""
+_PROFILE_ROWS = 4
+"""A level's score comes from its predictions in this many rows."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +92,7 @@ class SparseExport:
             rows[:, column] = range(n_levels)
             return self.expected(rows).mean(1)
 
-        profiles = np.hstack([predicted(row) for row in X[: SETTINGS.profile_rows]])
+        profiles = np.hstack([predicted(row) for row in X[:_PROFILE_ROWS]])
         scores = np.linalg.svd(profiles - profiles.mean(0), full_matrices=False)[0][:, 0]
         return scores * n_levels**0.5
 
@@ -113,7 +105,7 @@ def plain_network(posterior: Posterior, shift: float = 0.0, scale: float = 1.0) 
     model = bnn_of(posterior)
     if isinstance(source := posterior.source, GuideDraws):
         theta = likeliest_coefficients(source.factorised, posterior.params).astype(float)
-        theta *= np.abs(theta) > SETTINGS.least_signal * source.slab_factors().sd
+        theta *= np.abs(theta) > _LEAST_SIGNAL * source.slab_factors().sd
     else:
         best = np.argmin(posterior.sample_stats["energy"])
         theta = (posterior.pooled["mask"][best] * posterior.pooled["slab"][best]).astype(float)
@@ -146,7 +138,7 @@ def distilled(
         shares = expit(law.logit(predictions, np))[:, None]
         weights = np.sqrt(shares * (1 - shares) / np.mean(shares * (1 - shares)))
     task = Distillation(architecture, rows, outputs, weights)
-    sites = posterior.sample(SETTINGS.n_starts)
+    sites = posterior.sample(_N_STARTS)
     thetas = posterior.structure.networks[0].coefficients(sites)[:, kept]
     best = np.argmin([task.loss(theta) for theta in thetas])
     starts = [(thetas[best].astype(float), sites["mask"][best, kept] != 0)]
@@ -179,7 +171,7 @@ def _with_every_unit(
     layer = architecture.positions()[0]
     in_layers = layer <= len(architecture.hidden)
     noise = np.random.default_rng(0).normal(size=len(theta)) / architecture.fan_ins[layer] ** 0.5
-    return theta + SETTINGS.jitter * in_layers * noise, mask | in_layers
+    return theta + _JITTER * in_layers * noise, mask | in_layers
 
 
 def _predicting_part(model: SparseBNN, inputs: np.ndarray) -> tuple[Architecture, np.ndarray]:

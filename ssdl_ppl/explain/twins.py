@@ -11,20 +11,12 @@ from scipy.stats import rankdata
 from ssdl_ppl.tables.encoding import Column
 from ssdl_ppl.tables.ranges import SCORES
 
-
-@dataclass(frozen=True)
-class TwinSettings:
-    """What makes two columns near twins."""
-
-    least_share: float = 0.9
-    """Of each one's variation, which the other explains. It is a variance inflation of 10."""
-    fewest_rows: int = 20
-    """Beyond one for each level. With fewer, two columns may agree by chance."""
-    n_bins: int = 32
-    """A number is cut at this many quantiles, to see whether it tells a category's level."""
-
-
-SETTINGS = TwinSettings()
+_LEAST_SHARE = 0.9
+"""Of each one's variation, which the other explains. It is a variance inflation of 10."""
+_FEWEST_ROWS = 20
+"""Beyond one for each level. With fewer, two columns may agree by chance."""
+_N_BINS = 32
+"""A number is cut at this many quantiles, to see whether it tells a category's level."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +79,7 @@ class _Values:
         pair = [self, other]
         if not (has_both := ~np.isnan(self.codes + other.codes)).all():
             pair = [_Values(own.codes[has_both], own.is_category) for own in pair]
-        is_telling = has_both.sum() > SETTINGS.fewest_rows and all(x.cells.any() for x in pair)
+        is_telling = has_both.sum() > _FEWEST_ROWS and all(x.cells.any() for x in pair)
         return pair if is_telling else []
 
     @cached_property
@@ -100,9 +92,9 @@ class _Values:
     def cells(self) -> np.ndarray:
         """The number of each row's level or bin."""
         values, cells = np.unique(self.codes, return_inverse=True)
-        if self.is_category or len(values) <= SETTINGS.n_bins:
+        if self.is_category or len(values) <= _N_BINS:
             return cells
-        bins = rankdata(self.codes) * SETTINGS.n_bins // (len(cells) + 1)
+        bins = rankdata(self.codes) * _N_BINS // (len(cells) + 1)
         return np.unique(bins, return_inverse=True)[1]
 
     @cached_property
@@ -118,14 +110,14 @@ class _Values:
         else:
             squares = ((self.ranks - (np.bincount(cells, self.ranks) / sizes)[cells]) ** 2).sum()
         spare = len(cells) - len(sizes)
-        return squares / spare if spare >= SETTINGS.fewest_rows else np.inf
+        return squares / spare if spare >= _FEWEST_ROWS else np.inf
 
 
 def _are_twins(first: _Values, second: _Values) -> bool:
     if not (first.is_category or second.is_category):
-        return (first.ranks @ second.ranks) ** 2 >= SETTINGS.least_share
+        return (first.ranks @ second.ranks) ** 2 >= _LEAST_SHARE
     return all(
-        own.spread_within(other.cells) <= (1 - SETTINGS.least_share) * own.spread
+        own.spread_within(other.cells) <= (1 - _LEAST_SHARE) * own.spread
         for own, other in ((first, second), (second, first))
     )
 
@@ -158,7 +150,7 @@ def _median(near: np.ndarray, column: np.ndarray) -> float:
 def _quantiles(codes: np.ndarray) -> np.ndarray:
     """Between the rows' values. A number with a few common values has just those."""
     values = np.unique(codes[~np.isnan(codes)])
-    if len(values) <= min(SETTINGS.n_bins, len(codes) / 4):
+    if len(values) <= min(_N_BINS, len(codes) / 4):
         return values
     return np.unique(np.nanquantile(codes, ndtr((SCORES[1:] + SCORES[:-1]) / 2)))
 

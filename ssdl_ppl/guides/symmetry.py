@@ -5,7 +5,6 @@ sum has too many terms to list, and is estimated by importance sampling, one lay
 """
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -15,20 +14,12 @@ from ssdl_ppl.guides.exact_law import ActiveDraws, Marginals
 from ssdl_ppl.models.activations import ODD
 from ssdl_ppl.models.architecture import Architecture
 
-
-@dataclass(frozen=True)
-class SymmetrySettings:
-    """They decide how tight a bound is, and never whether it holds."""
-
-    least_probability: float = 1e-7
-    """A sure coefficient counts as this far from sure, which keeps every score finite."""
-    most_squared_z: float = 60.0
-    """A value that is farther from its mean scores no worse, lest one decide a whole matching."""
-    n_balancings: int = 10
-    """Sinkhorn's iterations, which make each unit's and each place's proposals sum to 1."""
-
-
-SETTINGS = SymmetrySettings()
+_LEAST_PROBABILITY = 1e-7
+"""A sure coefficient counts as this far from sure, which keeps every score finite."""
+_MOST_SQUARED_Z = 60.0
+"""A value that is farther from its mean scores no worse, lest one decide a whole matching."""
+_N_BALANCINGS = 10
+"""Sinkhorn's iterations, which make each unit's and each place's proposals sum to 1."""
 
 
 def signs_of(architecture: Architecture) -> np.ndarray:
@@ -51,7 +42,7 @@ class LabellingScore:
     """s(θ): the density of a guide's independent marginals, which tells how well θ is labelled."""
 
     def __init__(self, architecture: Architecture, marginals: Marginals) -> None:
-        least = SETTINGS.least_probability
+        least = _LEAST_PROBABILITY
         self._architecture, self._signs = architecture, signs_of(architecture)
         self._inclusion = marginals.inclusion.clip(least, 1 - least)
         self._mean, self._sd = marginals.mean, marginals.sd
@@ -86,7 +77,7 @@ class LabellingScore:
 
     def _of_values(self, positions: np.ndarray, values: np.ndarray) -> np.ndarray:
         squares = ((values - self._mean[positions]) / self._sd[positions]) ** 2
-        return self._log_height[positions] - np.minimum(squares, SETTINGS.most_squared_z) / 2
+        return self._log_height[positions] - np.minimum(squares, _MOST_SQUARED_Z) / 2
 
     def _touching(self, depth: int, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each coefficient, the unit of this hidden layer that it joins, or -1; and how far
@@ -116,7 +107,7 @@ class LabellingScore:
             self._architecture.layers(self._inclusion * x)[depth + 1][0].sum(1)
             for x in (1, self._mean**2 + self._sd**2)
         )
-        z = np.minimum(values[..., None] ** 2 * counts / squares, SETTINGS.most_squared_z)
+        z = np.minimum(values[..., None] ** 2 * counts / squares, _MOST_SQUARED_Z)
         return np.log(counts) - (np.log(squares / counts) + z) / 2
 
     def _matched(
@@ -131,7 +122,7 @@ class LabellingScore:
         weights = np.exp(scores - scores.max((2, 4), keepdims=True)) + 1e-100
         totals, n_signs = weights.sum(-1), len(self._signs)
         by_unit = np.ones((*totals.shape[:-1], 1))
-        for _ in range(SETTINGS.n_balancings):
+        for _ in range(_N_BALANCINGS):
             by_unit = 1 / (totals @ (1 / (totals.swapaxes(-1, -2) @ by_unit)))
         weights *= by_unit[..., None]
 

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import cycle
 from typing import Any
@@ -31,34 +31,23 @@ from ssdl_ppl.models.structure import Structure
 from ssdl_ppl.posterior.diagnostics import Diagnostics
 from ssdl_ppl.posterior.posterior import Posterior
 
-
-@dataclass(frozen=True)
-class MCMCSettings:
-    """How long a run is if `n_draws` is not given."""
-
-    first_check: int = 2000
-    """Transitions before the first check, if the work allows. With fewer, diagnostics are noisy."""
-    longest: int = 64_000
-    """Transitions after which a run ends, however cheap they are."""
-    kept_entries: int = 500_000
-    """An adaptive run is thinned so that a chain holds about this many coefficients."""
-    work_per_chain: float = 1.65e9
-    """An adaptive run usually ends here: a few minutes for four chains on two cores."""
-    n_further_doublings: int = 2
-    nearly_mixed_rhat: float = 1.2
-    """A run that is then unconverged goes on if it is below this R-hat, whose excess over 1 falls
-    about in proportion to the length."""
-    langevin_share: float = 0.15
-    """Of that work, for Langevin chains, whose unit of work takes longer."""
-    hinge_share: float = 1.3
-    """Of that work, for ReLU networks, which need the most and take less time over a unit of it."""
-    goal_rhat: float = 1.01
-    goal_ess: int = 1000
-    goal_sd_error: float = 0.025
-    """A run stops early once it meets all three goals. Stricter ones cost time."""
-
-
-SETTINGS = MCMCSettings()
+_FIRST_CHECK = 2000
+"""Transitions before the first check, if the work allows. With fewer, diagnostics are noisy."""
+_LONGEST = 64_000
+"""Transitions after which a run ends, however cheap they are."""
+_KEPT_ENTRIES = 500_000
+"""An adaptive run is thinned so that a chain holds about this many coefficients."""
+_WORK_PER_CHAIN = 1.65e9
+"""An adaptive run usually ends here: a few minutes for four chains on two cores."""
+_N_FURTHER_DOUBLINGS, _NEARLY_MIXED_RHAT = 2, 1.2
+"""A run that is then unconverged doubles again if it is below this R-hat, whose excess over 1
+falls about in proportion to the length."""
+_LANGEVIN_SHARE = 0.15
+"""Of that work, for Langevin chains, whose unit of work takes longer."""
+_HINGE_SHARE = 1.3
+"""Of that work, for ReLU networks, which need the most and take less time over a unit of it."""
+_GOAL_RHAT, _GOAL_ESS, _GOAL_SD_ERROR = 1.01, 1000, 0.025
+"""A run stops early once it meets all three goals. Stricter ones cost time."""
 
 type Start = Posterior | Mapping[str, ArrayLike]
 
@@ -152,7 +141,7 @@ def fit_mcmc(
         problem, structure, options, n_warmup, seed, max_work, init is not None
     )
     if n_draws is None:
-        longest = int(np.clip(SETTINGS.work_per_chain / cost, 500, SETTINGS.longest))
+        longest = int(np.clip(_WORK_PER_CHAIN / cost, 500, _LONGEST))
         stages = _stages(longest, structure.n_coefficients)
     else:
         thinning = checks.whole_number("thinning", thinning)
@@ -168,7 +157,7 @@ def fit_mcmc(
             if _meets_goals(posterior.diagnostics):
                 advance(n_chains * (stages[-1][0] - length))
                 break
-    for _ in range(SETTINGS.n_further_doublings if n_draws is None else 0):
+    for _ in range(_N_FURTHER_DOUBLINGS if n_draws is None else 0):
         if not _is_nearly_mixed(posterior.diagnostics):
             break
         with progress_bar("Sampling on", n_chains * length, show=progress) as advance:
@@ -205,36 +194,36 @@ def _sampler(
         sampler = LangevinSampler.of(
             problem, structure, n_warmup, n_held, options.target_accept, seed
         )
-        return sampler, cost / SETTINGS.langevin_share
+        return sampler, cost / _LANGEVIN_SHARE
     cost = work(problem.n_rows, structure.networks)
     refuse_if_too_large(cost, max_work)
     chain = options.chain(JointDensity.of(jax.device_put(problem), structure), n_warmup)
     chain = replace(chain, first_cooling=1.0) if has_init else chain
-    share = SETTINGS.hinge_share if all(map(has_hinges, structure.networks)) else 1
+    share = _HINGE_SHARE if all(map(has_hinges, structure.networks)) else 1
     return TemperedSampler(problem, structure, chain, seed), cost * chain.n_temperatures / share
 
 
 def _meets_goals(found: Diagnostics) -> bool:
-    is_precise = found.min_ess > SETTINGS.goal_ess and found.sd_error < SETTINGS.goal_sd_error
-    return found.converged and found.max_rhat < SETTINGS.goal_rhat and is_precise
+    is_precise = found.min_ess > _GOAL_ESS and found.sd_error < _GOAL_SD_ERROR
+    return found.converged and found.max_rhat < _GOAL_RHAT and is_precise
 
 
 def _is_nearly_mixed(found: Diagnostics) -> bool:
     """Divergences do not count, since a longer run has as large a share of them."""
     is_short = not replace(found, n_divergent=0).converged
-    return is_short and found.max_rhat < SETTINGS.nearly_mixed_rhat
+    return is_short and found.max_rhat < _NEARLY_MIXED_RHAT
 
 
 def _stages(longest: int, n_coefficients: int) -> list[tuple[int, int]]:
     """Length and stride at each check."""
-    n_doublings = max(math.floor(math.log2(longest / SETTINGS.first_check)), 0)
+    n_doublings = max(math.floor(math.log2(longest / _FIRST_CHECK)), 0)
     lengths = [longest >> i for i in range(n_doublings, -1, -1)]
     return [(length, _stride(length, n_coefficients)) for length in lengths]
 
 
 def _stride(length: int, n_coefficients: int) -> int:
     """A power of 2, so that earlier draws thin evenly."""
-    most_kept = max(SETTINGS.kept_entries // n_coefficients, SETTINGS.first_check)
+    most_kept = max(_KEPT_ENTRIES // n_coefficients, _FIRST_CHECK)
     return 1 << ((length - 1) // most_kept).bit_length()
 
 

@@ -161,7 +161,7 @@ def _following(plan: Plan, runs: list[Run], precision: float) -> Plan | None:
     if is_mixing and (n_doublings := plan.n_converging_doublings):
         found = replace(kept.diagnostics(), n_divergent=0)
         # By about this factor, each doubling lowers R-hat's excess over 1.
-        is_in_reach = 1 + (found.max_rhat - 1) / 1.6**n_doublings < diagnostics.SETTINGS.most_rhat
+        is_in_reach = 1 + (found.max_rhat - 1) / 1.6**n_doublings < diagnostics.MOST_RHAT
         if is_in_reach and not found.converged:
             return plan.doubled()
     inclusion_error = diagnostics.standard_errors(kept.connections).max()

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -36,18 +35,10 @@ from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.reports import EvidenceReport
 from ssdl_ppl.posterior.stored_draws import StoredDraws
 
-
-@dataclass(frozen=True)
-class SMCSettings:
-    """How many particles there are, and how far each moves."""
-
-    chain_length: int = 32
-    """States grown from each resampled particle. Longer chains move further, from fewer parents."""
-    work_per_stage: float = 6e7
-    """Sets the default number of particles. More is slower, and gives a more precise evidence."""
-
-
-SETTINGS = SMCSettings()
+_CHAIN_LENGTH = 32
+"""States grown from each resampled particle. Longer chains move further, from fewer parents."""
+_WORK_PER_STAGE = 6e7
+"""Sets the default number of particles. More is slower, and gives a more precise evidence."""
 
 
 def fit_smc(
@@ -104,10 +95,10 @@ def fit_smc(
     problem = Problem.observed(model, X, y, model_kwargs)
     structure = checked_structure(problem)
     refuse_if_too_large(work(problem.n_rows, structure.networks), max_work)
-    affordable = SETTINGS.work_per_stage / work(problem.n_rows, structure.networks)
+    affordable = _WORK_PER_STAGE / work(problem.n_rows, structure.networks)
     n_last_rounds = int(np.clip(affordable / 1000, 1, 12)) if n_particles is None else 1
     n_particles = int(np.clip(affordable, 256, 4096)) if n_particles is None else n_particles
-    n_parents = -(-limits.effort("n_particles", n_particles, "steps") // SETTINGS.chain_length)
+    n_parents = -(-limits.effort("n_particles", n_particles, "steps") // _CHAIN_LENGTH)
     rng = np.random.default_rng(checks.whole_number("seed", seed, minimum=0))
     streams = rng.spawn(limits.effort("n_runs", n_runs, "runs", 2))
     refuse_an_active_share(structure.networks, "fit_smc")
@@ -170,7 +161,7 @@ def _run(
         first, lambda particles: particles[0].log_likelihood, grow, n_parents, rng, advance
     )
     # The chains run on at the posterior, so that the draws forget the last resampling.
-    rounds, length = [tempered.particles], SETTINGS.chain_length
+    rounds, length = [tempered.particles], _CHAIN_LENGTH
     for _ in range(n_last_rounds):
         ends = jax.tree.map(lambda x: x[length - 1 :: length], rounds[-1])
         rounds.append(grow(ends, 1.0))
@@ -180,7 +171,7 @@ def _run(
 @jit_loop
 @full_precision()
 def _from_prior(density: JointDensity, seed: int) -> tuple[_Particles, Tuning]:
-    keys = jax.random.split(jax.random.key(seed), SETTINGS.chain_length)
+    keys = jax.random.split(jax.random.key(seed), _CHAIN_LENGTH)
     points = jax.vmap(density.prior_draw)(keys)
     tuning = first_tuning(density, jax.tree.map(lambda x: x[0], points))
     return (points, jax.vmap(density.latents)(points)), tuning
@@ -198,7 +189,7 @@ def _descendants(
         point, report, _ = kernel.transition(density, point, beta, tuning, key, max_depth)
         return point, ((point, density.latents(point)), report)
 
-    keys = jax.random.split(jax.random.key(seed), SETTINGS.chain_length)
+    keys = jax.random.split(jax.random.key(seed), _CHAIN_LENGTH)
     particles, reports = lax.scan(step, parent, keys)[1]
     mean_report = jax.tree.map(lambda x: jnp.mean(x, axis=0), reports)
-    return particles, adapted(tuning, mean_report, kernel.SETTINGS.usual_accept, 0.4)
+    return particles, adapted(tuning, mean_report, kernel.USUAL_ACCEPT, 0.4)

@@ -28,27 +28,16 @@ from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.predictive import MemberDraws, Mixture
 from ssdl_ppl.svi.as_posterior import as_posterior
 
-
-@dataclass(frozen=True)
-class CertificateSettings:
-    """How δ is divided, how the risk is sampled, and how the guide is trained."""
-
-    guide_share: float = 0.45
-    stored_draws_share: float = 0.45
-    sampled_risk_share: float = 0.1
-    """The shares of δ of the three statements. The bound needs their sum to be at most 1."""
-    n_draws: int = 100_000
-    """Draws that estimate the risk. More tighten the bound, and take longer."""
-    rows_per_draw: int = 4
-    """More make that estimate less noisy, but the bound counts only the draws."""
-    block: int = 1000
-    """Draws held in memory at once."""
-    n_steps: int = 1500
-    batch_size: int = 128
-    """Of Adam, for each prior. More may tighten the bound, which holds for any guide."""
-
-
-SETTINGS = CertificateSettings()
+_GUIDE_SHARE, _STORED_DRAWS_SHARE, _SAMPLED_RISK_SHARE = 0.45, 0.45, 0.1
+"""The shares of δ of the three statements. The bound needs their sum to be at most 1."""
+_N_DRAWS = 100_000
+"""Draws that estimate the risk. More tighten the bound, and take longer."""
+_ROWS_PER_DRAW = 4
+"""More make that estimate less noisy, but the bound counts only the draws."""
+_BLOCK = 1000
+"""Draws held in memory at once."""
+_N_STEPS, _BATCH_SIZE = 1500, 128
+"""Of Adam, for each prior. More may tighten the bound, which holds for any guide."""
 
 
 @traced("X", "y", "loss")
@@ -98,14 +87,14 @@ class _Guide:
 
     def risk(self, task: _Task, n_draws: int, rng: np.random.Generator, advance: Advance) -> float:
         """A mean of independent terms in [0, 1]: each is a fresh draw on a few random rows."""
-        active, block, total = np.flatnonzero(self.width), SETTINGS.block, 0.0
+        active, block, total = np.flatnonzero(self.width), _BLOCK, 0.0
         theta = np.zeros((block, len(self.width)))
         n_blocks = -(-n_draws // block)
         for _ in range(n_blocks):
             theta[:, active] = rng.normal(self.mean[active], self.sd[active], (block, len(active)))
-            rows = rng.integers(len(task.y), size=(block, SETTINGS.rows_per_draw))
+            rows = rng.integers(len(task.y), size=(block, _ROWS_PER_DRAW))
             total += float(task.losses(theta, rows).mean(1).sum())
-            advance(block / SETTINGS.n_draws)
+            advance(block / _N_DRAWS)
         return min(total / (n_blocks * block), 1.0)
 
     def log_density_ratio(self, theta: np.ndarray) -> np.ndarray:
@@ -145,7 +134,7 @@ def certify_network(
     task = _Task(architecture, model.likelihood, X[:, columns], y, loss)
     factors, scales = source.slab_factors(), model.network.fixed_multipliers()
     mean, sd = scales * np.array(factors.mean), scales * np.array(factors.sd)
-    n_draws = SETTINGS.n_draws
+    n_draws = _N_DRAWS
 
     def bound_of(risk: float, kl: float, delta: float) -> float:
         return theory.kl_bound(risk, kl, len(y), delta, log_prior=LOG_PRIOR)
@@ -158,7 +147,7 @@ def certify_network(
         best = np.argmin([bound_of(r, g.kl, delta) for r, g in zip(risks, guides, strict=True)])
         # Fresh draws, because those that chose the guide understate its risk.
         guide, risk = guides[best], guides[best].risk(task, n_draws, rng, advance)
-    most_risk = theory.sampled_risk_bound(risk, n_draws, SETTINGS.sampled_risk_share * delta)
+    most_risk = theory.sampled_risk_bound(risk, n_draws, _SAMPLED_RISK_SHARE * delta)
 
     mean[kept], sd[kept] = guide.mean, np.where(mask[kept], guide.sd, sd[kept])
     model = replace(model, slab=GaussianSlab(model.slab.layer_scales or model.slab.width))
@@ -169,8 +158,8 @@ def certify_network(
     mixture = Mixture.of([posterior], int(rng.integers(2**31)))
     stored = _stored_terms(mixture.members[0], task, guide)
     bounds = (
-        bound_of(most_risk, guide.kl, SETTINGS.guide_share * delta),
-        bound_of(*stored, SETTINGS.stored_draws_share * delta),
+        bound_of(most_risk, guide.kl, _GUIDE_SHARE * delta),
+        bound_of(*stored, _STORED_DRAWS_SHARE * delta),
     )
     return Bound(max(bounds), risk, guide.kl), posterior, mixture
 
@@ -210,16 +199,16 @@ def _descend(task: _Task, centre: jax.Array, width: jax.Array, seed: int) -> _Fr
         (shift, log_ratio), (row_key, draw_key) = free, jax.random.split(key)
         normal = jax.random.normal(draw_key, centre.shape)
         theta = centre + width * (shift + jnp.exp(log_ratio) * normal)
-        rows = jax.random.randint(row_key, (SETTINGS.batch_size,), 0, n_rows)
+        rows = jax.random.randint(row_key, (_BATCH_SIZE,), 0, n_rows)
         slack = (_kl(shift, log_ratio, jnp) + 10) / n_rows
         return task.smooth_loss(theta, rows) + jnp.sqrt(2 * risk * slack) + slack
 
-    optimizer = optax.adam(optax.cosine_decay_schedule(0.02, SETTINGS.n_steps))
+    optimizer = optax.adam(optax.cosine_decay_schedule(0.02, _N_STEPS))
 
     def step(carry: _Carry, key: jax.Array) -> tuple[_Carry, None]:
         updates, state = optimizer.update(jax.grad(objective)(carry[0], key), carry[1])
         return (optax.apply_updates(carry[0], updates), state), None
 
     free = (jnp.zeros_like(centre), jnp.zeros_like(centre))
-    keys = jax.random.split(jax.random.key(seed), SETTINGS.n_steps)
+    keys = jax.random.split(jax.random.key(seed), _N_STEPS)
     return lax.scan(step, (free, optimizer.init(free)), keys)[0][0]

@@ -5,7 +5,6 @@ the 0-1 loss has no gradient.
 """
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -26,24 +25,17 @@ from ssdl_ppl.pac_bayes.gaussian_guide import Gaussian, Rows
 from ssdl_ppl.pac_bayes.linear_model import LinearGibbs
 from ssdl_ppl.posterior.diagnostics import worst_case
 
-
-@dataclass(frozen=True)
-class SamplerSettings:
-    """How long the two samplers run. Longer runs are slower, and their draws less correlated."""
-
-    moves_per_stage: int = 20
-    """SMC's steps after each resampling, which separate the copies of a particle."""
-    n_chains: int = 8
-    """Langevin chains. They share the draws, so more of them are each shorter."""
-    thinning: int = 10
-    """Langevin steps for each kept draw."""
-    n_warmup: int = 20
-    """Draws that are discarded while the step size adapts."""
-    most_rhat: float = 1.05
-    """A larger R-hat warns. A stricter limit would warn of short runs that are sound."""
-
-
-SETTINGS = SamplerSettings()
+# How long the two samplers run. Longer runs are slower, and their draws less correlated.
+_MOVES_PER_STAGE = 20
+"""SMC's steps after each resampling, which separate the copies of a particle."""
+_N_CHAINS = 8
+"""Langevin chains. They share the draws, so more of them are each shorter."""
+_THINNING = 10
+"""Langevin steps for each kept draw."""
+_N_WARMUP = 20
+"""Draws that are discarded while the step size adapts."""
+_MOST_RHAT = 1.05
+"""A larger R-hat warns. A stricter limit would warn of short runs that are sound."""
 
 
 class Particles(NamedTuple):
@@ -121,7 +113,7 @@ def _moved(
         return (current, white, jnp.minimum(step * jnp.exp(accept.mean() - 0.3), 1)), None
 
     white = jax.scipy.linalg.solve_triangular(factor, (particles.theta - centre).T, lower=True).T
-    keys = jax.random.split(jax.random.key(seed), SETTINGS.moves_per_stage)
+    keys = jax.random.split(jax.random.key(seed), _MOVES_PER_STAGE)
     particles, _, step = lax.scan(move, (particles, white, jnp.asarray(step)), keys)[0]
     return particles, step
 
@@ -136,18 +128,18 @@ def langevin(
 ) -> np.ndarray:
     """MALA in the coordinates that whiten `guide`, whose accuracy affects only the speed."""
     fixed = (model, jnp.asarray(rows.X), jnp.asarray(rows.y), guide.mean, guide.factor)
-    white: Array = rng.standard_normal((SETTINGS.n_chains, len(guide.mean)))
+    white: Array = rng.standard_normal((_N_CHAINS, len(guide.mean)))
     step, draws = 0.5 * len(guide.mean) ** (-1 / 3), []
-    n_kept = max(-(-n_draws // SETTINGS.n_chains), 8)
-    total = SETTINGS.n_warmup + n_kept
+    n_kept = max(-(-n_draws // _N_CHAINS), 8)
+    total = _N_WARMUP + n_kept
     for number in range(total):
         white, acceptance = _langevin_steps(*fixed, white, step, rng.integers(2**31))
-        if number < SETTINGS.n_warmup:
+        if number < _N_WARMUP:
             step *= math.exp(2 * (float(acceptance) - 0.574) / math.sqrt(1 + number / 2))
         else:
             draws.append(guide.mean + np.asarray(white, float) @ guide.factor.T)
         advance(1 / total)
-    if not (rhat := worst_case(np.stack(draws, axis=1))[0]) <= SETTINGS.most_rhat:
+    if not (rhat := worst_case(np.stack(draws, axis=1))[0]) <= _MOST_RHAT:
         message = f"The Langevin chains disagree: R-hat is {rhat:.2f}. Raise n_draws."
         warn(message, ConvergenceWarning)
     return np.concatenate(draws)[-n_draws:]
@@ -174,7 +166,7 @@ def _langevin_steps(
         one_step = {"num_steps": 1, "trajectory_length": None}
         fixed = {"adapt_step_size": False, "adapt_mass_matrix": False}
         state = begin(point, 0, jnp.sqrt(2 * step), rng_key=key, **one_step, **fixed)
-        state = lax.fori_loop(0, SETTINGS.thinning, lambda _, state: sample(state), state)
+        state = lax.fori_loop(0, _THINNING, lambda _, state: sample(state), state)
         return state.z, state.mean_accept_prob
 
     white, acceptance = jax.vmap(chain)(white, jax.random.split(jax.random.key(seed), len(white)))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import minimize
@@ -11,18 +11,10 @@ from ssdl_ppl.pac_bayes.gaussian_guide import Criterion, Gaussian
 
 SOLVERS = ("lbfgs", "projected", "stochastic")
 
-
-@dataclass(frozen=True)
-class ProjectionSettings:
-    """Of `projected_gradient`."""
-
-    n_callbacks: int = 200
-    """At most this many steps go to the callback, which may cost a pass over all rows."""
-    batch_size: int = 64
-    """Rows in a stochastic step. More are slower and less noisy; the guarantee is the same."""
-
-
-SETTINGS = ProjectionSettings()
+_N_CALLBACKS = 200
+"""At most this many steps go to the callback, which may cost a pass over all rows."""
+_BATCH_SIZE = 64
+"""Rows in a stochastic step. More are slower and less noisy; the guarantee is the same."""
 
 
 type Callback = Callable[[Gaussian], object]
@@ -124,10 +116,10 @@ def projected_gradient(
             value, gradient = criterion(guide)
             kept, least = (guide, value) if value < least else (kept, least)
         else:
-            batch = criterion.rows[rng.integers(len(criterion.rows), size=SETTINGS.batch_size)]
+            batch = criterion.rows[rng.integers(len(criterion.rows), size=_BATCH_SIZE)]
             gradient = replace(criterion, rows=batch)(guide)[1]
             kept = kept.moved(guide.moved(kept, -1), 1 / (step + 1))
         guide = region.project(guide.moved(gradient, -length))
-        if step and (n_steps - step) % -(-n_steps // SETTINGS.n_callbacks) == 0:
+        if step and (n_steps - step) % -(-n_steps // _N_CALLBACKS) == 0:
             callback(kept)
     return kept, region.lipschitz * region.most_distance / math.sqrt(n_steps + 1)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -17,18 +16,10 @@ from ssdl_ppl.pac_bayes.solvers import quasi_newton
 
 RULES = ("auto", "cv", "bound", "theory")
 
-
-@dataclass(frozen=True)
-class TuningSettings:
-    """How much work goes into comparing values of λ and ϑ."""
-
-    rough_tolerance: float = 1e-6
-    """The tolerance of a fit that only serves to compare settings."""
-    rows_to_score: int = 4000
-    """Cross-validation takes only enough folds to hold out this many rows. More are slower."""
-
-
-SETTINGS = TuningSettings()
+_ROUGH_TOLERANCE = 1e-6
+"""The tolerance of a fit that only serves to compare settings."""
+_ROWS_TO_SCORE = 4000
+"""Cross-validation takes only enough folds to hold out this many rows. More are slower."""
 
 
 class Choice(NamedTuple):
@@ -61,7 +52,7 @@ def annealed(
 ) -> Iterator[tuple[Criterion, Gaussian]]:
     """A local minimum at each λ of a rising grid, each from the last, starting at the prior."""
     guide = criterion.start(covariance)
-    tolerance = SETTINGS.rough_tolerance if tolerance is None else tolerance
+    tolerance = _ROUGH_TOLERANCE if tolerance is None else tolerance
     for lam in grid:
         guide = quasi_newton(criterion.at(lam), guide, tolerance=tolerance)
         yield criterion.at(lam), guide
@@ -131,7 +122,7 @@ def _cross_validated(
 ) -> np.ndarray:
     """The held-out error of the guide's mean, smoothed, because a count of errors is noisy."""
     folds = list(GroupKFold(5, shuffle=True, random_state=seed).split(groups, groups=groups))
-    folds = folds[: math.ceil(5 * SETTINGS.rows_to_score / len(rows))]
+    folds = folds[: math.ceil(5 * _ROWS_TO_SCORE / len(rows))]
     # A full factor would take many times as long, and it moves the mean very little.
     covariance = "diagonal" if covariance == "full" else covariance
     scores = np.zeros((len(variances), len(lams)))

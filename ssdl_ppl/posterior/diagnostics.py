@@ -8,22 +8,15 @@ from numpyro.diagnostics import effective_sample_size
 
 from ssdl_ppl.io.storage import Record
 
-
-@dataclass(frozen=True)
-class ConvergenceSettings:
-    """The limits beyond which a fit warns. Tighter ones catch more, and need longer runs."""
-
-    most_rhat: float = 1.05
-    """The largest of many R-hats is tested, so this is looser than the usual 1.01 for one."""
-    least_ess: int = 100
-    """At this size, a mean's Monte Carlo error is a tenth of the posterior's sd."""
-    most_divergent_share: float = 0.05
-    """Divergences mark regions that a chain misses. At 0, one of them would fail a long run."""
-    most_inclusion_spread: float = 0.25
-    """Chains may predict alike from different inputs, which the R-hat of f does not show."""
-
-
-SETTINGS = ConvergenceSettings()
+# The limits beyond which a fit warns. Tighter ones catch more, and need longer runs.
+MOST_RHAT = 1.05
+"""The largest of many R-hats is tested, so this is looser than the usual 1.01 for one."""
+_LEAST_ESS = 100
+"""At this size, a mean's Monte Carlo error is a tenth of the posterior's sd."""
+_MOST_DIVERGENT_SHARE = 0.05
+"""Divergences mark regions that a chain misses. At 0, one of them would fail a long run."""
+_MOST_INCLUSION_SPREAD = 0.25
+"""Chains may predict alike from different inputs, which the R-hat of f does not show."""
 _ENOUGH_FOR_A_SPREAD = 8
 INCLUSION_PRECISION = 0.28
 """The standard error allowed an inclusion, for each unit of `precision`: 0.07 by default."""
@@ -92,8 +85,8 @@ class Diagnostics:
     def problems(self) -> list[str]:
         """A phrase for each limit that the run exceeds."""
         divergent, spread = self.n_divergent / self.n_draws, self.inclusion_spread
-        most_rhat, least_ess = SETTINGS.most_rhat, SETTINGS.least_ess
-        most_divergent, most_spread = SETTINGS.most_divergent_share, SETTINGS.most_inclusion_spread
+        most_rhat, least_ess = MOST_RHAT, _LEAST_ESS
+        most_divergent, most_spread = _MOST_DIVERGENT_SHARE, _MOST_INCLUSION_SPREAD
         if np.isnan(self.max_rhat):
             return ["R-hat is undefined, since the draws are too few or not all finite"]
         tests = [
@@ -166,7 +159,7 @@ class GuideDiagnostics(Diagnostics):
     @property
     def problems(self) -> list[str]:
         found = [self.unsettled.partition(". Raise")[0]] if self.unsettled else []
-        if (spread := self.inclusion_spread) > (limit := SETTINGS.most_inclusion_spread):
+        if (spread := self.inclusion_spread) > (limit := _MOST_INCLUSION_SPREAD):
             found += [f"guides differ by {spread:.2f} in inclusion (limit {limit})"]
         return found
 

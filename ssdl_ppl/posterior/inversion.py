@@ -5,7 +5,6 @@ can move it. The steps are on the normal scores of the cdf, which are nearly lin
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -15,25 +14,15 @@ from jax.scipy.special import expit, logit, ndtri
 
 type Function = Callable[[jax.Array], jax.Array]
 """From a number for each row to another."""
-
-
-@dataclass(frozen=True)
-class InversionSettings:
-    """When a row stops."""
-
-    tolerance: float = 0.5
-    """Of the normal score, in square roots of the float's spacing: 2e-4 in float32 and 1e-8 in
-    float64. One more step follows, which needs no cdf and leaves far less."""
-    first_tolerance: float = 0.1
-    """That of the first trial, whose step has only a guess for its slope."""
-    free_steps: int = 8
-    """After these, every second step halves the bracket, which ends the search under any law."""
-    most_steps: int = 200
-    """By then the bracket has shrunk by more than a float's digits."""
-
-
-SETTINGS = InversionSettings()
-
+_TOLERANCE = 0.5
+"""Of the normal score, in square roots of the float's spacing: 2e-4 in float32 and 1e-8 in
+float64. One more step follows, which needs no cdf and leaves far less."""
+_FIRST_TOLERANCE = 0.1
+"""That of the first trial, whose step has only a guess for its slope."""
+_FREE_STEPS = 8
+"""After these, every second step halves the bracket, which ends the search under any law."""
+_MOST_STEPS = 200
+"""By then the bracket has shrunk by more than a float's digits."""
 _FARTHEST_LOGIT = 36.0
 """Beyond it, float64 cannot tell a share from 1."""
 
@@ -130,20 +119,20 @@ def _root(
             secant, middle = jnp.minimum(jnp.ceil(secant), high - 1), jnp.ceil(middle)
             is_close, result = jnp.zeros_like(is_inside), high
         else:
-            tolerance = jnp.where(old.step > 0, SETTINGS.tolerance, SETTINGS.first_tolerance)
+            tolerance = jnp.where(old.step > 0, _TOLERANCE, _FIRST_TOLERANCE)
             # Where the cdf is flat, a small miss is still a long step.
             is_close = jnp.abs(miss) * jnp.fmax(jnp.abs(slope) / sd, 1) < tolerance * spacing**0.5
             is_close |= jnp.abs(reached - level) < spacing
             result = jnp.where(is_inside, secant, old.y)
         # Between neighbouring floats, or counts, there is no middle.
         is_open = old.is_open & ~is_close & (low < middle) & (middle < high)
-        is_free = (old.step < SETTINGS.free_steps) | (old.step % 2 == 1)
+        is_free = (old.step < _FREE_STEPS) | (old.step % 2 == 1)
         y = jnp.where(is_open, jnp.where(is_inside & is_free, secant, middle), result)
         y = jnp.where(old.is_open, y, old.y)
         return _Search(old.step + 1, low, high, y, old.y, miss, is_open)
 
     def is_unfinished(search: _Search) -> jax.Array:
-        return search.is_open.any() & (search.step < SETTINGS.most_steps)
+        return search.is_open.any() & (search.step < _MOST_STEPS)
 
     y = mean + sd * score
     y = jnp.round(y).clip(low + 1, high) if is_whole else y.clip(low, high)

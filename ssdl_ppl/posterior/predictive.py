@@ -37,30 +37,22 @@ type Forward = Callable[[np.ndarray], Array]
 
 _ENCODED_FIELDS = ("architecture", "likelihood", "levels")
 
-
-@dataclass(frozen=True)
-class PredictionSettings:
-    """How many draws stand for the posterior, and how a table's rows are batched."""
-
-    n_draws: int = 400
-    """Of all members together. Time and file size grow with them, and Monte Carlo error falls."""
-    fewest_member_draws: int = 10
-    """So that each of many members still shows its own spread."""
-    chunk_rows: int = 128
-    """The shape that is compiled. Larger chunks make fewer calls, and pad a short X more."""
-    long_table: int = 20_000
-    """From this many rows on, compiling the networks pays."""
-    long_chunk_rows: int = 2048
-    """Of such a table. A layer's units for this many rows still fit in a CPU's cache."""
-    accelerator_chunk_rows: int = 8192
-    """An accelerator needs more rows to be kept busy."""
-    block_chunks: int = 8
-    """Of one job. Smaller blocks balance the threads better, at more overhead."""
-    largest_single_input: float = 1e6
-    """In sds. A table that goes beyond it stays in float64, so that no variance overflows."""
-
-
-SETTINGS = PredictionSettings()
+_N_DRAWS = 400
+"""Of all members together. Time and file size grow with them, and Monte Carlo error falls."""
+_FEWEST_MEMBER_DRAWS = 10
+"""So that each of many members still shows its own spread."""
+_CHUNK_ROWS = 128
+"""The shape that is compiled. Larger chunks make fewer calls, and pad a short X more."""
+_LONG_TABLE = 20_000
+"""From this many rows on, compiling the networks pays."""
+_LONG_CHUNK_ROWS = 2048
+"""Of such a table. A layer's units for this many rows still fit in a CPU's cache."""
+_ACCELERATOR_CHUNK_ROWS = 8192
+"""An accelerator needs more rows to be kept busy."""
+_BLOCK_CHUNKS = 8
+"""Of one job. Smaller blocks balance the threads better, at more overhead."""
+_LARGEST_SINGLE_INPUT = 1e6
+"""In sds. A table that goes beyond it stays in float64, so that no variance overflows."""
 
 
 @dataclass(frozen=True)
@@ -208,7 +200,7 @@ class Mixture:
     @classmethod
     def of(cls, posteriors: Sequence[Posterior], seed: int) -> "Mixture":
         # Equal counts give every fit the same shapes, so prediction compiles once.
-        n_draws = max(SETTINGS.n_draws // len(posteriors), SETTINGS.fewest_member_draws)
+        n_draws = max(_N_DRAWS // len(posteriors), _FEWEST_MEMBER_DRAWS)
         members = (
             MemberDraws.of(posterior, posterior.sample(n_draws, seed + number), 1 / len(posteriors))
             for number, posterior in enumerate(posteriors)
@@ -262,15 +254,13 @@ class Mixture:
         **options: object,
     ) -> np.ndarray:
         """`summary(laws, per_row, **options)` on chunks of one size; its first axis is the rows."""
-        is_long = len(X) > SETTINGS.long_table
+        is_long = len(X) > _LONG_TABLE
         forwards: list[Forward] = [member.outputs for member in self.members]
-        chunk_rows = SETTINGS.chunk_rows
-        if is_long and max(X.X.max(), -X.X.min()) <= SETTINGS.largest_single_input:
+        chunk_rows = _CHUNK_ROWS
+        if is_long and max(X.X.max(), -X.X.min()) <= _LARGEST_SINGLE_INPUT:
             forwards = [member.on_device() for member in self.members]
-            chunk_rows = (
-                SETTINGS.accelerator_chunk_rows if accelerators() else SETTINGS.long_chunk_rows
-            )
-        block_rows = SETTINGS.block_chunks * chunk_rows
+            chunk_rows = _ACCELERATOR_CHUNK_ROWS if accelerators() else _LONG_CHUNK_ROWS
+        block_rows = _BLOCK_CHUNKS * chunk_rows
 
         def of_chunk(rows: np.ndarray) -> jax.Array:
             inputs = X.X[rows]
@@ -297,7 +287,7 @@ class Mixture:
             return outputs
         completed = [np.array(f) for f in outputs]
         distinct, inverse = np.unique(rows[places], return_inverse=True)
-        n_versions, sizes = imputation.SETTINGS.n_completions, np.array([len(f) for f in outputs])
+        n_versions, sizes = imputation.N_COMPLETIONS, np.array([len(f) for f in outputs])
         # Members with too few draws for every version go on where the one before left off.
         firsts = (np.cumsum(sizes) - sizes) * (sizes < n_versions)
         for number, X in enumerate(design.completions(distinct)):

@@ -12,34 +12,25 @@ from ssdl_ppl.io.storage import Record
 HISTORY_COLUMNS = ("step", "budget", "objective", "elbo", "elbo_se")
 _MOST_EVIDENCE_SE = 0.5
 """Above this the runs' estimates are so skewed that their mean is probably too low."""
-
-
-@dataclass(frozen=True)
-class SettlingSettings:
-    """How much an ELBO may rise at the end of a run that counts as settled."""
-
-    early_share: float = 0.8
-    """The final ELBO is compared with this share of the run. The message's "fifth" is the rest."""
-    fewest_steps: int = 300
-    """A shorter run can look level because it has not yet left its starting plateau."""
-    rise: float = 1
-    """Nats that always pass. A falling learning rate alone gains some, by damping the noise."""
-    rise_per_row: float = 0.04
-    """Further nats for each row, since the log-likelihood is a sum over the rows."""
-    rise_per_active: float = 0.1
-    """Further nats for each active coefficient, since each has noise of its own to lose."""
-    full_steps: int = 6000
-    """A shorter run has less time to move, so there a smaller rise already shows a steep slope."""
-    n_standard_errors: float = 3
-    """Of the two ELBOs' difference, so that Monte Carlo error alone seldom raises a warning."""
-
-
-SETTINGS = SettlingSettings()
+_EARLY_SHARE = 0.8
+"""The final ELBO is compared with this share of the run. The message's "fifth" is the rest."""
+_FEWEST_STEPS = 300
+"""A shorter run can look level because it has not yet left its starting plateau."""
+_RISE = 1
+"""Nats that always pass. A falling learning rate alone gains some, by damping the noise."""
+_RISE_PER_ROW = 0.04
+"""Further nats for each row, since the log-likelihood is a sum over the rows."""
+_RISE_PER_ACTIVE = 0.1
+"""Further nats for each active coefficient, since each has noise of its own to lose."""
+_FULL_STEPS = 6000
+"""A shorter run has less time to move, so there a smaller rise already shows a steep slope."""
+_N_STANDARD_ERRORS = 3
+"""Of the two ELBOs' difference, so that Monte Carlo error alone seldom raises a warning."""
 
 
 def _slack(n_rows: int, n_active: float) -> float:
     """The nats by which two ELBOs of one optimum may differ."""
-    return SETTINGS.rise + SETTINGS.rise_per_row * n_rows + SETTINGS.rise_per_active * n_active
+    return _RISE + _RISE_PER_ROW * n_rows + _RISE_PER_ACTIVE * n_active
 
 
 def has_recurred(elbos: ArrayLike, n_rows: int, n_active: float) -> bool:
@@ -83,13 +74,13 @@ class ELBOReport:
         if not len(self.history):
             return None
         step, budget, _, elbo, se = self.history.T
-        early = np.flatnonzero((step <= SETTINGS.early_share * step[-1]) & np.isfinite(elbo))
-        if not len(early) or step[-1] < SETTINGS.fewest_steps:
+        early = np.flatnonzero((step <= _EARLY_SHARE * step[-1]) & np.isfinite(elbo))
+        if not len(early) or step[-1] < _FEWEST_STEPS:
             return f"The ELBO cannot have settled in {step[-1]:.0f} steps. Raise n_steps."
         best = early[np.argmax(elbo[early])]
         rise = _slack(self.n_rows, budget[-1])
-        noise = SETTINGS.n_standard_errors * math.hypot(se[best], se[-1])
-        allowed = min(math.sqrt(step[-1] / SETTINGS.full_steps), 1) * rise + noise
+        noise = _N_STANDARD_ERRORS * math.hypot(se[best], se[-1])
+        allowed = min(math.sqrt(step[-1] / _FULL_STEPS), 1) * rise + noise
         if elbo[-1] - elbo[best] <= allowed:
             return None
         return (

@@ -17,26 +17,18 @@ from ssdl_ppl.errors import InputError
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.problem import Problem
 
-
-@dataclass(frozen=True)
-class BatchSettings:
-    """The default rows per step, and the padding of a table."""
-
-    rows: int = 128
-    """More rows give a less noisy gradient, and a slower step."""
-    long_table: int = 16_384
-    """Past this many rows the posterior is narrow enough to need a less noisy gradient."""
-    long_table_rows: int = 512
-    """The batch of such a table."""
-    accelerator_multiple: int = 8
-    """Below a few thousand rows, a step on a GPU costs only its launches."""
-    fewest_batches: int = 2
-    """A user's model takes all its rows unless they exceed this many batches: little is saved."""
-    least_capacity: int = 4096
-    """Tables up to this length are padded to it, and share compiled code. More takes memory."""
-
-
-SETTINGS = BatchSettings()
+_BATCH_ROWS = 128
+"""More rows give a less noisy gradient, and a slower step."""
+_LONG_TABLE = 16_384
+"""Past this many rows the posterior is narrow enough to need a less noisy gradient."""
+_LONG_TABLE_ROWS = 512
+"""The batch of such a table."""
+_ACCELERATOR_MULTIPLE = 8
+"""Below a few thousand rows, a step on a GPU costs only its launches."""
+_FEWEST_BATCHES = 2
+"""A user's model takes all its rows unless they exceed this many batches: little is saved."""
+_LEAST_CAPACITY = 4096
+"""Tables up to this length are padded to it, and share compiled code. More takes memory."""
 
 
 def choose_batch_size(problem: Problem, given: int | None, *, repeats_rows: bool = True) -> int:
@@ -47,14 +39,14 @@ def choose_batch_size(problem: Problem, given: int | None, *, repeats_rows: bool
         if checks.whole_number("batch_size", given) < n_rows and not takes_batches:
             raise InputError("For minibatches the model needs a batch_size argument for its plate.")
         return min(int(given), n_rows)
-    if n_rows < SETTINGS.rows and not repeats_rows:
+    if n_rows < _BATCH_ROWS and not repeats_rows:
         return n_rows
-    size = SETTINGS.rows if n_rows <= SETTINGS.long_table else SETTINGS.long_table_rows
+    size = _BATCH_ROWS if n_rows <= _LONG_TABLE else _LONG_TABLE_ROWS
     if devices.accelerators():
-        size *= SETTINGS.accelerator_multiple
+        size *= _ACCELERATOR_MULTIPLE
     if isinstance(problem.model, SparseBNN):
         return size
-    return size if takes_batches and n_rows > SETTINGS.fewest_batches * size else n_rows
+    return size if takes_batches and n_rows > _FEWEST_BATCHES * size else n_rows
 
 
 @dataclass(frozen=True)
@@ -81,7 +73,7 @@ def _in_batches(problem: Problem, batch_size: int) -> Problem:
         return batched.current()
     # Compiling takes longer than most fits, so tables of different lengths are given one shape.
     n_rows = problem.n_rows
-    capacity = max(SETTINGS.least_capacity, 1 << (n_rows - 1).bit_length())
+    capacity = max(_LEAST_CAPACITY, 1 << (n_rows - 1).bit_length())
     X, y = (_padded(values, capacity) for values in (problem.X, problem.targets))
     arrays = {name: _padded(x, capacity) for name, x in problem.row_arguments.given.items()}
     # The plate multiplies by capacity / batch_size, where n_rows / batch_size is due. A mean

@@ -1,7 +1,6 @@
 """Making one guide out of several starts."""
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -15,22 +14,15 @@ from ssdl_ppl.svi.elbo import block_size, exact_elbo, score_draws
 from ssdl_ppl.svi.mixture_bound import symmetry_credit
 from ssdl_ppl.svi.starts import Run
 
-
-@dataclass(frozen=True)
-class BestStartSettings:
-    """The draws that compare starts. More make a wrong choice rarer, and take longer."""
-
-    n_blocks: int = 2
-    """Of draws for each start's ELBO, which only ranks the starts and is not reported."""
-    draws_over_all_masks: int = 20_000
-    """An enumerated guide's masks share at least this many."""
-    fewest_draws_per_mask: int = 32
-    """With many masks, each still gets this many."""
-    n_final_estimates: int = 4
-    """The estimates that are averaged for the masks' probabilities, in which their error stays."""
-
-
-SETTINGS = BestStartSettings()
+# The draws that compare starts. More make a wrong choice rarer, and take longer.
+_N_BLOCKS = 2
+"""Of draws for each start's ELBO, which only ranks the starts and is not reported."""
+_DRAWS_OVER_ALL_MASKS = 20_000
+"""An enumerated guide's masks share at least this many."""
+_FEWEST_DRAWS_PER_MASK = 32
+"""With many masks, each still gets this many."""
+_N_FINAL_ESTIMATES = 4
+"""The estimates that are averaged for the masks' probabilities, in which their error stays."""
 
 
 class Scored(NamedTuple):
@@ -40,7 +32,7 @@ class Scored(NamedTuple):
 
 
 def scored(run: Run, problem: Problem, guide: FactorisedGuide, rng: np.random.Generator) -> Scored:
-    elbo = exact_elbo(problem, guide, run.params, rng, SETTINGS.n_blocks).value
+    elbo = exact_elbo(problem, guide, run.params, rng, _N_BLOCKS).value
     if run.diverged or not math.isfinite(elbo):
         return Scored(run, -math.inf)
     return Scored(
@@ -68,7 +60,7 @@ def best_of(
     )
     params = best.params | guide.named(family, merged)
     # Given the slabs, the best probabilities are proportional to exp(each mask's ELBO).
-    repeats = range(SETTINGS.n_final_estimates)
+    repeats = range(_N_FINAL_ESTIMATES)
     elbo = np.mean([_mask_elbos(problem, guide, family, params, rng) for _ in repeats], axis=0)
     score = ((elbo - elbo.max()).clip(min=-1e4) / LOGIT_GAIN).astype(merged["mask_score"].dtype)
     return best._replace(params=params | guide.named(family, {"mask_score": score}))
@@ -85,7 +77,7 @@ def _mask_elbos(
     law = family.fitted(family.own_params(params) | {"mask_score": np.zeros(len(family.masks))})
     n_masks, size = len(family.masks), family.network.n_coefficients
     block = block_size(problem.n_rows, size)
-    n_draws = max(SETTINGS.draws_over_all_masks, SETTINGS.fewest_draws_per_mask * n_masks)
+    n_draws = max(_DRAWS_OVER_ALL_MASKS, _FEWEST_DRAWS_PER_MASK * n_masks)
     n_blocks = -(-n_draws // block)
     all_rows, weights = np.arange(n_blocks * block) % n_masks, []
     for rows in all_rows.reshape(n_blocks, block):

@@ -20,19 +20,10 @@ from ssdl_ppl.svi.trainer import Trainer
 
 _WORTH_COMPILING = 4e10
 """The least saving, in coefficients left out × steps × rows. Benchmark scripts set it by name."""
-
-
-@dataclass(frozen=True)
-class CompactionSettings:
-    """Which units are left out, and what that saves."""
-
-    least_use: float = 0.01
-    """A unit is live if about this share of the masks join it to an output."""
-    update_rows: int = 128
-    """A coefficient's own update counts as this many more rows in each step."""
-
-
-SETTINGS = CompactionSettings()
+_LEAST_USE = 0.01
+"""A unit is live if about this share of the masks join it to an output."""
+_UPDATE_ROWS = 128
+"""A coefficient's own update counts as this many more rows in each step."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +45,7 @@ class Compaction:
         model = problem.model
         family, *_ = whole.guide.families
         is_usual = type(family) is MomentsFamily and whole.optimizer is None
-        work = whole.n_steps * (whole.feed.batch_size + SETTINGS.update_rows)
+        work = whole.n_steps * (whole.feed.batch_size + _UPDATE_ROWS)
         if not (is_usual and isinstance(model, SparseBNN) and model.is_as_in_paper):
             return None
         if work * model.n_coefficients < _WORTH_COMPILING:
@@ -72,7 +63,7 @@ class Compaction:
             problem=whole.feed(replace(problem, program=model, X=problem.X[:, columns])),
             guide=replace(whole.guide, families=(MomentsFamily(network),)),
         )
-        return cls(trainer, positions, architecture.feeds(uses) <= SETTINGS.least_use)
+        return cls(trainer, positions, architecture.feeds(uses) <= _LEAST_USE)
 
     def advance(self, state: SVIState, n_updates: int) -> tuple[SVIState, Params, jax.Array]:
         """As `Trainer.advance`, on the whole network's state."""
@@ -127,5 +118,5 @@ def _uses(architecture: Architecture, chances: np.ndarray) -> list[np.ndarray]:
 
 def _most_used(use: np.ndarray) -> np.ndarray:
     """The live units, and as many others as fill a width of the ladder."""
-    n_live = int((use > SETTINGS.least_use).sum())
+    n_live = int((use > _LEAST_USE).sum())
     return np.sort(np.argsort(-use, kind="stable")[: ladder_width(n_live)])

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -16,26 +15,19 @@ from ssdl_ppl._runtime.types import Array
 from ssdl_ppl.guides.factorised import FactorisedGuide
 from ssdl_ppl.models.problem import Problem, log_terms
 
-
-@dataclass(frozen=True)
-class ELBOSettings:
-    """How many draws estimate an ELBO. More give a smaller standard error, and take longer."""
-
-    n_blocks: int = 12
-    """A reported ELBO takes this many blocks of draws, and a checkpoint one."""
-    block_work: float = 2e7
-    """Multiplications per block, which fixes the number of draws at a given size."""
-    draw_rows: int = 1000
-    """Drawing a coefficient costs about as much as using it on this many rows."""
-    fewest_draws: int = 16
-    """In a block, so that a single block has a usable standard error."""
-    fewest_costly_draws: int = 4
-    """That floor where one draw exceeds `block_work`. The control variate needs two per half."""
-    most_draws: int = 1024
-    """In a block, which bounds a small problem's time and memory."""
-
-
-SETTINGS = ELBOSettings()
+# How many draws estimate an ELBO. More give a smaller standard error, and take longer.
+_N_BLOCKS = 12
+"""A reported ELBO takes this many blocks of draws, and a checkpoint one."""
+_BLOCK_WORK = 2e7
+"""Multiplications per block, which fixes the number of draws at a given size."""
+_DRAW_ROWS = 1000
+"""Drawing a coefficient costs about as much as using it on this many rows."""
+_FEWEST_DRAWS = 16
+"""In a block, so that a single block has a usable standard error."""
+_FEWEST_COSTLY_DRAWS = 4
+"""That floor where one draw exceeds `_BLOCK_WORK`. The control variate needs two per half."""
+_MOST_DRAWS = 1024
+"""In a block, which bounds a small problem's time and memory."""
 
 
 class Estimate(NamedTuple):
@@ -51,13 +43,13 @@ class Estimate(NamedTuple):
 
 def block_size(n_rows: int, n_coefficients: int) -> int:
     """The draws in one block."""
-    work = (n_rows + SETTINGS.draw_rows) * n_coefficients
-    fewest = SETTINGS.fewest_draws if work < SETTINGS.block_work else SETTINGS.fewest_costly_draws
-    return int(np.clip(SETTINGS.block_work / work, fewest, SETTINGS.most_draws))
+    work = (n_rows + _DRAW_ROWS) * n_coefficients
+    fewest = _FEWEST_DRAWS if work < _BLOCK_WORK else _FEWEST_COSTLY_DRAWS
+    return int(np.clip(_BLOCK_WORK / work, fewest, _MOST_DRAWS))
 
 
 def n_reported_draws(n_rows: int, n_coefficients: int) -> int:
-    return SETTINGS.n_blocks * block_size(n_rows, n_coefficients)
+    return _N_BLOCKS * block_size(n_rows, n_coefficients)
 
 
 @jax.jit
@@ -99,7 +91,7 @@ def exact_elbo(
     sizes = [family.network.n_coefficients for family in guide.families]
     n_draws = block_size(problem.n_rows, sum(sizes))
     scores, log_ratios = [], []
-    for _ in range(n_blocks or SETTINGS.n_blocks):
+    for _ in range(n_blocks or _N_BLOCKS):
         draws = [law.draw(rng, n_draws) for law in laws]
         thetas = [draw.over(np.zeros((n_draws, T))) for draw, T in zip(draws, sizes, strict=True)]
         normals = guide.latent_normals(params, rng, n_draws)

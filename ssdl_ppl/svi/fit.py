@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import cast
 
@@ -41,23 +41,15 @@ from ssdl_ppl.svi.schedule import Schedule
 from ssdl_ppl.svi.starts import Run, Runner, Start
 from ssdl_ppl.svi.trainer import Optimizer, Trainer
 
+_STEPS_WITH_HIDDEN_LAYERS = 6000
+"""Of a start that shrinks a dense network. More find a better optimum, and take longer."""
+_STEPS_OTHERWISE = 3000
+"""A linear model or an enumerated guide has no paths to find, and needs fewer."""
+_STRONG_KL_WEIGHT = 0.3
+"""The `first_kl_weight` of every second start.
 
-@dataclass(frozen=True)
-class SVISettings:
-    """The defaults of `fit_svi`. Those of its batches and optimiser are in their own modules."""
-
-    steps_with_hidden_layers: int = 6000
-    """Of a start that shrinks a dense network. More find a better optimum, and take longer."""
-    steps_otherwise: int = 3000
-    """A linear model or an enumerated guide has no paths to find, and needs fewer."""
-    strong_kl_weight: float = 0.3
-    """The `first_kl_weight` of every second start.
-
-    A weak KL at first finds more structure, and a strong one the smallest network for it.
-    """
-
-
-SETTINGS = SVISettings()
+A weak KL at first finds more structure, and a strong one the smallest network for it.
+"""
 _LATER_SETTINGS = ("shrink_power", "n_components")
 
 
@@ -179,7 +171,7 @@ def fit_svi(
     n_first, n_most = _n_starts(n_starts, n_components, batch_size, structure, init)
     n_rewired = int(bool(rewire))
     if is_search and (rewire or (rewire is None and _suits_rewiring(problem, guide))):
-        n_rewired = n_first if is_mixture else search.SETTINGS.n_rewired
+        n_rewired = n_first if is_mixture else search.N_REWIRED
     schedules, later_schedules = _schedules(schedule, factorised, is_warm=init is not None)
     training = {"n_steps": n_steps, "batch_size": batch_size, "n_starts": n_first}
     training |= {"rewire": bool(rewire)} | vars(schedules[0])
@@ -258,7 +250,7 @@ def _n_starts(
     if given is None and n_components == 1 and init is None:
         return search.default_n_starts(batch_size * structure.n_coefficients)
     if given is None:
-        given = n_components * (mixture.SETTINGS.starts_per_component if init is None else 1)
+        given = n_components * (mixture.STARTS_PER_COMPONENT if init is None else 1)
     n_starts = limits.effort("n_starts", given, "runs", minimum=n_components)
     return n_starts, n_starts
 
@@ -270,7 +262,7 @@ def _schedules(
     usual = given or Schedule.default(guide.harden_at, warm=is_warm)
     if given or is_warm:
         return (usual,), (usual,)
-    strong = replace(usual, first_kl_weight=SETTINGS.strong_kl_weight)
+    strong = replace(usual, first_kl_weight=_STRONG_KL_WEIGHT)
     sparse = Schedule.without_dense_phase(guide.harden_at)
     return (usual, strong), (sparse, usual, sparse, strong)
 
@@ -348,7 +340,7 @@ def _start_from(
 def _default_n_steps(guide: FactorisedGuide) -> int:
     def n_steps(family: Family) -> int:
         is_deep = family.is_scheduled and family.network.architecture.hidden
-        return SETTINGS.steps_with_hidden_layers if is_deep else SETTINGS.steps_otherwise
+        return _STEPS_WITH_HIDDEN_LAYERS if is_deep else _STEPS_OTHERWISE
 
     return max(family.step_multiple * n_steps(family) for family in guide.families)
 

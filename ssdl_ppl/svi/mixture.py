@@ -1,6 +1,6 @@
 """From the best starts to a mixture of guides, with the weights that maximise its ELBO."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -17,20 +17,14 @@ from ssdl_ppl.svi.mixture_bound import Overlaps, weighted
 from ssdl_ppl.svi.schedule import Schedule
 from ssdl_ppl.svi.starts import Run, Runner, Start
 
-
-@dataclass(frozen=True)
-class MixtureSettings:
-    starts_per_component: int = 2
-    """The better half are kept. A good optimum is rare, and a poor one gets no weight."""
-    most_correlated: int = 200
-    """Up to this S the components get full covariance, whose steps cost S²."""
-    n_blocks: int = 2
-    """Of draws for the ELBOs that set the weights. Their error only costs a little of the bound."""
-    least_weight: float = 1e-4
-    """A lighter component is dropped, since few users draw enough to meet it."""
-
-
-SETTINGS = MixtureSettings()
+STARTS_PER_COMPONENT = 2
+"""The better half are kept. A good optimum is rare, and a poor one gets no weight."""
+_MOST_CORRELATED = 200
+"""Up to this S the components get full covariance, whose steps cost S²."""
+_N_BLOCKS = 2
+"""Of draws for the ELBOs that set the weights. Their error only costs a little of the bound."""
+_LEAST_WEIGHT = 1e-4
+"""A lighter component is dropped, since few users draw enough to meet it."""
 
 
 class Weighted(NamedTuple):
@@ -44,7 +38,7 @@ class Weighted(NamedTuple):
 
 def can_correlate(structure: Structure) -> bool:
     return all(
-        isinstance(network.slab, GaussianSlab) and network.n_active <= SETTINGS.most_correlated
+        isinstance(network.slab, GaussianSlab) and network.n_active <= _MOST_CORRELATED
         for network in structure.networks
     )
 
@@ -77,13 +71,13 @@ def mixed(
             f"The model has the numpyro.param site(s) {sorted(own_params)}, which each component "
             "would set differently. Give them priors, or use n_components=1."
         )
-    rough = [exact_elbo(problem, guide, run.params, rng, SETTINGS.n_blocks).value for run in runs]
+    rough = [exact_elbo(problem, guide, run.params, rng, _N_BLOCKS).value for run in runs]
     if not len(finite := np.flatnonzero(np.isfinite(rough))):
         return None
     runs, even = [runs[k] for k in finite], np.full(len(finite), 1 / len(finite))
     laws = [guide.fitted_laws(run.params) for run in runs]
     weights = Overlaps(guide.architectures, laws, even, rng).best_weights(np.take(rough, finite))
-    kept = [k for k in np.argsort(-weights) if weights[k] >= SETTINGS.least_weight * weights.max()]
+    kept = [k for k in np.argsort(-weights) if weights[k] >= _LEAST_WEIGHT * weights.max()]
     runs, laws = [runs[k] for k in kept], [laws[k] for k in kept]
     weights = weights[kept] / weights[kept].sum()
 

@@ -10,7 +10,6 @@ and the best r makes this the mixture's ELBO. Ours is in proportion to w_k s_k(�
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import logsumexp, softmax
@@ -20,24 +19,16 @@ from ssdl_ppl.guides.symmetry import LabellingScore, log_n_symmetries
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.svi.elbo import Estimate
 
-
-@dataclass(frozen=True)
-class MixtureBoundSettings:
-    """More draws lessen the standard error, and more particles tighten the bound."""
-
-    n_draws: int = 256
-    """Shared by the components in proportion to their weights."""
-    fewest_draws: int = 8
-    """Of a component, so that its part has a usable standard error."""
-    n_particles: int = 16
-    fewest_particles: int = 2
-    most_work: float = 1e6
-    """Draws × particles × S × width, for each component. It bounds the memory as well."""
-    n_weight_steps: int = 200
-    """Of the fixed-point iteration for the weights, which costs little."""
-
-
-SETTINGS = MixtureBoundSettings()
+_N_DRAWS = 256
+"""Shared by the components in proportion to their weights."""
+_FEWEST_DRAWS = 8
+"""Of a component, so that its part has a usable standard error."""
+_N_PARTICLES, _FEWEST_PARTICLES = 16, 2
+"""Relabellings for each draw, usually and on a large network. More tighten the bound."""
+_MOST_WORK = 1e6
+"""Draws × particles × S × width, for each component. It bounds the memory as well."""
+_N_WEIGHT_STEPS = 200
+"""Of the fixed-point iteration for the weights, which costs little."""
 
 
 class Overlaps:
@@ -59,7 +50,7 @@ class Overlaps:
         self._log_sums: list[np.ndarray] = []
         """For each component, (its draws, components): log Σ_g s_j(gθ) - log s_k(θ)."""
         for k, (laws, share) in enumerate(zip(components, shares, strict=True)):
-            count = max(round(share * n_draws), SETTINGS.fewest_draws)
+            count = max(round(share * n_draws), _FEWEST_DRAWS)
             log_sums = np.zeros((count, len(components)))
             for number, law in enumerate(laws):
                 draws = law.draw(rng, count)
@@ -78,7 +69,7 @@ class Overlaps:
     def best_weights(self, elbos: np.ndarray) -> np.ndarray:
         """Those at which every component's ELBO and credit have the same sum, if it has weight."""
         weights = np.full(len(elbos), 1 / len(elbos))
-        for _ in range(SETTINGS.n_weight_steps):
+        for _ in range(_N_WEIGHT_STEPS):
             credits = [credit.value for credit in self.credits(weights)]
             weights = softmax(np.log(weights) + elbos + credits).clip(1e-300)
         return weights
@@ -130,7 +121,7 @@ def _effort(architectures: Sequence[Architecture], laws: Sequence[FittedLaw]) ->
         law.inclusion.sum() * max(architecture.hidden, default=0)
         for architecture, law in zip(architectures, laws, strict=True)
     )
-    usual = SETTINGS.n_draws * SETTINGS.n_particles * max(work, 1)
-    share = min(SETTINGS.most_work / usual, 1)
-    n_particles = max(math.floor(SETTINGS.n_particles * share**0.25), SETTINGS.fewest_particles)
-    return math.ceil(SETTINGS.n_draws * share * SETTINGS.n_particles / n_particles), n_particles
+    usual = _N_DRAWS * _N_PARTICLES * max(work, 1)
+    share = min(_MOST_WORK / usual, 1)
+    n_particles = max(math.floor(_N_PARTICLES * share**0.25), _FEWEST_PARTICLES)
+    return math.ceil(_N_DRAWS * share * _N_PARTICLES / n_particles), n_particles

@@ -13,37 +13,30 @@ from ssdl_ppl.svi.best_start import Scored, scored
 from ssdl_ppl.svi.schedule import Schedule
 from ssdl_ppl.svi.starts import Run, Runner
 
-
-@dataclass(frozen=True)
-class SearchSettings:
-    """The default search. More work makes a poor optimum rarer."""
-
-    work_of_first_round: float = 3e5
-    """Starts × rows per step × T stays within this, so that only a small problem gets several."""
-    most_first_starts: int = 8
-    work_multiple: int = 3
-    """All rounds together may take this many times the first round's work."""
-    most_starts: int = 32
-    later_round: int = 4
-    """The starts of each later round."""
-    n_rewired: int = 2
-    """A round's best starts that are rewired. A single one could not show that its gain recurs."""
-    most_rewiring_work: float = 5e7
-    """Rows × S × (S + 100), up to which a rewiring costs about as much as a start."""
-
-
-SETTINGS = SearchSettings()
+# The default search. More work makes a poor optimum rarer.
+_WORK_OF_FIRST_ROUND = 3e5
+"""Starts × rows per step × T stays within this, so that only a small problem gets several."""
+_MOST_FIRST_STARTS, _MOST_STARTS = 8, 32
+"""However cheap a start is, since further ones seldom find a better optimum."""
+_WORK_MULTIPLE = 3
+"""All rounds together may take this many times the first round's work."""
+_LATER_ROUND = 4
+"""The starts of each later round."""
+N_REWIRED = 2
+"""A round's best starts that are rewired. A single one could not show that its gain recurs."""
+_MOST_REWIRING_WORK = 5e7
+"""Rows × S × (S + 100), up to which a rewiring costs about as much as a start."""
 
 
 def default_n_starts(work: int) -> tuple[int, int]:
     """In the first round and at the most, if a step's rows × T is `work`."""
-    affordable = SETTINGS.work_of_first_round / work
-    first = int(np.clip(affordable, 1, SETTINGS.most_first_starts))
-    return first, int(np.clip(SETTINGS.work_multiple * affordable, first, SETTINGS.most_starts))
+    affordable = _WORK_OF_FIRST_ROUND / work
+    first = int(np.clip(affordable, 1, _MOST_FIRST_STARTS))
+    return first, int(np.clip(_WORK_MULTIPLE * affordable, first, _MOST_STARTS))
 
 
 def is_rewiring_cheap(n_rows: int, n_active: int) -> bool:
-    return n_rows * n_active * (n_active + 100) <= SETTINGS.most_rewiring_work
+    return n_rows * n_active * (n_active + 100) <= _MOST_REWIRING_WORK
 
 
 @dataclass(frozen=True)
@@ -59,11 +52,9 @@ class Search:
 
     @property
     def most_steps(self) -> float:
-        n_rounds = 1 + math.ceil((self.n_most - self.n_first) / SETTINGS.later_round)
+        n_rounds = 1 + math.ceil((self.n_most - self.n_first) / _LATER_ROUND)
         n_rewired = min(n_rounds * self.n_rewired, self.n_most)
-        return (
-            self.n_most + n_rewired * starts.SETTINGS.rewired_share
-        ) * self.runner.trainer.n_steps
+        return (self.n_most + n_rewired * starts.REWIRED_SHARE) * self.runner.trainer.n_steps
 
     def until_recurrence(self) -> list[Scored]:
         """A run for each start, the best first. Rounds go on until two starts reach the best."""
@@ -75,12 +66,12 @@ class Search:
         size = self.runner.problem.n_rows, sum(family.network.n_active for family in families)
         # Starts of one kind can all end in the same poor optimum, so another kind has its turn.
         is_untried = self.later_schedules != self.runner.schedules and (
-            self.n_first == SETTINGS.most_first_starts
+            self.n_first == _MOST_FIRST_STARTS
         )
         while len(found) < self.n_most and (
             is_untried or not has_recurred([own.elbo for own in found], *size)
         ):
-            end = min(len(found) + SETTINGS.later_round, self.n_most)
+            end = min(len(found) + _LATER_ROUND, self.n_most)
             found, is_untried = found + self._round(later, range(len(found), end)), False
         return sorted(found, key=lambda own: -own.elbo)
 

@@ -21,22 +21,14 @@ from ssdl_ppl.svi.trainer import Trainer
 
 type Measure = Callable[[Params, np.random.Generator], Estimate]
 
-
-@dataclass(frozen=True)
-class StartSettings:
-    """How a start's steps are divided, and the run that follows rewiring."""
-
-    n_chunks: int = 10
-    """Between chunks the host reports progress, measures the ELBO and writes the checkpoint."""
-    most_steps_at_once: int = 2000
-    """Compiled code cannot be interrupted."""
-    rewired_share: float = 0.3
-    """The run that follows rewiring takes this share of a start's steps. It starts near a mode."""
-    rewired_rate_divisor: int = 10
-    """Its learning rate is this much smaller, so as not to undo what the search found."""
-
-
-SETTINGS = StartSettings()
+_N_CHUNKS = 10
+"""Between chunks the host reports progress, measures the ELBO and writes the checkpoint."""
+_MOST_STEPS_AT_ONCE = 2000
+"""Compiled code cannot be interrupted."""
+REWIRED_SHARE = 0.3
+"""The run that follows rewiring takes this share of a start's steps. It starts near a mode."""
+_REWIRED_RATE_DIVISOR = 10
+"""Its learning rate is this much smaller, so as not to undo what the search found."""
 
 
 class Start(NamedTuple):
@@ -90,8 +82,8 @@ class Runner:
         trainer = replace(
             self.trainer,
             schedule=Schedule.default(guide.harden_at, warm=True),
-            n_steps=math.ceil(SETTINGS.rewired_share * self.trainer.n_steps),
-            peak_rate=self.trainer.peak_rate / SETTINGS.rewired_rate_divisor,
+            n_steps=math.ceil(REWIRED_SHARE * self.trainer.n_steps),
+            peak_rate=self.trainer.peak_rate / _REWIRED_RATE_DIVISOR,
         )
         runner = replace(self, trainer=trainer, start=Start(guide, params))
         return runner._train(number, params, rng)
@@ -102,7 +94,7 @@ class Runner:
         state, history = self.checkpoint.restore(number, state)
         step = int(history[-1][0]) if history else 0
         self.advance(step)
-        edges = np.linspace(0, trainer.n_steps, SETTINGS.n_chunks + 1)
+        edges = np.linspace(0, trainer.n_steps, _N_CHUNKS + 1)
         ends = np.unique(np.ceil(edges).astype(int))
         for end in ends[ends > step].tolist():
             if history and not math.isfinite(history[-1][2]):
@@ -111,8 +103,8 @@ class Runner:
             if self._has_shrunk(step):
                 part = Compaction.if_worthwhile(trainer, self.problem, state)
             objective = 0.0
-            for first in range(step, end, SETTINGS.most_steps_at_once):
-                count = min(end - first, SETTINGS.most_steps_at_once)
+            for first in range(step, end, _MOST_STEPS_AT_ONCE):
+                count = min(end - first, _MOST_STEPS_AT_ONCE)
                 state, params, mean = (part or trainer).advance(state, count)
                 objective += float(mean) * (count / (end - step))
                 self.advance(count)

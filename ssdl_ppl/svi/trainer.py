@@ -28,22 +28,14 @@ if TYPE_CHECKING:
 
 type Optimizer = optax.GradientTransformation | _NumPyroOptim
 
-
-@dataclass(frozen=True)
-class TrainerSettings:
-    """The default Adam, and when a step uses several cores."""
-
-    learning_rate: float = 0.015
-    """Until the budget is S. A larger one moves sooner, and leaves more noise in the parameters."""
-    last_rate_share: float = 0.01
-    """The rate then decays to this share of it, so that the last steps average out that noise."""
-    second_moment_decay: float = 0.99
-    """Gradients shrink by orders of magnitude as a coefficient fades; Adam's usual 0.999 lags."""
-    large_step: float = 2e6
-    """Past this T × rows per step, a product is worth spreading over the CPU's cores."""
-
-
-SETTINGS = TrainerSettings()
+_LEARNING_RATE = 0.015
+"""Until the budget is S. A larger one moves sooner, and leaves more noise in the parameters."""
+_LAST_RATE_SHARE = 0.01
+"""The rate then decays to this share of it, so that the last steps average out that noise."""
+_SECOND_MOMENT_DECAY = 0.99
+"""Gradients shrink by orders of magnitude as a coefficient fades; Adam's usual 0.999 lags."""
+_LARGE_STEP = 2e6
+"""Past this T × rows per step, a product is worth spreading over the CPU's cores."""
 
 
 @traced("problem", "guide", "schedule", "n_steps", "peak_rate")
@@ -59,19 +51,17 @@ class Trainer:
     n_steps: int
     optimizer: Optimizer | None
     """None for Adam with a rate that decays once the budget is S."""
-    peak_rate: float = field(default_factory=lambda: SETTINGS.learning_rate)
+    peak_rate: float = field(default_factory=lambda: _LEARNING_RATE)
 
     def _learning_rate(self, step: jax.Array) -> jax.Array:
         start = self.schedule.shrink_until
         # In shares of the decay, because Optax cannot take a traced number of steps.
         decayed = jnp.clip((step / self.n_steps - start) / (1 - start + 1e-6), 0, 1)
-        cosine = optax.cosine_decay_schedule(1.0, 1, SETTINGS.last_rate_share)
+        cosine = optax.cosine_decay_schedule(1.0, 1, _LAST_RATE_SHARE)
         return self.peak_rate * cosine(decayed)
 
     def _initialised(self, key: jax.Array, params: Params | None = None) -> tuple[SVI, SVIState]:
-        optimizer = self.optimizer or optax.adam(
-            self._learning_rate, b2=SETTINGS.second_moment_decay
-        )
+        optimizer = self.optimizer or optax.adam(self._learning_rate, b2=_SECOND_MOMENT_DECAY)
         loss = SparseELBO(self.n_steps, self.schedule)
         svi = SVI(self.problem.program, self.guide, optimizer, loss)
         return svi, svi.init(key, *self.problem.args, init_params=params, **self.problem.kwargs)
@@ -84,7 +74,7 @@ class Trainer:
 
     def _is_large(self) -> bool:
         size = sum(family.network.n_coefficients for family in self.guide.families)
-        return size * self.feed.batch_size > SETTINGS.large_step
+        return size * self.feed.batch_size > _LARGE_STEP
 
     @in_lockstep
     @partial(jit_loop, is_large=_is_large)

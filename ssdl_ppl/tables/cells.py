@@ -23,22 +23,14 @@ _TRUTH = dict.fromkeys(("true", "t", "yes", "y", "1"), 1.0)
 _TRUTH |= dict.fromkeys(("false", "f", "no", "n", "0"), 0.0)
 _REMEMBERED = ("sheet", "separator", "header_row", "encoding", "missing", "not_missing")
 
-
-@dataclass(frozen=True)
-class CellSettings:
-    """The sizes at which a table counts as large."""
-
-    slow_cells: int = 1_000_000
-    """A larger table takes long enough to show progress."""
-    sample_cells: int = 200_000
-    """About this many are searched for decimal marks. More is slower; fewer may miss a mark."""
-
-
-SETTINGS = CellSettings()
+_SLOW_CELLS = 1_000_000
+"""A larger table takes long enough to show progress."""
+_SAMPLE_CELLS = 200_000
+"""About this many are searched for decimal marks. More is slower; fewer may miss a mark."""
 
 
 def takes_long(n_cells: int) -> bool:
-    return n_cells > SETTINGS.slow_cells
+    return n_cells > _SLOW_CELLS
 
 
 class StoredNumber(str):
@@ -333,7 +325,7 @@ class Table:
         return next((x for x in shown if len(shown) == 1 and 2 * len(shown[x]) > n_marked), None)
 
     def _sampled_text(self) -> pd.Series:
-        sample = self.cells.iloc[:: 1 + self.cells.size // SETTINGS.sample_cells]
+        sample = self.cells.iloc[:: 1 + self.cells.size // _SAMPLE_CELLS]
         cells = sample.select_dtypes([object, "string"]).to_numpy(object).ravel()
         return pd.Series([cell for cell in cells if type(cell) is str], dtype="string[pyarrow]")
 

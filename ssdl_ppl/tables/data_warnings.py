@@ -1,7 +1,6 @@
 """Warnings about flaws in the rows that an estimator is given."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -16,18 +15,10 @@ _FLAG_PHRASES = {
     "far": "values far outside the training range in",
 }
 
-
-@dataclass(frozen=True)
-class WarningSettings:
-    """How much a warning lists, and when groups look like weights."""
-
-    most_listed: int = 8
-    """Further rows or columns are only counted, to keep a message short."""
-    most_counts: int = 5
-    """So few different groups, all at least 1, look like counts. More would warn of real groups."""
-
-
-SETTINGS = WarningSettings()
+_MOST_LISTED = 8
+"""Further rows or columns are only counted, to keep a message short."""
+_MOST_COUNTS = 5
+"""So few different groups, all at least 1, look like counts. More would warn of real groups."""
 
 
 def of_new_rows(flags: Mapping[str, np.ndarray], names: Sequence[str]) -> None:
@@ -73,7 +64,7 @@ def of_weights_as_groups(groups: ArrayLike) -> None:
     if values.dtype.kind not in "iuf" or not (values >= 0).all():
         return
     is_named = "weight" in str(getattr(groups, "name", "")).lower()
-    are_counts = len(np.unique(values)) <= SETTINGS.most_counts and values.min() >= 1
+    are_counts = len(np.unique(values)) <= _MOST_COUNTS and values.min() >= 1
     if is_named or are_counts or (values % 1).any():
         _warn(
             "The third argument of fit is groups, but these look like weights. They only say which "
@@ -101,8 +92,8 @@ def of_copies(n_copies: int, consequence: str) -> None:
 
 
 def _listed(items: list[str]) -> str:
-    n_more = len(items) - SETTINGS.most_listed
-    return ", ".join(items[: SETTINGS.most_listed]) + f" and {n_more} more" * (n_more > 0)
+    n_more = len(items) - _MOST_LISTED
+    return ", ".join(items[:_MOST_LISTED]) + f" and {n_more} more" * (n_more > 0)
 
 
 def _warn(message: str) -> None:

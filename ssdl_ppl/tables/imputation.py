@@ -19,25 +19,16 @@ from ssdl_ppl.tables.encoding import UNSEEN, Encoding
 from ssdl_ppl.tables.ranges import SCORES, Ranges
 from ssdl_ppl.tables.weights import repeated
 
-
-@dataclass(frozen=True)
-class ImputationSettings:
-    """When and how often a cell is imputed, and how large the copula may be."""
-
-    n_completions: int = 50
-    """Versions of a row with unknown cells. More resolve their law better, and are slower."""
-    fewest_gaps: int = 20
-    """From this many gaps in a column, the model has learned what one means."""
-    most_linked: int = 128
-    """Columns in the copula. Each row with a gap solves a linear system of about this size."""
-    most_rows: int = 10_000
-    """Rows that estimate the correlations. More are slower, and less noisy."""
-
-
-SETTINGS = ImputationSettings()
-
+N_COMPLETIONS = 50
+"""Versions of a row with unknown cells. More resolve their law better, and are slower."""
+_FEWEST_GAPS = 20
+"""From this many gaps in a column, the model has learned what one means."""
+_MOST_LINKED = 128
+"""Columns in the copula. Each row with a gap solves a linear system of about this size."""
+_MOST_ROWS = 10_000
+"""Rows that estimate the correlations. More are slower, and less noisy."""
 CONTINUATIONS = np.random.default_rng(0).permutation(
-    np.linspace(-0.25, 1.25, SETTINGS.n_completions).clip(0)
+    np.linspace(-0.25, 1.25, N_COMPLETIONS).clip(0)
 )
 """For each completion, the share of a trend that goes on past the training range. In a sixth it
 stops, and in a sixth it goes on in full or steepens, so that the usual intervals hold both."""
@@ -66,9 +57,9 @@ class Imputation:
         """Of a wide table, only the columns of most `importance` are linked."""
         plain, varies = encoding.plain, np.flatnonzero(ranges.reaches[0] > 0)
         order = np.argsort(-importance[plain[varies]], kind="stable")
-        linked = varies[order[: SETTINGS.most_linked]]
+        linked = varies[order[:_MOST_LINKED]]
         numbers = repeated(np.arange(len(codes)), weights)
-        rows = codes[numbers[:: -(-len(numbers) // SETTINGS.most_rows)]]
+        rows = codes[numbers[:: -(-len(numbers) // _MOST_ROWS)]]
         scores = np.nan_to_num(_scores(ranges, rows[:, plain], linked))
         scores -= scores.mean(0)
         # The ridge matters only with about as many columns as rows. Ledoit and Wolf's would also
@@ -77,7 +68,7 @@ class Imputation:
         covariance = scores.T @ scores / len(rows) + ridge * np.eye(len(linked))
         spread = np.sqrt(covariance.diagonal())
         correlation = covariance / spread / spread[:, None]
-        knows_gaps = np.isnan(codes).sum(0) >= SETTINGS.fewest_gaps
+        knows_gaps = np.isnan(codes).sum(0) >= _FEWEST_GAPS
         return cls(encoding, ranges, knows_gaps, linked, correlation)
 
     def flags(self, codes: np.ndarray) -> dict[str, np.ndarray]:
@@ -104,7 +95,7 @@ class Imputation:
 
     def completions(self, codes: np.ndarray) -> Iterator[np.ndarray]:
         """`n_completions` copies of the codes, with stratified draws in the unknown cells."""
-        is_unknown, n_copies = self.is_unknown(codes), SETTINGS.n_completions
+        is_unknown, n_copies = self.is_unknown(codes), N_COMPLETIONS
         columns = np.flatnonzero(is_unknown.any(0)).tolist()
         strata = qmc.LatinHypercube(codes.shape[1], scramble=False, rng=0).random(n_copies)
         # Each row starts at a place of its own, so that different rows' gaps are independent.

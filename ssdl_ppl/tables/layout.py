@@ -3,7 +3,6 @@
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import batched, chain, islice, takewhile
 from typing import NamedTuple
@@ -34,20 +33,12 @@ type Split = Callable[
 
 _TOTALS = {"total", "totals", "grand total", "sum", "average", "mean"}
 
-
-@dataclass(frozen=True)
-class LayoutSettings:
-    """How much of a file is examined, or held as Python strings, at once."""
-
-    sample_rows: int = 200
-    """The header is sought in these first rows. More allow a longer preamble, and are slower."""
-    sample_columns: int = 200
-    """Of a wider table, about this many evenly spaced columns are examined, to bound the time."""
-    batch_cells: int = 1_000_000
-    """Cells converted at once. Python's strings take several times the memory of a text column."""
-
-
-SETTINGS = LayoutSettings()
+_SAMPLE_ROWS = 200
+"""The header is sought in these first rows. More allow a longer preamble, and are slower."""
+_SAMPLE_COLUMNS = 200
+"""Of a wider table, about this many evenly spaced columns are examined, to bound the time."""
+_BATCH_CELLS = 1_000_000
+"""Cells converted at once. Python's strings take several times the memory of a text column."""
 
 
 class Tabulated(NamedTuple):
@@ -82,7 +73,7 @@ def tabulate(
                 empty[number] = len(cells)
 
     later = filled(rows)
-    head = list(islice(later, SETTINGS.sample_rows + (conventions.header_row or 0)))
+    head = list(islice(later, _SAMPLE_ROWS + (conventions.header_row or 0)))
     if not head:
         raise InputError(f"{source} is empty.")
     width = Counter(len(cells) for _, cells in reversed(head)).most_common(1)[0][0]
@@ -129,7 +120,7 @@ def tabulate(
 
     parts = [
         pd.DataFrame([cells for _, cells in batch], [number for number, _ in batch], dtype=dtype)
-        for batch in batched(data(), SETTINGS.batch_cells // len(names))
+        for batch in batched(data(), _BATCH_CELLS // len(names))
     ]
     if len(ordinary):
         lacking = dict.fromkeys(range(width, len(names)), "")
@@ -187,7 +178,7 @@ class _Sample:
 
     def __init__(self, rows: list[list[str]], width: int, marks: frozenset[str]) -> None:
         self.rows, self.width, self.marks = rows, width, marks
-        self.looked_at = range(0, width, 1 + width // SETTINGS.sample_columns)
+        self.looked_at = range(0, width, 1 + width // _SAMPLE_COLUMNS)
         late = [cells for cells in rows[len(rows) // 2 :] if len(cells) == width]
         self.numeric = [
             j for j in self.looked_at if operator.gt(*self._count([cells[j] for cells in late]))
@@ -286,7 +277,7 @@ def _without_totals(
 def _summarises(row: pd.Series, above: pd.DataFrame, conventions: Conventions) -> bool:
     """Whether most of its cells are their column's sum or mean, or its only gap."""
     votes = []
-    for j in row.index[1 :: 1 + len(row) // SETTINGS.sample_columns]:
+    for j in row.index[1 :: 1 + len(row) // _SAMPLE_COLUMNS]:
         if not row[j]:
             votes += [True] * bool((above[j] != "").all())
         elif looks_numeric(row[j]):

@@ -24,20 +24,12 @@ from ssdl_ppl.tables.layout import Row
 if TYPE_CHECKING:
     from _csv import Reader
 
-
-@dataclass(frozen=True)
-class LineSettings:
-    """How many lines are split at once."""
-
-    batch_lines: int = 20_000
-    """By PyArrow. More take more memory, and with fewer the calls for each column add up."""
-    batch_bytes: int = 100_000_000
-    """Of long lines it takes fewer, so that a batch has about this size."""
-    odd_lines: int = 100
-    """Held as Python strings for `csv`."""
-
-
-SETTINGS = LineSettings()
+_BATCH_LINES = 20_000
+"""By PyArrow. More take more memory, and with fewer the calls for each column add up."""
+_BATCH_BYTES = 100_000_000
+"""Of long lines it takes fewer, so that a batch has about this size."""
+_ODD_LINES = 100
+"""Held as Python strings for `csv`."""
 
 
 def lines_of(text: str) -> pa.Array:
@@ -64,8 +56,8 @@ class Lines:
         """The rows of these lines, one by one."""
 
         def texts() -> Iterator[str]:
-            for start in range(0, len(places), SETTINGS.odd_lines):
-                batch = places[start : start + SETTINGS.odd_lines]
+            for start in range(0, len(places), _ODD_LINES):
+                batch = places[start : start + _ODD_LINES]
                 yield from map(self._ended, batch.tolist(), self.texts.take(batch).to_pylist())
                 self.advance(len(batch))
 
@@ -87,7 +79,7 @@ class Lines:
         """From line `first` on: the wanted rows of `width` cells, by number, and all the others."""
         is_left = np.arange(len(self)) >= first - 1
         places, parts = np.flatnonzero(self._are_simple(first - 1)), []
-        size = min(SETTINGS.batch_lines, 1 + SETTINGS.batch_bytes * len(self) // self.texts.nbytes)
+        size = min(_BATCH_LINES, 1 + _BATCH_BYTES * len(self) // self.texts.nbytes)
         for start in range(0, len(places), size):
             cells, own = self._cells(places[start : start + size], width)
             is_wanted = are_wanted(cells)

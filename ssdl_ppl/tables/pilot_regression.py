@@ -1,7 +1,5 @@
 """Choices about the model that a quick regression makes before the fit."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy import stats
 from sklearn.ensemble import RandomForestRegressor
@@ -13,30 +11,20 @@ from ssdl_ppl.tables.encoding import MOST_INDICATORS
 from ssdl_ppl.tables.inputs import Inputs
 from ssdl_ppl.tables.ranges import Ranges
 
-
-@dataclass(frozen=True)
-class PilotSettings:
-    """The size of the ridge regression, and the evidence that each choice needs."""
-
-    most_work: float = 1e10
-    """A regression takes as many rows as keep rows × inputs² within this."""
-    fewest_rows: int = 1000
-    """The floor of that number, so that a wide table's choices do not rest on a few rows."""
-    most_rows: int = 100_000
-    """Its ceiling, which bounds the time for a narrow table."""
-    rows_per_value: int = 3
-    """A number can mark groups only if its values have at least this many rows on average."""
-    significance: float = 1e-5
-    """The p-value below which it does. It is small because every such column is tested."""
-    most_with_effects: int = 2
-    """How many numbers may get level effects. Each adds a parameter for every value."""
-    forest_rows: int = 2000
-    n_trees: int = 40
-    most_tried: int = 10
-    """Inputs at each split. These three keep the forest to a fraction of a second."""
-
-
-SETTINGS = PilotSettings()
+_MOST_WORK = 1e10
+"""A regression takes as many rows as keep rows × inputs² within this."""
+_FEWEST_ROWS = 1000
+"""The floor of that number, so that a wide table's choices do not rest on a few rows."""
+_MOST_ROWS = 100_000
+"""Its ceiling, which bounds the time for a narrow table."""
+_ROWS_PER_VALUE = 3
+"""A number can mark groups only if its values have at least this many rows on average."""
+_SIGNIFICANCE = 1e-5
+"""The p-value below which it does. It is small because every such column is tested."""
+_MOST_WITH_EFFECTS = 2
+"""How many numbers may get level effects. Each adds a parameter for every value."""
+_FOREST_ROWS, _N_TREES, _MOST_TRIED = 2000, 40, 10
+"""The last is the inputs tried at each split. They keep a forest to a fraction of a second."""
 
 
 def with_value_effects(
@@ -52,7 +40,7 @@ def with_value_effects(
         return inputs
     # Copies of a row agree in everything, which shows no group.
     is_first = ~is_copy([*codes.T, y])
-    most = min(is_first.sum() / SETTINGS.rows_per_value, LIMITS["categories"])
+    most = min(is_first.sum() / _ROWS_PER_VALUE, LIMITS["categories"])
     values = {
         j: found
         for j in inputs.encoding.plain
@@ -64,8 +52,8 @@ def with_value_effects(
     targets = 1.0 * (y[:, None] == np.unique(y)) if is_label else _clipped_and_centred(y)
     residuals = targets - _ridge(X, targets, weights).predict(X).reshape(targets.shape)
     p_values = {j: _grouping_p_value(codes[is_first, j], residuals[is_first]) for j in values}
-    likeliest = sorted(p_values, key=p_values.__getitem__)[: SETTINGS.most_with_effects]
-    chosen = {j: values[j] for j in likeliest if p_values[j] < SETTINGS.significance}
+    likeliest = sorted(p_values, key=p_values.__getitem__)[:_MOST_WITH_EFFECTS]
+    chosen = {j: values[j] for j in likeliest if p_values[j] < _SIGNIFICANCE}
     if not chosen:
         return inputs
     encoding = inputs.encoding.with_value_effects(chosen)
@@ -91,8 +79,8 @@ def is_explained(
 def has_far_neighbours(X: np.ndarray, offsets: np.ndarray, is_far: np.ndarray) -> np.ndarray:
     """For each far row, whether a forest finds that the rows like it are far on the same side."""
     far, near = np.flatnonzero(is_far), np.flatnonzero(~is_far)
-    rows = np.append(far, near[:: -(-len(near) // SETTINGS.forest_rows)])
-    forest = RandomForestRegressor(SETTINGS.n_trees, oob_score=True, random_state=0)
+    rows = np.append(far, near[:: -(-len(near) // _FOREST_ROWS)])
+    forest = RandomForestRegressor(_N_TREES, oob_score=True, random_state=0)
     # Logarithms, so that one wild target among such rows does not hide them or pass for one.
     unit = np.abs(offsets[near]).max() or np.abs(offsets[far]).min() / 1e6
     sizes = np.arcsinh(offsets[rows] / unit) * is_far[rows]
@@ -102,11 +90,11 @@ def has_far_neighbours(X: np.ndarray, offsets: np.ndarray, is_far: np.ndarray) -
 def unexplained_variance(inputs: Inputs, codes: np.ndarray, y: np.ndarray) -> float:
     """The held-out squared error of the ridge regression, or of a small forest if that is less."""
     X = _regressors(inputs, codes)
-    rows = slice(None, None, -(-len(y) // SETTINGS.forest_rows))
+    rows = slice(None, None, -(-len(y) // _FOREST_ROWS))
     forest = RandomForestRegressor(
-        SETTINGS.n_trees,
+        _N_TREES,
         min_samples_leaf=3,
-        max_features=min(X.shape[1], SETTINGS.most_tried),
+        max_features=min(X.shape[1], _MOST_TRIED),
         oob_score=True,
         random_state=0,
     )
@@ -139,8 +127,8 @@ def _clipped_and_centred(y: np.ndarray) -> np.ndarray:
 
 
 def _ridge(X: np.ndarray, targets: np.ndarray, weights: np.ndarray | None) -> RidgeCV:
-    affordable = SETTINGS.most_work / X.shape[1] ** 2
-    n_rows = int(np.clip(affordable, SETTINGS.fewest_rows, SETTINGS.most_rows))
+    affordable = _MOST_WORK / X.shape[1] ** 2
+    n_rows = int(np.clip(affordable, _FEWEST_ROWS, _MOST_ROWS))
     rows = slice(None, None, -(-len(X) // n_rows))
     weights = None if weights is None else weights[rows] / weights[rows].mean()
     return RidgeCV(np.logspace(-2, 4, 13)).fit(X[rows], targets[rows], weights)

@@ -10,31 +10,22 @@ from ssdl_ppl.tables.weights import repeated
 
 SCORES = np.linspace(-3, 3, 61)
 """The normal scores at which a column's quantiles are kept."""
+# What counts as an outlier. A reach is the distance from the median to the bulk's edge.
+_TAIL = 0.01
+"""The share of values on each side of the bulk that may be outliers without moving it."""
+_TAIL_REACHES = 2
+"""A long tail ends this far from the median, or farther if a Gaussian column often would."""
+_OUTLIER_REACHES = 3
+"""An outlier is this far beyond the bulk: 9 sds from the mean of a Gaussian column."""
+_GROSS_REACHES = 100
+"""A gross outlier is this far beyond the ends: over 200 sds in a Gaussian column.
 
-
-@dataclass(frozen=True)
-class RangeSettings:
-    """What counts as an outlier. A reach is the distance from the median to the bulk's edge."""
-
-    tail: float = 0.01
-    """The share of values on each side of the bulk that may be outliers without moving it."""
-    tail_reaches: int = 2
-    """A long tail ends this far from the median, or farther if a Gaussian column often would."""
-    outlier_reaches: int = 3
-    """An outlier is this far beyond the bulk: 9 sds from the mean of a Gaussian column."""
-    gross_reaches: int = 100
-    """A gross outlier is this far beyond the ends: over 200 sds in a Gaussian column.
-
-    It is read at prediction too, so another value changes what saved models predict.
-    """
-    most_gross: int = 4
-    """More gross outliers are no typing errors, so their column is skewed and they are kept."""
-    skewed_iqrs: int = 10
-    """A bulk of this many interquartile ranges hides the differences between most of its values."""
-
-
-SETTINGS = RangeSettings()
-
+It is read at prediction too, so another value changes what saved models predict.
+"""
+_MOST_GROSS = 4
+"""More gross outliers are no typing errors, so their column is skewed and they are kept."""
+_SKEWED_IQRS = 10
+"""A bulk of this many interquartile ranges hides the differences between most of its values."""
 _SURE_REACHES = 0.5
 """So far past the ends a trend surely goes on. New rows like the old ones seldom pass it."""
 
@@ -72,8 +63,8 @@ class Ranges:
         while (is_long := self.is_beyond(X, 0) & ~self.is_gross_outlier(X)).any():
             inside = np.vstack([self.ends, np.where(is_long, X, self.medians)[is_long.any(1)]])
             self = replace(self, ends=np.array([inside.min(0), inside.max(0)]))
-        by_chance = ndtri(SETTINGS.tail / 2 / len(X)) / ndtri(SETTINGS.tail)
-        farthest = max(SETTINGS.tail_reaches, by_chance) * self.reaches
+        by_chance = ndtri(_TAIL / 2 / len(X)) / ndtri(_TAIL)
+        farthest = max(_TAIL_REACHES, by_chance) * self.reaches
         has_tail = np.abs(self.ends - self.medians) > farthest
         return replace(self, is_ranked=self.is_skewed | has_tail.any(0))
 
@@ -87,7 +78,7 @@ class Ranges:
 
     def is_gross_outlier(self, X: np.ndarray) -> np.ndarray:
         """Too far out to be the same measurement. In a skewed column nothing is."""
-        return self.is_beyond(X, SETTINGS.gross_reaches) & ~self.is_skewed & (self.reaches[0] > 0)
+        return self.is_beyond(X, _GROSS_REACHES) & ~self.is_skewed & (self.reaches[0] > 0)
 
     def clipped(self, X: np.ndarray) -> np.ndarray:
         """Unchanged up to one reach past the ends, and levelling off smoothly within another."""
@@ -149,14 +140,14 @@ def _measured(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, b
     median = values[len(values) // 2]
     # Without the median's ties, a column that is mostly zeros is measured by its other values.
     others = values[values != median] if values[0] < values[-1] else values
-    inset = min(int(np.ceil(SETTINGS.tail * len(others))), (len(others) - 1) // 4)
+    inset = min(int(np.ceil(_TAIL * len(others))), (len(others) - 1) // 4)
     bulk = np.array([min(others[inset], median), max(others[-1 - inset], median)])
     reaches = np.abs(bulk - median).clip(np.ptp(bulk) / 4)
-    low, high = bulk + SETTINGS.outlier_reaches * reaches * [-1, 1]
+    low, high = bulk + _OUTLIER_REACHES * reaches * [-1, 1]
     ends = values[(low <= values) & (values <= high)][[0, -1]]
     spread = others[-1 - len(others) // 4] - others[len(others) // 4]
-    is_skewed = 0 < SETTINGS.skewed_iqrs * spread < others[-1 - inset] - others[inset]
-    low, high = ends + SETTINGS.gross_reaches * reaches * [-1, 1]
-    is_skewed |= np.count_nonzero((values < low) | (high < values)) > SETTINGS.most_gross
+    is_skewed = 0 < _SKEWED_IQRS * spread < others[-1 - inset] - others[inset]
+    low, high = ends + _GROSS_REACHES * reaches * [-1, 1]
+    is_skewed |= np.count_nonzero((values < low) | (high < values)) > _MOST_GROSS
     quantiles = np.interp(ndtr(SCORES) * len(values) - 0.5, np.arange(len(values)), values)
     return quantiles if is_skewed else quantiles.clip(*ends), ends, reaches, is_skewed

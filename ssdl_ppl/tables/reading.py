@@ -2,7 +2,7 @@
 
 import csv
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -25,18 +25,10 @@ _SEPARATORS = "\t;|, "
 """In order of preference: a comma may be a decimal mark, and a space part of a name."""
 _REMEDY = "correct the cell, name it with --missing, or give the column to --categorical or --drop"
 
-
-@dataclass(frozen=True)
-class SeparatorSettings:
-    """How much of a text file its separator is guessed from."""
-
-    sample_lines: int = 100
-    """More lines outweigh a longer title, and are slower."""
-    sample_characters: int = 200_000
-    """Of long lines, only about this much text is taken, to bound `csv.Sniffer`'s time."""
-
-
-SETTINGS = SeparatorSettings()
+_SAMPLE_LINES = 100
+"""More lines outweigh a longer title, and are slower."""
+_SAMPLE_CHARACTERS = 200_000
+"""Of long lines, only about this much text is taken, to bound `csv.Sniffer`'s time."""
 
 
 def read_table(path: Path, conventions: Conventions) -> Table:
@@ -81,7 +73,7 @@ def _checked(text: str, path: Path) -> str:
 
 def _text(path: Path, conventions: Conventions) -> Table:
     texts = lines_of(_checked(_decoded(path, conventions), path))
-    sample = texts[: SETTINGS.sample_lines].to_pylist()
+    sample = texts[:_SAMPLE_LINES].to_pylist()
     separator = conventions.separator or _separator(sample, conventions)
     lines, conventions = Lines(texts, separator, path), replace(conventions, separator=separator)
     places = np.arange(len(lines))
@@ -97,7 +89,7 @@ def _separator(lines: list[str], conventions: Conventions) -> str:
     """`csv.Sniffer`'s guess, from the middle lines so that no title or footnote misleads it."""
     filled = [line.strip(" ") for line in lines if line.strip(_SEPARATORS)]
     middle = filled[len(filled) // 4 : len(filled) - len(filled) // 5]
-    middle = middle[: 1 + SETTINGS.sample_characters // len(middle[0])] if middle else []
+    middle = middle[: 1 + _SAMPLE_CHARACTERS // len(middle[0])] if middle else []
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_SEPARATORS)
     try:

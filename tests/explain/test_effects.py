@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -49,8 +47,7 @@ def test_each_draws_curve_is_its_mean_over_all_rows(table, settings):
 
 
 def test_a_long_table_gets_its_level_from_all_rows(table, monkeypatch):
-    fewer = replace(partial_dependence.SETTINGS, most_rows=60)
-    monkeypatch.setattr(partial_dependence, "SETTINGS", fewer)
+    monkeypatch.setattr(partial_dependence, "_MOST_ROWS", 60)
     (found, exact), expectations = averages(table, {1: np.array([-1, 1])}), table[2]
     lower, upper = expectations.interval(exact, 0.95)
     assert (np.abs(expectations.pooled(found - exact)) < (upper - lower) / 50).all()

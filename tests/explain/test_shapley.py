@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -64,7 +62,7 @@ def test_an_unknown_cell_is_completed_for_each_draw_as_in_a_prediction():
 
     def design(X):
         def completions(rows):
-            for number in range(imputation.SETTINGS.n_completions):
+            for number in range(imputation.N_COMPLETIONS):
                 yield np.where(np.isnan(X[rows]), [0, number / 25 - 1, number % 3, 0, 0], X[rows])
 
         return Design(np.nan_to_num(X), np.isnan(X).any(1), completions)
@@ -77,7 +75,7 @@ def test_an_unknown_cell_is_completed_for_each_draw_as_in_a_prediction():
 def test_random_orders_err_by_little_beside_the_posteriors_spread(monkeypatch):
     expectations, (row, background) = random_expectations(9), rows(10, 9)
     sampled = contributions(expectations, Design(row), Design(background))
-    monkeypatch.setattr(shapley, "SETTINGS", replace(shapley.SETTINGS, most_exact=9))
+    monkeypatch.setattr(shapley, "_MOST_EXACT", 9)
     overall, by_draw = contributions(expectations, Design(row), Design(background))
     errors = np.abs(sampled[0] - overall) / by_draw.std(1)
     assert 0 < errors.max() < 0.1

@@ -12,7 +12,6 @@ from support import grouped_data, grouped_model, tiny_case, two_hinges
 import ssdl_ppl
 from ssdl_ppl import ConvergenceWarning, SparseBNN, SparseBNNRegressor, fit_mcmc, fit_smc
 from ssdl_ppl.mcmc import smc
-from ssdl_ppl.mcmc.fit import MCMCSettings
 from ssdl_ppl.mcmc.tempered import sampler
 from ssdl_ppl.mcmc.tempered.density import Active
 
@@ -140,7 +139,7 @@ def test_a_short_run_warns_and_does_not_depend_on_the_jobs():
     [([1.04], 500), ([1.3], 500), ([1.07, 1.04], 1000), ([1.07, 1.07, 1.07], 2000)],
 )
 def test_only_chains_that_have_nearly_converged_get_more_work(monkeypatch, rhats, n_draws):
-    monkeypatch.setattr("ssdl_ppl.mcmc.fit.SETTINGS", MCMCSettings(work_per_chain=1))
+    monkeypatch.setattr("ssdl_ppl.mcmc.fit._WORK_PER_CHAIN", 1)
     left = iter(rhats)
     monkeypatch.setattr(sampler, "worst_case", lambda _: (next(left), 200.0, 0.1))
     with pytest.warns(ConvergenceWarning) if rhats[-1] > 1.05 else nullcontext():

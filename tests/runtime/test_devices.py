@@ -82,7 +82,7 @@ def test_the_elbos_of_a_fit_share_one_upload_of_the_table(n_components, monkeypa
     monkeypatch.setattr(elbo, "score_draws", recorded)
     model, data = SparseBNN(10, (), 2, likelihood_power=0.9), two_hinges(100, 0)
     fit_svi(model, *data, n_starts=2, n_components=n_components, progress=False)
-    assert len(tables) > 2 * elbo.SETTINGS.n_blocks
+    assert len(tables) > 2 * elbo._N_BLOCKS
     assert len({table.unsafe_buffer_pointer() for table in tables}) == 1
 
 

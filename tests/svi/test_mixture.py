@@ -1,6 +1,5 @@
 """The search for a best start, and mixtures of guides."""
 
-from dataclasses import replace
 from functools import cache
 
 import jax
@@ -99,7 +98,7 @@ def test_a_poor_optimum_that_recurs_does_not_end_the_search(rewire):
 
 
 def test_a_best_start_that_never_recurs_is_warned_of(monkeypatch):
-    monkeypatch.setattr(search, "SETTINGS", replace(search.SETTINGS, most_starts=16))
+    monkeypatch.setattr(search, "_MOST_STARTS", 16)
     monkeypatch.setattr(search, "has_recurred", never := lambda *_: False)
     monkeypatch.setattr(reports, "has_recurred", never)
     with pytest.warns(

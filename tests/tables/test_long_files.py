@@ -46,8 +46,8 @@ def as_read(path, conventions):
 
 @pytest.mark.parametrize("separator", [",", ";", "\t", " "])
 def test_a_messy_file_reads_as_it_does_cell_by_cell(separator, tmp_path, monkeypatch):
-    monkeypatch.setattr(layout, "SETTINGS", layout.LayoutSettings(sample_rows=10))
-    monkeypatch.setattr(lines, "SETTINGS", lines.LineSettings(batch_lines=50))
+    monkeypatch.setattr(layout, "_SAMPLE_ROWS", 10)
+    monkeypatch.setattr(lines, "_BATCH_LINES", 50)
     rng, path, n_read = np.random.default_rng(0), tmp_path / "table.csv", 0
     for number in range(12):
         path.write_bytes(messy_text(rng, separator).encode())

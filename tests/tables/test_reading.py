@@ -1,11 +1,8 @@
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
 
 from ssdl_ppl._runtime import limits
-from ssdl_ppl.tables.cells import SETTINGS
 from ssdl_ppl.tables.conventions import Conventions
 from ssdl_ppl.tables.reading import read_table
 from ssdl_ppl.tables.training import training_data
@@ -329,7 +326,7 @@ def test_each_decision_can_be_overridden(read):
 def test_only_a_large_table_shows_progress(read, monkeypatch, capsys):
     assert_is_clean(read(CLEAN))
     assert capsys.readouterr().err == ""
-    monkeypatch.setattr("ssdl_ppl.tables.cells.SETTINGS", replace(SETTINGS, slow_cells=10))
+    monkeypatch.setattr("ssdl_ppl.tables.cells._SLOW_CELLS", 10)
     assert_is_clean(read(CLEAN))
     assert {"Reading: 100%", "Checking columns: 100%"} < set(capsys.readouterr().err.splitlines())
 

@@ -1,7 +1,7 @@
 """`ssdl compare`."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -30,23 +30,15 @@ if TYPE_CHECKING:
     from ssdl_ppl.posterior.posterior import Posterior
     from ssdl_ppl.tables.training import TrainingData
 
-
-@dataclass(frozen=True)
-class CompareSettings:
-    """The defaults of `--set`. A larger problem is more like the user's, but slower to sample."""
-
-    max_rows: int = 200
-    """Every step of the samplers reads all the rows."""
-    max_inputs: int = 6
-    """Each input adds coefficients, and so masks for the chains to visit."""
-    n_active: int = 12
-    """Or half of the coefficients, if that is fewer, so that the network is sparse."""
-    n_particles: int = 512
-    """More give a more precise log evidence, in more time."""
-
-
-SETTINGS = CompareSettings()
-
+# The defaults of `--set`. A larger problem is more like the user's, but slower to sample.
+_MAX_ROWS = 200
+"""Every step of the samplers reads all the rows."""
+_MAX_INPUTS = 6
+"""Each input adds coefficients, and so masks for the chains to visit."""
+_N_ACTIVE = 12
+"""Or half of the coefficients, if that is fewer, so that the network is sparse."""
+_N_PARTICLES = 512
+"""More give a more precise log evidence, in more time."""
 _RUN_SETTINGS = ("max_rows", "max_inputs", "n_draws", "n_particles", "max_work")
 _COLUMNS = {
     "mean_error": "Mean error",
@@ -134,8 +126,8 @@ def _small_table(
     from ssdl_ppl.tables.inputs import standardised_design
     from ssdl_ppl.tables.scaling import Scaling, TargetScaling
 
-    max_rows = checks.whole_number("max_rows", given.get("max_rows", SETTINGS.max_rows), minimum=2)
-    max_inputs = checks.whole_number("max_inputs", given.get("max_inputs", SETTINGS.max_inputs))
+    max_rows = checks.whole_number("max_rows", given.get("max_rows", _MAX_ROWS), minimum=2)
+    max_inputs = checks.whole_number("max_inputs", given.get("max_inputs", _MAX_INPUTS))
     shuffled = np.random.default_rng(seed).permutation(len(data.y))
     X = standardised_design(data.X)
     if X.shape[1] > max_inputs:
@@ -163,7 +155,7 @@ def _model(n_features: int, y_scale: float, given: Arguments) -> "SparseBNN":
         n_features, **defaults | {k: v for k, v in given.items() if k in MODEL_SETTINGS}
     )
     warn_if_cold(model.likelihood_power)
-    n_active = given.get("n_active", min(SETTINGS.n_active, -(-model.n_coefficients // 2)))
+    n_active = given.get("n_active", min(_N_ACTIVE, -(-model.n_coefficients // 2)))
     return replace(model, n_active=n_active, likelihood=model.likelihood.rescaled(y_scale))
 
 
@@ -179,7 +171,7 @@ def _fit_all(
     def passed(*names: str) -> Arguments:
         return {name: given[name] for name in names if name in given}
 
-    particles: Arguments = {"n_particles": SETTINGS.n_particles} | passed("n_particles", "max_work")
+    particles: Arguments = {"n_particles": _N_PARTICLES} | passed("n_particles", "max_work")
     fits: dict[str, Posterior] = {
         "mcmc": fit_mcmc(model, X, y, seed=seed, **passed("n_draws", "max_work")),
         "smc": fit_smc(model, X, y, seed=seed, **particles),

@@ -14,24 +14,18 @@ from ssdl_ppl.cli.report.survival import kaplan_meier
 from ssdl_ppl.estimators.scores import coverages
 from ssdl_ppl.tables.outcomes import with_events
 
-
-@dataclass(frozen=True)
-class CalibrationSettings:
-    false_alarm: float = 0.05
-    """The most chance that an honest model has any point outside its band."""
-    levels: tuple[float, ...] = (0.25, 0.5, 0.65, 0.8, 0.9, 0.95)
-    """Of the intervals. More would widen each one's band."""
-    edges: tuple[float, ...] = (0.01, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95, 0.98)
-    """Of the bins of probabilities, finer at the ends, where a few points are a large factor."""
-    fewest_rows: int = 25
-    """A bin with fewer joins its neighbour, since its band would say nothing."""
-    event_levels: tuple[float, ...] = (0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9)
-    """The probabilities of having had the event."""
-    fewest_followed: int = 10
-    """A level is left out if censoring and events have left fewer rows by then."""
-
-
-SETTINGS = CalibrationSettings()
+_FALSE_ALARM = 0.05
+"""The most chance that an honest model has any point outside its band."""
+_LEVELS = (0.25, 0.5, 0.65, 0.8, 0.9, 0.95)
+"""Of the intervals. More would widen each one's band."""
+_EDGES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95, 0.98)
+"""Of the bins of probabilities, finer at the ends, where a few points are a large factor."""
+_FEWEST_ROWS = 25
+"""A bin with fewer joins its neighbour, since its band would say nothing."""
+_EVENT_LEVELS = (0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9)
+"""The probabilities of having had the event."""
+_FEWEST_FOLLOWED = 10
+"""A level is left out if censoring and events have left fewer rows by then."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +42,7 @@ class Calibration:
     @cached_property
     def band(self) -> np.ndarray:
         """The least and the greatest shares that chance explains, at all the points together."""
-        sizes, level = self.sizes.round().clip(1), 1 - SETTINGS.false_alarm / len(self.stated)
+        sizes, level = self.sizes.round().clip(1), 1 - _FALSE_ALARM / len(self.stated)
         return np.divide(stats.binom.interval(level, sizes, self.stated.clip(0, 1)), sizes)
 
     @property
@@ -72,7 +66,7 @@ def calibration_of(held_out: HeldOutFit) -> Calibration | None:
         return of_risks(risks, truth["event"], weights)
     if not estimator._has_density:
         return None
-    levels = SETTINGS.levels
+    levels = _LEVELS
     shares = list(coverages(estimator, rows.X, truth, levels, weights, rows.exposure))
     stated = [expected or level for level, (_, expected) in zip(levels, shares, strict=True)]
     found, sizes = [share for share, _ in shares], np.full(len(levels), _worth(weights))
@@ -82,9 +76,9 @@ def calibration_of(held_out: HeldOutFit) -> Calibration | None:
 def of_probabilities(
     kind: str, probabilities: np.ndarray, came_true: np.ndarray, weights: np.ndarray
 ) -> Calibration:
-    places, bins = np.digitize(probabilities, SETTINGS.edges), [np.empty(0, int)]
+    places, bins = np.digitize(probabilities, _EDGES), [np.empty(0, int)]
     for place in np.unique(places):
-        if min(len(bins[-1]), (places >= place).sum()) >= SETTINGS.fewest_rows:
+        if min(len(bins[-1]), (places >= place).sum()) >= _FEWEST_ROWS:
             bins.append(np.empty(0, int))
         bins[-1] = np.append(bins[-1], np.flatnonzero(places == place))
     stated, found = (
@@ -100,7 +94,7 @@ def of_risks(risks: np.ndarray, event: np.ndarray, weights: np.ndarray) -> Calib
     An honest model makes the risks at the events uniform. Censoring hides some, so their law is
     estimated as Kaplan and Meier do.
     """
-    levels = [x for x in SETTINGS.event_levels if (risks >= x).sum() >= SETTINGS.fewest_followed]
+    levels = [x for x in _EVENT_LEVELS if (risks >= x).sum() >= _FEWEST_FOLLOWED]
     if not levels:
         return None
 

@@ -1,7 +1,6 @@
 """Filling the page's template. Jinja escapes all text, and figures are images that run nothing."""
 
 import warnings
-from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 
@@ -21,20 +20,14 @@ from ssdl_ppl.estimators.scores import outcome_of
 from ssdl_ppl.io import storage
 from ssdl_ppl.tables.training import TrainingData
 
-
-@dataclass(frozen=True)
-class ReportSettings:
-    most_effects: int = 6
-    """Partial dependence plots. Each takes many predictions, and lengthens the page."""
-    rows_for_twins: int = 200
-    """Of the short partial dependence that only asks which columns move with an input."""
-    first_inputs: int = 12
-    """Rows of the table of inputs that are in view. The others unfold."""
-    most_inputs: int = 200
-    """In all. One more row stands for the rest."""
-
-
-SETTINGS = ReportSettings()
+_MOST_EFFECTS = 6
+"""Partial dependence plots. Each takes many predictions, and lengthens the page."""
+_ROWS_FOR_TWINS = 200
+"""Of the short partial dependence that only asks which columns move with an input."""
+_FIRST_INPUTS = 12
+"""Rows of the table of inputs that are in view. The others unfold."""
+_MOST_INPUTS = 200
+"""In all. One more row stands for the rest."""
 
 
 def write_report(
@@ -81,12 +74,12 @@ def _drivers(estimator: SparseEstimator, data: TrainingData) -> dict[str, object
     summary = summary.sort_values("acts", ascending=False, kind="stable")
     acting = summary.index[summary["acts"]].tolist()
     leaders = [name for name in acting if summary["share"][name] > 0] or acting[:1]
-    rows = list(summary.head(SETTINGS.most_inputs).itertuples())
+    rows = list(summary.head(_MOST_INPUTS).itertuples())
     return {
         "verdict": verdicts.of_drivers(leaders[:3], summary["selected"].sum(), len(summary)),
-        "first": rows[: SETTINGS.first_inputs],
-        "others": rows[SETTINGS.first_inputs :],
-        "unlisted": summary["inclusion"].iloc[SETTINGS.most_inputs :].tolist(),
+        "first": rows[:_FIRST_INPUTS],
+        "others": rows[_FIRST_INPUTS:],
+        "unlisted": summary["inclusion"].iloc[_MOST_INPUTS:].tolist(),
         "sets": summaries.shared_sets(estimator),
         "effects": _effects(estimator, data.X, acting),
     }
@@ -95,9 +88,9 @@ def _drivers(estimator: SparseEstimator, data: TrainingData) -> dict[str, object
 def _effects(estimator: SparseEstimator, X: pd.DataFrame, names: list[str]) -> dict[str, str]:
     """A near twin of an input that is drawn would only repeat its figure."""
     images: dict[str, str] = {}
-    twins, few = set(), X.iloc[:: -(-len(X) // SETTINGS.rows_for_twins)]
+    twins, few = set(), X.iloc[:: -(-len(X) // _ROWS_FOR_TWINS)]
     for name in names:
-        if name not in twins and len(images) < SETTINGS.most_effects:
+        if name not in twins and len(images) < _MOST_EFFECTS:
             images[name] = data_uri(estimator.plot_partial_dependence(X, name))
             twins.update(estimator.partial_dependence(few, name, n_points=2).attrs["twins"])
     return images

@@ -35,23 +35,14 @@ from ssdl_ppl.models.slabs.gaussian import GaussianFactors
 
 LOGIT_GAIN = 5.0
 """Logits move this much faster than means. It is part of the saved format."""
-
-
-@dataclass(frozen=True)
-class EnumerationSettings:
-    """The size, start and steps of an enumerated guide."""
-
-    most_masks: int = 2000
-    """Every step runs the model for each mask, so its cost grows with their number."""
-    initial_log_sd: float = -2.0
-    """Of the slabs. A wider start has noisier gradients, and a narrower one is slow to widen."""
-    n_noise_draws: int = 4
-    """Of each mask's slab in a step, in antithetic pairs. More are less noisy, and slower."""
-    largest_logit_error: int = 3
-    """A logit's distance from its optimum is clipped to this, so that no mask dominates a step."""
-
-
-SETTINGS = EnumerationSettings()
+_MOST_MASKS = 2000
+"""Every step runs the model for each mask, so its cost grows with their number."""
+_INITIAL_LOG_SD = -2.0
+"""Of the slabs. A wider start has noisier gradients, and a narrower one is slow to widen."""
+_N_NOISE_DRAWS = 4
+"""Of each mask's slab in a step, in antithetic pairs. More are less noisy, and slower."""
+_LARGEST_LOGIT_ERROR = 3
+"""A logit's distance from its optimum is clipped to this, so that no mask dominates a step."""
 
 
 @lru_cache(maxsize=16)
@@ -71,9 +62,9 @@ class EnumeratedFamily(Family):
 
     def __post_init__(self) -> None:
         size, n_active = self.network.n_coefficients, self.network.n_active
-        if math.comb(size, n_active) > SETTINGS.most_masks:
+        if math.comb(size, n_active) > _MOST_MASKS:
             raise InputError(
-                f"mask='enumerated' takes up to {SETTINGS.most_masks} masks, and there are more "
+                f"mask='enumerated' takes up to {_MOST_MASKS} masks, and there are more "
                 f"with {n_active} of {size} coefficients active. Use mask='moments'."
             )
 
@@ -86,7 +77,7 @@ class EnumeratedFamily(Family):
             "mask_score": np.zeros(len(self.masks)),
             "slab_loc": self.network.slab.width * normal(self.masks.shape),
             "slab_spread": np.zeros(self.masks.shape)
-            + self.network.slab.spread_for(SETTINGS.initial_log_sd),
+            + self.network.slab.spread_for(_INITIAL_LOG_SD),
         }
 
     def mask_law(self, params: Params) -> ListedSubsets:
@@ -118,7 +109,7 @@ class EnumeratedFamily(Family):
 
     def objective(self, params: Params, phase: Phase, noise: Noise, fit: Fit) -> jax.Array:
         offsets = jnp.stack(
-            [self._noisy_offsets(params, noise) for _ in range(SETTINGS.n_noise_draws // 2)]
+            [self._noisy_offsets(params, noise) for _ in range(_N_NOISE_DRAWS // 2)]
         )
         values = self.factors(params).mean + jnp.concatenate([offsets, -offsets])
         fit_masks = jax.vmap(lambda own, row: fit(self._dense(own, row), None))
@@ -130,7 +121,7 @@ class EnumeratedFamily(Family):
         fixed = lax.stop_gradient(elbos)
         bound = jnp.exp(log_q) @ (fixed - log_q) - math.log(len(log_q))
         # Likewise the logits move toward their optimum, the masks' ELBOs, however small q is.
-        most = SETTINGS.largest_logit_error
+        most = _LARGEST_LOGIT_ERROR
         errors = lax.stop_gradient(jnp.clip(jax.nn.log_softmax(fixed) - log_q, -most, most))
         toward_optimum = errors @ params["mask_score"]
         surrogate = weights @ elbos + jnp.where(phase.hard, bound, toward_optimum)

@@ -25,21 +25,12 @@ LOGIT_GAIN = 2.0
 
 _CERTAIN_LOGIT = 100.0
 """With logits of plus and minus this, no other mask is ever drawn."""
-
-
-@dataclass(frozen=True)
-class MomentsSettings:
-    """Where training starts."""
-
-    initial_log_sd: float = -5.0
-    """Of the slab. In a wider start the noise hides the signal; a narrower is slow to widen."""
-    initial_bias_sd: float = 1.0
-    """Biases near zero would put every unit's kink at the origin, where it stays after pruning."""
-    warm_logits: tuple[float, float] = (-8.0, 4.0)
-    """A warm start clips the logits to this range, because p near 0 or 1 gets no gradient."""
-
-
-SETTINGS = MomentsSettings()
+_INITIAL_LOG_SD = -5.0
+"""Of the slab. In a wider start the noise hides the signal; a narrower is slow to widen."""
+_INITIAL_BIAS_SD = 1.0
+"""Biases near zero would put every unit's kink at the origin, where it stays after pruning."""
+_WARM_LOGITS = (-8.0, 4.0)
+"""A warm start clips the logits to this range, because p near 0 or 1 gets no gradient."""
 
 
 @traced("network")
@@ -59,14 +50,13 @@ class MomentsFamily(Family):
         architecture = self.network.architecture
         layer, source, _ = architecture.positions()
         fan_in = architecture.fan_ins[layer]
-        sd = np.where(source < fan_in, fan_in**-0.5, SETTINGS.initial_bias_sd)
+        sd = np.where(source < fan_in, fan_in**-0.5, _INITIAL_BIAS_SD)
         # A layer's wide prior must not make its first weights large.
         sd = sd / np.maximum(self.network.fixed_multipliers(), 1)
         return {
             "mask_score": np.zeros(sd.shape),
             "slab_loc": sd * normal(sd.shape),
-            "slab_spread": np.zeros(sd.shape)
-            + self.network.slab.spread_for(SETTINGS.initial_log_sd),
+            "slab_spread": np.zeros(sd.shape) + self.network.slab.spread_for(_INITIAL_LOG_SD),
         }
 
     def logits(self, params: Params) -> Array:
@@ -141,7 +131,7 @@ class MomentsFamily(Family):
         taken = {role: fitted[role] for role in ("slab_loc", "slab_spread")}
         # Entries with p near 1 get no gradient, so a smaller budget could not choose among them.
         tilted = FittedMask(self.logits(fitted), earlier.network.n_active).tilted_logits
-        return params | taken | {"mask_score": np.clip(tilted, *SETTINGS.warm_logits) / LOGIT_GAIN}
+        return params | taken | {"mask_score": np.clip(tilted, *_WARM_LOGITS) / LOGIT_GAIN}
 
 
 def _entropy(tilted: jax.Array) -> jax.Array:

@@ -17,26 +17,18 @@ from ssdl_ppl.mcmc.starts.screening import behind_closed_gates
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.gates import InputGates
 
-
-@dataclass(frozen=True)
-class ComponentSettings:
-    """When columns count as collinear, and how a start is spread over them."""
-
-    n_components: int = 16
-    """The guides' inputs. More keep finer differences, and need more columns to span them."""
-    most_left: float = 0.01
-    """The share of the variance that may lie outside the components, unseen by the guides."""
-    most_rows: int = 2000
-    """Rows that estimate the components. More are slower, and less noisy."""
-    fewest_columns: int = 40
-    """With fewer, a guide on the columns themselves does as well."""
-    least_size: float = 1e-4
-    """Of a component's sd, as a share of the first one's. Below it float32 has too few digits."""
-    least_scale: float = 0.03
-    """Of a starting `slab_scale`, which would be 0 for a layer without weights."""
-
-
-SETTINGS = ComponentSettings()
+_N_COMPONENTS = 16
+"""The guides' inputs. More keep finer differences, and need more columns to span them."""
+_MOST_LEFT = 0.01
+"""The share of the variance that may lie outside the components, unseen by the guides."""
+_MOST_ROWS = 2000
+"""Rows that estimate the components. More are slower, and less noisy."""
+_FEWEST_COLUMNS = 40
+"""With fewer, a guide on the columns themselves does as well."""
+_LEAST_SIZE = 1e-4
+"""Of a component's sd, as a share of the first one's. Below it float32 has too few digits."""
+_LEAST_SCALE = 0.03
+"""Of a starting `slab_scale`, which would be 0 for a layer without weights."""
 
 
 @dataclass(frozen=True)
@@ -53,16 +45,16 @@ class Components:
         assert model.gates is not None
         is_default = model.levels is None and model.slab.is_learned and model.n_terms
         size = min(len(X), model.gates.n_gates(X.shape[1]))
-        if not is_default or size < SETTINGS.fewest_columns:
+        if not is_default or size < _FEWEST_COLUMNS:
             return None
-        sample = X[:: -(-len(X) // SETTINGS.most_rows)]
+        sample = X[:: -(-len(X) // _MOST_ROWS)]
         _, sds, directions = randomized_svd(
-            sample / len(sample) ** 0.5, SETTINGS.n_components, random_state=0
+            sample / len(sample) ** 0.5, _N_COMPONENTS, random_state=0
         )
         held = (sds[: size // 4] ** 2).sum()
-        if held <= (1 - SETTINGS.most_left) * (sample**2).mean(0).sum():
+        if held <= (1 - _MOST_LEFT) * (sample**2).mean(0).sum():
             return None
-        return cls(model, (sds[:, None] * directions)[sds > SETTINGS.least_size * sds[0]], sample)
+        return cls(model, (sds[:, None] * directions)[sds > _LEAST_SIZE * sds[0]], sample)
 
     def inputs(self, X: np.ndarray) -> np.ndarray:
         """The components' scores, with unit variance."""
@@ -97,7 +89,7 @@ class Components:
         theta[shape.readers()[:, columns]] = linalg.lstsq(self.sample[:, columns], wanted)[0].T
         scale_of, n_scales = model.network.scale_of(), model.network.n_scales
         squares, counts = (np.bincount(scale_of, x, n_scales + 1) for x in (theta**2, theta != 0))
-        scales = np.sqrt(squares / counts.clip(1))[:-1].clip(SETTINGS.least_scale)
+        scales = np.sqrt(squares / counts.clip(1))[:-1].clip(_LEAST_SCALE)
         gate_of = model.gates.gate_of(model.n_features)
         gates = 1.0 * np.isin(range(gate_of.max() + 1), gate_of[columns])
         slab = theta / np.append(scales, 1)[scale_of] + behind_closed_gates(model, gates, rng)

@@ -11,30 +11,22 @@ from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.row_arguments import RowArguments
 from ssdl_ppl.tables.ranges import Ranges
 
-
-@dataclass(frozen=True)
-class ScreeningSettings:
-    """How many inputs the guides see, and how much work goes into choosing them."""
-
-    most_unscreened: int = 24
-    """Among this many inputs, a guide finds those that act by itself."""
-    most_searched: int = 128
-    """Up to this many inputs go to the guide uncut."""
-    shortlist_size: int = 64
-    """A longer list misses fewer inputs, and lets a guide memorise more."""
-    n_leading: int = 6
-    """The first inputs found, whose interactions with all others are tried. More are slower."""
-    pairs_per_round: int = 3
-    """The best products, each of which takes two places on the list."""
-    most_cells: float = 4e7
-    """The rows of a larger table are thinned to about this, to bound time and memory."""
-    most_pair_rows: int = 2000
-    """Rows for the search of all products, which costs rows × columns²."""
-    block: int = 1024
-    """Columns whose products with all others are held in memory at once."""
-
-
-SETTINGS = ScreeningSettings()
+_MOST_UNSCREENED = 24
+"""Among this many inputs, a guide finds those that act by itself."""
+_MOST_SEARCHED = 128
+"""Up to this many inputs go to the guide uncut."""
+_SHORTLIST_SIZE = 64
+"""A longer list misses fewer inputs, and lets a guide memorise more."""
+_N_LEADING = 6
+"""The first inputs found, whose interactions with all others are tried. More are slower."""
+_PAIRS_PER_ROUND = 3
+"""The best products, each of which takes two places on the list."""
+_MOST_CELLS = 4e7
+"""The rows of a larger table are thinned to about this, to bound time and memory."""
+_MOST_PAIR_ROWS = 2000
+"""Rows for the search of all products, which costs rows × columns²."""
+_BLOCK = 1024
+"""Columns whose products with all others are held in memory at once."""
 
 
 def shortlist(X: np.ndarray, y: np.ndarray, *, is_label: bool) -> tuple[np.ndarray, list[int]]:
@@ -43,9 +35,9 @@ def shortlist(X: np.ndarray, y: np.ndarray, *, is_label: bool) -> tuple[np.ndarr
     An input enters by a quadratic effect of its own, by modifying that of a leading input, or by
     its product with any other. So one that acts only in threes or more can be missed.
     """
-    if X.shape[1] <= SETTINGS.most_unscreened:
+    if X.shape[1] <= _MOST_UNSCREENED:
         return np.arange(X.shape[1]), list(range(X.shape[1]))
-    rows = np.arange(0, len(X), int(np.ceil(X.size / SETTINGS.most_cells)))
+    rows = np.arange(0, len(X), int(np.ceil(X.size / _MOST_CELLS)))
     targets = y[rows, None] == np.unique(y[rows]) if is_label else y[rows, None]
     # Clipped, so that a few far rows cannot decide.
     linear = _unit(X[rows].astype(np.float32).clip(-4, 4))
@@ -75,9 +67,9 @@ def shortlist(X: np.ndarray, y: np.ndarray, *, is_label: bool) -> tuple[np.ndarr
             )
 
     alone = [np.ones_like(linear[:, 0])]
-    some = slice(None, None, -(-len(rows) // SETTINGS.most_pair_rows))
+    some = slice(None, None, -(-len(rows) // _MOST_PAIR_ROWS))
     add_inputs(16, alone)
-    leading = ranked[: SETTINGS.n_leading]
+    leading = ranked[:_N_LEADING]
     for _ in range(2):
         add_inputs(
             6, [terms[:, j] * len(rows) ** 0.5 for j in leading for terms in (linear, quadratic)]
@@ -87,12 +79,12 @@ def shortlist(X: np.ndarray, y: np.ndarray, *, is_label: bool) -> tuple[np.ndarr
             add([first, second], linear[:, first] * linear[:, second])
         leading += pairs[0]
         add_inputs(12, alone)
-    if X.shape[1] <= SETTINGS.most_searched:
+    if X.shape[1] <= _MOST_SEARCHED:
         return np.arange(X.shape[1]), clear
     # An input may have entered twice. Its spare place goes to the best of the rest.
     gains = sum(((terms.T @ pursuit.residual) ** 2).sum(1) for terms in (linear, quadratic))
     ranked += np.argsort(np.negative(gains)).tolist()
-    return np.sort(list(dict.fromkeys(ranked))[: SETTINGS.shortlist_size]), clear
+    return np.sort(list(dict.fromkeys(ranked))[:_SHORTLIST_SIZE]), clear
 
 
 @dataclass(frozen=True)
@@ -191,10 +183,10 @@ class _Pursuit:
 def _best_pairs(linear: np.ndarray, residual: np.ndarray) -> list[tuple[int, int]]:
     """The products that correlate most with `residual`, each input with its best later partner."""
     gains, partners = [], []
-    for start in range(0, linear.shape[1], SETTINGS.block):
-        weighted = linear[:, start : start + SETTINGS.block] * residual[:, None]
+    for start in range(0, linear.shape[1], _BLOCK):
+        weighted = linear[:, start : start + _BLOCK] * residual[:, None]
         sizes = np.triu(np.abs(weighted.T @ linear[:, start:]), 1)
         gains.append(sizes.max(1))
         partners.append(start + sizes.argmax(1))
-    best = np.argsort(-np.concatenate(gains))[: SETTINGS.pairs_per_round]
+    best = np.argsort(-np.concatenate(gains))[:_PAIRS_PER_ROUND]
     return list(zip(best, np.concatenate(partners)[best], strict=True))

@@ -1,6 +1,5 @@
 """Moves for units whose activation is a hinge, such as ReLU: rescaling and reflecting them."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -18,22 +17,14 @@ from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.layers import propagate
 from ssdl_ppl.models.network import Network
 
-
-@dataclass(frozen=True)
-class HingeSettings:
-    """The proposals of the two moves."""
-
-    log_scale_sd: float = 0.6
-    """About twice the sd that the prior leaves to the log scale of a unit with four weights."""
-    rescaling_sweeps: int = 3
-    """Over the hidden layers. They need no likelihood, and three nearly forget the old scales."""
-    pair_share: float = 0.6
-    """Of reflections, those that take two units, as a ramp or a valley made of two hinges needs."""
-    mirror_share: float = 0.2
-    """Of reflections, the pairs that keep their outgoing signs. Only opposite slopes allow it."""
-
-
-SETTINGS = HingeSettings()
+_LOG_SCALE_SD = 0.6
+"""About twice the sd that the prior leaves to the log scale of a unit with four weights."""
+_RESCALING_SWEEPS = 3
+"""Over the hidden layers. They need no likelihood, and three nearly forget the old scales."""
+_PAIR_SHARE = 0.6
+"""Of reflections, those that take two units, as a ramp or a valley made of two hinges needs."""
+_MIRROR_SHARE = 0.2
+"""Of reflections, the pairs that keep their outgoing signs. Only opposite slopes allow it."""
 
 
 def has_hinges(network: Network) -> bool:
@@ -64,9 +55,9 @@ def rescale_units(network: Network, active: Active, key: jax.Array) -> Active:
     units = jnp.arange(sum(hidden))[:, None]
     powers = (feeds == units).astype(float) - (reads == units)
     in_layer = np.repeat(np.eye(len(hidden), dtype=bool), hidden, axis=1)
-    in_turn = np.tile(in_layer, (SETTINGS.rescaling_sweeps, 1))
+    in_turn = np.tile(in_layer, (_RESCALING_SWEEPS, 1))
     step_key, test_key = jax.random.split(key)
-    steps = SETTINGS.log_scale_sd * in_turn * jax.random.normal(step_key, in_turn.shape)
+    steps = _LOG_SCALE_SD * in_turn * jax.random.normal(step_key, in_turn.shape)
 
     def move(values: jax.Array, random: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
         step, for_test = random
@@ -179,8 +170,8 @@ def reflect_units(
     def move(state: _Live, random: tuple[jax.Array, ...]) -> tuple[_Live, None]:
         (for_first, for_second, for_kind, for_test), noise = random
         first, second = (jnp.argmax(choices > u * choices[-1]) for u in (for_first, for_second))
-        is_chosen = (units == first) | ((units == second) & (for_kind < SETTINGS.pair_share))
-        is_mirror = for_kind < SETTINGS.mirror_share
+        is_chosen = (units == first) | ((units == second) & (for_kind < _PAIR_SHARE))
+        is_mirror = for_kind < _MIRROR_SHARE
         signs = jnp.append(jnp.where(is_chosen, -1.0, 1.0), 1.0)
         flips = jnp.where(is_bias, 1, signs[feeds] * jnp.where(is_mirror, 1, signs[reads]))
         is_reset = live[biases] & (is_chosen | (joins @ is_chosen > 0))

@@ -24,24 +24,16 @@ from ssdl_ppl.mcmc.tempered.nuts import (
 )
 from ssdl_ppl.models.network import refuse_an_active_share
 
-
-@dataclass(frozen=True)
-class KernelSettings:
-    """The default acceptance rate and ladder, and when the kernel tries draws of the prior."""
-
-    usual_accept: float = 0.85
-    """NUTS's `target_accept`. A higher one shortens the steps, which then diverge less often."""
-    most_redrawn: int = 6
-    """With more active coefficients, a draw of the prior hardly ever fits."""
-    n_rungs: int = 5
-    """With hidden units. Each costs a transition at every step."""
-    hottest_for_hinges: float = 0.2
-    """ReLU units regroup freely only near this beta, so rungs are added toward it."""
-    most_rungs: int = 7
-    """Each further rung costs as much, and a state takes longer to come down the ladder."""
-
-
-SETTINGS = KernelSettings()
+USUAL_ACCEPT = 0.85
+"""NUTS's `target_accept`. A higher one shortens the steps, which then diverge less often."""
+_MOST_REDRAWN = 6
+"""With more active coefficients, a draw of the prior hardly ever fits."""
+_N_RUNGS = 5
+"""With hidden units. Each costs a transition at every step."""
+_HOTTEST_FOR_HINGES = 0.2
+"""ReLU units regroup freely only near this beta, so rungs are added toward it."""
+_MOST_RUNGS = 7
+"""Each further rung costs as much, and a state takes longer to come down the ladder."""
 
 
 def transition(
@@ -60,7 +52,7 @@ def transition(
         if network.gates is not None:
             gate_key = jax.random.fold_in(key, 1000 + number)
             point = moves.redraw_gates(density, point, number, beta, gate_key)
-        if network.architecture.hidden and network.n_active <= SETTINGS.most_redrawn:
+        if network.architecture.hidden and network.n_active <= _MOST_REDRAWN:
             point = moves.redraw_network(density, point, number, beta, keys.pop())
         has_hinges = hinges.has_hinges(network)
         rescale_key, reflect_key = jax.random.split(jax.random.fold_in(key, 2000 + number))
@@ -175,9 +167,9 @@ def _ratio(density: JointDensity) -> float:
 
 def _n_rungs(density: JointDensity) -> int:
     if not any(map(hinges.has_hinges, density.networks)):
-        return SETTINGS.n_rungs if density.has_hidden_units else 2
-    needed = 1 + math.ceil(math.log(SETTINGS.hottest_for_hinges, _ratio(density)))
-    return min(max(needed, SETTINGS.n_rungs), SETTINGS.most_rungs)
+        return _N_RUNGS if density.has_hidden_units else 2
+    needed = 1 + math.ceil(math.log(_HOTTEST_FOR_HINGES, _ratio(density)))
+    return min(max(needed, _N_RUNGS), _MOST_RUNGS)
 
 
 @dataclass(frozen=True)
@@ -204,7 +196,7 @@ class KernelOptions:
         n_temperatures = self.n_temperatures or _n_rungs(density)
         # Through smooth units a step is accepted until it diverges, so all shortfall is divergence.
         is_smooth = density.has_hidden_units and not any(map(hinges.has_hinges, density.networks))
-        accept = self.target_accept or (0.96 if is_smooth else SETTINGS.usual_accept)
+        accept = self.target_accept or (0.96 if is_smooth else USUAL_ACCEPT)
         return Chain(density, n_warmup, accept, n_temperatures, self.depth(density))
 
 

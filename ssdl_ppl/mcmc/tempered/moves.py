@@ -1,6 +1,5 @@
 """Moves on one network's mask and gates. Each keeps S ones and leaves the posterior invariant."""
 
-from dataclasses import dataclass
 from itertools import pairwise
 
 import jax
@@ -16,20 +15,12 @@ from ssdl_ppl.mcmc.tempered.density import Active, JointDensity, Point
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.network import Network
 
-
-@dataclass(frozen=True)
-class MoveSettings:
-    """How many proposals the moves make, and from where."""
-
-    n_fresh: int = 63
-    """Draws of the prior in `redraw_network`. More find a mode sooner; each costs a likelihood."""
-    most_gate_moves: int = 16
-    """In each transition. Each evaluates the likelihood once."""
-    prior_share: float = 0.1
-    """This share of a swap's proposals is the prior, for where the approximation is poor."""
-
-
-SETTINGS = MoveSettings()
+_N_FRESH = 63
+"""Draws of the prior in `redraw_network`. More find a mode sooner; each costs a likelihood."""
+_MOST_GATE_MOVES = 16
+"""In each transition. Each evaluates the likelihood once."""
+_PRIOR_SHARE = 0.1
+"""This share of a swap's proposals is the prior, for where the approximation is poor."""
 
 
 def is_live(architecture: Architecture, active: Active) -> jax.Array:
@@ -82,11 +73,11 @@ def redraw_network(
     """
     network = density.networks[number]
     place_key, value_key, choice_key = jax.random.split(key, 3)
-    sort_keys = jax.random.uniform(place_key, (SETTINGS.n_fresh, network.n_coefficients))
+    sort_keys = jax.random.uniform(place_key, (_N_FRESH, network.n_coefficients))
     current = point.active[number]
     fresh = Active(
         lax.top_k(sort_keys, network.n_active)[1].astype(current.positions.dtype),
-        network.slab.distribution().sample(value_key, (SETTINGS.n_fresh, network.n_active)),
+        network.slab.distribution().sample(value_key, (_N_FRESH, network.n_active)),
     )
     pool = jax.tree.map(lambda old, new: jnp.vstack([old, new]), current, fresh)
     points = jax.vmap(lambda active: density.scored(point.with_active(number, active)))(pool)
@@ -133,12 +124,12 @@ def informed_swaps(
         def log_weight(place: jax.Array, value: jax.Array, log_likelihood: jax.Array) -> jax.Array:
             """log posterior - log proposal, with the slot's prior divided out of both."""
             log_density = norm.logpdf(value, mean[place], sd[place]) - prior.log_prob(value)
-            log_informed = jnp.log((1 - SETTINGS.prior_share) * informed[place]) + log_density
+            log_informed = jnp.log((1 - _PRIOR_SHARE) * informed[place]) + log_density
             return beta * log_likelihood - jnp.logaddexp(
-                log_informed, jnp.log(SETTINGS.prior_share * uniform[place])
+                log_informed, jnp.log(_PRIOR_SHARE * uniform[place])
             )
 
-        is_from_prior = for_kind < SETTINGS.prior_share
+        is_from_prior = for_kind < _PRIOR_SHARE
         ends = jnp.cumsum(jnp.where(is_from_prior, uniform, informed))
         place = jnp.argmax(ends > for_place * ends[-1]).astype(old_place.dtype)
         value = jnp.where(is_from_prior, prior_values[0], mean[place] + sd[place] * normal)
@@ -201,5 +192,5 @@ def redraw_gates(
         log_ratio = beta * (proposed.log_likelihood - point.log_likelihood)
         return choose(is_accepted(for_test, log_ratio), proposed, point), None
 
-    n_moves = min(2 * len(point.free[name]), SETTINGS.most_gate_moves)
+    n_moves = min(2 * len(point.free[name]), _MOST_GATE_MOVES)
     return lax.scan(move, point, jax.random.uniform(key, (n_moves, 3)))[0]

@@ -24,18 +24,10 @@ from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.quantities import outputs_of
 from ssdl_ppl.posterior.stored_draws import StoredDraws
 
-
-@dataclass(frozen=True)
-class TemperedSettings:
-    """How a chain is run and diagnosed."""
-
-    block: int = 50
-    """Transitions per compiled call. Progress is shown, and a run can stop, only between calls."""
-    diagnosed_rows: int = 200
-    """At most this many rows' outputs enter R-hat and the ESS. More are slower."""
-
-
-SETTINGS = TemperedSettings()
+_BLOCK = 50
+"""Transitions per compiled call. Progress is shown, and a run can stop, only between calls."""
+_DIAGNOSED_ROWS = 200
+"""At most this many rows' outputs enter R-hat and the ESS. More are slower."""
 
 
 class _Draws(NamedTuple):
@@ -67,7 +59,7 @@ def _advance(chain: Chain, state: ChainState) -> tuple[ChainState, _Draws]:
         point = state.posterior_point()
         return state, _Draws(point.active, chain.density.latents(point), stats)
 
-    return lax.scan(step, state, length=SETTINGS.block)
+    return lax.scan(step, state, length=_BLOCK)
 
 
 @dataclass(frozen=True)
@@ -78,7 +70,7 @@ class TemperedSampler:
     seed: int
 
     def warmed_up(self, advance: Advance, start: tuple[int, Sites | None]) -> _Run:
-        state, n_blocks = _start(self.chain, *start), -(-self.chain.n_warmup // SETTINGS.block)
+        state, n_blocks = _start(self.chain, *start), -(-self.chain.n_warmup // _BLOCK)
         for _ in range(n_blocks):
             state = jax.block_until_ready(_advance(self.chain, state)[0])
             advance(self.chain.n_warmup / n_blocks)
@@ -86,16 +78,16 @@ class TemperedSampler:
 
     def extended(self, advance: Advance, length: int, stride: int, run: _Run) -> _Run:
         state, iterations, draws = run.state, [run.iterations], list(run.draws)
-        starts = range(run.n_done, length, SETTINGS.block)
+        starts = range(run.n_done, length, _BLOCK)
         for start in starts:
             state, block = _advance(self.chain, state)
-            iterations.append(np.arange(start, start + SETTINGS.block))
+            iterations.append(np.arange(start, start + _BLOCK))
             draws.append(jax.device_get(block))
-            advance(min(SETTINGS.block, length - start))
+            advance(min(_BLOCK, length - start))
         made = np.concatenate(iterations)
         kept = (made % stride == 0) & (made < length)
         joined = jax.tree.map(lambda *parts: np.concatenate(parts)[kept], *draws)
-        return _Run(state, run.n_done + len(starts) * SETTINGS.block, made[kept], [joined])
+        return _Run(state, run.n_done + len(starts) * _BLOCK, made[kept], [joined])
 
     def posterior(self, runs: Sequence[_Run], length: int, stride: int) -> Posterior:
         active, latents, stats = jax.tree.map(
@@ -122,4 +114,4 @@ class TemperedSampler:
 
 
 def _some_outputs(problem: Problem, sites: Mapping[str, Array]) -> jax.Array:
-    return outputs_of(problem, sites)[:: -(-problem.n_rows // SETTINGS.diagnosed_rows)]
+    return outputs_of(problem, sites)[:: -(-problem.n_rows // _DIAGNOSED_ROWS)]

@@ -15,24 +15,16 @@ from ssdl_ppl.errors import InputError
 from ssdl_ppl.models.slabs.base import Scale, checked_scale, site_scale
 from ssdl_ppl.models.slabs.heavy_tailed import HeavyTailedSlab
 
-
-@dataclass(frozen=True)
-class StudentTSettings:
-    """The quadrature behind a guide's KL, and the limits on the degrees of freedom."""
-
-    n_nodes: int = 96
-    """For a reported KL. The error is below 1e-6 for factors up to a million scales wide."""
-    n_training_nodes: int = 16
-    """Each costs an exponential for every coefficient, and a step needs only about three digits."""
-    ends: tuple[float, float] = (-12.0, 3.2)
-    """Of log t, in `_mean_log1p_square`. Less than 1e-10 lies beyond them."""
-    training_ends: tuple[float, float] = (-6.0, 2.5)
-    """Fewer nodes are better spent on a shorter range."""
-    df_range: tuple[float, float] = (0.5, 1000.0)
-    """Below it the prior's draws overflow float32, and above it the density loses its digits."""
-
-
-SETTINGS = StudentTSettings()
+_N_NODES = 96
+"""For a reported KL. The error is below 1e-6 for factors up to a million scales wide."""
+_N_TRAINING_NODES = 16
+"""Each costs an exponential for every coefficient, and a step needs only about three digits."""
+_ENDS = (-12.0, 3.2)
+"""Of log t, in `_mean_log1p_square`. Less than 1e-10 lies beyond them."""
+_TRAINING_ENDS = (-6.0, 2.5)
+"""Fewer nodes are better spent on a shorter range."""
+_DF_RANGE = (0.5, 1000.0)
+"""Below it the prior's draws overflow float32, and above it the density loses its digits."""
 
 
 @traced()
@@ -57,7 +49,7 @@ class StudentTSlab(HeavyTailedSlab):
     scale: Scale = 1.0
 
     def __post_init__(self) -> None:
-        df, (least, most) = checks.positive_number("df", self.df), SETTINGS.df_range
+        df, (least, most) = checks.positive_number("df", self.df), _DF_RANGE
         if not least <= df <= most:
             raise InputError(
                 f"df must lie in [{least:g}, {most:g}], not {self.df!r}: heavier tails overflow "
@@ -105,8 +97,8 @@ def _mean_log1p_square(mean: Array, sd: Array, xp: ModuleType) -> Array:
     That integrand is smooth in log t however wide the Gaussian is, so the trapezoid rule converges
     geometrically. Gauss-Hermite nodes would step over the prior's peak.
     """
-    n_nodes = SETTINGS.n_nodes if xp is np else SETTINGS.n_training_nodes
-    low, high = SETTINGS.ends if xp is np else SETTINGS.training_ends
+    n_nodes = _N_NODES if xp is np else _N_TRAINING_NODES
+    low, high = _ENDS if xp is np else _TRAINING_ENDS
     square, variance = mean**2, sd**2
     at_mean = xp.log1p(square + variance)
     first = low - at_mean

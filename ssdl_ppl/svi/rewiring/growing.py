@@ -1,6 +1,5 @@
 """Adding weights and units to a linearised network."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -8,24 +7,16 @@ from scipy import linalg
 
 from ssdl_ppl.svi.rewiring.linearised import Linearised
 
-
-@dataclass(frozen=True)
-class GrowingSettings:
-    """The candidates of one round of forward selection."""
-
-    n_units: int = 64
-    """Random new units. More hold a better one, but the selection's cost grows as their square."""
-    n_weights: int = 32
-    """Vacant weights, with the same trade."""
-    cost_divisor: int = 4
-    """A new unit's other coefficients have yet to be tuned, so costs count this much less."""
-    log_jitter_sd: int = 2
-    """Noise in the weights' ranking, because one much like a live weight shows little gradient."""
-    weight_norm: int = 2
-    """Of a new unit's weights, and at most of its bias, in prior sds. More costs more KL."""
-
-
-SETTINGS = GrowingSettings()
+_N_UNITS = 64
+"""Random new units. More hold a better one, but the selection's cost grows as their square."""
+_N_WEIGHTS = 32
+"""Vacant weights, with the same trade."""
+_COST_DIVISOR = 4
+"""A new unit's other coefficients have yet to be tuned, so costs count this much less."""
+_LOG_JITTER_SD = 2
+"""Noise in the weights' ranking, because one much like a live weight shows little gradient."""
+_WEIGHT_NORM = 2
+"""Of a new unit's weights, and at most of its bias, in prior sds. More costs more KL."""
 
 
 class _Candidate(NamedTuple):
@@ -63,7 +54,7 @@ def grown(point: Linearised, room: int, rng: np.random.Generator) -> Linearised:
     is_open = np.ones(len(candidates), bool)
     while room > 0 and is_open.any():
         gains = slope**2 / np.maximum(curvature.diagonal(), 1 / variance) / 2
-        net_gains = (gains - costs / SETTINGS.cost_divisor) / np.sqrt(sizes)
+        net_gains = (gains - costs / _COST_DIVISOR) / np.sqrt(sizes)
         best = int(np.argmax(np.where(is_open, net_gains, -np.inf)))
         chosen, position, is_open[best] = candidates[best], candidates[best].position, False
         if chosen.depth:
@@ -90,19 +81,19 @@ def _candidate_weights(point: Linearised, rng: np.random.Generator) -> list[_Can
         places = np.vstack([weights[sources], bias])[:, point.units[depth + 1]]
         priority = (entering @ (effects * point.residual).T) ** 2
         priority /= entering**2 @ effects.T**2 + 1e-12
-        jitter = rng.lognormal(0, SETTINGS.log_jitter_sd, priority.shape)
+        jitter = rng.lognormal(0, _LOG_JITTER_SD, priority.shape)
         priority = priority * jitter * (point.theta[places] == 0)
-        for flat in np.argsort(-priority, axis=None)[: SETTINGS.n_weights]:
+        for flat in np.argsort(-priority, axis=None)[:_N_WEIGHTS]:
             i, j = np.unravel_index(flat, priority.shape)
             found += [(priority[i, j], places[i, j], entering[i], effects[j])]
-    found = sorted(found, key=lambda item: -item[0])[: SETTINGS.n_weights]
+    found = sorted(found, key=lambda item: -item[0])[:_N_WEIGHTS]
     return [_Candidate(int(place), a * b) for priority, place, a, b in found if priority > 0]
 
 
 def _candidate_units(point: Linearised, rng: np.random.Generator) -> list[_Candidate]:
     """Random units of one or two sources, each with its kink at one of the rows."""
     problem, candidates = point.problem, []
-    widths, norm = problem.architecture.widths, SETTINGS.weight_norm * problem.prior_sd
+    widths, norm = problem.architecture.widths, _WEIGHT_NORM * problem.prior_sd
     depths = [
         depth
         for depth in range(1, len(widths) - 1)
@@ -110,7 +101,7 @@ def _candidate_units(point: Linearised, rng: np.random.Generator) -> list[_Candi
         and len(point.units[depth - 1])
         and len(point.units[depth + 1])
     ]
-    for depth in rng.choice(depths, SETTINGS.n_units).tolist() if depths else []:
+    for depth in rng.choice(depths, _N_UNITS).tolist() if depths else []:
         entering = point.inputs[depth - 1]
         slots = rng.permutation(len(entering))[: rng.integers(1, 3)]
         weights = rng.normal(size=len(slots))

@@ -15,24 +15,16 @@ from scipy import linalg
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.layers import propagate, rows_last
 
-
-@dataclass(frozen=True)
-class LevenbergSettings:
-    """The linearisation, and the damped Gauss-Newton steps on it."""
-
-    first_damping: float = 30.0
-    """A precision added to the hidden layers, whose linearisation holds for small steps only."""
-    damping_rise: int = 10
-    """It multiplies the damping after a step that failed. More gives up sooner on long steps."""
-    damping_fall: int = 4
-    """It divides the damping after a step that gained. More risks a failure at the next."""
-    least_gain: float = 0.05
-    """In nats. The descent stops after a step that gains less."""
-    difference_step: float = 1e-6
-    """For an activation's derivative. A larger one crosses more kinks; a smaller loses digits."""
-
-
-SETTINGS = LevenbergSettings()
+FIRST_DAMPING = 30.0
+"""A precision added to the hidden layers, whose linearisation holds for small steps only."""
+_DAMPING_RISE = 10
+"""It multiplies the damping after a step that failed. More gives up sooner on long steps."""
+_DAMPING_FALL = 4
+"""It divides the damping after a step that gained. More risks a failure at the next."""
+_LEAST_GAIN = 0.05
+"""In nats. The descent stops after a step that gains less."""
+_DIFFERENCE_STEP = 1e-6
+"""For an activation's derivative. A larger one crosses more kinks; a smaller loses digits."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +84,7 @@ class Linearised:
     @cached_property
     def effects(self) -> list[np.ndarray]:
         """The output's derivative in the pre-activation of each layer's live destinations."""
-        effects, step = [np.ones((1, len(self.residual)))], SETTINGS.difference_step
+        effects, step = [np.ones((1, len(self.residual)))], _DIFFERENCE_STEP
         for depth in range(len(self._weights) - 1, 0, -1):
             shifted = self.problem.architecture.activate(self._before[depth - 1] + step, np)
             gain = (shifted - self.inputs[depth]) / step
@@ -142,14 +134,14 @@ class Linearised:
 
     def descended(self, n_steps: int) -> "Linearised":
         """Levenberg steps towards the posterior's mode on these live coefficients."""
-        point, damping = self._with_best_output(), SETTINGS.first_damping
+        point, damping = self._with_best_output(), FIRST_DAMPING
         for _ in range(n_steps):
             while (gain := point._gain_of(trial := point._stepped(damping))) <= 0:
-                damping *= SETTINGS.damping_rise
+                damping *= _DAMPING_RISE
                 if damping > point.precision.diagonal().max(initial=0):
                     return point
-            point, damping = trial, damping / SETTINGS.damping_fall
-            if gain < SETTINGS.least_gain:
+            point, damping = trial, damping / _DAMPING_FALL
+            if gain < _LEAST_GAIN:
                 break
         return point
 

@@ -1,29 +1,19 @@
 """Removing coefficients from a linearised network."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy import linalg
 
 from ssdl_ppl.svi.rewiring import linearised
 from ssdl_ppl.svi.rewiring.linearised import Linearised
 
-
-@dataclass(frozen=True)
-class PruningSettings:
-    """How removals are checked."""
-
-    most_spared: int = 4
-    """After this many single removals have failed their check, only the budget forces more."""
-    n_descent_steps: int = 2
-    """Levenberg steps before a batch is checked. More recover more of its loss, and are slower."""
-    loss_multiple: int = 2
-    """A batch may lose this multiple of what was predicted. More keeps worse removals."""
-    loss_margin: int = 1
-    """It may also lose this many nats, so that a removal predicted to be free can pass."""
-
-
-SETTINGS = PruningSettings()
+_MOST_SPARED = 4
+"""After this many single removals have failed their check, only the budget forces more."""
+_N_DESCENT_STEPS = 2
+"""Levenberg steps before a batch is checked. More recover more of its loss, and are slower."""
+_LOSS_MULTIPLE = 2
+"""A batch may lose this multiple of what was predicted. More keeps worse removals."""
+_LOSS_MARGIN = 1
+"""It may also lose this many nats, so that a removal predicted to be free can pass."""
 
 
 def pruned(point: Linearised, budget: int) -> Linearised:
@@ -34,13 +24,13 @@ def pruned(point: Linearised, budget: int) -> Linearised:
     """
     stride = len(point.live)
     spared: list[int] = []
-    while len(spared) < SETTINGS.most_spared or len(point.live) > budget:
+    while len(spared) < _MOST_SPARED or len(point.live) > budget:
         cut, removed, predicted = _surgery(point, budget, stride, spared)
         if not removed:
             break
-        cut = cut.descended(SETTINGS.n_descent_steps)
-        is_forced = len(spared) >= SETTINGS.most_spared and len(removed) == 1
-        allowed = SETTINGS.loss_multiple * max(predicted, 0) + SETTINGS.loss_margin
+        cut = cut.descended(_N_DESCENT_STEPS)
+        is_forced = len(spared) >= _MOST_SPARED and len(removed) == 1
+        allowed = _LOSS_MULTIPLE * max(predicted, 0) + _LOSS_MARGIN
         if point.score - cut.score <= allowed or is_forced:
             point, stride = cut, 2 * len(removed)
         elif len(removed) > 1:
@@ -102,6 +92,6 @@ def _covariance_at_fixed_scales(point: Linearised, feeds: np.ndarray) -> np.ndar
     direction = ~point.is_output * point.values / norms
     held = (feeds[:, None] == feeds) * np.outer(direction, direction)
     norm_precision = point.precision.diagonal().max(initial=1)
-    damping = np.diag(linearised.SETTINGS.first_damping * ~point.is_output)
+    damping = np.diag(linearised.FIRST_DAMPING * ~point.is_output)
     curvature = point.precision + norm_precision * held + damping
     return linalg.cho_solve(linalg.cho_factor(curvature), np.eye(len(feeds)))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,18 +14,10 @@ from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.svi.rewiring.linearised import LeastSquares
 from ssdl_ppl.svi.rewiring.search import rewired
 
-
-@dataclass(frozen=True)
-class WarmStartSettings:
-    """How the search's result becomes a guide."""
-
-    sure_logit: float = 30.0
-    """The logits' largest size. With a smaller one, more draws leave the mask that was found."""
-    inside_bound: float = 0.97
-    """The search's share of a uniform slab's bound. A factor needs room on both sides."""
-
-
-SETTINGS = WarmStartSettings()
+_SURE_LOGIT = 30.0
+"""The logits' largest size. With a smaller one, more draws leave the mask that was found."""
+_INSIDE_BOUND = 0.97
+"""The search's share of a uniform slab's bound. A factor needs room on both sides."""
 
 
 def can_rewire(model: object, model_kwargs: Mapping[str, object] | None = None) -> bool:
@@ -60,7 +51,7 @@ def rewired_params(
         model.likelihood_power,
         model.likelihood.sd,
         model.slab.width,
-        SETTINGS.inside_bound * getattr(model.slab, "bound", math.inf),
+        _INSIDE_BOUND * getattr(model.slab, "bound", math.inf),
     )
     found = rewired(least_squares.at(theta.astype(float)), model.network.n_active, rng)
 
@@ -69,11 +60,11 @@ def rewired_params(
     matters = architecture.feeds(architecture.reaches_output(found.theta))
     precision = prior_precision + matters * found.row_precision * problem.n_rows
     precision[found.live] = found.precision.diagonal()
-    logits = np.where(matters, -SETTINGS.sure_logit, 0.0)
+    logits = np.where(matters, -_SURE_LOGIT, 0.0)
     logits[found.live] = found.precision.diagonal() * found.values**2 / 2 - found.costs
     loc, spread = model.slab.params_for(found.theta, precision**-0.5)
     params = {
-        "mask_score": logits.clip(max=SETTINGS.sure_logit) / LOGIT_GAIN,
+        "mask_score": logits.clip(max=_SURE_LOGIT) / LOGIT_GAIN,
         "slab_loc": loc,
         "slab_spread": spread,
     }
