@@ -11,10 +11,7 @@ import pytest
 
 _REGRESSOR = "ssdl_ppl:SparseBNNRegressor"
 _EXAMPLE_FOR = {
-    "TableEstimator": _REGRESSOR,
-    "Explaining": _REGRESSOR,
-    "ShowingEffects": _REGRESSOR,
-    "Exporting": _REGRESSOR,
+    "SparseEstimator": _REGRESSOR,
     "SparseBNNRegressor": _REGRESSOR,
     "SparseBNNClassifier": "ssdl_ppl:SparseBNNClassifier",
     "SparseBNNSurvival": "ssdl_ppl:SparseBNNSurvival",

@@ -42,7 +42,7 @@ def measure(folder: Path, name: str, split: int, method: str) -> dict:
         return peer_scores(method, X, y, X_test, y_test, split)
     started = time.perf_counter()
     estimator = OURS[method](X, y, split)
-    row = {"seconds": time.perf_counter() - started, "n_active": estimator.n_active_}
+    row = {"seconds": time.perf_counter() - started}
     if name in SYNTHETIC:
         row["least_true"] = estimator.feature_inclusion_[:5].min()
         row["most_false"] = estimator.feature_inclusion_[5:].max()

@@ -17,6 +17,7 @@ from results import resumed
 from sklearn.datasets import load_diabetes
 
 from ssdl_ppl import SparseBNNClassifier, SparseBNNRegressor, SparseLangevin, compare
+from ssdl_ppl.estimators.tabular import standardised
 from ssdl_ppl.posterior.diagnostics import worst_case
 
 N_SEEDS = 6
@@ -45,8 +46,8 @@ def reference(folder: Path, out: Path) -> None:
     def measure(name: str) -> dict:
         kind, X, y = small_problem(name)
         fit = kind((4, 4), random_state=0).fit(X, y)
-        model, X = fit.posteriors_[0].model, fit._standardised(X)
-        y = fit._y_scaling.apply(y) if kind is SparseBNNRegressor else y
+        model, X = fit.posteriors_[0].model, standardised(fit, X)
+        y = fit.fitted_.target.scaling.apply(y) if kind is SparseBNNRegressor else y
         draws = {}
         for kernel in (NUTS(model, max_tree_depth=8), SparseLangevin(model)):
             sizes = {"num_warmup": 500, "num_samples": 3000, "num_chains": 4}

@@ -6,7 +6,4 @@ starts without JAX.
 
 import lazy_loader
 
-from ssdl_ppl._runtime import released_paths
-
-released_paths.install()
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -21,7 +21,7 @@ from .estimators.regressor import SparseBNNRegressor as SparseBNNRegressor
 from .estimators.survival import SparseBNNSurvival as SparseBNNSurvival
 from .explain.explanation import Explanation as Explanation
 from .guides.spike_slab import SpikeSlabGuide as SpikeSlabGuide
-from .io.loading import load as load
+from .loading import load as load
 from .mcmc.fit import fit_mcmc as fit_mcmc
 from .mcmc.smc import fit_smc as fit_smc
 from .mcmc.sparse_langevin import SparseLangevin as SparseLangevin

@@ -19,11 +19,12 @@ import pytest
 from numpyro.infer import TraceGraph_ELBO
 from scipy import stats
 
-from ssdl_ppl import GaussianSlab, Posterior, SparseBNN, UniformSlab, likelihoods, sparse_network
+from ssdl_ppl import GaussianSlab, SparseBNN, UniformSlab, likelihoods, sparse_network
 from ssdl_ppl.cli import main
 from ssdl_ppl.models.problem import Problem
-from ssdl_ppl.models.records import FitContext
+from ssdl_ppl.posterior.context import FitContext
 from ssdl_ppl.posterior.reports import EvidenceReport
+from ssdl_ppl.posterior.results import SMCPosterior
 from ssdl_ppl.posterior.stored_draws import StoredDraws
 
 GOLDEN, FILES = (Path(__file__).parent / name for name in ("golden", "files"))
@@ -96,7 +97,7 @@ def with_draws(model, thetas, X, y, model_kwargs=None, **latents):
     draws = {network.site("slab"): thetas, network.site("mask"): (thetas != 0).astype(int)}
     source = StoredDraws(structure, {name: x[None] for name, x in (draws | latents).items()})
     report = EvidenceReport(np.zeros(2))
-    return Posterior("sampled", FitContext.of(problem).at_fit(X), source, report)
+    return SMCPosterior(FitContext.of(problem).at_fit(X), source, report)
 
 
 def grouped_data(slope=1.5):

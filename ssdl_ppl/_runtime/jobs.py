@@ -12,7 +12,7 @@ import jax
 import joblib
 from threadpoolctl import ThreadpoolController
 
-from ssdl_ppl._runtime import devices, lockstep, own_warnings, private_apis
+from ssdl_ppl._runtime import devices, own_warnings, private_apis
 from ssdl_ppl._runtime.cancellation import JobGroup
 from ssdl_ppl.errors import InputError
 
@@ -129,27 +129,3 @@ def run_all[Item, Result](
     """`job(item)` for each item, in the items' order."""
     results = dict(as_finished(job, items, n_jobs, local=local))
     return [results[number] for number in range(len(results))]
-
-
-def takes_lockstep(n_jobs: int | None) -> bool:
-    """Whether `run_together` vectorises. On a CPU each job takes a core instead."""
-    is_left_to_us = n_jobs is None and private_apis.configured_n_jobs() is None
-    return is_left_to_us and len(devices.accelerators()) == 1
-
-
-def run_together[Item, Result](
-    job: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None, *, local: bool = False
-) -> list[Result]:
-    """`run_all` for starts or chains. On one accelerator they share vectorised programs."""
-    items = list(items)
-    if len(items) == 1 and lockstep.current.get() is not None:
-        return [job(items[0])]  # As part of the caller's own job.
-    if len(items) < 2 or not takes_lockstep(n_jobs):
-        return run_all(job, items, n_jobs, local=local)
-    shared = lockstep.Lockstep()
-
-    def joined(item: Item) -> Result:
-        with shared.joined():
-            return job(item)
-
-    return run_all(joined, items, lockstep.LANES, local=True)

@@ -4,6 +4,7 @@
 leave them swapped for good. Only a warning that is given through `warn` can be held back here.
 """
 
+import dataclasses
 import os
 import warnings
 from collections.abc import Iterator
@@ -15,7 +16,8 @@ type Categories = tuple[type[Warning], ...]
 
 held: ContextVar[Categories] = ContextVar("held", default=())
 
-_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
+_SKIPPED = (f"{Path(__file__).parents[1]}{os.sep}", "<string", dataclasses.__file__[:-1])
+"""The files that a warning is not laid to: ours, and those that construct a dataclass."""
 
 
 @contextmanager
@@ -30,4 +32,4 @@ def held_back(*categories: type[Warning]) -> Iterator[None]:
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the nearest line outside the package, unless the category is held back."""
     if not issubclass(category, held.get()):
-        warnings.warn(message, category, skip_file_prefixes=(_PACKAGE,))
+        warnings.warn(message, category, skip_file_prefixes=_SKIPPED)

@@ -1,21 +1,17 @@
 """Every use of an interface that its library does not document, with why no public one serves.
 
-`tests/runtime/test_private_apis.py` has a test for each, which says what an upgrade broke. Imports
-are inside the functions, so that reading a workbook does not load JAX.
+`tests/runtime/test_private_apis.py` has a test for each, which says what an upgrade broke.
 """
 
 import functools
-from typing import TYPE_CHECKING
 
-from ssdl_ppl._runtime.callers import callers
+import jax
+from joblib.parallel import LokyBackend, get_active_backend
+from numpyro.infer import MCMC
+from numpyro.infer.svi import SVIState
+from numpyro.primitives import apply_stack, mutable
 
-if TYPE_CHECKING:
-    import jax
-    from numpyro.infer import MCMC
-    from numpyro.infer.svi import SVIState
-    from openpyxl.worksheet._read_only import ReadOnlyWorksheet
-
-    from ssdl_ppl._runtime.types import Array, Message
+from ssdl_ppl._runtime.types import Array, Message
 
 
 @functools.cache
@@ -26,8 +22,6 @@ def loop_options(is_large: bool) -> dict[str, str | int]:
     work: this order, on one thread, halves the time of a step. Level 1 compiles sooner and runs as
     fast. The options are not public, so they are tried first.
     """
-    import jax
-
     options: dict[str, str | int] = {
         "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
         "xla_cpu_multi_thread_eigen": is_large,
@@ -40,7 +34,7 @@ def loop_options(is_large: bool) -> dict[str, str | int]:
     return options
 
 
-def optax_params(state: "SVIState") -> dict[str, "Array"]:
+def optax_params(state: SVIState) -> dict[str, Array]:
     """The very dict that an `SVI` with an Optax optimiser updates, to be changed in place.
 
     NumPyro has a public way to read the parameters, but none to set them and keep Adam's moments.
@@ -49,59 +43,26 @@ def optax_params(state: "SVIState") -> dict[str, "Array"]:
     return params
 
 
-def mutable_site(name: str, initial: dict[str, "jax.Array"]) -> None:
+def mutable_site(name: str, initial: dict[str, jax.Array]) -> None:
     """State that `SVI` carries from step to step. A loss has no other way to count the steps."""
-    from numpyro.primitives import mutable
-
     mutable(name, initial)
 
 
-def send_to_handlers(message: "Message") -> "jax.Array":
+def send_to_handlers(message: Message) -> jax.Array:
     """The value that NumPyro's effect handlers give a message of a type of our own."""
-    from numpyro.primitives import apply_stack
-
     return apply_stack(message)["value"]
-
-
-def running_algorithm[T](kind: type[T]) -> T | None:
-    """The `SVI` or kernel of this kind that is running. NumPyro does not tell a model or guide."""
-    owners = (f.f_locals.get("self") for name, f in callers() if name.startswith("numpyro.infer"))
-    return next((owner for owner in owners if isinstance(owner, kind)), None)
-
-
-def is_enumeration_required() -> bool:
-    """Whether whoever reads a law's `has_enumerate_support` is about to fail if it is False.
-
-    A law has no other say in the error. Wrappers, such as a plate's, read it too and do not mind.
-    """
-    from numpyro.infer import DiscreteHMCGibbs
-
-    reader = next(name for name, _ in callers() if not name.startswith("ssdl_ppl."))
-    if reader == "numpyro.infer.util":
-        return True
-    return reader.startswith("numpyro.infer") and running_algorithm(DiscreteHMCGibbs) is not None
 
 
 def configured_n_jobs() -> int | None:
     """What `joblib.parallel_config` has set. The public `effective_n_jobs` gives 1 for none."""
-    from joblib.parallel import get_active_backend
-
     return get_active_backend()[1]
 
 
 def jobs_get_processes() -> bool:
     """Whether `joblib.parallel_config` gives each job a process to itself. Nothing public says."""
-    from joblib.parallel import LokyBackend, get_active_backend
-
     return isinstance(get_active_backend(prefer="threads")[0], LokyBackend)
 
 
-def mcmc_arguments(mcmc: "MCMC") -> tuple[tuple[object, ...], dict[str, object]] | None:
+def mcmc_arguments(mcmc: MCMC) -> tuple[tuple[object, ...], dict[str, object]] | None:
     """What an `MCMC` gave its model, or None if it has no draws. ArviZ reads the same fields."""
     return None if mcmc._states is None else (mcmc._args, mcmc._kwargs)
-
-
-def sheet_xml(sheet: "ReadOnlyWorksheet") -> bytes:
-    """A sheet that openpyxl streams has no public way to its merged cells."""
-    with sheet._get_source() as source:
-        return source.read()

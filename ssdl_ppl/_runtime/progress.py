@@ -42,6 +42,7 @@ def progress_bar(label: str, total: float, *, show: bool | None) -> Iterator[Adv
     A log file or a notebook cannot redraw a bar, so it gets a line at every quarter. With `show`
     None a log file gets nothing. In a job that nobody waits for, the function raises.
     """
+    show = None if show is None else bool(show)
     in_notebook, console = Console().is_jupyter, Console(stderr=True, force_jupyter=False)
     live = console.is_terminal and not in_notebook
     log = not live and (in_notebook if show is None else show)

@@ -1,7 +1,7 @@
 """The cells that a sheet's file holds, by openpyxl's undocumented parser.
 
 Its public rows are padded out to their last cell, and have either values or formulas, and no
-merges. This is apart from `private_apis.py`, which must load without openpyxl.
+merges. This is apart from `private_apis.py`, which loads JAX.
 """
 
 from collections.abc import Iterator

@@ -27,5 +27,7 @@ type Sites = dict[str, np.ndarray]
 type Message = dict[str, Any]
 """What NumPyro's effect handlers are told of one site, and what a trace keeps of it."""
 
+type Record = dict[str, Any]
+"""JSON values, with NumPy arrays allowed at any depth."""
 type Advance = Callable[[float], None]
 """Adds to the work that a progress bar shows as done."""

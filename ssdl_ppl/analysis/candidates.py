@@ -1,14 +1,12 @@
 """The networks that an architecture search tries."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.models.bnn import SparseBNN
-from ssdl_ppl.models.tempering import warn_if_cold
 from ssdl_ppl.theory.architectures import widest_in_paper
 
 _MOST_ACTIVE = 128
@@ -34,9 +32,8 @@ def default_candidates(
             hidden = list(dict.fromkeys(map(tuple, widths)))
     most = min(max(n_rows // 4, 8), _MOST_ACTIVE)
     settings: dict[str, Any] = {"likelihood_power": 0.99} | model_settings
-    candidates = []
-    for widths_of_one in hidden:
-        model = SparseBNN(n_features, widths_of_one, 1, **settings)
+    candidates, first = [], SparseBNN(n_features, hidden[0], 1, **settings)
+    for model in (first.varied(hidden=widths) for widths in hidden):
         # A path from input to output takes a weight in every layer.
         doublings = [
             2**i
@@ -47,8 +44,7 @@ def default_candidates(
             min(budget, model.n_coefficients)
             for budget in (doublings if n_active is None else n_active)
         }
-        candidates += [replace(model, n_active=budget) for budget in sorted(budgets)]
-    warn_if_cold(settings["likelihood_power"])
+        candidates += [model.varied(n_active=budget) for budget in sorted(budgets)]
     return candidates
 
 
@@ -72,5 +68,5 @@ def paths_of(models: Iterable[SparseBNN]) -> list[list[SparseBNN]]:
     """Groups that differ only in S, each from its largest S to its smallest."""
     paths: dict[SparseBNN, list[SparseBNN]] = {}
     for model in sorted(models, key=lambda model: -model.network.n_active):
-        paths.setdefault(replace(model, n_active=1), []).append(model)
+        paths.setdefault(model.varied(n_active=1), []).append(model)
     return list(paths.values())

@@ -10,12 +10,11 @@ import pandas as pd
 
 from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.own_warnings import warn
-from ssdl_ppl._runtime.types import TableLike
+from ssdl_ppl._runtime.types import Record, TableLike
 from ssdl_ppl.analysis.function_draws import FunctionDraws
 from ssdl_ppl.analysis.sources import N_DRAWS, Fit, draws_of
 from ssdl_ppl.errors import ConvergenceWarning, InputError, MismatchWarning
-from ssdl_ppl.io.storage import Record
-from ssdl_ppl.posterior.posterior import Posterior
+from ssdl_ppl.posterior.results import SMCPosterior
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -141,7 +140,7 @@ class Comparison:
         """
         from ssdl_ppl.analysis.figures import plot_comparisons
 
-        return plot_comparisons([self])
+        return plot_comparisons([vars(self)])
 
 
 COLUMNS = (*(part.name for part in fields(Comparison) if part.repr), "inclusion_error")
@@ -153,7 +152,7 @@ def compare(
     reference: Fit,
     X: TableLike,
     *,
-    evidence: Posterior | None = None,
+    evidence: SMCPosterior | None = None,
     n_draws: int = N_DRAWS,
     seed: int = 0,
     model_kwargs: Mapping[str, object] | None = None,
@@ -168,7 +167,7 @@ def compare(
         else the centre of a normal or Student's t target. A tree must have `f` at the rows of X.
         An array is (draws, rows) or (chains, draws, rows), and several outputs add a last axis.
     X : array or DataFrame of shape (rows, features)
-    evidence : Posterior, optional
+    evidence : SMCPosterior, optional
         A result of `fit_smc`. It gives log Z_α for the ELBO gap, when the reference does not.
     n_draws : int
         The most draws of each posterior.
@@ -201,7 +200,7 @@ def compare(
     >>> comparison.mean_error < 0.3, 0.8 < comparison.sd_ratio < 1.2
     (True, True)
     """
-    if evidence is not None and not isinstance(evidence, Posterior):
+    if evidence is not None and not isinstance(evidence, SMCPosterior):
         raise InputError(f"evidence must be a result of fit_smc, not {type(evidence).__name__}.")
     ours = draws_of(posterior, "posterior", X, n_draws, seed, model_kwargs)
     theirs = draws_of(reference, "reference", X, n_draws, seed, model_kwargs)
@@ -218,7 +217,7 @@ def compare(
 
 
 def compare_draws(
-    fit: FunctionDraws, reference: FunctionDraws, X: TableLike, evidence: Posterior | None = None
+    fit: FunctionDraws, reference: FunctionDraws, X: TableLike, evidence: SMCPosterior | None = None
 ) -> Comparison:
     if (n_outputs := fit.f.shape[3]) != reference.f.shape[3]:
         raise InputError(
@@ -289,8 +288,8 @@ def _inclusion(fit: np.ndarray | None, reference: np.ndarray | None, X: TableLik
     return pd.DataFrame(known, pd.Index(names, name="input")).reindex(columns=list(sides))
 
 
-def _elbo_gap(fit: FunctionDraws, evidence: Posterior | FunctionDraws) -> tuple[float, float]:
-    identity = evidence.identity() if isinstance(evidence, Posterior) else evidence.identity
-    if identity != fit.identity or not hasattr(evidence, "log_evidence"):
+def _elbo_gap(fit: FunctionDraws, evidence: SMCPosterior | FunctionDraws) -> tuple[float, float]:
+    identity = evidence.identity() if isinstance(evidence, SMCPosterior) else evidence.identity
+    if identity != fit.identity:
         return math.nan, math.nan
     return evidence.log_evidence - fit.elbo, math.hypot(evidence.log_evidence_se, fit.elbo_se)

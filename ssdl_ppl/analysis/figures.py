@@ -1,6 +1,7 @@
 """Figures. Users' names are drawn as they are, never as mathematics."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -9,24 +10,22 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from ssdl_ppl.analysis.comparison import Comparison
-
 _MOST_INPUTS_SHOWN = 12
 """Each gets a bar for every fit, in a panel of fixed height."""
 
 
-def plot_comparisons(comparisons: Sequence[Comparison]) -> Figure:
-    """Several fits against one reference, a colour for each."""
-    n_panels = 2 + any(c.inclusion.notna().any(axis=None) for c in comparisons)
+def plot_comparisons(comparisons: Sequence[Mapping[str, Any]]) -> Figure:
+    """Several fits against one reference, a colour for each. Each has a `Comparison`'s fields."""
+    n_panels = 2 + any(c["inclusion"].notna().any(axis=None) for c in comparisons)
     figure, panels = plt.subplots(1, n_panels, figsize=(4.3 * n_panels, 4.5), layout="constrained")
     means, sds, *inputs = panels
     handles = []
     for i, comparison in enumerate(comparisons):
-        rows, style = comparison.rows, {"color": f"C{i}", "s": 9, "alpha": 0.6, "linewidths": 0}
+        rows, style = comparison["rows"], {"color": f"C{i}", "s": 9, "alpha": 0.6, "linewidths": 0}
         error = (rows["mean"] - rows["reference_mean"]) / rows["reference_sd"]
         means.scatter(rows["reference_mean"], error, **style)
         sds.scatter(rows["reference_sd"], rows["sd"] / rows["reference_sd"], **style)
-        worst = comparison.worst_rows.reset_index()
+        worst = comparison["worst_rows"].reset_index()
         furthest = worst.loc[worst["error"].abs().idxmax()]
         _ring(means, furthest, "reference_mean", "error", f"C{i}")
         _ring(sds, worst.iloc[0], "reference_sd", "sd_ratio", f"C{i}")
@@ -34,9 +33,9 @@ def plot_comparisons(comparisons: Sequence[Comparison]) -> Figure:
             "{guide}: error {mean_error:.2f} (worst {worst_mean_error:.2f}), "
             "sd ratio {sd_ratio:.2f} (worst {worst_sd_ratio:.2f})"
         )
-        handles.append(Patch(color=f"C{i}", label=label.format(**vars(comparison))))
+        handles.append(Patch(color=f"C{i}", label=label.format(**comparison)))
 
-    floor = comparisons[0].noise_floor
+    floor = comparisons[0]["noise_floor"]
     means.axhspan(-floor, floor, color="0.85", zorder=0)
     means.margins(0.1)
     means.set(
@@ -56,9 +55,11 @@ def plot_comparisons(comparisons: Sequence[Comparison]) -> Figure:
         _draw_inclusion(inputs[0], comparisons)
         handles.insert(0, Patch(color="0.25", label="reference"))
     figure.legend(handles=handles, loc="outside lower center", ncols=n_panels - 1, frameon=False)
-    flags = ["The reference has not converged"] * (not comparisons[0].reference_converged)
+    flags = ["The reference has not converged"] * (not comparisons[0]["reference_converged"])
     flags += [
-        f"{c.guide} and the reference differ in {c.mismatch}" for c in comparisons if c.mismatch
+        f"{c['guide']} and the reference differ in {c['mismatch']}"
+        for c in comparisons
+        if c["mismatch"]
     ]
     if flags:
         figure.suptitle("\n".join(flags), color="firebrick", parse_math=False, wrap=True)
@@ -71,13 +72,13 @@ def _ring(axes: Axes, row: pd.Series, x: str, y: str, colour: str) -> None:
     axes.annotate(f"row {row['row']:.0f}", (row[x], row[y]), color=colour, size="small", **place)  # type: ignore[arg-type]
 
 
-def _draw_inclusion(axes: Axes, comparisons: Sequence[Comparison]) -> None:
-    first = comparisons[0].inclusion.sort_values(["reference", "fit"], ascending=False)
+def _draw_inclusion(axes: Axes, comparisons: Sequence[Mapping[str, Any]]) -> None:
+    first = comparisons[0]["inclusion"].sort_values(["reference", "fit"], ascending=False)
     reference = first["reference"].head(_MOST_INPUTS_SHOWN)
     places, height = np.arange(len(reference)), 0.8 / (len(comparisons) + 1)
     axes.barh(places, reference, height, color="0.25")
     for i, comparison in enumerate(comparisons):
-        fit = comparison.inclusion["fit"].reindex(reference.index)
+        fit = comparison["inclusion"]["fit"].reindex(reference.index)
         axes.barh(places + (i + 1) * height, fit, height, color=f"C{i}")
     axes.set_yticks(places + 0.4 - height / 2, reference.index, parse_math=False)
     unknown = " (the reference's are unknown)" * bool(reference.isna().all())

@@ -9,7 +9,7 @@ import joblib
 import numpy as np
 
 from ssdl_ppl._runtime.fingerprints import digest_of
-from ssdl_ppl.io.storage import Record
+from ssdl_ppl._runtime.types import Record
 from ssdl_ppl.posterior.diagnostics import Diagnostics, worst_case
 from ssdl_ppl.posterior.identity import Identity
 

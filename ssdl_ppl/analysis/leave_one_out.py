@@ -15,18 +15,13 @@ from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import ApproximationWarning, InputError
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.problem import Problem
-from ssdl_ppl.models.row_arguments import RowArguments
-from ssdl_ppl.posterior.arviz_export import of_posterior
 from ssdl_ppl.posterior.posterior import Posterior
-from ssdl_ppl.posterior.predictive import MemberDraws
 from ssdl_ppl.posterior.quantities import tempered_log_likelihood_of
-from ssdl_ppl.posterior.thinning import pooled
+from ssdl_ppl.posterior.results import VariationalPosterior
+from ssdl_ppl.posterior.stored_draws import pooled
 
 if TYPE_CHECKING:
     from arviz_stats.utils import ELPDData
-
-_SCORED_ROWS = 512
-"""For `left_out_score`: enough to compare members, at a cost that no table can raise."""
 
 
 def loo(
@@ -90,7 +85,7 @@ def loo(
             "loo needs the very rows that the posterior was fitted to, in their order. "
             "For other rows, use log_predictive_density."
         )
-    if hasattr(posterior, "elbo"):
+    if isinstance(posterior, VariationalPosterior):
         warn(
             "These draws come from a guide, not the posterior, so leave-one-out estimates from "
             "them are unreliable. Score the fit on held-out rows, or use fit_mcmc.",
@@ -98,11 +93,11 @@ def loo(
         )
     weights = _weights(problem)
     rows = np.flatnonzero(weights)
-    tree, weights = of_posterior(posterior, problem, None, n_draws, seed), weights[rows]
+    tree, weights = posterior.tree(problem, None, n_draws, seed), weights[rows]
     tree = tree.isel(row=rows)
     log_likelihood = tree["log_likelihood"].to_dataset()["y"]
     draws = pooled(posterior.chains(n_draws, seed)[0])  # Those in the tree.
-    terms = posterior.evaluate(tempered_log_likelihood_of, problem, draws)[:, rows]
+    terms = posterior.source.evaluate(tempered_log_likelihood_of, problem, draws)[:, rows]
     terms /= np.maximum(weights, 1)
     tempered = log_likelihood.copy(data=terms.reshape(log_likelihood.shape))
     efficiency = float(
@@ -129,31 +124,3 @@ def _weights(problem: Problem) -> np.ndarray:
         model = model.fn
     weights = problem.row_arguments.sample_weight if isinstance(model, SparseBNN) else None
     return np.ones(problem.n_rows) if weights is None else np.ravel(weights).astype(float)
-
-
-def left_out_score(
-    member: MemberDraws,
-    X: np.ndarray,
-    y: np.ndarray,
-    given: RowArguments,
-    groups: np.ndarray | None,
-    power: float,
-) -> float:
-    """The mean log density of some rows, each with its group left out by importance sampling.
-
-    The ratios are truncated as Ionides (2008) advises, which flatters a very flexible fit. Under a
-    Gibbs likelihood, minus the loss stands in for the log density.
-    """
-    groups = np.arange(len(y)) if groups is None else groups
-    shuffled = np.random.default_rng(0).permutation(groups.max() + 1)[groups]
-    rows = np.resize(np.argsort(shuffled, kind="stable"), _SCORED_ROWS)
-    laws, n_rows = member.laws(X[rows]), min(len(y), _SCORED_ROWS)
-    total = given.total_weight(len(y))
-    padded = given.of_rows(rows).scores(member.likelihood, laws.f, laws.latents, y[rows], total)
-    scores, rows = np.asarray(padded, float)[:, :n_rows], rows[:n_rows]
-    weights = np.ones(n_rows) if given.sample_weight is None else given.sample_weight[rows]
-    own = np.unique(groups[rows], return_inverse=True)[1]
-    log_ratios = -power * np.array([np.bincount(own, weights * draw) for draw in scores])[:, own]
-    log_ratios = log_ratios.clip(max=logsumexp(log_ratios, 0) - math.log(len(scores)) / 2)
-    left_out = logsumexp(log_ratios + scores, 0) - logsumexp(log_ratios, 0)
-    return float(np.average(left_out, weights=weights))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -23,8 +23,8 @@ from ssdl_ppl.io import storage
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.columns import Names, names_of
 from ssdl_ppl.models.problem import Problem
-from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.records import posterior_from_record
+from ssdl_ppl.posterior.results import GuidePosterior
 from ssdl_ppl.svi.fit import fit_svi
 from ssdl_ppl.svi.rewiring.warm_start import can_rewire
 from ssdl_ppl.theory.architectures import PRIORS, architecture_log_prior
@@ -32,10 +32,10 @@ from ssdl_ppl.theory.architectures import PRIORS, architecture_log_prior
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-type _Outcome = Posterior | str
+type _Outcome = GuidePosterior | str
 """A fit, or why there is none."""
 
-type _Job = tuple[SparseBNN, Posterior | None]
+type _Job = tuple[SparseBNN, GuidePosterior | None]
 """A candidate, and the fit that it starts from, if any."""
 _CLEAR_LEAD = 3.0
 """Nats beyond two standard errors: a lead that stands for odds of 20 to 1."""
@@ -49,9 +49,9 @@ class Selection:
 
     Attributes
     ----------
-    best : Posterior
+    best : GuidePosterior
         The guide with the winning score.
-    spread : Posterior
+    spread : GuidePosterior
         The winner with its fitted law of the mask, whose inclusion is not just 0 or 1.
     table : DataFrame
         A row for each candidate, the best first: `hidden`, `activation`, `n_active`, `elbo`,
@@ -77,11 +77,11 @@ class Selection:
     """
 
     table: pd.DataFrame
-    posteriors: list[Posterior | None] = field(repr=False)
-    spread: Posterior
+    posteriors: list[GuidePosterior | None] = field(repr=False)
+    spread: GuidePosterior
 
     @property
-    def best(self) -> Posterior:
+    def best(self) -> GuidePosterior:
         return next(filter(None, self.posteriors))
 
     @property
@@ -270,7 +270,7 @@ class _Search:
         for number, file in enumerate(files):
             if file is not None and file.exists():
                 saved = posterior_from_record(*storage.read(file), jobs[number][0])
-                outcomes[number] = self._named(saved)
+                outcomes[number] = self._named(cast(GuidePosterior, saved))
                 done()
         missing = [number for number in range(len(jobs)) if number not in outcomes]
         for position, outcome in as_finished(
@@ -299,10 +299,10 @@ class _Search:
             return f"{type(error).__name__}: {error}"
         return self._named(fit)
 
-    def _named(self, fit: Posterior) -> Posterior:
+    def _named(self, fit: GuidePosterior) -> GuidePosterior:
         return replace(fit, context=replace(fit.context, columns=self.columns))
 
-    def _file(self, model: SparseBNN, init: Posterior | None) -> Path | None:
+    def _file(self, model: SparseBNN, init: GuidePosterior | None) -> Path | None:
         """Named by all that decides the fit, so that a changed search reuses nothing stale."""
         if self.folder is None:
             return None
@@ -317,7 +317,7 @@ class _Search:
 def _ranked(
     outcomes: dict[SparseBNN, _Outcome],
     log_priors: dict[SparseBNN, float],
-    scored: Callable[[Posterior], Posterior],
+    scored: Callable[[GuidePosterior], GuidePosterior],
 ) -> Selection:
     spread = [None if isinstance(outcome, str) else outcome for outcome in outcomes.values()]
     fits = [fit and scored(fit) for fit in spread]

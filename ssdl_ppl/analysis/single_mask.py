@@ -9,13 +9,14 @@ from ssdl_ppl._runtime.types import Array
 from ssdl_ppl.guides.families.moments import MomentsFamily
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.posterior.guide_draws import GuideDraws
-from ssdl_ppl.posterior.posterior import Posterior, bnn_of
+from ssdl_ppl.posterior.posterior import bnn_of
 from ssdl_ppl.posterior.reports import ELBOReport
+from ssdl_ppl.posterior.results import GuidePosterior
 from ssdl_ppl.svi.elbo import exact_elbo
 from ssdl_ppl.svi.mixture_bound import credited, symmetry_credit
 
 
-def on_single_mask(data: Problem, seed: int, fit: Posterior) -> Posterior:
+def on_single_mask(data: Problem, seed: int, fit: GuidePosterior) -> GuidePosterior:
     """Reduce the guide to its likeliest mask, with improbable coefficients moved to dead units.
 
     The coefficients that S leaves over are spread so thinly across the dead units that a weight on
@@ -28,7 +29,7 @@ def on_single_mask(data: Problem, seed: int, fit: Posterior) -> Posterior:
     assert isinstance(family, MomentsFamily)
     problem, architecture = Problem.of(model, *data.args), model.architecture
 
-    def at(score: Array) -> Posterior:
+    def at(score: Array) -> GuidePosterior:
         params = family.on_likeliest_mask(fit.params | {"mask_score": score})
         rng, single = np.random.default_rng(seed), GuideDraws(fit.structure, source.guide, params)
         elbo = exact_elbo(problem, source.factorised, params, rng)

@@ -22,7 +22,7 @@ from ssdl_ppl.models.columns import Names, in_order, names_of
 from ssdl_ppl.posterior.identity import Identity
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.quantities import outputs_of
-from ssdl_ppl.posterior.thinning import pooled, thinned
+from ssdl_ppl.posterior.stored_draws import pooled, thinned
 
 type Fit = Posterior | MCMC | xr.DataTree | ArrayLike
 """Anything that gives draws of f."""
@@ -102,7 +102,7 @@ def _of_posterior(
 ) -> FunctionDraws:
     n_chains, problem = posterior.source.n_chains, posterior.problem(X, None, model_kwargs)
     sites, stats = posterior.chains(max(-(-n_draws // n_chains), _FEWEST_DRAWS), seed)
-    f = posterior.evaluate(outputs_of, problem, pooled(sites))
+    f = posterior.source.evaluate(outputs_of, problem, pooled(sites))
     inclusion = None
     with suppress(InputError):  # Networks with different inputs have none.
         inclusion = posterior.feature_inclusion

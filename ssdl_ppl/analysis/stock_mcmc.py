@@ -22,10 +22,10 @@ from ssdl_ppl.errors import InputError
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.network import Network
 from ssdl_ppl.models.problem import Problem, Trace
-from ssdl_ppl.models.records import FitContext
 from ssdl_ppl.models.site_checks import index_error, refuse_if_past_an_end
+from ssdl_ppl.posterior.context import FitContext
 from ssdl_ppl.posterior.identity import Identity, settings_of
-from ssdl_ppl.posterior.thinning import pooled, thinned
+from ssdl_ppl.posterior.stored_draws import pooled, thinned
 
 _REMEDY = "Compute f with numpyro.infer.Predictive, and pass that array."
 

@@ -23,13 +23,13 @@ from ssdl_ppl._runtime.fingerprints import Fingerprint, digest_of
 from ssdl_ppl._runtime.jobs import as_finished
 from ssdl_ppl._runtime.own_warnings import held_back, warn
 from ssdl_ppl._runtime.progress import progress_bar
-from ssdl_ppl._runtime.types import Advance, Model, TableLike
+from ssdl_ppl._runtime.types import Advance, Model, Record, TableLike
 from ssdl_ppl.analysis import study_folder
 from ssdl_ppl.analysis.comparison import COLUMNS, compare_draws
 from ssdl_ppl.analysis.function_draws import FunctionDraws
 from ssdl_ppl.analysis.sources import Fit, draws_of
 from ssdl_ppl.errors import ConvergenceWarning, InputError, MismatchWarning
-from ssdl_ppl.io.storage import PathLike, Record
+from ssdl_ppl.io.storage import PathLike
 from ssdl_ppl.mcmc.fit import fit_mcmc
 from ssdl_ppl.models.columns import in_order, names_of
 from ssdl_ppl.models.problem import Problem

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ssdl_ppl._runtime.fingerprints import Fingerprint, digest_of
+from ssdl_ppl._runtime.types import Record
 from ssdl_ppl._version import __version__
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.io import storage
@@ -40,7 +41,7 @@ class Entry:
         digest = digest_of((__version__, labels, key))
         return cls(folder / f"{name.lstrip('.-')}_{digest}.ssdl", code, parts)
 
-    def read(self) -> storage.Record | None:
+    def read(self) -> Record | None:
         try:
             kind, record = storage.read(self.path)
         except InputError:  # What is missing or damaged is computed again.
@@ -48,7 +49,7 @@ class Entry:
         is_current = kind == KIND and record["parts"].items() <= self.parts.items()
         return record["result"] if is_current else None
 
-    def write(self, result: storage.Record) -> None:
+    def write(self, result: Record) -> None:
         # A variable that running has changed, such as a log or a cache, is not a setting.
         settings = dict(self.parts.items() & Fingerprint(self.code).parts.items())
         storage.write(self.path, KIND, {"parts": settings, "result": result})

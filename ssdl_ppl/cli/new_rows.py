@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.estimators.tabular import TableEstimator
 from ssdl_ppl.tables.cells import Table
 from ssdl_ppl.tables.conventions import Conventions
 from ssdl_ppl.tables.encoding import UNSEEN, Column, mark_as_read
@@ -19,11 +19,11 @@ _LEAST_INCLUSION = 0.05
 _LAYOUT = ("sheet", "separator", "header_row", "encoding")
 
 
-def read_as_trained(estimator: TableEstimator, path: Path, given: Conventions) -> Table:
+def read_as_trained(estimator: BaseEstimator, path: Path, given: Conventions) -> Table:
     """Read as the training table was, unless an option says otherwise. Its layout may differ."""
     of_file = estimator.provenance_.get("reading")
-    fitted = of_file or estimator._inputs.encoding.reading
-    # Models from before format 3, and from Python, have met a workbook's numbers without formats.
+    fitted = of_file or estimator.inputs_.encoding.reading
+    # A model without the reading of a file has met a workbook's numbers without formats.
     own = replace(given.as_trained(fitted), as_shown=bool(of_file), keeps_empty_rows=True)
     table = _in_either_layout(estimator, path, own)
     # A file that was saved in another locale has both another separator and another decimal mark.
@@ -33,7 +33,7 @@ def read_as_trained(estimator: TableEstimator, path: Path, given: Conventions) -
     return table
 
 
-def _in_either_layout(estimator: TableEstimator, path: Path, own: Conventions) -> Table:
+def _in_either_layout(estimator: BaseEstimator, path: Path, own: Conventions) -> Table:
     fitted = own.fitted or {}
     layout = {
         n: fitted[n] for n in _LAYOUT if fitted.get(n) is not None and getattr(own, n) is None
@@ -41,7 +41,7 @@ def _in_either_layout(estimator: TableEstimator, path: Path, own: Conventions) -
     if not layout:
         return read_table(path, own)
     names = [
-        column.name for column in estimator._inputs.encoding.columns if column.kind != "unused"
+        column.name for column in estimator.inputs_.encoding.columns if column.kind != "unused"
     ]
     for conventions in (own, replace(own, **layout)):
         with suppress(InputError):
@@ -50,10 +50,10 @@ def _in_either_layout(estimator: TableEstimator, path: Path, own: Conventions) -
     return read_table(path, own)
 
 
-def model_inputs(estimator: TableEstimator, table: Table) -> pd.DataFrame:
+def model_inputs(estimator: BaseEstimator, table: Table) -> pd.DataFrame:
     """The model's columns, typed as they were in training, and under its names."""
-    columns = estimator._inputs.encoding.columns
-    if not estimator._inputs.is_named:
+    columns = estimator.inputs_.encoding.columns
+    if not estimator.inputs_.is_named:
         if table.cells.shape[1] != len(columns):
             raise InputError(
                 f"The model was fitted without column names, so {table.source} must have exactly "
@@ -71,9 +71,9 @@ def model_inputs(estimator: TableEstimator, table: Table) -> pd.DataFrame:
     return X
 
 
-def row_notes(estimator: TableEstimator, codes: np.ndarray) -> list[str]:
+def row_notes(estimator: BaseEstimator, codes: np.ndarray) -> list[str]:
     """For each row, the inputs that are out of range, imputed or an unseen category."""
-    kinds = np.array([column.kind for column in estimator._inputs.encoding.columns])
+    kinds = np.array([column.kind for column in estimator.inputs_.encoding.columns])
     is_category, (low, high) = kinds == "category", estimator.feature_range_
     matters = getattr(estimator, "feature_inclusion_", 1) > _LEAST_INCLUSION
     flags = {

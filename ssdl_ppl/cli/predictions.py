@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 
 from ssdl_ppl.cli import readable
 from ssdl_ppl.errors import InputError
@@ -16,7 +16,6 @@ from ssdl_ppl.estimators.scores import (
     probabilities_in_order,
     share_inside,
 )
-from ssdl_ppl.estimators.tabular import TableEstimator
 from ssdl_ppl.posterior import summaries
 from ssdl_ppl.tables import outcomes
 from ssdl_ppl.tables.cells import Table, level_places
@@ -27,14 +26,14 @@ def probability_intervals(
     estimator: SparseEstimator, X: pd.DataFrame, level: float = 0.95
 ) -> np.ndarray:
     """Central credible intervals for `probabilities_in_order`, of shape (rows, classes, 2)."""
-    estimator._require_density("An interval for a probability")
+    estimator.fitted_.require_density("An interval for a probability")
     levels, n_classes = summaries.central_levels(level), len(estimator.classes_)
     return estimator._summarised(
         summaries.probability_quantiles, estimator._design(X), levels=levels, n_classes=n_classes
     )
 
 
-def of_classes(estimator: TableEstimator, X: pd.DataFrame, level: float | None) -> pd.DataFrame:
+def of_classes(estimator: BaseEstimator, X: pd.DataFrame, level: float | None) -> pd.DataFrame:
     """With a `level`, each probability has an interval."""
     columns = {"label": estimator.predict(X).astype(str)}
     if isinstance(estimator, SparseEstimator):
@@ -48,9 +47,9 @@ def of_classes(estimator: TableEstimator, X: pd.DataFrame, level: float | None) 
 
 
 def of_numbers(
-    estimator: TableEstimator, X: pd.DataFrame, level: float, exposure: np.ndarray | None
+    estimator: BaseEstimator, X: pd.DataFrame, level: float, exposure: np.ndarray | None
 ) -> pd.DataFrame:
-    if not estimator._has_density:
+    if not estimator.likelihood_.has_density:
         return pd.DataFrame({"mean": estimator.predict(X, exposure=exposure)}, X.index)
     mean, sd = estimator.predict(X, return_std=True, exposure=exposure)
     bounds = estimator.predict_interval(X, level, exposure=exposure)
@@ -61,7 +60,7 @@ def of_numbers(
 
 
 def of_times(
-    estimator: TableEstimator, X: pd.DataFrame, level: float, times: Mapping[str, float]
+    estimator: BaseEstimator, X: pd.DataFrame, level: float, times: Mapping[str, float]
 ) -> pd.DataFrame:
     """`times` has those for the survival columns, under their names."""
     lower, upper = estimator.predict_interval(X, level).T
@@ -76,7 +75,7 @@ def of_times(
 
 
 def scores(
-    estimator: TableEstimator, predictions: pd.DataFrame, table: Table, target: str, level: float
+    estimator: BaseEstimator, predictions: pd.DataFrame, table: Table, target: str, level: float
 ) -> str:
     """A sentence on the error and the coverage, for a table that has the target."""
     classes = [str(label) for label in getattr(estimator, "classes_", ())]
@@ -103,7 +102,7 @@ def scores(
 
 
 def _of_classes(
-    estimator: TableEstimator, rows: pd.DataFrame, y: pd.Series, weights: np.ndarray | None
+    estimator: BaseEstimator, rows: pd.DataFrame, y: pd.Series, weights: np.ndarray | None
 ) -> str:
     classes = [str(label) for label in classes_in_order(estimator)]
     numbers = np.max([level_places(own.astype(str), classes) for own in (y, class_labels(y))], 0)
@@ -117,7 +116,7 @@ def _of_classes(
 
 
 def _of_times(
-    estimator: TableEstimator,
+    estimator: BaseEstimator,
     rows: pd.DataFrame,
     table: Table,
     y: pd.Series,
@@ -136,7 +135,7 @@ def _of_times(
 
 
 def _of_numbers(
-    estimator: TableEstimator,
+    estimator: BaseEstimator,
     rows: pd.DataFrame,
     y: np.ndarray,
     weights: np.ndarray | None,

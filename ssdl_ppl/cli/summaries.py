@@ -11,8 +11,8 @@ from ssdl_ppl.cli.terminal import printable, show_table
 if TYPE_CHECKING:
     import pandas as pd
 
+    from ssdl_ppl._runtime.types import Record
     from ssdl_ppl.estimators.base import SparseEstimator
-    from ssdl_ppl.io.storage import Record
     from ssdl_ppl.models.bnn import SparseBNN
 
 MEMBER_HEADER = ("Members", "Hidden units", "Likelihood", "Active", "Weight")
@@ -68,9 +68,6 @@ def score_text(name: str, value: float) -> str:
 
 def score_rows(scores: Mapping[str, float], names: Container[str] = _MEASURES) -> list[list[str]]:
     """Under `SCORE_HEADER`. A cell is empty where a model has no such score."""
-    # Files from before the linear model have the scores of no inputs under these names.
-    older = {"constant_rmse": "target_sd", "constant_error": "majority_error"}
-    scores = {new: scores[old] for new, old in older.items() if old in scores} | dict(scores)
     rows = []
     for name, (label, written) in _MEASURES.items():
         if name in scores and name in names:
@@ -84,7 +81,9 @@ def score_rows(scores: Mapping[str, float], names: Container[str] = _MEASURES) -
 def member_rows(estimator: "SparseEstimator") -> list[tuple[str, ...]]:
     """Members that are alike share a row, which counts them."""
     counts = Counter[tuple[str, ...]]()
-    for posterior, weight in zip(estimator.posteriors_, estimator.weights_, strict=True):
+    for posterior, weight in zip(
+        estimator.posteriors_, estimator.fitted_.mixture.weights, strict=True
+    ):
         model = cast("SparseBNN", posterior.model)
         units = f"{'-'.join(map(str, model.hidden)) or 'none'} {model.activation}"
         active = f"{model.network.n_active:,} of {model.n_coefficients:,}"

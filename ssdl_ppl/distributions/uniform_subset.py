@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from numpyro.distributions import Distribution, constraints, kl_divergence
 
-from ssdl_ppl._runtime import checks, private_apis
+from ssdl_ppl._runtime import checks
 from ssdl_ppl.distributions.subsets import Subsets, checked_size, log_binomial
 from ssdl_ppl.errors import InputError
 
@@ -39,17 +39,6 @@ class UniformSubset(Distribution):
     @constraints.dependent_property(is_discrete=True, event_dim=1)
     def support(self) -> Subsets:
         return Subsets(self.k)
-
-    @property
-    def has_enumerate_support(self) -> bool:
-        if private_apis.is_enumeration_required():
-            raise InputError(
-                "NumPyro's NUTS, HMC, DiscreteHMCGibbs and automatic guides cannot move a mask "
-                "with a fixed number of ones. Sample with MCMC(SparseNUTS(model)) or fit_mcmc, "
-                "or fit a SpikeSlabGuide. To keep one mask, fix its site with "
-                "handlers.condition(model, {'mask': mask})."
-            )
-        return False
 
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         first = jnp.broadcast_to(jnp.arange(self.n) < self.k, (*sample_shape, self.n))

@@ -1,265 +1,504 @@
-"""What the sparse estimators share: parameters, members, inclusion and saving."""
+"""The base of the sparse estimators: their parameters, their one `fit`, and thin methods."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import cached_property
-from typing import Self
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+import jax
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from ssdl_ppl._runtime import checks, limits, own_warnings
-from ssdl_ppl._runtime.types import TableLike
-from ssdl_ppl.errors import ConvergenceWarning, DataWarning, InputError
-from ssdl_ppl.estimators.defaults import Auto, is_papers, model_for, n_members_of, papers_params
-from ssdl_ppl.estimators.exporting import Exporting
-from ssdl_ppl.estimators.members import MemberFitter, diagnose
-from ssdl_ppl.estimators.tabular import RandomStateLike
-from ssdl_ppl.estimators.training import Split, Training
-from ssdl_ppl.explain.sketch import Sketch
+from ssdl_ppl._runtime import checks, row_checks
+from ssdl_ppl._runtime.types import Record, TableLike
+from ssdl_ppl.errors import InputError
+from ssdl_ppl.estimators import tabular
+from ssdl_ppl.estimators.defaults import Auto, Params, RandomStateLike, model_for
+from ssdl_ppl.estimators.members import fitted_record, members_of, warn_unless_converged
+from ssdl_ppl.estimators.rows import Rows, prepared_rows
+from ssdl_ppl.estimators.tabular import codes_of, table_record
+from ssdl_ppl.estimators.tasks import Task
+from ssdl_ppl.explain import inclusion
+from ssdl_ppl.explain.arviz_tree import tree_of
+from ssdl_ppl.explain.explanation import Explanation
+from ssdl_ppl.explain.fitted import Fitted
+from ssdl_ppl.explain.importance import Observed, importance_table
+from ssdl_ppl.explain.partial_dependence import deciles_of, effect_of
+from ssdl_ppl.explain.shapley import explanation_of
+from ssdl_ppl.explain.sparse_export import sparse_model
 from ssdl_ppl.io import storage
 from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.models.activations import Activation
-from ssdl_ppl.models.levels import LevelEffects
-from ssdl_ppl.models.row_arguments import RowArguments
+from ssdl_ppl.models.row_arguments import RowArguments, check_takes_exposure
 from ssdl_ppl.models.slabs.base import Slab
-from ssdl_ppl.pac_bayes.certificate import Bound
-from ssdl_ppl.pac_bayes.losses import CertifiedLoss, ClippedSquaredLoss, ZeroOneLoss
-from ssdl_ppl.pac_bayes.network_certificate import certify_network
-from ssdl_ppl.posterior.diagnostics import (
-    INCLUSION_PRECISION,
-    Diagnostics,
-    enough_chains,
-    standard_errors,
-)
-from ssdl_ppl.posterior.posterior import Posterior
+from ssdl_ppl.models.sparse_model import SparseModel
+from ssdl_ppl.posterior.diagnostics import Diagnostics
 from ssdl_ppl.posterior.predictive import Mixture
-from ssdl_ppl.posterior.records import posterior_from_record
-from ssdl_ppl.tables import data_warnings
-from ssdl_ppl.tables.imputation import Imputation
-from ssdl_ppl.tables.inputs import Inputs
-from ssdl_ppl.tables.weights import repeated, weighting_of
+from ssdl_ppl.tables.design import Design
 
-_MOST_DISCRETE_VALUES = 20
-"""Of a target. With more, different rows seldom agree in it and in every input."""
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from xarray import DataTree
+
+_MOST_DRAWN_WEIGHTS = 60
+"""With more lines, a figure of the network is hard to read."""
 
 
-class SparseEstimator(Exporting):
-    certified_loss_: CertifiedLoss | None
-    _path: list[dict[str, float]]
+@dataclass(eq=False, repr=False)
+class SparseEstimator(BaseEstimator):
+    """The examples here use the `regressor`, `X` and `y` of `SparseBNNRegressor`'s example."""
 
-    def __init__(
+    kind: ClassVar[str]
+    hidden: Sequence[int] | Auto = "auto"
+    n_active: int | Auto = "auto"
+    _: KW_ONLY
+    likelihood_power: float = 0.99
+    slab: Slab | None = None
+    activation: Activation = "auto"
+    likelihood: Likelihood | None = None
+    method: str = "auto"
+    n_members: int | Auto = "auto"
+    n_steps: int = 6000
+    mcmc_options: dict[str, object] | None = None
+    random_state: RandomStateLike = None
+    n_jobs: int | None = None
+    verbose: bool | None = None
+    repeats: str = "keep"
+    weighting: str = "auto"
+    precision: float = 0.25
+
+    def _fit(
         self,
-        hidden: Sequence[int] | Auto = "auto",
-        n_active: int | Auto = "auto",
-        *,
-        likelihood_power: float = 0.99,
-        slab: Slab | None = None,
-        activation: Activation = "auto",
-        likelihood: Likelihood | None = None,
-        method: str = "auto",
-        n_members: int | Auto = "auto",
-        n_steps: int = 6000,
-        mcmc_options: dict[str, object] | None = None,
-        random_state: RandomStateLike = None,
-        n_jobs: int | None = None,
-        verbose: bool | None = None,
-        repeats: str = "keep",
-        weighting: str = "auto",
-        precision: float = 0.25,
-    ) -> None:
-        self.hidden = hidden
-        self.n_active = n_active
-        self.likelihood_power = likelihood_power
-        self.slab = slab
-        self.activation = activation
-        self.likelihood = likelihood
-        self.method = method
-        self.n_members = n_members
-        self.n_steps = n_steps
-        self.mcmc_options = mcmc_options
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-        self.repeats = repeats
-        self.weighting = weighting
-        self.precision = precision
+        X: TableLike,
+        y: ArrayLike,
+        groups: ArrayLike | None,
+        given: RowArguments,
+        task_of: Callable[[Rows, Params], Task],
+    ) -> Self:
+        params, seed = self.get_params(deep=False), tabular.seed_of(self.random_state)
+        rows = prepared_rows(X, y, groups, given, params)
+        task = task_of(rows, params)
+        model = model_for(task.rows.inputs, len(rows.y), rows.weights, task.likelihood, params)
+        posteriors = members_of(model, task, params, seed)
+        fitted = fitted_record(task, posteriors, Mixture.of(posteriors, seed))
+        tabular.keep_rows(self, task.rows)
+        self._keep(fitted)
+        warn_unless_converged(fitted, self.precision)
+        return self
 
-    def _screened(
-        self, X: TableLike, y: ArrayLike, groups: ArrayLike | None, given: RowArguments
-    ) -> Training:
-        """The arguments of `fit`, checked, with the weights as counts of rows."""
-        weighting_of(None, self.weighting)
-        if checks.one_of("repeats", self.repeats, ("keep", "drop")) == "drop":
-            with own_warnings.held_back(DataWarning):
-                whole = self._training(X, y, groups, given)
-            is_first = whole.is_kept.copy()
-            is_first[whole.is_kept] = ~whole.is_copy
-            weights = 1 if given.sample_weight is None else np.ravel(given.sample_weight)
-            given = given._replace(sample_weight=np.where(is_first, weights, 0))
-        is_robust = not is_papers(self.get_params(deep=False))
-        training = self._training(
-            X, y, groups, given, is_robust=is_robust, weighting=self.weighting
-        )
-        if (ranges := training.inputs.ranges) is not None:
-            plain = training.inputs.encoding.plain
-            names = [training.inputs.names[j] for j in plain]
-            is_outlier = ranges.is_gross_outlier(training.codes[:, plain])
-            data_warnings.of_outlying_inputs(is_outlier, names, training.labels)
-        return training
+    def _keep(self, fitted: Fitted) -> None:
+        self.fitted_, self.posteriors_ = fitted, fitted.posteriors
+        self.feature_inclusion_, self.feature_importances_ = fitted.inclusion, fitted.importances
+        self.certified_loss_ = fitted.target.certified_loss
+        self.likelihood_ = fitted.law.rescaled(1 / abs(fitted.target.output_units(fitted.law)[1]))
 
-    def _fit_members(self, training: Training, y: np.ndarray, likelihood: Likelihood) -> None:
-        """`y` is the target as the likelihood reads it."""
-        if likelihood.target not in ("label", "count") and _is_continuous(training.y):
-            advice = "Each counts as evidence; if they were pasted by mistake, set repeats='drop'."
-            data_warnings.of_copies(training.is_copy.sum(), advice)
-        X, params = training.inputs.standardised(training.codes), self.get_params(deep=False)
-        levels = LevelEffects.if_any(training.inputs.encoding.n_effects)
-        precision = checks.positive_number("precision", self.precision)
-        total = len(repeated(y, training.weights))
-        model = model_for(params, len(y), total, training.inputs.owners, likelihood, levels)
-        n_steps, seed = limits.effort("n_steps", self.n_steps, "steps"), self._seed()
-        options = self.mcmc_options or {}
-        fitter = MemberFitter(
-            model, X, y, training.given, n_steps, options, self.n_jobs, self._show
-        )
-        posteriors = fitter.fit(self.method, n_members_of(params), precision, seed)
-        self._learn_inputs(training)
-        self._adopt(posteriors, Mixture.of(posteriors, seed))
-        if (ranges := self._inputs.ranges) is not None:
-            self._imputation = Imputation.of(
-                self._inputs.encoding,
-                ranges,
-                training.codes,
-                self.feature_inclusion_,
-                training.weights,
-            )
-        if not model.is_as_in_paper:
-            self._path = fitter.path(posteriors, self._mixture, training.groups)
-
-    def _fit_certified(self, split: Split, delta: float, rng: np.random.Generator) -> Bound:
-        """Fit one guide under the paper's prior to some rows, and continue it on the others."""
-        params, (X, y) = self.get_params(deep=False), split.prior_rows
-        n_inputs = len(Inputs.learn(X)[0].encoding.owners)
-        self.set_params(**papers_params(params, len(y), n_inputs)).fit(X, y)
-        self.set_params(**params)
-        (first,), unseen = self.posteriors_, self._standardised(split.bound_rows[0])
-        task = self._certified_task(split)
-        bound, posterior, mixture = certify_network(first, unseen, *task, delta, rng, self._show)
-        loss = ZeroOneLoss() if split.y_range is None else ClippedSquaredLoss(*split.y_range)
-        self._adopt([posterior], mixture, loss)
-        self._learn_explanations(self._codes(X), self._targets(y, len(y)))
-        self._learn_all_rows(split)
-        return bound
-
-    def _certified_task(self, split: Split) -> tuple[np.ndarray, CertifiedLoss]:
-        """The targets of the bound's rows and the loss to bound, in the model's units."""
-        raise NotImplementedError
-
-    def _warn_unless_converged(self) -> None:
-        found = self.diagnostics_
-        if found.method == "svi+mcmc":
-            error, most = self.feature_inclusion_se_.max(), INCLUSION_PRECISION * self.precision
-            if found.monte_carlo_error <= self.precision and error <= most:
-                return
-            message = (
-                f"Another seed would move a prediction by about {found.monte_carlo_error:.2f} "
-                f"posterior sds (precision={self.precision:g}), and an inclusion by up to "
-                f"{error:.2f} (limit {most:.2g}). Raise n_members to "
-                f"{enough_chains(self.precision)}: no more chains are run than are needed."
-            )
-        elif found.converged:
-            return
-        else:
-            setting = "n_draws in mcmc_options" if self.method == "mcmc" else "n_steps"
-            message = f"The fit has not converged: {'; '.join(found.problems)}. Raise {setting}."
-        own_warnings.warn(message, ConvergenceWarning)
-
-    def _adopt(
-        self, posteriors: list[Posterior], mixture: Mixture, loss: CertifiedLoss | None = None
-    ) -> None:
-        """Set the fitted attributes from members of equal weight, fitted to standardised inputs."""
-        self.posteriors_ = list(map(_without_rows, posteriors))
-        self._mixture, self.certified_loss_ = mixture, loss
-        self.weights_ = np.full(len(posteriors), 1 / len(posteriors))
-        self._path, self._imputation = [], None
-        self.feature_inclusion_ = self._column_draws().mean((0, 1))
-        self.__dict__.pop("_convergence", None)
+    @property
+    def _fitted(self) -> Fitted:
+        check_is_fitted(self)
+        return self.fitted_
 
     @property
     def feature_inclusion_se_(self) -> np.ndarray:
         """The Monte Carlo error of `feature_inclusion_`, of shape (features,)."""
-        return self._convergence[0]
+        return self._fitted.inclusion_se
 
     @property
     def diagnostics_(self) -> Diagnostics:
         """Whether the members agree, and which method ran."""
-        return self._convergence[1]
-
-    @cached_property
-    def _convergence(self) -> tuple[np.ndarray, Diagnostics]:
-        check_is_fitted(self)
-        included = self._column_draws()
-        return standard_errors(included), diagnose(self.posteriors_, included.mean(1))
-
-    def _require_density(self, wanted: str) -> None:
-        if not self._has_density:
-            raise InputError(f"{wanted} needs a law of y, and a Gibbs likelihood has only a loss.")
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_mixture")
+        return self._fitted.diagnostics
 
     @property
-    def n_active_(self) -> int:
-        """The largest S among the members."""
-        return max(posterior.structure.networks[0].n_active for posterior in self.posteriors_)
+    def input_names_(self) -> list[str]:
+        """The columns' names, or x0, x1, ... if they had none."""
+        return self.inputs_.names
 
     @property
-    def path_(self) -> pd.DataFrame:
-        """Each member's S, its guide's ELBO, and a leave-one-out score, in standardised units."""
-        columns = ["member", "n_active", "elbo", "held_out_log_density"]
-        return pd.DataFrame(self._path, columns=columns)
+    def encoded_names_(self) -> list[str]:
+        """Those of the columns that the model sees, where a category has one for each level."""
+        return self.inputs_.design_names
 
-    def to_record(self) -> storage.Record:
-        return super().to_record() | {
-            "posteriors": [[member.kind, member.to_record()] for member in self.posteriors_],
-            "weights": self.weights_,
-            "path": self._path,
-            "mixture": self._mixture.to_record(),
-            "feature_inclusion": self.feature_inclusion_,
-            "feature_importances": self.feature_importances_,
-            "correlated": self._correlated,
-            "anchors": self._anchors,
-            "sketch": self._sketch and self._sketch.to_record(),
-            "imputation": self._imputation and self._imputation.to_record(),
-        }
+    def _targets(self, y: ArrayLike, n_rows: int) -> np.ndarray:
+        """A user's y, checked, as the fit's `Target` takes it."""
+        raise NotImplementedError
+
+    def _exposure(self, exposure: ArrayLike | None, n_rows: int) -> np.ndarray | None:
+        if exposure is None:
+            return None
+        check_takes_exposure(self.likelihood_)
+        return row_checks.exposures(exposure, n_rows, allow_zero=True)
+
+    def _design(self, X: TableLike, exposure: ArrayLike | None = None) -> Design:
+        codes = codes_of(self, X)
+        return self.fitted_.design(codes, self._exposure(exposure, len(codes)))
+
+    def _summarised(
+        self, summary: Callable[..., jax.Array], *rows: Any, **options: object
+    ) -> np.ndarray:
+        mixture = self.fitted_.mixture
+        return mixture.map_rows(summary, *rows, show=self.verbose, n_jobs=self.n_jobs, **options)
+
+    def summary(self) -> pd.DataFrame:
+        """Which inputs act, and how much they matter.
+
+        Returns
+        -------
+        DataFrame
+            A row for each input, the most important first. `inclusion` is the probability that the
+            input acts, and `inclusion_se` its Monte Carlo error. `importance` is what the model
+            expects of `importance()`, on up to 512 training rows. `credible_set` is its row in
+            `credible_sets()`, or -1, and `selected` says whether `select_features()` has it. The
+            heading names the target's law, and says if no chains ran.
+
+        Examples
+        --------
+        >>> regressor.summary()["inclusion"].round(1).to_dict()
+        {'x0': 1.0, 'x1': 1.0, 'x2': 0.0}
+        """
+        return inclusion.summary_table(self._fitted)
+
+    def credible_sets(self, level: float = 0.95) -> pd.DataFrame:
+        """Groups of correlated columns, of which at least one acts with probability `level`.
+
+        Columns that stand in for each other share their inclusion, so that none may look needed
+        though one of them surely is. A column that is sure enough alone is a set of its own.
+
+        Parameters
+        ----------
+        level : float
+            In (0, 1).
+
+        Returns
+        -------
+        DataFrame
+            A row for each set, the smallest first: `columns`, a tuple of names, and `probability`.
+            No column is in two sets, and any two in a set correlate at 0.5 or more.
+
+        Examples
+        --------
+        >>> sorted(regressor.credible_sets()["columns"])
+        [('x0',), ('x1',)]
+        """
+        return inclusion.credible_set_table(self._fitted, checks.fraction("level", level))
+
+    def select_features(self, fdr: float = 0.1) -> list[str]:
+        """The longest list of columns whose expected share of false discoveries is at most `fdr`.
+
+        Parameters
+        ----------
+        fdr : float
+            In (0, 1).
+
+        Returns
+        -------
+        list of str
+            The likeliest first.
+
+        Examples
+        --------
+        >>> sorted(regressor.select_features(fdr=0.05))
+        ['x0', 'x1']
+        """
+        chosen = inclusion.selected(self._fitted.inclusion, checks.fraction("fdr", fdr))
+        return [self.input_names_[j] for j in chosen]
+
+    def importance(
+        self,
+        X: TableLike,
+        y: ArrayLike,
+        *,
+        n_repeats: int = 5,
+        level: float = 0.95,
+        seed: int = 0,
+        exposure: ArrayLike | None = None,
+    ) -> pd.DataFrame:
+        """How much the loss rises when each input is shuffled, best on rows that were not fitted.
+
+        The loss is the mean squared error, or for classes and censored times the log loss, on up
+        to 4,000 of the rows. Correlated inputs share their importance.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+        y : array of shape (rows,)
+        n_repeats : int
+            The shuffles of each input.
+        level : float
+            Of the confidence interval, in (0, 1).
+        seed : int
+        exposure : float or array of shape (rows,), optional
+            For a count. It must be given if the fit had one.
+
+        Returns
+        -------
+        DataFrame
+            A row for each input, the most important first: `importance`, and `lower` and `upper`
+            for its sampling error over the rows.
+
+        Examples
+        --------
+        >>> table = regressor.importance(X, y)
+        >>> table.index.tolist(), table.columns.tolist()
+        (['x0', 'x1', 'x2'], ['importance', 'lower', 'upper'])
+        """
+        self._fitted.require_exposure(exposure)
+        n_rows = len(codes := codes_of(self, X))
+        data = Observed(codes, self._targets(y, n_rows), self._exposure(exposure, n_rows))
+        effort = checks.whole_number("n_repeats", n_repeats), checks.fraction("level", level)
+        return importance_table(self.fitted_, data, *effort, seed, self.verbose)
+
+    def plot_importance(self, X: TableLike, y: ArrayLike, **options: Any) -> "Figure":
+        """Draw `importance`.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+        y : array of shape (rows,)
+        **options
+            As in `importance`.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> regressor.plot_importance(X, y).axes[0].get_xlabel()
+        'rise in mean squared error when shuffled'
+        """
+        from ssdl_ppl.explain.figures import plot_importance
+
+        return plot_importance(self.importance(X, y, **options), self.fitted_.target.loss_name)
+
+    def explain(
+        self, X: TableLike, background: TableLike | None = None, *, level: float = 0.95
+    ) -> Explanation:
+        """Why each row gets its prediction: every column's Shapley contribution, with an interval.
+
+        Contributions are in the target's units, or for a classifier in log odds. They add up to
+        the prediction less the mean prediction over the background.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+        background : array or DataFrame of shape (other rows, features), optional
+            The rows to compare with; by default 100 drawn ones that stand for the training rows.
+            Above 100 the time grows with their number.
+        level : float
+            Of the credible intervals, in (0, 1).
+
+        Returns
+        -------
+        Explanation
+
+        Examples
+        --------
+        >>> explanation = regressor.explain([[1, 1, 1]], background=[[0, 0, 0]])
+        >>> explanation.values.round().tolist()
+        [[2.0, -1.0, 0.0]]
+        """
+        design, level = self._design(X), checks.fraction("level", level)
+        try:
+            others = None if background is None else self._design(background)
+        except ValueError as error:
+            raise InputError(f"background must be a table like X. {error}") from None
+        cells, name = tabular.cells_of(self.inputs_, X), self.provenance_.get("target")
+        work = self.n_jobs, self.verbose
+        return explanation_of(self.fitted_, design, cells, others, level, name, *work)
+
+    def partial_dependence(
+        self,
+        X: TableLike,
+        column: str | int,
+        *,
+        n_points: int = 25,
+        level: float = 0.95,
+        move_twins: bool = True,
+    ) -> pd.DataFrame:
+        """The prediction as one input varies, averaged over all the rows of X.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+        column : str or int
+            A name, or a position from 0.
+        n_points : int
+            The most values of the input. Of a category, the commonest levels are shown.
+        level : float
+            Of the credible band, in (0, 1).
+        move_twins : bool
+            Whether the column's near twins move with it, as they do in the training rows.
+
+        Returns
+        -------
+        DataFrame
+            A row for each point: the input's `value`, the `mean`, and the band's `lower` and
+            `upper`. A classifier's has these for each `label`. A category's levels come with the
+            largest mean first, and with their `count` of training rows. A twin that moved has its
+            values in `with NAME`. In `attrs`, `twins` and `omitted` list the twins and the levels
+            that are left out, and `notes` says the same in sentences.
+
+        Examples
+        --------
+        >>> curve = regressor.partial_dependence(X, "x0", n_points=3)
+        >>> (np.diff(curve["mean"]) / np.diff(curve["value"])).round().tolist()
+        [2.0, 2.0]
+        """
+        codes, position = codes_of(self, X), self.inputs_.position(column)
+        band = checks.whole_number("n_points", n_points, minimum=2), checks.fraction("level", level)
+        work = self.n_jobs, self.verbose
+        return effect_of(self.fitted_, codes, position, *band, move_twins, *work)
+
+    def plot_partial_dependence(self, X: TableLike, column: str | int, **options: Any) -> "Figure":
+        """Draw `partial_dependence` and its notes, with the input's deciles or its levels' counts.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+        column : str or int
+            A name, or a position from 0.
+        **options
+            As in `partial_dependence`.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> regressor.plot_partial_dependence(X, 0, n_points=3).axes[0].get_xlabel()
+        'x0'
+        """
+        from ssdl_ppl.explain.figures import plot_effect
+
+        table, j = self.partial_dependence(X, column, **options), self.inputs_.position(column)
+        own, fitted = self.inputs_.encoding.columns[j], self.fitted_
+        quantity = fitted.target.quantity(fitted.law, self.provenance_.get("target"))
+        deciles = deciles_of(own, codes_of(self, X)[:, j])
+        return plot_effect(table, own.name, f"mean {quantity}", deciles)
+
+    def to_sparse(
+        self, members: int | Sequence[int] | None = None, *, n_weights: int | None = None
+    ) -> SparseModel:
+        """Small networks that are fitted to what `predict` says, and predict with NumPy alone.
+
+        They give no intervals. Each starts from a draw of one member.
+
+        Parameters
+        ----------
+        members : int or list of int, optional
+            The members that get a network; by default all, or with `n_weights` the first four.
+        n_weights : int, optional
+            Prune to at most this many weights and biases, and keep only the best network. A
+            category of over 100 levels also has a table with a number for each, which is kept.
+
+        Returns
+        -------
+        SparseModel
+
+        Examples
+        --------
+        >>> small = regressor.to_sparse(n_weights=3)
+        >>> small.n_weights, small.predict([[1, 0, 0]]).round().tolist()
+        (3, [2.0])
+        """
+        return sparse_model(self._fitted, members, n_weights, self.n_jobs, self.verbose)
+
+    def plot_network(self, member: int | None = None) -> "Figure":
+        """Draw the network of at most 60 weights that `to_sparse` makes from a member.
+
+        Parameters
+        ----------
+        member : int, optional
+            By default the first.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> regressor.plot_network().axes[0].get_title()
+        'Member 0: 3 weights and biases'
+        """
+        from ssdl_ppl.explain.figures import plot_network
+
+        member = int(self._fitted.mixture.weights.argmax()) if member is None else member
+        (network,) = self.to_sparse(member, n_weights=_MOST_DRAWN_WEIGHTS).networks
+        classes = [str(label) for label in getattr(self, "classes_", ["prediction"])]
+        title = f"Member {member}: {network.n_weights} weights and biases"
+        return plot_network(network, self.encoded_names_, classes, title)
+
+    def to_arviz(
+        self,
+        X: TableLike,
+        y: ArrayLike | None = None,
+        *,
+        n_draws: int = 1000,
+        seed: int = 0,
+        exposure: ArrayLike | None = None,
+    ) -> "DataTree":
+        """The chains in order, in the user's units, with classes as numbers.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+        y : array of shape (rows,), optional
+            Without it, as on a grid, there is no log-likelihood and the observed y is all NaN.
+        n_draws : int
+            Each chain is thinned to at most this many; a guide gives this many independent draws.
+        seed : int
+        exposure : float or array of shape (rows,), optional
+            For a count; by default 1. With y it must be given if the fit had one.
+
+        Returns
+        -------
+        xarray.DataTree
+            Its `posterior` has each draw's `member`, and `f`, which is the mean, of shape (chains,
+            draws, rows), or the class probabilities, with a last axis for the classes. For censored
+            times `f` is the median, and `constant_data` has the events as `y`.
+
+        Warns
+        -----
+        TemperingWarning
+            If α is not 1 and y is given, because `arviz.loo` is then wrong.
+
+        Examples
+        --------
+        >>> regressor.to_arviz(X, y, n_draws=20)["posterior"]["f"].shape
+        (1, 20, 100)
+        """
+        n_rows = len(codes := codes_of(self, X))
+        exposure = self._exposure(exposure, n_rows)
+        if y is not None:
+            self.fitted_.require_exposure(exposure)
+            y = self._targets(y, n_rows)
+        return tree_of(
+            self.fitted_, codes, y, exposure, checks.whole_number("n_draws", n_draws), seed
+        )
+
+    def save(self, path: storage.PathLike) -> None:
+        """Write one file, which `ssdl_ppl.load` opens without the training data.
+
+        Parameters
+        ----------
+        path : str or path
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> from ssdl_ppl import load
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     regressor.save(f"{folder}/fit.ssdl")
+        ...     loaded = load(f"{folder}/fit.ssdl")
+        >>> np.allclose(loaded.predict(X), regressor.predict(X))
+        True
+        """
+        storage.write(path, self.kind, table_record(self) | self.fitted_.to_record())
 
     @classmethod
-    def from_record(cls, record: storage.Record) -> Self:
-        self = super().from_record(record)
-        self.posteriors_ = [posterior_from_record(*member) for member in record["posteriors"]]
-        self.weights_, self._path = record["weights"], record["path"]
-        self._mixture = Mixture.from_record(record["mixture"])
-        self.feature_inclusion_ = record["feature_inclusion"]
-        self.feature_importances_ = record["feature_importances"]
-        self._correlated, self._anchors = record["correlated"], record["anchors"]
-        self._sketch = record["sketch"] and Sketch.from_record(record["sketch"])
-        self._imputation, ranges = None, self._inputs.ranges
-        if ranges is not None:
-            self._imputation = Imputation(self._inputs.encoding, ranges, **record["imputation"])
+    def from_record(cls, record: Record) -> Self:
+        self = tabular.restored(cls, record)
+        self._keep(Fitted.from_record(record, self.inputs_))
         return self
-
-
-def _is_continuous(y: np.ndarray) -> bool:
-    return bool((y % 1).any()) or len(pd.unique(y)) > _MOST_DISCRETE_VALUES
-
-
-def _without_rows(member: Posterior) -> Posterior:
-    """It knows that the fit had weights, exposures or events, but not what they were."""
-    if not member.context.model_kwargs:
-        return member
-    names = dict.fromkeys(member.context.model_kwargs)
-    context = replace(member.context, model_kwargs=names, x_hash=None)
-    return replace(member, context=context, start=member.start and _without_rows(member.start))

@@ -1,22 +1,40 @@
 """`certify`: its checks and its split of the rows. The bounds are in `pac_bayes`."""
 
+from dataclasses import replace
+from typing import cast
+
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import clone
+from sklearn.utils import _safe_indexing
 
 from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import InputError
+from ssdl_ppl.estimators.base import SparseEstimator
 from ssdl_ppl.estimators.classifier import SparseBNNClassifier
+from ssdl_ppl.estimators.defaults import papers_params
 from ssdl_ppl.estimators.gibbs import GibbsClassifier
 from ssdl_ppl.estimators.regressor import SparseBNNRegressor
-from ssdl_ppl.estimators.training import Split
+from ssdl_ppl.estimators.tabular import codes_of, range_of, standardised
+from ssdl_ppl.explain.fitted import Predictor, column_draws
+from ssdl_ppl.explain.importance import Observed
+from ssdl_ppl.explain.recording import recorded
+from ssdl_ppl.explain.targets import Classes
 from ssdl_ppl.likelihoods import Likelihood, Ordinal
 from ssdl_ppl.likelihoods.base import has_point_prediction
-from ssdl_ppl.pac_bayes.certificate import Certificate
-from ssdl_ppl.tables import labels
+from ssdl_ppl.pac_bayes.certificate import Bound, Certificate
+from ssdl_ppl.pac_bayes.gaussian_guide import Rows
+from ssdl_ppl.pac_bayes.linear_certificate import certify_linear
+from ssdl_ppl.pac_bayes.losses import CertifiedLoss, ClippedSquaredLoss, ZeroOneLoss
+from ssdl_ppl.pac_bayes.network_certificate import certify_network
+from ssdl_ppl.tables import data_warnings, labels
+from ssdl_ppl.tables.copies import is_copy
+from ssdl_ppl.tables.inputs import Inputs
 
 type Certifiable = GibbsClassifier | SparseBNNClassifier | SparseBNNRegressor
+type _Part = tuple[TableLike, np.ndarray]
+"""Some rows' X and y."""
 
 PRIOR_SHARE = 0.5
 """More rows give a better prior, and leave a looser bound."""
@@ -88,11 +106,63 @@ def certify(
     fitted = clone(estimator)
     if fitted.random_state is None:
         fitted.set_params(random_state=seed)
-    split = Split(X, y, first, second, target if isinstance(target, str) else None, y_range)
-    bound, risk, kl = fitted._fit_certified(split, delta, rng)
+    prior_rows, bound_rows = ((_safe_indexing(X, rows), y[rows]) for rows in (first, second))
+    if isinstance(fitted, GibbsClassifier):
+        bound, risk, kl = _certified_linear(fitted, prior_rows, bound_rows, delta, rng)
+    else:
+        bound, risk, kl = _certified_network(fitted, prior_rows, bound_rows, y_range, delta, rng)
+    codes = codes_of(fitted, X)
+    advice = "The certificate holds only if they are independent rows."
+    data_warnings.of_copies(is_copy([*codes.T, y]).sum(), advice)
+    fitted.feature_range_ = range_of(codes)
+    fitted.provenance_ |= {"n_rows": n_rows, "target": target if isinstance(target, str) else None}
     # A vote is wrong only if half the draws are; and the squared loss is convex.
     vote_bound = min(2 * bound, 1.0) if y_range is None else bound
     return Certificate(bound, vote_bound, risk, kl, delta, len(second), n_prior, y_range, fitted)
+
+
+def _certified_linear(
+    estimator: GibbsClassifier, prior: _Part, unseen: _Part, delta: float, rng: np.random.Generator
+) -> Bound:
+    estimator.fit(*prior)
+    X, y = estimator._design(unseen[0]), unseen[1]
+    rows = Rows(X, 2.0 * labels.class_numbers(estimator.classes_, y, len(y)) - 1)
+    bound, fit = certify_linear(
+        estimator.guide_, rows, estimator.loss, estimator._fitter, delta, rng
+    )
+    estimator._adopt(fit)
+    return bound
+
+
+def _certified_network(
+    estimator: SparseEstimator,
+    prior: _Part,
+    unseen: _Part,
+    y_range: tuple[float, float] | None,
+    delta: float,
+    rng: np.random.Generator,
+) -> Bound:
+    """Fit one guide under the paper's prior to some rows, and continue it on the others."""
+    params, n_rows = estimator.get_params(deep=False), len(prior[1])
+    n_inputs = len(Inputs.learn(prior[0])[0].encoding.owners)
+    estimator.set_params(**papers_params(params, n_rows, n_inputs)).fit(*prior)
+    estimator.set_params(**params)
+    first, X, y = estimator.fitted_, standardised(estimator, unseen[0]), unseen[1]
+    loss: CertifiedLoss = ZeroOneLoss()
+    if y_range is None:
+        task = labels.class_numbers(cast(Classes, first.target).labels, y, len(y)), loss
+    else:
+        loss, scaled = ClippedSquaredLoss(*y_range), first.target.scaling.apply
+        task = scaled(np.array(y, float)), ClippedSquaredLoss(*scaled(np.array(y_range)))
+    show = estimator.verbose
+    bound, posterior, mixture = certify_network(first.posteriors[0], X, *task, delta, rng, show)
+    inclusion = column_draws([posterior], first.inputs).mean((0, 1))
+    target = replace(first.target, certified_loss=loss)
+    known = Observed(codes_of(estimator, prior[0]), estimator._targets(prior[1], n_rows))
+    estimator._keep(
+        recorded(Predictor(first.inputs, target, [posterior], mixture, inclusion, None), known)
+    )
+    return bound
 
 
 def split_rows(

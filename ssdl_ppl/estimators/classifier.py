@@ -1,6 +1,6 @@
 """The scikit-learn classifier."""
 
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,17 +11,15 @@ from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators.base import SparseEstimator
-from ssdl_ppl.estimators.defaults import has_spare_coefficients
-from ssdl_ppl.estimators.training import Split
-from ssdl_ppl.io.storage import Record, labels_from_record, labels_to_record
-from ssdl_ppl.likelihoods import Bernoulli, Categorical, Likelihood, Ordinal
-from ssdl_ppl.likelihoods.base import check_likelihood
+from ssdl_ppl.estimators.defaults import Params
+from ssdl_ppl.estimators.rows import Rows
+from ssdl_ppl.estimators.tasks import Task, classification_task
+from ssdl_ppl.explain.fitted import Fitted
+from ssdl_ppl.explain.targets import Classes
+from ssdl_ppl.likelihoods import Ordinal
 from ssdl_ppl.models.row_arguments import RowArguments
-from ssdl_ppl.pac_bayes.losses import CertifiedLoss, ZeroOneLoss
 from ssdl_ppl.posterior import summaries
-from ssdl_ppl.posterior.predictive import Mixture
-from ssdl_ppl.tables import labels, pilot_regression
-from ssdl_ppl.tables.design import Design
+from ssdl_ppl.tables import labels
 
 
 class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
@@ -59,7 +57,6 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
     """
 
     kind = "classifier"
-    _link = "softmax"
 
     def fit(
         self,
@@ -89,43 +86,17 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
         >>> clone(classifier).fit(X, y == "high").classes_.tolist()
         [False, True]
         """
-        training, order = (
-            self._screened(X, y, groups, RowArguments(sample_weight)),
-            labels.order_of(y),
-        )
-        classes, numbers = labels.learn_classes(training.y)
-        likelihood = self._likelihood_for(len(classes), is_ordered=order is not None)
-        if isinstance(likelihood, Ordinal) and order is not None:
-            classes, numbers = labels.in_order(classes, numbers, order)
-        elif isinstance(likelihood, Ordinal) and isinstance(classes[0], str):
-            raise InputError(
-                f"{likelihood!r} needs the order of {classes.tolist()}. Pass y as "
-                "pandas.Categorical(y, categories=[...], ordered=True)."
-            )
-        inputs = pilot_regression.with_value_effects(
-            training.inputs, training.codes, numbers, training.weights, is_label=True
-        )
-        training = training._replace(inputs=inputs)
-        self._fit_members(training, numbers, likelihood)
-        self._learn_classes(classes)
-        self._learn_explanations(training.codes, numbers, training.weights)
-        self._warn_unless_converged()
-        return self
 
-    def _learn_classes(self, classes: np.ndarray) -> None:
-        self._labels, self.classes_ = classes, np.sort(classes)
-        self.ordered_classes_ = classes if isinstance(self.likelihood_, Ordinal) else None
+        def task_of(rows: Rows, params: Params) -> Task:
+            return classification_task(rows, labels.order_of(y), params)
 
-    def _likelihood_for(self, n_classes: int, *, is_ordered: bool) -> Likelihood:
-        if self.likelihood is None and is_ordered and n_classes > 2:
-            return Ordinal(n_classes, has_spare_coefficients(self.get_params(deep=False)))
-        if self.likelihood is None:
-            return Bernoulli() if n_classes == 2 else Categorical(n_classes)
-        likelihood = check_likelihood(self.likelihood)
-        n_modelled = getattr(likelihood, "n_classes", max(likelihood.n_outputs, 2))
-        if likelihood.target != "label" or n_modelled != n_classes:
-            raise InputError(f"y has {n_classes} classes, which {likelihood!r} does not model.")
-        return likelihood
+        return self._fit(X, y, groups, RowArguments(sample_weight), task_of)
+
+    def _keep(self, fitted: Fitted) -> None:
+        super()._keep(fitted)
+        self._labels = cast(Classes, fitted.target).labels
+        self.classes_ = np.sort(self._labels)
+        self.ordered_classes_ = self._labels if isinstance(fitted.law, Ordinal) else None
 
     def _targets(self, y: ArrayLike, n_rows: int) -> np.ndarray:
         numbers = labels.class_numbers(self._labels, y, n_rows)
@@ -133,13 +104,6 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
             unseen = np.ravel(y)[numbers < 0].tolist()[0]
             raise InputError(f"y holds {unseen!r}, which is none of {self.classes_.tolist()}.")
         return numbers
-
-    def _expected(self, mixture: Mixture, X: Design) -> np.ndarray:
-        return mixture.map_rows(summaries.probabilities_by_draw, X, n_classes=len(self.classes_))
-
-    def _certified_task(self, split: Split) -> tuple[np.ndarray, CertifiedLoss]:
-        y = split.bound_rows[1]
-        return labels.class_numbers(self._labels, y, len(y)), ZeroOneLoss()
 
     def predict_proba(self, X: TableLike) -> np.ndarray:
         """Each class's predictive probability.
@@ -230,19 +194,5 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
         [1.0, 0.0]
         """
         X = self._design(X)
-        self._require_density("log_predictive_density")
+        self._fitted.require_density("log_predictive_density")
         return self._summarised(summaries.log_density, X, self._targets(y, len(X)))
-
-    def to_record(self) -> Record:
-        record = super().to_record()
-        return record | {
-            "classes": labels_to_record(self._labels),
-            "by_vote": self.certified_loss_ is not None,
-        }
-
-    @classmethod
-    def from_record(cls, record: Record) -> Self:
-        self = super().from_record(record)
-        self._learn_classes(labels_from_record(record["classes"]))
-        self.certified_loss_ = ZeroOneLoss() if record["by_vote"] else None
-        return self

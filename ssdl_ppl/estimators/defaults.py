@@ -1,11 +1,10 @@
 """The one model that an estimator's parameters stand for."""
 
-from dataclasses import replace
-from typing import TYPE_CHECKING, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 import numpy as np
 
-from ssdl_ppl._runtime import checks, limits
+from ssdl_ppl._runtime import checks
 from ssdl_ppl.likelihoods import Likelihood
 from ssdl_ppl.models.activations import Activation
 from ssdl_ppl.models.architecture import Architecture
@@ -15,24 +14,36 @@ from ssdl_ppl.models.levels import LevelEffects
 from ssdl_ppl.models.slabs.base import Slab
 from ssdl_ppl.models.slabs.gaussian import GaussianSlab
 from ssdl_ppl.models.slabs.uniform import UniformSlab
-from ssdl_ppl.models.tempering import warn_if_cold
+from ssdl_ppl.tables.inputs import Inputs
+from ssdl_ppl.tables.weights import repeated
 
 if TYPE_CHECKING:
     from typing_extensions import TypeIs
 
 type Auto = Literal["auto"]
+type RandomStateLike = int | np.random.RandomState | None
 
 
 class Params(TypedDict):
-    """Those of a sparse estimator's `get_params()` that decide its model."""
+    """A sparse estimator's `get_params()`. Only a regressor has the last."""
 
     hidden: tuple[int, ...] | Auto
     n_active: int | Auto
     likelihood_power: float
     slab: Slab | None
     activation: Activation
+    likelihood: Likelihood | None
     method: str
     n_members: int | Auto
+    n_steps: int
+    mcmc_options: dict[str, Any] | None
+    random_state: RandomStateLike
+    n_jobs: int | None
+    verbose: bool | None
+    repeats: str
+    weighting: str
+    precision: float
+    target_transform: str | None
 
 
 _HIDDEN = (16, 16)
@@ -53,11 +64,6 @@ _MOST_CHAIN_ROWS = 50_000
 
 def is_auto(value: object) -> "TypeIs[Auto]":
     return isinstance(value, str) and value == "auto"
-
-
-def n_members_of(params: Params) -> int | None:
-    wanted = params["n_members"]
-    return None if is_auto(wanted) else limits.effort("n_members", wanted, "runs")
 
 
 def activation_of(params: Params) -> Activation:
@@ -90,14 +96,9 @@ def papers_params(params: Params, n_rows: int, n_inputs: int) -> dict[str, objec
 
 
 def model_for(
-    params: Params,
-    n_rows: int,
-    total_weight: int,
-    owners: np.ndarray,
-    likelihood: Likelihood,
-    levels: LevelEffects | None = None,
+    inputs: Inputs, n_rows: int, weights: np.ndarray | None, likelihood: Likelihood, params: Params
 ) -> SparseBNN:
-    """`owners` has the table's column for each input."""
+    owners, total_weight = inputs.owners, len(repeated(np.arange(n_rows), weights))
     hidden, slab = params["hidden"], params["slab"]
     method = checks.one_of("method", params["method"], ("auto", "svi", "mcmc"))
     usual = _WIDER if total_weight > _LONG_TABLE else _HIDDEN
@@ -109,16 +110,14 @@ def model_for(
         slab=slab or GaussianSlab(),
         likelihood=likelihood,
         activation=activation_of(params),
-        levels=levels,
+        levels=LevelEffects.if_any(inputs.encoding.n_effects),
     )
-    warn_if_cold(model.likelihood_power)
     if is_papers(params):
         budget = checks.whole_number("n_active", params["n_active"])
-        return replace(
-            model, n_active=min(budget, model.n_coefficients) if is_auto(hidden) else budget
+        return model.varied(
+            n_active=min(budget, model.n_coefficients) if is_auto(hidden) else budget
         )
-    model = replace(
-        model,
+    model = model.varied(
         n_active=None,
         active_share=0.5 if model.hidden else 1.0,
         slab=slab or GaussianSlab("learned"),
@@ -128,7 +127,7 @@ def model_for(
     is_beyond_chains = n_rows > _MOST_CHAIN_ROWS or isinstance(slab, UniformSlab)
     if method == "svi" or (method == "auto" and is_beyond_chains):
         # A guide's masks have one size, so it fits the model given the expected count.
-        return replace(model, n_active=model.network.n_active, active_share=None)
+        return model.varied(n_active=model.network.n_active, active_share=None)
     return model
 
 

@@ -1,27 +1,28 @@
 """The linear PAC-Bayes classifier."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr
-from sklearn.base import ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ssdl_ppl._runtime import checks, limits
 from ssdl_ppl._runtime.jobs import one_blas_thread
 from ssdl_ppl._runtime.progress import progress_bar
-from ssdl_ppl._runtime.types import TableLike
+from ssdl_ppl._runtime.types import Record, TableLike
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.estimators.tabular import RandomStateLike, TableEstimator
-from ssdl_ppl.estimators.training import Split
-from ssdl_ppl.io.storage import Record, labels_from_record, labels_to_record
+from ssdl_ppl.estimators import tabular
+from ssdl_ppl.estimators.defaults import RandomStateLike
+from ssdl_ppl.estimators.rows import checked_rows
+from ssdl_ppl.io import storage
+from ssdl_ppl.io.storage import labels_from_record, labels_to_record
 from ssdl_ppl.pac_bayes import solvers, tuning
-from ssdl_ppl.pac_bayes.certificate import Bound
 from ssdl_ppl.pac_bayes.fit import LinearFit, LinearFitter, with_draws
 from ssdl_ppl.pac_bayes.gaussian_guide import COVARIANCES, LOSSES, Gaussian, Rows
-from ssdl_ppl.pac_bayes.linear_certificate import certify_linear
 from ssdl_ppl.tables import labels
 
 if TYPE_CHECKING:
@@ -31,7 +32,8 @@ if TYPE_CHECKING:
 _FITTED = [f"{name}_" for name in LinearFit._fields if name != "guide"]
 
 
-class GibbsClassifier(ClassifierMixin, TableEstimator):
+@dataclass(eq=False, repr=False)
+class GibbsClassifier(ClassifierMixin, BaseEstimator):
     """A linear classifier of two classes, from the Gibbs posterior N(0, ϑI) × exp(-λ mean loss).
 
     It standardises inside, adds an intercept, and predicts with the posterior's mean.
@@ -79,7 +81,7 @@ class GibbsClassifier(ClassifierMixin, TableEstimator):
 
     Examples
     --------
-    The methods' examples use this `classifier`, `X` and `y`, except for the inherited `save`.
+    The methods' examples use this `classifier`, `X` and `y`.
 
     >>> import numpy as np
     >>> from ssdl_ppl import GibbsClassifier
@@ -92,39 +94,17 @@ class GibbsClassifier(ClassifierMixin, TableEstimator):
     """
 
     kind = "gibbs_classifier"
-    guide_: Gaussian
-    bound_history_: np.ndarray
-    inverse_temperature_: float
-    prior_variance_: float
-    elbo_: float
-    optimisation_gap_: float | None
-    draws_: np.ndarray | None
-    log_evidence_: float | None
-
-    def __init__(
-        self,
-        loss: str = "hinge",
-        method: str = "vb",
-        covariance: str = "isotropic",
-        inverse_temperature: float | str = "auto",
-        prior_variance: float | str = "auto",
-        random_state: RandomStateLike = None,
-        *,
-        solver: str = "lbfgs",
-        n_steps: int = 10_000,
-        n_draws: int = 1000,
-        verbose: bool | None = None,
-    ) -> None:
-        self.loss = loss
-        self.method = method
-        self.covariance = covariance
-        self.inverse_temperature = inverse_temperature
-        self.prior_variance = prior_variance
-        self.random_state = random_state
-        self.solver = solver
-        self.n_steps = n_steps
-        self.n_draws = n_draws
-        self.verbose = verbose
+    loss: str = "hinge"
+    method: str = "vb"
+    covariance: str = "isotropic"
+    inverse_temperature: float | str = "auto"
+    prior_variance: float | str = "auto"
+    random_state: RandomStateLike = None
+    _: KW_ONLY
+    solver: str = "lbfgs"
+    n_steps: int = 10_000
+    n_draws: int = 1000
+    verbose: bool | None = None
 
     def fit(self, X: TableLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Choose λ and ϑ, unless they are given, and fit the posterior.
@@ -148,13 +128,13 @@ class GibbsClassifier(ClassifierMixin, TableEstimator):
         (['high', 'low'], 20.0)
         """
         self._check_settings()
-        training = self._training(X, y, groups)
-        classes, numbers = labels.learn_two_classes(training.y)
-        rows = Rows(_with_ones(training.inputs.standardised(training.codes)), 2.0 * numbers - 1)
-        seed, groups = self._seed(), training.groups
+        table = checked_rows(X, y, groups)
+        classes, numbers = labels.learn_two_classes(table.y)
+        rows = Rows(_with_ones(table.inputs.standardised(table.codes)), 2.0 * numbers - 1)
+        seed, groups = tabular.seed_of(self.random_state), table.groups
         settings, rng = (self.inverse_temperature, self.prior_variance), np.random.default_rng(seed)
         total = 1 + (self.method != "vb")
-        with progress_bar("Fitting", total, show=self._show) as advance, one_blas_thread():
+        with progress_bar("Fitting", total, show=self.verbose) as advance, one_blas_thread():
             choice = tuning.choose(
                 rows, self.loss, self.covariance, settings, groups, seed, advance
             )
@@ -162,19 +142,10 @@ class GibbsClassifier(ClassifierMixin, TableEstimator):
             fit = self._fitter.fit(criterion, choice.n_tried, rng)
             if self.method != "vb":
                 fit = with_draws(fit, criterion, self.method, self.n_draws, rng, advance)
-        self._learn_inputs(training)
+        tabular.keep_rows(self, table)
         self._adopt(fit)
         self.classes_ = classes
         return self
-
-    def _fit_certified(self, split: Split, delta: float, rng: np.random.Generator) -> Bound:
-        X, y = split.bound_rows
-        self.fit(*split.prior_rows)
-        rows = Rows(self._design(X), 2.0 * labels.class_numbers(self.classes_, y, len(y)) - 1)
-        bound, fit = certify_linear(self.guide_, rows, self.loss, self._fitter, delta, rng)
-        self._adopt(fit)
-        self._learn_all_rows(split)
-        return bound
 
     @property
     def _fitter(self) -> LinearFitter:
@@ -197,7 +168,7 @@ class GibbsClassifier(ClassifierMixin, TableEstimator):
             raise InputError(f"solver={self.solver!r} needs a convex loss. Use loss='hinge'.")
 
     def _design(self, X: TableLike) -> np.ndarray:
-        return _with_ones(self._standardised(X))
+        return _with_ones(tabular.standardised(self, X))
 
     @property
     def _mean(self) -> np.ndarray:
@@ -205,12 +176,22 @@ class GibbsClassifier(ClassifierMixin, TableEstimator):
         return self.guide_.mean if self.draws_ is None else self.draws_.mean(0)
 
     @property
+    def input_names_(self) -> list[str]:
+        """The columns' names, or x0, x1, ... if they had none."""
+        return self.inputs_.names
+
+    @property
+    def encoded_names_(self) -> list[str]:
+        """Those of the columns that the model sees, where a category has one for each level."""
+        return self.inputs_.design_names
+
+    @property
     def coef_(self) -> np.ndarray:
-        return self._mean[None, :-1] / self._inputs.scaling.scale
+        return self._mean[None, :-1] / self.inputs_.scaling.scale
 
     @property
     def intercept_(self) -> np.ndarray:
-        return self._mean[-1] - self.coef_ @ self._inputs.scaling.centre
+        return self._mean[-1] - self.coef_ @ self.inputs_.scaling.centre
 
     def decision_function(self, X: TableLike) -> np.ndarray:
         """The posterior mean of θ·x.
@@ -292,22 +273,35 @@ class GibbsClassifier(ClassifierMixin, TableEstimator):
             return plot_bound(self.bound_history_, "iteration")
         return plot_bound(self.bound_history_, "iteration", self.n_steps)
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "classes_")
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         return tags
 
-    def to_record(self) -> Record:
-        record = super().to_record() | {name: getattr(self, name) for name in _FITTED}
-        classes = labels_to_record(self.classes_)
-        return record | {"classes": classes, "guide": vars(self.guide_)}
+    def save(self, path: storage.PathLike) -> None:
+        """Write one file, which `ssdl_ppl.load` opens without the table data.
+
+        Parameters
+        ----------
+        path : str or path
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> from ssdl_ppl import load
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     classifier.save(f"{folder}/fit.ssdl")
+        ...     loaded = load(f"{folder}/fit.ssdl")
+        >>> np.allclose(loaded.predict(X), classifier.predict(X))
+        True
+        """
+        record = tabular.table_record(self) | {name: getattr(self, name) for name in _FITTED}
+        record |= {"classes": labels_to_record(self.classes_), "guide": vars(self.guide_)}
+        storage.write(path, self.kind, record)
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        self = super().from_record(record)
+        self = tabular.restored(cls, record)
         for name in _FITTED:
             setattr(self, name, record[name])
         self.classes_ = labels_from_record(record["classes"])

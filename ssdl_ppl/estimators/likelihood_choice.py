@@ -8,8 +8,7 @@ import numpy as np
 from scipy.special import logit
 from scipy.stats import skew
 
-from ssdl_ppl.errors import InputError
-from ssdl_ppl.estimators.training import Training
+from ssdl_ppl.estimators.rows import Rows
 from ssdl_ppl.likelihoods import (
     Bounded,
     HeteroscedasticMixture,
@@ -17,7 +16,6 @@ from ssdl_ppl.likelihoods import (
     Likelihood,
     LogTime,
     NegativeBinomial,
-    Poisson,
     Positive,
 )
 from ssdl_ppl.likelihoods.counts import LogLinearCount
@@ -43,8 +41,6 @@ _LEAST_DISPERSION = 0.75
 """Of the noise's variance to the mean. A negative binomial law cannot go below 1."""
 _FEWEST_COUNT_ROWS = 20
 """Fewer cannot show that."""
-_MOST_SINGLE_TOTAL = 1e10
-"""Poisson counts fix f to 1 / √total. Beyond this, float32's rounding of f would stall a chain."""
 _PERCENT_NAME = re.compile("%|percent|pct", re.IGNORECASE)
 _SMALL_AMOUNT = 0.25
 """A skewed amount that stays below this gives no sign of a limit at 1."""
@@ -57,10 +53,6 @@ class ScaledTarget(NamedTuple):
     values: np.ndarray
     likelihood: Likelihood
     """Of those scaled values."""
-
-    @property
-    def needs_float64(self) -> bool:
-        return isinstance(self.likelihood, Poisson) and bool(self.values.sum() > _MOST_SINGLE_TOTAL)
 
 
 def under(
@@ -85,23 +77,18 @@ def under(
     return ScaledTarget(scaling, scaling.apply(y), likelihood.rescaled(abs(scaling.scale)))
 
 
-def check_variance(likelihood: Likelihood) -> None:
-    if (getattr(likelihood, "df", None) or np.inf) <= 2:
-        raise InputError(f"{likelihood!r} has no finite variance. Give a df above 2.")
-
-
 def for_times(time: np.ndarray, given: RowArguments) -> ScaledTarget:
     scaling = TargetScaling.of(time, True, given.sample_weight)
     values = scaling.apply(time)
     return ScaledTarget(scaling, values, LogTime(_resolution(values[given.event]) / 2))
 
 
-def is_count(training: Training, y: np.ndarray) -> bool:
+def is_count(rows: Rows, y: np.ndarray) -> bool:
     """Whether a negative binomial law suits y. Ratings and prices are whole numbers too."""
     if y.min() < 0 or y.max() < 2 or (y % 1).any() or len(y) < _FEWEST_COUNT_ROWS:
         return False
-    counts = repeated(y, training.weights)
-    if _upper_limit(y, counts, training.target):
+    counts = repeated(y, rows.weights)
+    if _upper_limit(y, counts, rows.target):
         return False
     values, sizes = np.unique(counts[counts > 0], return_counts=True)
     if np.ptp(counts) == 0 or np.median(counts[counts > 0]) > _MOST_MEDIAN_COUNT:
@@ -110,7 +97,7 @@ def is_count(training: Training, y: np.ndarray) -> bool:
     # A Poisson law has the skew 1/sd, and any mixture of them that is not lopsided has more.
     if is_apart_from_zero or skew(counts) * counts.std() < 0.5 or is_outlier(counts).any():
         return False
-    noise = pilot_regression.unexplained_variance(training.inputs, training.codes, y)
+    noise = pilot_regression.unexplained_variance(rows.inputs, rows.codes, y)
     return noise >= _LEAST_DISPERSION * y.mean()
 
 
@@ -184,9 +171,9 @@ def _between(law: Bounded, y: np.ndarray, weights: np.ndarray | None) -> ScaledT
     return ScaledTarget(TargetScaling(0, 1), y, law)
 
 
-def foretold(training: Training, y: np.ndarray) -> np.ndarray:
+def foretold(rows: Rows, y: np.ndarray) -> np.ndarray:
     """Which targets are far from the others for a reason that the inputs show."""
-    return pilot_regression.is_explained(training.inputs, training.codes, y, _is_beyond_ends(y))
+    return pilot_regression.is_explained(rows.inputs, rows.codes, y, _is_beyond_ends(y))
 
 
 def is_outlier(y: np.ndarray) -> np.ndarray:

@@ -1,133 +1,144 @@
-"""An estimator's members: by default, short chains that are added until the answer repeats."""
+"""The last steps of a fit: the members of the posterior, their record, and a verdict on them."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
+import jax
 import numpy as np
 
-from ssdl_ppl._runtime.jobs import run_together
-from ssdl_ppl._runtime.own_warnings import held_back
+from ssdl_ppl._runtime import checks, limits
+from ssdl_ppl._runtime.jobs import run_all
+from ssdl_ppl._runtime.own_warnings import held_back, warn
 from ssdl_ppl._runtime.progress import progress_bar
-from ssdl_ppl.analysis.leave_one_out import left_out_score
 from ssdl_ppl.errors import ConvergenceWarning, InputError
+from ssdl_ppl.estimators.defaults import Params, is_auto
+from ssdl_ppl.estimators.tasks import Task
+from ssdl_ppl.explain.fitted import Fitted, Predictor, column_draws
+from ssdl_ppl.explain.importance import Observed
+from ssdl_ppl.explain.recording import recorded
+from ssdl_ppl.likelihoods import Poisson
 from ssdl_ppl.mcmc.fit import fit_mcmc
 from ssdl_ppl.mcmc.many_chains import fit_many_chains
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.problem import Problem
-from ssdl_ppl.models.row_arguments import RowArguments
-from ssdl_ppl.posterior.diagnostics import Diagnostics, GuideDiagnostics
+from ssdl_ppl.posterior.diagnostics import INCLUSION_PRECISION, enough_chains
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.predictive import Mixture
 from ssdl_ppl.posterior.stored_draws import LiveDraws
 from ssdl_ppl.svi.fit import fit_svi
+from ssdl_ppl.tables.imputation import Imputation
 
 _N_GUIDES = 4
+"""Enough to show whether guides agree. Each costs as much as the first."""
 _CHAIN_OPTIONS = ("n_warmup", "n_draws", "thinning", "target_accept")
 """The `mcmc_options` that the default's chains take."""
+_MOST_SINGLE_TOTAL = 1e10
+"""Poisson counts fix f to 1 / √total. Beyond this, float32's rounding of f would stall a chain."""
 
 
-@dataclass(frozen=True)
-class MemberFitter:
-    """Fits one model to standardised data."""
+def members_of(model: SparseBNN, task: Task, params: Params, seed: int) -> list[Posterior]:
+    """By default, short chains that are added until the answer repeats."""
+    checks.positive_number("precision", params["precision"])
+    limits.effort("n_steps", params["n_steps"], "steps")
+    if unknown := set(params["mcmc_options"] or {}) - set(fit_mcmc.__kwdefaults__ or ()):
+        raise InputError(f"mcmc_options has {sorted(unknown)}, which fit_mcmc does not take.")
+    wanted, rows = params["n_members"], task.rows
+    count = None if is_auto(wanted) else limits.effort("n_members", wanted, "runs")
+    is_sharp = isinstance(model.likelihood, Poisson) and bool(rows.y.sum() > _MOST_SINGLE_TOTAL)
+    # The estimator warns once, of all its members together.
+    with held_back(ConvergenceWarning), jax.enable_x64(jax.config.jax_enable_x64 or is_sharp):
+        X = rows.inputs.standardised(rows.codes)
+        problem = Problem.observed(model, X, rows.y, rows.given.given)
+        if params["method"] == "mcmc":
+            return [_from_prior(problem, params, own) for own in _seeds(seed, count or 1)]
+        if model.active_share is None:
+            return _guides(problem, params, _seeds(seed, count or _N_GUIDES))
+        return _short_chains(problem, params, count, seed)
 
-    model: SparseBNN
-    X: np.ndarray
-    y: np.ndarray
-    given: RowArguments
-    n_steps: int
-    mcmc_options: Mapping[str, Any]
-    n_jobs: int | None
-    show: bool | None
 
-    def __post_init__(self) -> None:
-        if unknown := set(self.mcmc_options) - set(fit_mcmc.__kwdefaults__ or ()):
-            raise InputError(f"mcmc_options has {sorted(unknown)}, which fit_mcmc does not take.")
-
-    def fit(
-        self, method: str, n_members: int | None, precision: float, seed: int
-    ) -> list[Posterior]:
-        """An `n_members` of None leaves their number to the method."""
-        # The estimator warns once, of all its members together.
-        with held_back(ConvergenceWarning):
-            if method == "mcmc":
-                return [self._from_prior(own) for own in _seeds(seed, n_members or 1)]
-            if self.model.active_share is None:
-                return self._guides(_seeds(seed, n_members or _N_GUIDES))
-            return self._short_chains(n_members, precision, seed)
-
-    def path(
-        self, posteriors: list[Posterior], mixture: Mixture, groups: np.ndarray | None
-    ) -> list[dict[str, float]]:
-        """The rows of an estimator's `path_`."""
-        power = self.model.likelihood_power
-        return [
-            {
-                "member": number,
-                "n_active": self.model.network.n_active,
-                "elbo": getattr(posteriors[number], "elbo", np.nan),
-                "held_out_log_density": left_out_score(
-                    draws, self.X, self.y, self.given, groups, power
-                ),
-            }
-            for number, draws in enumerate(mixture.members)
-        ]
-
-    def _short_chains(
-        self, most_chains: int | None, precision: float, seed: int
-    ) -> list[Posterior]:
-        if others := set(self.mcmc_options) - {*_CHAIN_OPTIONS, "max_work"}:
-            raise InputError(
-                f"mcmc_options has {sorted(others)}, which is for method='mcmc'. The default's "
-                f"chains take {', '.join(_CHAIN_OPTIONS)}, and their number is n_members."
-            )
-        options = {name: x for name, x in self.mcmc_options.items() if name in _CHAIN_OPTIONS}
-        problem = Problem.observed(self.model, self.X, self.y, self.given.given)
-        chains = fit_many_chains(
-            problem, self.n_steps, most_chains, precision, seed, self.n_jobs, self.show, **options
+def _short_chains(
+    problem: Problem, params: Params, most_chains: int | None, seed: int
+) -> list[Posterior]:
+    options = {name: x for name, x in (params["mcmc_options"] or {}).items() if name != "max_work"}
+    if others := set(options) - set(_CHAIN_OPTIONS):
+        raise InputError(
+            f"mcmc_options has {sorted(others)}, which is for method='mcmc'. The default's "
+            f"chains take {', '.join(_CHAIN_OPTIONS)}, and their number is n_members."
         )
-        source = chains.source
-        assert isinstance(source, LiveDraws)
-        # Each member is one chain, with the diagnostics of them all.
-        report = replace(chains.diagnostics, method="svi+mcmc")
-        return [
-            replace(chains, source=source.of_chain(i), report=report)
-            for i in range(source.n_chains)
-        ]
+    effort = params["n_steps"], most_chains, params["precision"]
+    chains = fit_many_chains(problem, *effort, seed, params["n_jobs"], params["verbose"], **options)
+    source, report = chains.source, replace(chains.diagnostics, method="svi+mcmc")
+    assert isinstance(source, LiveDraws)
+    # Each member is one chain, with the diagnostics of them all.
+    return [
+        replace(chains, source=source.of_chain(i), report=report) for i in range(source.n_chains)
+    ]
 
-    def _guides(self, seeds: list[int]) -> list[Posterior]:
-        options: dict[str, Any] = {"n_steps": self.n_steps, "n_starts": 1 if seeds[1:] else None}
-        options |= {"progress": False, "n_jobs": self.n_jobs, "model_kwargs": self.given.given}
 
-        def guide(seed: int) -> Posterior:
-            fit = fit_svi(self.model, self.X, self.y, seed=seed, **options)
-            advance(1)
-            return fit
+def _guides(problem: Problem, params: Params, seeds: list[int]) -> list[Posterior]:
+    options: dict[str, Any] = {"n_steps": params["n_steps"], "n_starts": 1 if seeds[1:] else None}
+    options |= {"progress": False, "n_jobs": params["n_jobs"], "model_kwargs": problem.kwargs}
 
-        with progress_bar("Fitting", len(seeds), show=self.show) as advance:
-            return run_together(guide, seeds, self.n_jobs)
+    def guide(seed: int) -> Posterior:
+        fit = fit_svi(problem.model, problem.X, problem.targets, seed=seed, **options)
+        advance(1)
+        return fit
 
-    def _from_prior(self, seed: int) -> Posterior:
-        options: dict[str, Any] = {"progress": self.show, "n_jobs": self.n_jobs, "seed": seed}
-        options |= {**self.mcmc_options, "model_kwargs": self.given.given}
-        try:
-            return fit_mcmc(self.model, self.X, self.y, **options)
-        except InputError as error:
-            if "max_work" in str(error):
-                raise InputError(f"{error} An estimator takes it in mcmc_options.") from None
-            raise
+    with progress_bar("Fitting", len(seeds), show=params["verbose"]) as advance:
+        return run_all(guide, seeds, params["n_jobs"])
+
+
+def _from_prior(problem: Problem, params: Params, seed: int) -> Posterior:
+    options: dict[str, Any] = {"progress": params["verbose"], "n_jobs": params["n_jobs"]}
+    options |= {"seed": seed, **(params["mcmc_options"] or {}), "model_kwargs": problem.kwargs}
+    try:
+        return fit_mcmc(problem.model, problem.X, problem.targets, **options)
+    except InputError as error:
+        if "max_work" in str(error):
+            raise InputError(f"{error} An estimator takes it in mcmc_options.") from None
+        raise
 
 
 def _seeds(seed: int, count: int) -> list[int]:
     return np.random.default_rng(seed).integers(2**31, size=count).tolist()
 
 
-def diagnose(posteriors: Sequence[Posterior], chain_inclusion: np.ndarray) -> Diagnostics:
-    """The diagnostics of the run with the worst R-hat, or of the guides if no chains ran."""
-    if hasattr(posteriors[0], "diagnostics"):
-        worst = max((own.diagnostics for own in posteriors), key=lambda own: own.max_rhat)
-        return replace(worst, chain_inclusion=chain_inclusion)
-    problems = [problem for own in posteriors if (problem := own.convergence_problem())]
-    return GuideDiagnostics.of(
-        chain_inclusion, problems[0] if 2 * len(problems) > len(posteriors) else None
+def fitted_record(task: Task, posteriors: list[Posterior], mixture: Mixture) -> Fitted:
+    """`mixture` has the members' draws that predictions use."""
+    rows, inputs = task.rows, task.rows.inputs
+    inclusion, members = (
+        column_draws(posteriors, inputs).mean((0, 1)),
+        map(_without_rows, posteriors),
     )
+    imputation = inputs.ranges and Imputation.of(
+        inputs.encoding, inputs.ranges, rows.codes, inclusion, rows.weights
+    )
+    predictor = Predictor(inputs, task.target, list(members), mixture, inclusion, imputation)
+    return recorded(
+        predictor, Observed(rows.codes, task.observed, rows.given.exposure), rows.weights
+    )
+
+
+def _without_rows(member: Posterior) -> Posterior:
+    """It knows that the fit had weights, exposures or events, but not what they were."""
+    names = dict.fromkeys(member.context.model_kwargs)
+    return replace(member, context=replace(member.context, model_kwargs=names, x_hash=None))
+
+
+def warn_unless_converged(fitted: Fitted, precision: float) -> None:
+    found = fitted.diagnostics
+    error, most = fitted.inclusion_se.max(), INCLUSION_PRECISION * precision
+    if found.method != "svi+mcmc" and not found.converged:
+        setting = "n_draws in mcmc_options" if found.method == "mcmc" else "n_steps"
+        message = f"The fit has not converged: {'; '.join(found.problems)}. Raise {setting}."
+        warn(message, ConvergenceWarning)
+    elif found.method == "svi+mcmc" and not (
+        found.monte_carlo_error <= precision and error <= most
+    ):
+        warn(
+            f"Another seed would move a prediction by about {found.monte_carlo_error:.2f} "
+            f"posterior sds (precision={precision:g}), and an inclusion by up to {error:.2f} "
+            f"(limit {most:.2g}). Raise n_members to {enough_chains(precision)}: no more chains "
+            "are run than are needed.",
+            ConvergenceWarning,
+        )

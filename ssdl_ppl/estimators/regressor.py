@@ -1,12 +1,9 @@
 """The scikit-learn regressor."""
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import astuple
+from dataclasses import astuple, dataclass
 from functools import partial
-from typing import Any, Literal, Self, overload
+from typing import Any, Literal, Self, cast, overload
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
@@ -15,34 +12,20 @@ from sklearn.metrics import r2_score
 from ssdl_ppl._runtime import checks, row_checks
 from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.estimators import likelihood_choice
 from ssdl_ppl.estimators.base import SparseEstimator
-from ssdl_ppl.estimators.defaults import Auto, has_spare_coefficients
-from ssdl_ppl.estimators.likelihood_choice import ScaledTarget
-from ssdl_ppl.estimators.tabular import RandomStateLike
-from ssdl_ppl.estimators.training import Split, Training
-from ssdl_ppl.io.storage import Record
-from ssdl_ppl.likelihoods import (
-    Bounded,
-    HeteroscedasticNormal,
-    Hurdle,
-    Likelihood,
-    NegativeBinomial,
-    Normal,
-)
-from ssdl_ppl.likelihoods.base import check_likelihood
-from ssdl_ppl.models.activations import Activation
+from ssdl_ppl.estimators.members import fitted_record
+from ssdl_ppl.estimators.rows import checked_rows
+from ssdl_ppl.estimators.tabular import keep_rows
+from ssdl_ppl.estimators.tasks import Task, regression_task
+from ssdl_ppl.explain.targets import Numbers
 from ssdl_ppl.models.row_arguments import RowArguments
-from ssdl_ppl.models.slabs.base import Slab
-from ssdl_ppl.pac_bayes.losses import CertifiedLoss, ClippedSquaredLoss
 from ssdl_ppl.posterior import summaries
 from ssdl_ppl.posterior.posterior import Posterior, bnn_of
 from ssdl_ppl.posterior.predictive import Mixture
-from ssdl_ppl.tables import data_warnings, pilot_regression
-from ssdl_ppl.tables.design import Design
 from ssdl_ppl.tables.scaling import TargetScaling
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class SparseBNNRegressor(RegressorMixin, SparseEstimator):
     """The posterior of a sparse network with a gate on each column. It standardises inside.
 
@@ -105,8 +88,6 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
     ----------
     posteriors_ : list
         The members, in standardised units.
-    weights_ : array of shape (members,)
-        They are equal.
     likelihood_ : Likelihood
         The law of the target that the fit used.
     feature_inclusion_, feature_inclusion_se_ : arrays of shape (features,)
@@ -124,10 +105,6 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
     certified_loss_ : ZeroOneLoss, ClippedSquaredLoss or None
         The loss that `certify` has bounded. `predict` then gives what the bound is for: a
         classifier's majority vote, or the mean of predictions that are clipped to `y_range`.
-    n_active_ : int
-        The largest S among the members, or the number that their prior expects.
-    path_ : DataFrame
-        Each member's S, its ELBO if it is a guide, and a leave-one-out score.
     input_names_, encoded_names_ : lists of str
         The names of X's columns, and of the inputs that the model sees.
 
@@ -147,47 +124,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
     """
 
     kind = "regressor"
-
-    def __init__(
-        self,
-        hidden: Sequence[int] | Auto = "auto",
-        n_active: int | Auto = "auto",
-        *,
-        likelihood_power: float = 0.99,
-        slab: Slab | None = None,
-        activation: Activation = "auto",
-        likelihood: Likelihood | None = None,
-        method: str = "auto",
-        n_members: int | Auto = "auto",
-        n_steps: int = 6000,
-        mcmc_options: dict[str, object] | None = None,
-        random_state: RandomStateLike = None,
-        n_jobs: int | None = None,
-        verbose: bool | None = None,
-        target_transform: str | None = None,
-        repeats: str = "keep",
-        weighting: str = "auto",
-        precision: float = 0.25,
-    ) -> None:
-        super().__init__(
-            hidden,
-            n_active,
-            likelihood_power=likelihood_power,
-            slab=slab,
-            activation=activation,
-            likelihood=likelihood,
-            method=method,
-            n_members=n_members,
-            n_steps=n_steps,
-            mcmc_options=mcmc_options,
-            random_state=random_state,
-            n_jobs=n_jobs,
-            verbose=verbose,
-            repeats=repeats,
-            weighting=weighting,
-            precision=precision,
-        )
-        self.target_transform = target_transform
+    target_transform: str | None = None
 
     def fit(
         self,
@@ -205,7 +142,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         X : array or DataFrame of shape (rows, features)
         y : array of shape (rows,)
         groups : array of shape (rows,), optional
-            Rows with one label are left out together in `path_`.
+            Rows of different groups are not taken for copies of each other.
         sample_weight : array of shape (rows,), optional
             How much each row counts, as `weighting` reads it. A weight of 0 leaves it out.
         exposure : array of shape (rows,), optional
@@ -221,50 +158,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         >>> clone(regressor).fit(X, -y).predict([[1, 0, 0]]).round().tolist()
         [-2.0]
         """
-        training = self._screened(X, y, groups, RowArguments(sample_weight, exposure))
-        y = checks.targets(training.y, len(training.y)).astype(np.float64)
-        is_foretold = likelihood_choice.foretold(training, y)
-        scaled, is_robust = self._scaled(training, y, is_foretold)
-        is_outlier = likelihood_choice.is_outlier(y if is_robust else scaled.values) & ~is_foretold
-        is_outlier &= exposure is None  # A large count may just have had a large exposure.
-        data_warnings.of_outlying_targets(is_outlier, training.labels, is_absorbed=is_robust)
-        inputs = pilot_regression.with_value_effects(
-            training.inputs, training.codes, training.given.plain_target(y), training.weights
-        )
-        with jax.enable_x64(jax.config.jax_enable_x64 or scaled.needs_float64):
-            self._fit_members(training._replace(inputs=inputs), scaled.values, scaled.likelihood)
-        self._y_scaling = scaled.scaling
-        self._learn_explanations(training.codes, y, training.weights, training.given.exposure)
-        self._warn_unless_converged()
-        return self
-
-    def _scaled(
-        self, training: Training, y: np.ndarray, is_foretold: np.ndarray
-    ) -> tuple[ScaledTarget, bool]:
-        """The target with its law, and whether that law absorbs outliers."""
-        likelihood, given = self._checked_likelihood(), training.given
-        is_log = self.target_transform is not None
-        is_open = self.likelihood is None and not is_log
-        is_automatic = is_open and has_spare_coefficients(self.get_params(deep=False))
-        has_exposure = is_open and given.exposure is not None
-        if has_exposure or (is_automatic and likelihood_choice.is_count(training, y)):
-            likelihood = NegativeBinomial()
-        elif is_automatic:
-            return likelihood_choice.chosen(y, training.weights, training.target, is_foretold), True
-        return likelihood_choice.under(likelihood, y, given, is_log=is_log), False
-
-    def _checked_likelihood(self) -> Likelihood:
-        likelihood = Normal() if self.likelihood is None else check_likelihood(self.likelihood)
-        if likelihood.target == "label":
-            raise InputError(f"{likelihood!r} is for class labels. Use SparseBNNClassifier.")
-        likelihood_choice.check_variance(likelihood)
-        if self.target_transform not in (None, "log"):
-            raise InputError(
-                f"target_transform must be None or 'log', not {self.target_transform!r}."
-            )
-        if self.target_transform and not isinstance(likelihood, Normal | HeteroscedasticNormal):
-            raise InputError(f"target_transform='log' needs Gaussian noise, not {likelihood!r}.")
-        return likelihood
+        return self._fit(X, y, groups, RowArguments(sample_weight, exposure), regression_task)
 
     @classmethod
     def of_posterior(cls, posterior: Posterior, X: TableLike, y: ArrayLike) -> Self:
@@ -288,16 +182,15 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         >>> wrapped.predict([[1, 0, 0]]).round().tolist()
         [2.0]
         """
-        model, self = bnn_of(posterior), cls(n_members=1, random_state=posterior.seed)
-        training = self._training(X, y, None)
-        y = training.y.astype(np.float64)
-        self._y_scaling = TargetScaling.of(y)
+        model, rows = bnn_of(posterior), checked_rows(X, y)
+        scaling = TargetScaling.of(y := rows.y.astype(np.float64))
         names = ("hidden", "n_active", "likelihood_power", "slab", "activation")
+        self = cls(n_members=1, random_state=posterior.seed)
         self.set_params(**{name: getattr(model, name) for name in names})
-        self.likelihood = model.likelihood.rescaled(1 / self._y_scaling.scale)
-        self._learn_inputs(training)
-        self._adopt([posterior], Mixture.of([posterior], posterior.seed or 0))
-        self._learn_explanations(training.codes, y)
+        self.likelihood = model.likelihood.rescaled(1 / scaling.scale)
+        task = Task(rows, model.likelihood, Numbers(scaling=scaling), y)
+        keep_rows(self, rows)
+        self._keep(fitted_record(task, [posterior], Mixture.of([posterior], posterior.seed or 0)))
         return self
 
     @overload
@@ -336,11 +229,11 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         >>> mean.round().tolist(), sd.shape
         ([2.0, -1.0], (2,))
         """
-        X, scaling = self._exposed(X, exposure), self._y_scaling
+        X, scaling = self._design(X, exposure), self._target.scaling
         if return_std:
-            self._require_density("return_std")
+            self._fitted.require_density("return_std")
         moments = partial(self._summarised, summaries.mean_and_sd, log_units=scaling.log_units)
-        mean, sd = moments(points := self._for_points(X)).T
+        mean, sd = moments(points := self._fitted.for_points(X)).T
         if return_std and points is not X:
             sd = moments(X)[:, 1]
         if (loss := self.certified_loss_) is not None:
@@ -379,13 +272,17 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         >>> regressor.predict_interval([[1, 0, 0]]).round().tolist()
         [[1.0, 3.0]]
         """
-        X, levels = self._exposed(X, exposure), summaries.central_levels(level)
+        X, levels = self._design(X, exposure), summaries.central_levels(level)
         if not noise:
-            bounds = self._of_means(self._mixture, summaries.mean_quantiles, X, levels=levels)
+            bounds = self._target.of_means(
+                self.fitted_.mixture, summaries.mean_quantiles, X, levels=levels
+            )
         else:
-            self._require_density("An interval with noise")
-            bounds = self._y_scaling.undo(self._summarised(summaries.quantiles, X, levels=levels))
-        return bounds if self._y_scaling.scale > 0 else bounds[:, ::-1]
+            self._fitted.require_density("An interval with noise")
+            bounds = self._target.scaling.undo(
+                self._summarised(summaries.quantiles, X, levels=levels)
+            )
+        return bounds if self._target.scaling.scale > 0 else bounds[:, ::-1]
 
     def sample_predictive(
         self,
@@ -417,14 +314,14 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         >>> regressor.sample_predictive(X, 5).shape
         (5, 100)
         """
-        X = self._exposed(X, exposure)
+        X = self._design(X, exposure)
         n_draws = checks.whole_number("n_draws", n_draws)
         options: dict[str, Any] = {"seed": seed, "n_draws": n_draws, "noise": noise}
         arguments = summaries.draws, X, np.arange(len(X))
         if not noise:
-            return self._of_means(self._mixture, *arguments, **options).T
-        self._require_density("A draw with noise")
-        return self._y_scaling.undo(self._summarised(*arguments, **options).T)
+            return self._target.of_means(self.fitted_.mixture, *arguments, **options).T
+        self._fitted.require_density("A draw with noise")
+        return self._target.scaling.undo(self._summarised(*arguments, **options).T)
 
     def log_predictive_density(
         self, X: TableLike, y: ArrayLike, *, exposure: ArrayLike | None = None
@@ -448,12 +345,11 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         >>> bool(near > far)
         True
         """
-        self._require_exposure(exposure)
-        X = self._exposed(X, exposure)
-        self._require_density("log_predictive_density")
-        y = self._targets(y, len(X))
-        density = self._summarised(summaries.log_density, X, self._y_scaling.apply(y))
-        return density + self._log_slope(y)
+        self._fitted.require_exposure(exposure)
+        X = self._design(X, exposure)
+        self._fitted.require_density("log_predictive_density")
+        scaled, log_slope = self._target.standardised(self.fitted_.law, self._targets(y, len(X)))
+        return self._summarised(summaries.log_density, X, scaled) + log_slope
 
     def score(
         self,
@@ -482,29 +378,14 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         >>> regressor.score(X, y) > 0.9
         True
         """
-        self._require_exposure(exposure)
+        self._fitted.require_exposure(exposure)
         mean = self.predict(X, exposure=exposure)
         weights = None if sample_weight is None else row_checks.weights(sample_weight, len(mean))
         return float(r2_score(y, mean, sample_weight=weights))
 
-    def _log_slope(self, y: np.ndarray) -> np.ndarray:
-        """A hurdle's zeros have a probability, which no change of units alters."""
-        is_atom = (y == 0) & isinstance(self.likelihood_, Hurdle)
-        return np.where(is_atom, 0, self._y_scaling.log_slope(y))
-
-    def _of_means(
-        self,
-        mixture: Mixture,
-        summary: Callable[..., jax.Array],
-        X: Design,
-        per_row: np.ndarray | None = None,
-        **options: Any,
-    ) -> np.ndarray:
-        """A summary of E[y | x, θ], in the user's units."""
-        scaling = self._y_scaling
-        return scaling.undo_mean(
-            mixture.map_rows(summary, X, per_row, log_units=scaling.log_units, **options)
-        )
+    @property
+    def _target(self) -> Numbers:
+        return cast(Numbers, self._fitted.target)
 
     def _targets(self, y: ArrayLike, n_rows: int) -> np.ndarray:
         y = checks.targets(y, n_rows)
@@ -514,45 +395,3 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         if self.likelihood is not None and self.likelihood_.target not in ("amount", "bounded"):
             self.likelihood_.check_targets(y)
         return y
-
-    def _expected(self, mixture: Mixture, X: Design) -> np.ndarray:
-        return self._of_means(mixture, summaries.means, X)[..., None]
-
-    def _per_draw(
-        self, mixture: Mixture, X: Design, y: np.ndarray, seed: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        density, replicates = super()._per_draw(mixture, X, self._y_scaling.apply(y), seed)
-        return density + self._log_slope(y)[:, None], self._y_scaling.undo(replicates)
-
-    def _output_units(self, posterior: Posterior | None = None) -> tuple[float, float]:
-        if isinstance(law := self._mixture.members[0].likelihood, Bounded):
-            return law.centre, law.spread
-        shift, scale = self._y_scaling.centre, self._y_scaling.scale
-        if posterior is not None and self._y_scaling.is_log:
-            given = getattr(bnn_of(posterior).likelihood, "sd", 0)
-            sd = posterior.sample(200).get("noise_sd", given)
-            shift += scale**2 * np.mean(np.square(sd)) / 2
-        return shift + math.log(getattr(law, "base_rate", 1)), scale
-
-    @property
-    def _link(self) -> str:
-        links = {"count": "exp", "bounded": "logistic"}
-        plain = "exp" if self._y_scaling.is_log else "identity"
-        return links.get(self._mixture.members[0].likelihood.target, plain)
-
-    def _certified_task(self, split: Split) -> tuple[np.ndarray, CertifiedLoss]:
-        y, limits = (np.array(values, float) for values in (split.bound_rows[1], split.y_range))
-        return self._y_scaling.apply(y), ClippedSquaredLoss(*self._y_scaling.apply(limits))
-
-    def to_record(self) -> Record:
-        record, loss = super().to_record(), self.certified_loss_
-        output_range = None if loss is None else np.array(astuple(loss))
-        return record | {"y_scaling": vars(self._y_scaling), "output_range": output_range}
-
-    @classmethod
-    def from_record(cls, record: Record) -> Self:
-        self = super().from_record(record)
-        self._y_scaling = TargetScaling(**record["y_scaling"])
-        limits = record["output_range"]
-        self.certified_loss_ = None if limits is None else ClippedSquaredLoss(*limits.tolist())
-        return self

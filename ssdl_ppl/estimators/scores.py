@@ -88,7 +88,7 @@ def regression_scores(
     scores = {"n_rows": len(y)} | measured(outcome_of(estimator), y, mean, sample_weight)
     average = np.full(len(y), np.average(y, weights=sample_weight))
     scores["target_sd"] = MEASURES["rmse"].of(y, average, sample_weight)
-    if not estimator._has_density:
+    if not estimator.likelihood_.has_density:
         return scores
     densities = estimator.log_predictive_density(X, y, exposure=exposure)
     scores["log_density"] = float(np.average(densities, weights=sample_weight))

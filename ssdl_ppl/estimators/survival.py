@@ -1,6 +1,6 @@
 """The estimator for times to an event, some of which are censored."""
 
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,21 +10,12 @@ from ssdl_ppl._runtime import checks, row_checks
 from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.analysis.concordance import concordance
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.estimators import likelihood_choice
 from ssdl_ppl.estimators.base import SparseEstimator
-from ssdl_ppl.estimators.defaults import has_spare_coefficients
-from ssdl_ppl.explain.expectations import Expectations
-from ssdl_ppl.explain.importance import Losses
-from ssdl_ppl.io.storage import Record
-from ssdl_ppl.likelihoods import Normal
-from ssdl_ppl.likelihoods.base import check_likelihood
+from ssdl_ppl.estimators.tasks import survival_task
+from ssdl_ppl.explain.targets import Times
 from ssdl_ppl.models.row_arguments import RowArguments
 from ssdl_ppl.posterior import summaries, survival_summaries
-from ssdl_ppl.posterior.posterior import Posterior
-from ssdl_ppl.posterior.predictive import Mixture
-from ssdl_ppl.tables import data_warnings, pilot_regression
 from ssdl_ppl.tables.design import Design
-from ssdl_ppl.tables.scaling import TargetScaling
 from ssdl_ppl.tables.times import CensoredTimes, censored_times
 
 
@@ -60,9 +51,6 @@ class SparseBNNSurvival(SparseEstimator):
     """
 
     kind = "survival"
-    _link = "exp"
-    _quantity = "median time"
-    _loss_name = "log loss"
 
     def fit(
         self,
@@ -99,38 +87,11 @@ class SparseBNNSurvival(SparseEstimator):
             is_kept = row_checks.weights(sample_weight, len(np.atleast_1d(y))) > 0
         event, time, entry = censored_times(y, only=is_kept)
         given = RowArguments(sample_weight, event=event, entry=entry)
-        training = self._screened(X, time, groups, given)
-        given, time = training.given, training.y
-        if not (given.event & (time > 0)).any():
-            raise InputError("y has no event after time 0, so nothing shows when events happen.")
-        shortest = float(time[time > 0].min() / 2)
-        data_warnings.of_zero_times(time == 0, shortest, training.labels)
-        time = np.where(time > 0, time, shortest)
-        scaled = self._scaled(time, given)
-        stand_in = given.plain_target(scaled.values)
-        inputs = pilot_regression.with_value_effects(
-            training.inputs, training.codes, stand_in, training.weights
-        )
-        late = _standard(scaled.scaling, given.entry) if given.entry.any() else None
-        training = training._replace(inputs=inputs, given=given._replace(entry=late))
-        self._fit_members(training, scaled.values, scaled.likelihood)
-        self._y_scaling, self._shortest = scaled.scaling, shortest
-        targets = np.c_[time, given.event, given.entry]
-        self._learn_explanations(training.codes, targets, training.weights)
-        self._warn_unless_converged()
-        return self
+        return self._fit(X, time, groups, given, survival_task)
 
-    def _scaled(self, time: np.ndarray, given: RowArguments) -> likelihood_choice.ScaledTarget:
-        if self.likelihood is None and has_spare_coefficients(self.get_params(deep=False)):
-            return likelihood_choice.for_times(time, given)
-        likelihood = Normal() if self.likelihood is None else check_likelihood(self.likelihood)
-        if likelihood.target != "real" or not likelihood.has_density:
-            raise InputError(
-                f"{likelihood!r} is no law for the logarithm of a time. Use one of real values, "
-                "such as likelihoods.LogTime() or Normal()."
-            )
-        likelihood_choice.check_variance(likelihood)
-        return likelihood_choice.under(likelihood, time, given, is_log=True)
+    @property
+    def _target(self) -> Times:
+        return cast(Times, self._fitted.target)
 
     def predict(self, X: TableLike) -> np.ndarray:
         """The median time, at which `predict_survival` is one half.
@@ -148,7 +109,7 @@ class SparseBNNSurvival(SparseEstimator):
         >>> survival.predict([[0, 0, 0]]).round().tolist()
         [10.0]
         """
-        return self._quantiles(self._for_points(self._design(X)), np.array([0.5]))[:, 0]
+        return self._quantiles(self._fitted.for_points(self._design(X)), np.array([0.5]))[:, 0]
 
     def predict_interval(self, X: TableLike, level: float = 0.95, noise: bool = True) -> np.ndarray:
         """Central intervals for the time of the event.
@@ -174,10 +135,12 @@ class SparseBNNSurvival(SparseEstimator):
         X, levels = self._design(X), summaries.central_levels(level)
         if noise:
             return self._quantiles(X, levels)
-        return self._y_scaling.undo(self._summarised(summaries.mean_quantiles, X, levels=levels))
+        return self._target.scaling.undo(
+            self._summarised(summaries.mean_quantiles, X, levels=levels)
+        )
 
     def _quantiles(self, X: Design, levels: np.ndarray) -> np.ndarray:
-        return self._y_scaling.undo(self._summarised(summaries.quantiles, X, levels=levels))
+        return self._target.scaling.undo(self._summarised(summaries.quantiles, X, levels=levels))
 
     def predict_survival(self, X: TableLike, times: ArrayLike) -> np.ndarray:
         """The probability that the event has not happened by each time.
@@ -230,7 +193,7 @@ class SparseBNNSurvival(SparseEstimator):
         times = np.atleast_1d(checks.finite_array("times", times)).astype(float)
         if times.ndim != 1 or not times.size or times.min() < 0:
             raise InputError(f"times must be a list of numbers of at least 0, not {times}.")
-        return _standard(self._y_scaling, times)
+        return self._target.standard_times(times)
 
     def sample_predictive(
         self, X: TableLike, n_draws: int, noise: bool = True, *, seed: int = 0
@@ -257,7 +220,7 @@ class SparseBNNSurvival(SparseEstimator):
         X = self._design(X)
         options = {"seed": seed, "n_draws": checks.whole_number("n_draws", n_draws), "noise": noise}
         drawn = self._summarised(summaries.draws, X, np.arange(len(X)), **options)
-        return self._y_scaling.undo(drawn.T)
+        return self._target.scaling.undo(drawn.T)
 
     def log_predictive_density(self, X: TableLike, y: ArrayLike) -> np.ndarray:
         """The log density of each event's time, or the log probability to outlive a censored one.
@@ -281,7 +244,7 @@ class SparseBNNSurvival(SparseEstimator):
         [1.0]
         """
         X = self._design(X)
-        scaled, log_slope = self._standard_targets(self._targets(y, len(X)))
+        scaled, log_slope = self._target.standardised(self.fitted_.law, self._targets(y, len(X)))
         return self._summarised(survival_summaries.log_density, X, scaled) + log_slope
 
     def score(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
@@ -312,65 +275,15 @@ class SparseBNNSurvival(SparseEstimator):
     def _targets(self, y: ArrayLike, n_rows: int) -> np.ndarray:
         """The columns are the time, the event and the entry."""
         event, time, entry = _of_rows(y, n_rows)
-        return np.column_stack([np.where(time > 0, time, self._shortest), event, entry])
-
-    def _standard_targets(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Also the log Jacobian, which a censored row's probability does not have."""
-        (time, event, entry), scaling = y.T, self._y_scaling
-        scaled = np.column_stack([scaling.apply(time), event, _standard(scaling, entry)])
-        return scaled, event * scaling.log_slope(time)
-
-    def _expected(self, mixture: Mixture, X: Design) -> np.ndarray:
-        return self._y_scaling.undo(mixture.map_rows(summaries.means, X))[..., None]
-
-    def _expectations(self) -> Expectations:
-        def median(mixture: Mixture, X: Design) -> np.ndarray:
-            half = np.array([0.5])
-            return self._y_scaling.undo(mixture.map_rows(summaries.quantiles, X, levels=half))
-
-        return Expectations(self._mixture, self._expected, median)
-
-    def _losses(
-        self, expectations: Expectations, X: Design, y: np.ndarray, is_quick: bool
-    ) -> Losses:
-        """No prediction can stand in for a censored time, so a quick importance reads y too."""
-        scaled = self._standard_targets(y)[0]
-        return lambda X: -expectations.mixture.map_rows(survival_summaries.log_density, X, scaled)
-
-    def _per_draw(
-        self, mixture: Mixture, X: Design, y: np.ndarray, seed: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        scaled, log_slope = self._standard_targets(y if y.ndim == 2 else np.ones((len(y), 3)))
-        density = mixture.map_rows(survival_summaries.log_density_by_draw, X, scaled)
-        replicates = super()._per_draw(mixture, X, scaled[:, 0], seed)[1]
-        return density + log_slope[:, None], self._y_scaling.undo(replicates)
-
-    def _output_units(self, posterior: Posterior | None = None) -> tuple[float, float]:
-        return self._y_scaling.centre, self._y_scaling.scale
+        return np.column_stack([np.where(time > 0, time, self._target.shortest), event, entry])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
         return tags
 
-    def to_record(self) -> Record:
-        record = super().to_record()
-        return record | {"y_scaling": vars(self._y_scaling), "shortest": self._shortest}
-
-    @classmethod
-    def from_record(cls, record: Record) -> Self:
-        self = super().from_record(record)
-        self._y_scaling, self._shortest = TargetScaling(**record["y_scaling"]), record["shortest"]
-        self.certified_loss_ = None
-        return self
-
 
 def _of_rows(y: ArrayLike, n_rows: int) -> CensoredTimes:
     if len((times := censored_times(y)).time) != n_rows:
         raise InputError(f"X has {n_rows} rows but y has {len(times.time)}.")
     return times
-
-
-def _standard(scaling: TargetScaling, times: np.ndarray) -> np.ndarray:
-    """A time of 0 becomes minus infinity."""
-    return np.where(times > 0, scaling.apply(np.where(times > 0, times, 1)), -np.inf)

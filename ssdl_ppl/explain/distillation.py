@@ -9,6 +9,7 @@ import numpy as np
 from scipy import linalg
 
 from ssdl_ppl._runtime.devices import full_precision
+from ssdl_ppl.models import levenberg
 from ssdl_ppl.models.architecture import Architecture
 
 _N_ANCHORS = 2048
@@ -17,6 +18,10 @@ _MOST_FITTED = 1200
 """Weights, the largest first. Each step solves a linear system of this size."""
 _MOST_JACOBIAN_ENTRIES = 2e7
 """A larger network is fitted at fewer points, which bounds the memory."""
+_FIRST_DAMPING, _MOST_DAMPING = 1e-4, 1e3
+"""Far below and far above the curvature of a mean squared error of about unit size."""
+_LEAST_GAIN = 1e-4
+"""A share of the loss. The descent stops after a step that gains less."""
 _RIDGE = 3e-9
 """On the squared weights, beside the mean squared error. It keeps flat directions still."""
 _TOLERANCE = 1e-6
@@ -87,18 +92,17 @@ class Distillation:
         return gradient, slopes.T @ slopes + _RIDGE * np.eye(len(support))
 
     def _fitted(self, theta: np.ndarray, support: np.ndarray, n_steps: int) -> np.ndarray:
-        """Levenberg-Marquardt steps."""
-        loss, damping = self.loss(theta), 1e-4
-        for _ in range(n_steps):
-            gradient, curvature = self._quadratic(theta, support)
-            while damping < 1e3:
+        def steps_from(theta: np.ndarray) -> levenberg.Steps[np.ndarray]:
+            (gradient, curvature), loss = self._quadratic(theta, support), self.loss(theta)
+
+            def stepped(damping: float) -> tuple[np.ndarray, float]:
                 moved, damped = theta.copy(), curvature + damping * np.eye(len(support))
                 moved[support] -= linalg.cho_solve(linalg.cho_factor(damped), gradient)
-                if (new := self.loss(moved)) < loss:
-                    theta, loss, damping = moved, new, damping / 4
-                    break
-                damping *= 5
-        return theta
+                return moved, 1 - self.loss(moved) / loss
+
+            return stepped, _MOST_DAMPING
+
+        return levenberg.descended(theta, steps_from, n_steps, _FIRST_DAMPING, _LEAST_GAIN)
 
     def _prunings(
         self, theta: np.ndarray, support: np.ndarray, count: int, most_rise: float = np.inf

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import sparse
+import pandas as pd
 
-from ssdl_ppl.posterior.posterior import Posterior
-from ssdl_ppl.posterior.thinning import thinned
+from ssdl_ppl.explain.fitted import Fitted, column_draws
 
 _LEAST_CORRELATION = 0.5
 """Every two columns of a credible set correlate at least this strongly."""
@@ -78,15 +77,36 @@ def selected(inclusion: np.ndarray, fdr: float) -> np.ndarray:
     return order[(false_share <= fdr + 1e-12) & (inclusion[order] > 0)]
 
 
-def column_draws(posteriors: Sequence[Posterior], owners: np.ndarray, n_columns: int) -> np.ndarray:
-    """Whether each of the table's columns acts, as (chains, draws, columns).
+def credible_set_table(fitted: Fitted, level: float) -> pd.DataFrame:
+    included, names = column_draws(fitted.posteriors, fitted.inputs), fitted.inputs.names
+    included = included.reshape(-1, len(names))
+    weights = np.repeat(fitted.mixture.weights, len(included) // len(fitted.posteriors))
+    found = credible_sets(included, weights / weights.sum(), fitted.correlated, level)
+    rows = [(tuple(names[j] for j in columns), probability) for columns, probability in found]
+    return pd.DataFrame(rows, columns=["columns", "probability"]).astype({"probability": float})
 
-    `owners` has each input's column, or -1 for an input that counts for none.
-    """
-    draws = [posterior.source.connection_draws() for posterior in posteriors]
-    shortest = min(own.shape[1] for own in draws)
-    chains = [chain[thinned(len(chain), shortest)] for own in draws for chain in own]
-    (inputs,) = np.nonzero(owners >= 0)
-    shape = (len(owners), n_columns)
-    owned = sparse.csr_array((np.ones(len(inputs), np.int32), (inputs, owners[inputs])), shape)
-    return np.array([chain @ owned > 0 for chain in chains])
+
+class _Summary(pd.DataFrame):
+    """Printed with every column, of which pandas would hide some in a narrow terminal."""
+
+    def __repr__(self) -> str:
+        table = self.rename_axis(columns=None).to_string(max_rows=pd.get_option("display.max_rows"))
+        return f"{self.columns.name}\n{table}"
+
+
+def summary_table(fitted: Fitted) -> pd.DataFrame:
+    sets, names = credible_set_table(fitted, 0.95)["columns"], fitted.inputs.names
+    numbers = {name: number for number, own in enumerate(sets) for name in own}
+    columns = {
+        "inclusion": fitted.inclusion,
+        "importance": fitted.importances,
+        "inclusion_se": fitted.inclusion_se,
+        "credible_set": [numbers.get(name, -1) for name in names],
+        "selected": np.isin(range(len(names)), selected(fitted.inclusion, 0.1)),
+    }
+    table = pd.DataFrame(columns, pd.Index(names, name="input"))
+    table = _Summary(table.sort_values(["importance", "inclusion"], ascending=False))
+    method, law = fitted.diagnostics.method, type(fitted.law).__name__
+    table.attrs = {"method": method, "likelihood": law}
+    table.columns.name = law + ", guides alone, no chains" * (method == "svi")
+    return table

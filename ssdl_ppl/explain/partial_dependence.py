@@ -4,11 +4,14 @@ from collections.abc import Mapping
 from itertools import batched
 
 import numpy as np
+import pandas as pd
 
 from ssdl_ppl._runtime.jobs import run_all
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl.errors import InputError
+from ssdl_ppl.explain import effect_table
 from ssdl_ppl.explain.expectations import Expectations
+from ssdl_ppl.explain.fitted import Fitted
 from ssdl_ppl.explain.input_sums import InputSums
 from ssdl_ppl.tables.encoding import Column
 from ssdl_ppl.tables.inputs import Inputs
@@ -24,6 +27,42 @@ _POINTS_AT_ONCE = 16
 """More make fewer calls of the likelihood, and take more memory."""
 _LEAST_SHOWN = 50_000
 """Rows × points, from which the work is long enough to show its progress."""
+
+
+def effect_of(
+    fitted: Fitted,
+    codes: np.ndarray,
+    position: int,
+    n_points: int,
+    level: float,
+    move_twins: bool,
+    n_jobs: int | None,
+    show: bool | None,
+) -> pd.DataFrame:
+    encoding, expectations, counts = fitted.inputs.encoding, fitted.expectations, None
+    columns = encoding.columns
+    if columns[position].kind == "category":
+        counts = fitted.sketch.counts_of(encoding, position)
+        grid = effect_table.commonest_levels(counts, n_points)
+    else:
+        grid = grid_for(columns[position], codes[:, position], n_points)
+    twins = fitted.sketch.twins_of(encoding, position, codes).along(columns, grid)
+    settings = {position: grid} | (twins if move_twins else {})
+    mean, curves = partial_dependence(expectations, fitted.inputs, codes, settings, n_jobs, show)
+    return effect_table.tabulated(
+        [mean, *expectations.interval(curves, level)],
+        [(columns[j], own) for j, own in settings.items()],
+        [columns[j].name for j in twins],
+        counts,
+        fitted.target.labels,
+    )
+
+
+def deciles_of(column: Column, codes: np.ndarray) -> np.ndarray | None:
+    """None for a category."""
+    if column.kind == "category":
+        return None
+    return column.values(np.nanquantile(codes, np.arange(1, 10) / 10, method="nearest"))
 
 
 def grid_for(column: Column, codes: np.ndarray, n_points: int) -> np.ndarray:

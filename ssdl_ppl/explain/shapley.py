@@ -5,15 +5,21 @@ those columns from the explained row and the others from the background's. That 
 game for each background row, and in each game only the columns in use that differ are players.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache
 from itertools import batched
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.special import comb
 
-from ssdl_ppl.explain.expectations import Expectations
+from ssdl_ppl._runtime.jobs import run_all
+from ssdl_ppl._runtime.own_warnings import held_back, warn
+from ssdl_ppl._runtime.progress import progress_bar
+from ssdl_ppl.errors import DataWarning
+from ssdl_ppl.explain.explanation import Explanation
+from ssdl_ppl.explain.fitted import Fitted, Predictor
 from ssdl_ppl.explain.input_sums import InputSums
 from ssdl_ppl.tables.design import Design
 
@@ -23,6 +29,8 @@ _N_ORDERS = 100
 """Random orders of the columns, shared out over the background. Each also runs backward."""
 _GAMES_AT_ONCE = 16
 """More make fewer calls of the likelihood, and take more memory."""
+_MOST_SILENT_GAMES = 500
+"""More take long enough to show their progress."""
 
 
 class _Plan(NamedTuple):
@@ -47,31 +55,13 @@ def _ordered_plan(keys: np.ndarray) -> _Plan:
     return _Plan(np.hstack([ranks < sizes, ranks >= sizes]), np.hstack([gains, -gains]))
 
 
-def log_odds(probabilities: np.ndarray) -> np.ndarray:
-    """Of each class against the rest, or of two classes only of the second."""
-    n_classes, tiny = probabilities.shape[-1], np.finfo(float).tiny
-    # Adding up the others keeps the digits that 1 - p would lose.
-    rest = probabilities.reshape(-1, n_classes) @ (1 - np.eye(n_classes))
-    odds = np.log(probabilities + tiny) - np.log(rest.reshape(probabilities.shape) + tiny)
-    return odds[..., 1:] if n_classes == 2 else odds
-
-
 class Shapley:
-    """`owners` has the table's column for each input of the design.
+    """Of the quantity that a fit explains."""
 
-    `scale` turns expectations, along their last axis, into the quantity that is explained.
-    """
-
-    def __init__(
-        self,
-        expectations: Expectations,
-        scale: Callable[[np.ndarray], np.ndarray],
-        background: Design,
-        owners: np.ndarray,
-        n_columns: int,
-    ) -> None:
-        self._expectations, self._scale = expectations, scale
-        self._members = [InputSums(member, owners) for member in expectations.mixture.members]
+    def __init__(self, fitted: Predictor, background: Design) -> None:
+        self._expectations, self._scale = fitted.expectations, fitted.as_explained
+        owners, n_columns = fitted.inputs.acting_owners, len(fitted.inputs.names)
+        self._members = [InputSums(member, owners) for member in fitted.mixture.members]
         self._is_used = np.hstack([_by_column(own, n_columns) for own in self._members])
         self._background_rows = [_versions(background, row) for row in range(len(background))]
         self.n_games = max(len(background), _N_ORDERS)
@@ -145,3 +135,50 @@ def _versions(X: Design, row: int) -> np.ndarray:
     if X.is_incomplete is None or not X.is_incomplete[row]:
         return X.X[[row]]
     return np.vstack(list(X.completions(np.array([row]))))
+
+
+def explanation_of(
+    fitted: Fitted,
+    X: Design,
+    cells: pd.DataFrame,
+    background: Design | None,
+    level: float,
+    target_name: str | None,
+    n_jobs: int | None,
+    show: bool | None,
+) -> Explanation:
+    """`cells` are the rows of X as the user gave them."""
+    others, baseline = _background(fitted, background)
+    X, shapley = fitted.for_points(X), Shapley(fitted, others)
+
+    def of_row(row: int) -> np.ndarray:
+        values, by_draw = shapley.of_row(X, row)
+        lower, upper = fitted.expectations.interval(by_draw, level)
+        advance(1)
+        # A column that few draws use has the central interval [0, 0], which misses its mean.
+        return np.array([values, np.minimum(lower, values), np.maximum(upper, values)])
+
+    is_long = len(X) * shapley.n_games > _MOST_SILENT_GAMES
+    with progress_bar("Explaining", len(X), show=show if is_long else False) as advance:
+        rows = run_all(of_row, range(len(X)), n_jobs, local=True)
+    n_outputs = len(shapley.base_value)
+    arrays = *np.stack(rows, 1), np.tile(shapley.base_value, (len(X), 1)), shapley.predictions(X)
+    values, lower, upper, base, predictions = (x[..., 0] if n_outputs == 1 else x for x in arrays)
+    labels = None if fitted.classes is None else fitted.classes[-n_outputs:]
+    about = cells, level, fitted.target.quantity(fitted.law, target_name), labels, baseline
+    return Explanation(values, lower, upper, base, predictions, *about)
+
+
+def _background(fitted: Fitted, given: Design | None) -> tuple[Design, str]:
+    """The rows that an explanation compares with, and what to call their mean."""
+    if given is not None:
+        return fitted.for_points(given), "the background's average"
+    codes = fitted.sketch.background_codes(fitted.inputs.encoding)
+    if len(codes) == 1:
+        warn(
+            "This model's file has no background, so each row is compared with one typical row. "
+            "Give some rows as background, or fit it again.",
+            DataWarning,
+        )
+    with held_back(DataWarning):  # These rows are not the user's to mend.
+        return fitted.design(codes), "the training average" if len(codes) > 1 else "a typical row"

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from ssdl_ppl._runtime.types import Record
 from ssdl_ppl.explain.twins import Twins, find_twins
-from ssdl_ppl.io.storage import Record
 from ssdl_ppl.tables.encoding import MOST_INDICATORS, Column, Encoding
 
 _N_BACKGROUND = 100
@@ -78,7 +78,7 @@ class Sketch:
     twins: list[Twins]
     """Of the columns that are likely to act."""
     sample: np.ndarray | None = None
-    """A model of format 3 has training rows in the place of `twins`."""
+    """Training rows, if it has those in the place of `twins`."""
 
     @classmethod
     def of(
@@ -112,6 +112,15 @@ class Sketch:
         sizes = [(len(own.levels) + 1) * (own.kind == "category") for own in encoding.columns]
         return self.counts[sum(sizes[:column]) :][: sizes[column]]
 
+    def twins_of(self, encoding: Encoding, leader: int, X: np.ndarray) -> Twins:
+        """The codes X stand in for the training rows if nothing is known of this column's twins."""
+        if known := [own for own in self.twins if own.leader == leader]:
+            return known[0]
+        places, sample = np.arange(X.shape[1]), X[:: -(-len(X) // _TWIN_ROWS)]
+        if self.sample is not None and leader in self.columns:
+            places, sample = self.columns, self.sample
+        return find_twins(encoding.columns, sample, places, [leader])[0]
+
     def to_record(self) -> Record:
         # Most columns have no twin, and each array is an entry of the archive.
         twins = [vars(own) if own.places else {"leader": own.leader} for own in self.twins]
@@ -121,14 +130,3 @@ class Sketch:
     def from_record(cls, record: Record) -> Self:
         twins: Record = {"twins": [Twins(**own) for own in record["twins"]]}
         return cls(**record | twins)
-
-
-def twins_of(sketch: Sketch | None, encoding: Encoding, leader: int, X: np.ndarray) -> Twins:
-    """The codes X stand in for the training rows if nothing is known of this column's twins."""
-    places, sample = np.arange(X.shape[1]), X[:: -(-len(X) // _TWIN_ROWS)]
-    if sketch is not None:
-        if known := [own for own in sketch.twins if own.leader == leader]:
-            return known[0]
-        if sketch.sample is not None and leader in sketch.columns:
-            places, sample = sketch.columns, sketch.sample
-    return find_twins(encoding.columns, sample, places, [leader])[0]

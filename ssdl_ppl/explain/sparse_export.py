@@ -1,116 +1,124 @@
 """`to_sparse`: small networks that stand for an estimator's members."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import expit, logit
 
+from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.jobs import run_all
+from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.types import Advance
+from ssdl_ppl.errors import InputError
 from ssdl_ppl.explain.distillation import Distillation
+from ssdl_ppl.explain.fitted import Fitted
 from ssdl_ppl.likelihoods import Bounded, Ordinal
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.bnn import SparseBNN
-from ssdl_ppl.models.sparse_model import PlainNetwork
-from ssdl_ppl.posterior.guide_draws import GuideDraws
+from ssdl_ppl.models.sparse_model import PlainNetwork, SparseModel
 from ssdl_ppl.posterior.posterior import Posterior, bnn_of
-from ssdl_ppl.svi.rewiring.warm_start import likeliest_coefficients
+from ssdl_ppl.tables.design import Design
 
 _N_STARTS = 16
 """Posterior draws, of which the closest starts the fit. Each costs one forward pass."""
 _JITTER = 0.5
 """Of a dense start, in units of 1/√fan-in. More revives units, but blurs the draw."""
-_LEAST_SIGNAL = 0.5
-"""A coefficient whose mean is within this many sds of 0 is one that the guide does not use."""
 _PROFILE_ROWS = 4
 """A level's score comes from its predictions in this many rows."""
+_MOST_PRUNED = 4
+"""Only the best pruned network is kept, and each of dozens of members would take seconds."""
 
 
-@dataclass(frozen=True)
-class SparseExport:
-    posteriors: Sequence[Posterior]
-    weights: np.ndarray
-    expected: Callable[[np.ndarray], np.ndarray]
-    """Maps standardised rows to (rows, draws, 1) means, or to class probabilities."""
-    link: str
-    shift: float
-    scale: float
-    """With `shift`, it takes a network's output to the link's argument."""
-    n_levels: Mapping[int, int]
-    """Of each input that holds level numbers."""
-
-    def networks(
-        self,
-        X: np.ndarray,
-        inputs: np.ndarray,
-        chosen: list[int],
-        n_weights: int | None,
-        n_jobs: int | None,
-        advance: Advance,
-    ) -> list[PlainNetwork]:
-        """One on `inputs` for each chosen member, matched at X; with `n_weights`, only the best."""
-        by_draw, n_members = self.expected(X), len(self.posteriors)
-        predictions = by_draw.reshape(len(X), n_members, -1, by_draw.shape[-1]).mean(2)
-        # A member's mask suits its own mean best, and all those means average to the prediction.
-        if n_weights is not None or sorted(chosen) != list(range(n_members)):
-            predictions[:] = np.einsum("ijk,j->ik", predictions, self.weights)[:, None]
-        if isinstance(law := bnn_of(self.posteriors[0]).likelihood, Bounded):
-            predictions = logit(
-                ((predictions - law.low) / (law.high - law.low)).clip(1e-9, 1 - 1e-9)
-            )
-        if self.link != "softmax":
-            predictions = np.log(predictions) if self.link == "exp" else predictions
-            predictions = (predictions - self.shift) / self.scale
-        effects = {j: self._level_scores(X, j) for j in self.n_levels if j in inputs}
-        X = X.copy()
-        for j, table in effects.items():
-            X[:, j] = table[X[:, j].astype(int)]
-
-        def fitted(number: int) -> tuple[float, PlainNetwork]:
-            posterior, own = self.posteriors[number], predictions[:, number]
-            loss, architecture, theta = distilled(posterior, inputs, X[:, inputs], own, n_weights)
-            advance(1)
-            network = as_plain(architecture, theta, self.shift, self.scale)
-            columns = inputs[network.columns]
-            tables = [(place, effects[j]) for place, j in enumerate(columns) if j in effects]
-            return loss, replace(network, columns=columns, effects=tables)
-
-        found = run_all(fitted, chosen, n_jobs, local=True)
-        found = found if n_weights is None else [min(found, key=lambda own: own[0])]
-        return [network for _, network in found]
-
-    def _level_scores(self, X: np.ndarray, column: int) -> np.ndarray:
-        """One standardised number for each level, from its predictions in a few rows of X.
-
-        The mean of its effect would not serve, since different effects can predict the same.
-        """
-        n_levels = self.n_levels[column]
-
-        def predicted(row: np.ndarray) -> np.ndarray:
-            rows = np.tile(row, (n_levels, 1))
-            rows[:, column] = range(n_levels)
-            return self.expected(rows).mean(1)
-
-        profiles = np.hstack([predicted(row) for row in X[:_PROFILE_ROWS]])
-        scores = np.linalg.svd(profiles - profiles.mean(0), full_matrices=False)[0][:, 0]
-        return scores * n_levels**0.5
+def sparse_model(
+    fitted: Fitted,
+    members: int | Sequence[int] | None,
+    n_weights: int | None,
+    n_jobs: int | None,
+    show: bool | None,
+) -> SparseModel:
+    numbers, labels = list(range(len(fitted.posteriors))), fitted.target.labels
+    usual = numbers if n_weights is None else numbers[:_MOST_PRUNED]
+    chosen = usual if members is None else np.ravel(members).tolist()
+    if not chosen or not set(chosen) <= set(numbers):
+        raise InputError(f"members must be among 0..{numbers[-1]}, not {members!r}.")
+    if n_weights is not None:
+        checks.whole_number("n_weights", n_weights, minimum=1 if labels is None else len(labels))
+    with progress_bar("Simplifying", len(chosen), show=show) as advance:
+        networks = _networks(fitted, chosen, n_weights, n_jobs, advance)
+    if labels is not None and isinstance(fitted.law, Ordinal):
+        networks = [own.with_outputs(labels.argsort()) for own in networks]
+    inputs, law, weights = (
+        fitted.inputs,
+        fitted.law,
+        fitted.mixture.weights[chosen[: len(networks)]],
+    )
+    return SparseModel(
+        networks,
+        weights / weights.sum(),
+        inputs.names,
+        inputs.scaling.centre,
+        inputs.scaling.scale,
+        fitted.link,
+        fitted.classes,
+        None if inputs.encoding.is_numeric else inputs.encoding.to_record(),
+        inputs.ranges,
+        [law.low, law.high] if isinstance(law, Bounded) else None,
+    )
 
 
-def plain_network(posterior: Posterior, shift: float = 0.0, scale: float = 1.0) -> PlainNetwork:
-    """For an estimator from a file before format 3: the guide's means on its likeliest mask.
+def _networks(
+    fitted: Fitted, chosen: list[int], n_weights: int | None, n_jobs: int | None, advance: Advance
+) -> list[PlainNetwork]:
+    """One for each chosen member, matched at the anchors; with `n_weights`, only the best."""
+    inputs, n_members = fitted.anchors["inputs"], len(fitted.posteriors)
+    X = np.zeros((len(fitted.anchors["rows"]), len(fitted.inputs.owners)))
+    X[:, inputs] = fitted.anchors["rows"]
+    by_draw = fitted.target.expected(fitted.mixture, Design(X))
+    predictions = by_draw.reshape(len(X), n_members, -1, by_draw.shape[-1]).mean(2)
+    # A member's mask suits its own mean best, and all those means average to the prediction.
+    if n_weights is not None or sorted(chosen) != list(range(n_members)):
+        predictions[:] = np.einsum("ijk,j->ik", predictions, fitted.mixture.weights)[:, None]
+    if isinstance(law := fitted.law, Bounded):
+        predictions = logit(((predictions - law.low) / (law.high - law.low)).clip(1e-9, 1 - 1e-9))
+    shift, scale = fitted.target.output_units(law)
+    if fitted.link != "softmax":
+        predictions = np.log(predictions) if fitted.link == "exp" else predictions
+        predictions = (predictions - shift) / scale
+    numbered = [j for j in fitted.inputs.encoding.n_effects if j in inputs]
+    effects = {j: _level_scores(fitted, X, j) for j in numbered}
+    for j, table in effects.items():
+        X[:, j] = table[X[:, j].astype(int)]
 
-    The draws of `fit_mcmc` swap units about, so they have no useful mean: one of them is taken.
+    def of_member(number: int) -> tuple[float, PlainNetwork]:
+        posterior, own = fitted.posteriors[number], predictions[:, number]
+        loss, architecture, theta = distilled(posterior, inputs, X[:, inputs], own, n_weights)
+        advance(1)
+        network = as_plain(architecture, theta, shift, scale)
+        columns = inputs[network.columns]
+        tables = [(place, effects[j]) for place, j in enumerate(columns) if j in effects]
+        return loss, replace(network, columns=columns, effects=tables)
+
+    found = run_all(of_member, chosen, n_jobs, local=True)
+    found = found if n_weights is None else [min(found, key=lambda own: own[0])]
+    return [network for _, network in found]
+
+
+def _level_scores(fitted: Fitted, X: np.ndarray, column: int) -> np.ndarray:
+    """One standardised number for each level, from its predictions in a few rows of X.
+
+    The mean of its effect would not serve, since different effects can predict the same.
     """
-    model = bnn_of(posterior)
-    if isinstance(source := posterior.source, GuideDraws):
-        theta = likeliest_coefficients(source.factorised, posterior.params).astype(float)
-        theta *= np.abs(theta) > _LEAST_SIGNAL * source.slab_factors().sd
-    else:
-        best = np.argmin(posterior.sample_stats["energy"])
-        theta = (posterior.pooled["mask"][best] * posterior.pooled["slab"][best]).astype(float)
-    architecture, kept = _predicting_part(model, np.arange(model.n_features))
-    return as_plain(architecture, theta[kept], shift, scale)
+    n_levels = fitted.inputs.encoding.n_effects[column]
+
+    def predicted(row: np.ndarray) -> np.ndarray:
+        rows = np.tile(row, (n_levels, 1))
+        rows[:, column] = range(n_levels)
+        return fitted.target.expected(fitted.mixture, Design(rows)).mean(1)
+
+    profiles = np.hstack([predicted(row) for row in X[:_PROFILE_ROWS]])
+    scores = np.linalg.svd(profiles - profiles.mean(0), full_matrices=False)[0][:, 0]
+    return scores * n_levels**0.5
 
 
 def distilled(

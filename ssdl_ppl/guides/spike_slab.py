@@ -3,12 +3,9 @@
 from collections.abc import Mapping
 
 from numpyro.distributions import Distribution
-from numpyro.infer import SVI
 
-from ssdl_ppl._runtime import private_apis
-from ssdl_ppl._runtime.own_warnings import warn
 from ssdl_ppl._runtime.types import Array, Model
-from ssdl_ppl.errors import ConvergenceWarning, InputError
+from ssdl_ppl.errors import InputError
 from ssdl_ppl.guides import families
 from ssdl_ppl.guides.factorised import FactorisedGuide
 from ssdl_ppl.guides.families.base import Family
@@ -70,9 +67,7 @@ class SpikeSlabGuide:
             _FAMILIES[mask, covariance](model.network)
 
     def __call__(self, *args: object, **kwargs: object) -> None:
-        guide = self.factorised(*args, **kwargs)
-        _warn_unless_mask_is_trained(guide)
-        guide()
+        self.factorised(*args, **kwargs)()
 
     def __repr__(self) -> str:
         return f"SpikeSlabGuide(mask={self.mask!r}, covariance={self.covariance!r})"
@@ -127,15 +122,3 @@ class SpikeSlabGuide:
             raise InputError("The guide has not seen its model yet. Fit it first.")
         pairs = self._factorised.by_family(params)
         return {family.network.site("mask"): family.mask_law(own) for family, own in pairs}
-
-
-def _warn_unless_mask_is_trained(guide: FactorisedGuide) -> None:
-    svi = private_apis.running_algorithm(SVI)
-    if svi is None or svi.loss.can_infer_discrete:
-        return
-    if any(family.network.n_active < family.network.n_coefficients for family in guide.families):
-        warn(
-            f"{type(svi.loss).__name__} gives the mask no useful gradient, so the guide will not "
-            "learn which coefficients are active. Use SparseELBO(n_steps) as the loss, or fit_svi.",
-            ConvergenceWarning,
-        )

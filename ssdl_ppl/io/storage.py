@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ssdl_ppl._runtime.cancellation import unfinished
+from ssdl_ppl._runtime.types import Record
 from ssdl_ppl._version import __version__
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.io.archive import HEADER, Archive, packed
@@ -22,8 +22,6 @@ from ssdl_ppl.io.migrations import upgraded
 FORMAT_VERSION = 4
 
 type PathLike = str | os.PathLike[str]
-type Record = dict[str, Any]
-"""JSON values, with NumPy arrays allowed at any depth."""
 
 _ARRAY = "__array__"
 _LIBRARIES = ("jax", "numpyro", "numpy", "optax")
@@ -129,7 +127,7 @@ def read(path: PathLike) -> tuple[str, Record]:
     """The kind and the record that `write` was given, in the present format."""
     header = read_whole(path)
     with naming_damage(path):
-        return header["kind"], upgraded(header["kind"], header["content"], header["format_version"])
+        return upgraded(header["kind"], header["content"], header["format_version"])
 
 
 def read_whole(path: PathLike) -> Record:

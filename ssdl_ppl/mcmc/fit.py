@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ssdl_ppl._runtime import checks, limits
-from ssdl_ppl._runtime.jobs import run_together
+from ssdl_ppl._runtime.jobs import run_all
 from ssdl_ppl._runtime.own_warnings import warn
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.types import Model, Sites, TableLike
@@ -30,6 +30,7 @@ from ssdl_ppl.models.site_checks import checked_structure
 from ssdl_ppl.models.structure import Structure
 from ssdl_ppl.posterior.diagnostics import Diagnostics
 from ssdl_ppl.posterior.posterior import Posterior
+from ssdl_ppl.posterior.results import MCMCPosterior
 
 _FIRST_CHECK = 2000
 """Transitions before the first check, if the work allows. With fewer, diagnostics are noisy."""
@@ -70,7 +71,7 @@ def fit_mcmc(
     max_tree_depth: int | None = None,
     max_work: float | None = MOST_WORK,
     init: Start | Sequence[Start] | None = None,
-) -> Posterior:
+) -> MCMCPosterior:
     """Sample the tempered posterior by Markov chains, from independent draws of the prior.
 
     The prior decides the kernel: `SparseNUTS` for an `n_active`, and `SparseLangevin` for an
@@ -109,7 +110,7 @@ def fit_mcmc(
 
     Returns
     -------
-    Posterior
+    MCMCPosterior
         With `draws` and `sample_stats`, whose leading axes are (chain, draw), and `diagnostics`.
 
     Warns
@@ -150,10 +151,12 @@ def fit_mcmc(
     starts = zip(seeds, _starts(init, structure, seeds), strict=True)
     total = n_chains * (n_warmup + stages[-1][0])
     with progress_bar("Sampling", total, show=progress) as advance:
-        runs = run_together(partial(sampler.warmed_up, advance), starts, n_jobs)
+        runs = run_all(
+            lambda start: sampler.warmed_up(advance, sampler.first_state(*start)), starts, n_jobs
+        )
         for length, stride in stages:
-            runs = run_together(partial(sampler.extended, advance, length, stride), runs, n_jobs)
-            posterior = sampler.posterior(runs, length, stride)
+            runs = run_all(partial(sampler.extended, advance, length, stride), runs, n_jobs)
+            posterior = sampler.posterior(runs, stride)
             if _meets_goals(posterior.diagnostics):
                 advance(n_chains * (stages[-1][0] - length))
                 break
@@ -162,8 +165,8 @@ def fit_mcmc(
             break
         with progress_bar("Sampling on", n_chains * length, show=progress) as advance:
             length, stride = 2 * length, _stride(2 * length, structure.n_coefficients)
-            runs = run_together(partial(sampler.extended, advance, length, stride), runs, n_jobs)
-            posterior = sampler.posterior(runs, length, stride)
+            runs = run_all(partial(sampler.extended, advance, length, stride), runs, n_jobs)
+            posterior = sampler.posterior(runs, stride)
     posterior.context = posterior.context.at_fit(X)
     posterior.seconds = time.perf_counter() - started
     if message := posterior.convergence_problem():
@@ -179,7 +182,7 @@ def _sampler(
     seed: int,
     max_work: float | None,
     has_init: bool,
-) -> tuple[Sampler[Any], float]:
+) -> tuple[Sampler, float]:
     """The sampler that suits the problem, and what one of its transitions costs."""
     max_work = None if has_init else max_work
     if any(network.active_share for network in structure.networks):

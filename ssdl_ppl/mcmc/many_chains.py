@@ -12,16 +12,17 @@ from typing import Self
 import numpy as np
 
 from ssdl_ppl._runtime import checks, limits
-from ssdl_ppl._runtime.jobs import run_all, run_together, takes_lockstep
+from ssdl_ppl._runtime.jobs import run_all
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.types import Advance
 from ssdl_ppl.mcmc.cost import WORK_PER_SECOND, gradient_work
 from ssdl_ppl.mcmc.langevin.kernel import N_STEPS
-from ssdl_ppl.mcmc.langevin.sampler import LangevinSampler, Run, by_chain
+from ssdl_ppl.mcmc.langevin.sampler import LangevinSampler
+from ssdl_ppl.mcmc.sampler import Run, by_chain
 from ssdl_ppl.mcmc.starts.default import Starts
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.posterior import diagnostics
-from ssdl_ppl.posterior.posterior import Posterior
+from ssdl_ppl.posterior.results import MCMCPosterior
 
 _FIRST_CHAINS, _FEWEST_TRANSITIONS = 4, 30
 _FULL_WORK, _MOST_SHARE = 4e5, 0.75
@@ -118,7 +119,7 @@ def fit_many_chains(
     show: bool | None,
     target_accept: float | None = None,
     **lengths: int,
-) -> Posterior:
+) -> MCMCPosterior:
     """`problem` has a gated `SparseBNN` with an `active_share`. The rest is as in `fit_mcmc`."""
     structure = problem.structure()
     work = gradient_work(problem.n_rows, structure.networks)
@@ -128,34 +129,37 @@ def fit_many_chains(
 
     def new_chain(advance: Advance, plan: Plan, number: int) -> Run:
         own = int(np.random.default_rng([seed, number]).integers(2**31))
-        run = sampler.begun(advance, own, starts.values(own))
+        run = sampler.warmed_up(advance, sampler.state_at(own, starts.values(own)))
         return sampler.extended(advance, plan.length, plan.stride, run)
 
     def carried_out(plan: Plan, runs: list[Run]) -> list[Run]:
         if not (numbers := range(len(runs), plan.n_chains)):
             with progress_bar("Sampling on", len(runs) * plan.length / 2, show=show) as advance:
-                return run_together(
+                return run_all(
                     partial(sampler.extended, advance, plan.length, plan.stride), runs, n_jobs
                 )
         label = f"Sampling {len(numbers)}{' more' * bool(runs)} chain(s)"
         with progress_bar(
             label, len(numbers) * (plan.n_warmup + plan.length), show=show
         ) as advance:
-            if not runs and not takes_lockstep(n_jobs):  # The two programs compile side by side.
-                jobs = partial(sampler.compile, starts.blank()), partial(starts.compile)
+            if not runs:  # The two programs compile side by side.
+                jobs = (
+                    lambda: sampler.advanced(sampler.state_at(0, starts.blank()), 0),
+                    starts.compile,
+                )
                 run_all(lambda job: job(), jobs, n_jobs, local=True)
-            return runs + run_together(partial(new_chain, advance, plan), numbers, n_jobs)
+            return runs + run_all(partial(new_chain, advance, plan), numbers, n_jobs)
 
     runs: list[Run] = []
     following: Plan | None = plan
     while following is not None:
         plan, runs = following, carried_out(following, runs)
         following = _following(plan, runs, precision)
-    return sampler.posterior(runs, plan.length, plan.stride)
+    return sampler.posterior(runs, plan.stride)
 
 
 def _following(plan: Plan, runs: list[Run], precision: float) -> Plan | None:
-    kept = by_chain(runs, plan.stride, with_draws=False)
+    kept = by_chain([run._replace(kept=run.kept._replace(draws={})) for run in runs], plan.stride)
     error = diagnostics.monte_carlo_error(kept.predictions)
     is_mixing = error * plan.n_chains**0.5 < _MOST_MIXING_SPREAD
     if is_mixing and (n_doublings := plan.n_converging_doublings):

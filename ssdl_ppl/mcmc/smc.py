@@ -29,10 +29,10 @@ from ssdl_ppl.mcmc.tempered.nuts import Report, Tuning, adapted, first_tuning
 from ssdl_ppl.mcmc.tempered.sites import as_sites
 from ssdl_ppl.models.network import refuse_an_active_share
 from ssdl_ppl.models.problem import Problem
-from ssdl_ppl.models.records import FitContext
 from ssdl_ppl.models.site_checks import checked_structure
-from ssdl_ppl.posterior.posterior import Posterior
+from ssdl_ppl.posterior.context import FitContext
 from ssdl_ppl.posterior.reports import EvidenceReport
+from ssdl_ppl.posterior.results import SMCPosterior
 from ssdl_ppl.posterior.stored_draws import StoredDraws
 
 _CHAIN_LENGTH = 32
@@ -53,7 +53,7 @@ def fit_smc(
     progress: bool = True,
     model_kwargs: Mapping[str, Any] | None = None,
     max_work: float | None = MOST_WORK,
-) -> Posterior:
+) -> SMCPosterior:
     """Temper particles from the prior to the posterior with the moves of `SparseNUTS`.
 
     Parameters
@@ -68,7 +68,7 @@ def fit_smc(
 
     Returns
     -------
-    Posterior
+    SMCPosterior
         With `log_evidence` and `log_evidence_se`, and `draws` whose leading axes are (`n_runs`,
         draw). Each run has a share of the draws in proportion to its evidence, and they stay in
         order, so a run with much evidence fills more than one row.
@@ -111,7 +111,7 @@ def fit_smc(
     seconds = time.perf_counter() - started
     report = EvidenceReport(np.array([run.log_evidence for run in runs]))
     source = StoredDraws(structure, draws)
-    posterior = Posterior("smc", FitContext.of(problem).at_fit(X), source, report, seed, seconds)
+    posterior = SMCPosterior(FitContext.of(problem).at_fit(X), source, report, seed, seconds)
     if message := posterior.convergence_problem():
         warn(message, ConvergenceWarning)
     return posterior

@@ -1,6 +1,7 @@
 """The tempered spike-and-slab network."""
 
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +10,10 @@ import numpyro
 from numpy.typing import ArrayLike
 
 from ssdl_ppl._runtime import checks
+from ssdl_ppl._runtime.own_warnings import held_back, warn
 from ssdl_ppl._runtime.pytrees import traced
 from ssdl_ppl._runtime.types import Array, TableLike
-from ssdl_ppl.errors import InputError
+from ssdl_ppl.errors import InputError, TheoryWarning
 from ssdl_ppl.likelihoods import Likelihood, Normal
 from ssdl_ppl.likelihoods.base import check_likelihood
 from ssdl_ppl.models.activations import Activation
@@ -22,7 +24,6 @@ from ssdl_ppl.models.network import Network, checked_sparsity, sparse_network
 from ssdl_ppl.models.row_arguments import RowArguments
 from ssdl_ppl.models.slabs.base import Slab, check_slab
 from ssdl_ppl.models.slabs.gaussian import STANDARD_SLAB
-from ssdl_ppl.models.tempering import is_built_by_user, warn_if_cold
 
 _LEARNED_NOISE = Normal()
 
@@ -160,8 +161,18 @@ class SparseBNN:
             active_share=share,
             likelihood_power=checks.positive_number("likelihood_power", self.likelihood_power),
         )
-        if is_built_by_user():
-            warn_if_cold(self.likelihood_power)
+        if self.likelihood_power > 1:
+            warn(
+                f"likelihood_power={self.likelihood_power:g} is above 1, which gives a cold "
+                "posterior. The theory needs α < 1, and intervals for f are narrower than those of "
+                "ordinary Bayes.",
+                TheoryWarning,
+            )
+
+    def varied(self, **changes: Any) -> Self:
+        """A copy with other settings, which does not warn again of a cold posterior."""
+        with held_back(TheoryWarning):
+            return replace(self, **changes)
 
     @property
     def architecture(self) -> Architecture:

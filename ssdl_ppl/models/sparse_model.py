@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from ssdl_ppl._runtime import checks
-from ssdl_ppl._runtime.types import TableLike
+from ssdl_ppl._runtime.types import Record, TableLike
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.io import storage
 from ssdl_ppl.models.activations import Activation
@@ -102,7 +102,7 @@ class SparseModel:
     scale: np.ndarray
     link: str
     classes: np.ndarray | None = None
-    encoding: storage.Record | None = None
+    encoding: Record | None = None
     ranges: Ranges | None = None
     limits: list[float] | None = None
 
@@ -256,7 +256,7 @@ class SparseModel:
         return cls.from_record(record)
 
     @classmethod
-    def from_record(cls, record: storage.Record) -> Self:
+    def from_record(cls, record: Record) -> Self:
         fields = dict(record)
         fields["networks"] = [PlainNetwork(**network) for network in record["networks"]]
         fields["classes"] = storage.labels_from_record(record["classes"])

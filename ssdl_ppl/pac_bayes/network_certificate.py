@@ -1,6 +1,6 @@
 """The certificate of a sparse network, whose risk is measured on draws."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from types import ModuleType
 
 import jax
@@ -150,7 +150,7 @@ def certify_network(
     most_risk = theory.sampled_risk_bound(risk, n_draws, _SAMPLED_RISK_SHARE * delta)
 
     mean[kept], sd[kept] = guide.mean, np.where(mask[kept], guide.sd, sd[kept])
-    model = replace(model, slab=GaussianSlab(model.slab.layer_scales or model.slab.width))
+    model = model.varied(slab=GaussianSlab(model.slab.layer_scales or model.slab.width))
     params["slab_loc"], params["slab_spread"] = model.slab.params_for(mean / scales, sd / scales)
     known = (y >= 0) | isinstance(loss, ClippedSquaredLoss)
     targets = y[known] if model.likelihood.target == "real" else y[known].round().astype(int)

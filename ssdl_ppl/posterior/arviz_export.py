@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
@@ -12,8 +12,10 @@ from numpy.typing import ArrayLike
 from ssdl_ppl._runtime.types import Array, Sites
 from ssdl_ppl._version import __version__
 from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.columns import Names
 from ssdl_ppl.models.network import Network
 from ssdl_ppl.models.problem import Problem
+from ssdl_ppl.posterior.context import FitContext
 from ssdl_ppl.posterior.identity import Identity
 from ssdl_ppl.posterior.quantities import (
     SEED_ENTRY,
@@ -22,12 +24,11 @@ from ssdl_ppl.posterior.quantities import (
     outputs_of,
     replicate_of,
 )
-from ssdl_ppl.posterior.thinning import pooled
+from ssdl_ppl.posterior.source import DrawSource
+from ssdl_ppl.posterior.stored_draws import pooled
 
 if TYPE_CHECKING:
     from xarray import DataTree
-
-    from ssdl_ppl.posterior.posterior import Posterior
 
 _DRAWN = ("chain", "draw")
 _MOST_NAMED_COLUMNS = 100
@@ -38,50 +39,50 @@ type Variable = tuple[tuple[str, ...], Array]
 """The names of an array's dimensions, and the array."""
 
 
-def of_posterior(
-    posterior: "Posterior",
+def tree_of(
+    source: DrawSource,
+    chains: tuple[Sites, Sites],
     problem: Problem,
-    columns: Iterable[object] | None,
-    n_draws: int | None,
+    columns: Names,
     seed: int,
+    context: FitContext,
+    method: str,
+    identity: Identity,
 ) -> "DataTree":
-    draws, stats = posterior.chains(n_draws, seed)
+    """Of a posterior's `chains`, at the rows of `problem`."""
+    draws, stats = chains
     shape = next(iter(draws.values())).shape[:2]
     sites = pooled(draws)
     sites[SEED_ENTRY] = np.random.default_rng(seed).integers(2**31, size=shape).ravel()
-    features = (
-        [f"x{j}" for j in range(problem.X.shape[1])] if columns is None else list(map(str, columns))
-    )
+    features = list(columns or (f"x{j}" for j in range(problem.X.shape[1])))
 
     def per_row(quantity: Quantity, problem: Problem = problem) -> Variable:
-        values = posterior.evaluate(quantity, problem, sites)
+        values = source.evaluate(quantity, problem, sites)
         dims = (*_DRAWN, "row", "output")[: values.ndim + 1]
         return dims, values.reshape(*shape, *values.shape[1:])
 
     variables = {"f": per_row(outputs_of)}
     coords: dict[str, ArrayLike] = {"feature": features}
-    for network in posterior.structure.networks:
+    for network in source.structure.networks:
         included = network.connections(draws)
         own_variables, own_coords = _network_variables(network, draws, included, features)
         variables, coords = variables | own_variables, coords | own_coords
-    for latent in posterior.structure.latents:
+    for latent in source.structure.latents:
         plates = {dim + latent.batch_ndim: name for name, dim, _ in latent.plates}
         axes = range(draws[latent.name].ndim - 2)
         dims = tuple(plates.get(axis, f"{latent.name}_dim_{axis}") for axis in axes)
         variables[latent.name] = (_DRAWN + dims, draws[latent.name])
 
     log_likelihood = replicates = None
-    if posterior.structure.has_density and problem.y is not None:
+    if source.structure.has_density and problem.y is not None:
         log_likelihood, replicates = per_row(log_likelihood_of), per_row(replicate_of)
-    elif posterior.structure.has_density:
+    elif source.structure.has_density:
         # A replicate needs only the shape of y, and the site that observes it.
-        context = posterior.context
         blank = np.ones((problem.n_rows, *context.y_shape[1:]), context.y_dtype)
         replicates = per_row(replicate_of, replace(problem, y=blank))
     is_count = isinstance(problem.model, SparseBNN) and problem.model.likelihood.target == "count"
     if replicates is not None and is_count:  # ArviZ tells a discrete target by its dtype.
         replicates = replicates[0], np.asarray(replicates[1], int)
-    identity = posterior.identity()
     return datatree(
         variables,
         coords,
@@ -89,7 +90,7 @@ def of_posterior(
         problem.y,
         log_likelihood,
         replicates,
-        method=posterior.kind,
+        method=method,
         likelihood_power=identity.likelihood_power,
         sample_stats=stats,
         identity=identity,

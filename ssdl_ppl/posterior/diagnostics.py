@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 import numpy as np
 from numpyro.diagnostics import effective_sample_size
 
-from ssdl_ppl.io.storage import Record
+from ssdl_ppl._runtime.types import Record
 
 # The limits beyond which a fit warns. Tighter ones catch more, and need longer runs.
 MOST_RHAT = 1.05

@@ -1,28 +1,27 @@
-"""Fresh draws from a fitted guide: a `SpikeSlabGuide`, or one that the user wrote."""
+"""Fresh draws from a fitted guide: a `SpikeSlabGuide`, a mixture, or one that the user wrote."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
 from numpyro import handlers
 
 from ssdl_ppl._runtime.compiling import handler_lock
 from ssdl_ppl._runtime.devices import full_precision
-from ssdl_ppl._runtime.types import Array, Model, Sites
+from ssdl_ppl._runtime.types import Array, Model, Record, Sites
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.guides.exact_law import FittedLaw, IndependentLaw
 from ssdl_ppl.guides.spike_slab import SpikeSlabGuide
-from ssdl_ppl.io.storage import Record
 from ssdl_ppl.models.all_rows import all_rows
 from ssdl_ppl.models.problem import Problem, log_terms
 from ssdl_ppl.models.slabs.base import SlabFactors
 from ssdl_ppl.models.structure import Structure
 from ssdl_ppl.posterior.source import DrawSource
 from ssdl_ppl.posterior.stored_draws import StoredDraws
-from ssdl_ppl.posterior.thinning import evenly_spread
 
 _SAVED_DRAWS = 4000
 """Of a user's guide. They give a probability a standard error below 0.01."""
@@ -36,6 +35,10 @@ class GuideDraws(DrawSource):
     ) -> None:
         super().__init__(structure, jax.tree.map(np.asarray, dict(params)))
         self.guide, self.factorised = guide, guide.build(structure)
+
+    @property
+    def label(self) -> str:
+        return f"{self.guide.mask}/{self.guide.covariance}"
 
     @cached_property
     def laws(self) -> list[FittedLaw]:
@@ -87,33 +90,6 @@ class GuideDraws(DrawSource):
         return {"guide": family, "params": self.params}
 
 
-class RefinedGuideDraws(GuideDraws):
-    """Only in files of format 2: a guide's single mask, with values that a chain drew given it.
-
-    `draws` has the active `values`, of shape (draws, S), and the likelihood's latents.
-    """
-
-    def __init__(self, start: GuideDraws, draws: Sites) -> None:
-        super().__init__(start.structure, start.guide, start.params)
-        self.draws = draws
-
-    def convergence_problem(self) -> str | None:
-        """The guide only started the chain, so what matters is that the chain has moved."""
-        if (n_moves := np.diff(self.draws["values"], axis=0).any(1).sum()) >= 8:
-            return None
-        return f"The chain that refines the guide moved only {n_moves} time(s). Raise n_steps."
-
-    def draw(self, rng: np.random.Generator, n_draws: int, *, whole_slab: bool = True) -> Sites:
-        sites = super().draw(rng, n_draws, whole_slab=whole_slab)
-        chosen = evenly_spread(rng, len(self.draws["values"]), n_draws)
-        drawn = {name: values[chosen].astype(float) for name, values in self.draws.items()}
-        sites["slab"][:, self.inclusion_probability > 0.5] = drawn.pop("values")
-        return sites | drawn
-
-    def to_record(self) -> Record:
-        return super().to_record() | {"draws": self.draws}
-
-
 class CustomGuideDraws(DrawSource):
     """From running a user's guide. A guide is code, so a file holds draws in its place."""
 
@@ -159,3 +135,40 @@ class CustomGuideDraws(DrawSource):
 
     def to_record(self) -> Record:
         return StoredDraws(self.structure, *self.chains(_SAVED_DRAWS, 0), self.params).to_record()
+
+
+class MixtureDraws(DrawSource):
+    """The components are of one family, and the heaviest is first."""
+
+    def __init__(self, components: Sequence[GuideDraws], weights: np.ndarray) -> None:
+        super().__init__(components[0].structure)
+        self.components, self.weights = list(components), weights
+
+    @property
+    def label(self) -> str:
+        return f"mixture of {self.components[0].label}"
+
+    @property
+    def kl(self) -> float:
+        return float(self.weights @ [component.kl for component in self.components])
+
+    @cached_property
+    def inclusion_probability(self) -> np.ndarray:
+        return self.weights @ [component.inclusion_probability for component in self.components]
+
+    def draw(self, rng: np.random.Generator, n_draws: int, *, whole_slab: bool = True) -> Sites:
+        counts = zip(self.components, rng.multinomial(n_draws, self.weights), strict=True)
+        parts = [own.draw(rng, count, whole_slab=whole_slab) for own, count in counts if count]
+        order = rng.permutation(n_draws)
+        return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
+
+    def guide(self, *args: object, **kwargs: object) -> None:
+        """A NumPyro guide for `Predictive`. Its density is one component's, and no mixture's."""
+        chosen = jax.random.choice(numpyro.prng_key(), len(self.weights), p=self.weights)
+        stacked = jax.tree.map(lambda *x: jnp.stack(x), *(own.params for own in self.components))
+        with handlers.substitute(data={name: x[chosen] for name, x in stacked.items()}):
+            self.components[0].guide(*args, **kwargs)
+
+    def to_record(self) -> Record:
+        others = [component.params for component in self.components[1:]]
+        return self.components[0].to_record() | {"other_params": others, "weights": self.weights}

@@ -10,7 +10,7 @@ import numpy as np
 from ssdl_ppl._runtime.fingerprints import Fingerprint
 from ssdl_ppl._runtime.types import Model
 from ssdl_ppl.models.bnn import SparseBNN
-from ssdl_ppl.models.records import FitContext
+from ssdl_ppl.posterior.context import FitContext
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The result of every fitter."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, cast
@@ -13,44 +14,37 @@ from scipy.special import logsumexp
 from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.fingerprints import digest_of
 from ssdl_ppl._runtime.own_warnings import warn
-from ssdl_ppl._runtime.types import Array, Model, Sites, TableLike
+from ssdl_ppl._runtime.types import Model, Record, Sites, TableLike
 from ssdl_ppl.errors import TemperingWarning
 from ssdl_ppl.io import storage
 from ssdl_ppl.models.bnn import SparseBNN
-from ssdl_ppl.models.columns import in_order, names_of
+from ssdl_ppl.models.columns import Names, in_order, names_of
 from ssdl_ppl.models.problem import Problem
-from ssdl_ppl.models.records import FitContext
 from ssdl_ppl.models.site_checks import check_reach
 from ssdl_ppl.models.structure import Structure
-from ssdl_ppl.posterior import arviz_export
+from ssdl_ppl.posterior.arviz_export import tree_of
+from ssdl_ppl.posterior.context import FitContext
 from ssdl_ppl.posterior.diagnostics import Diagnostics
-from ssdl_ppl.posterior.guide_draws import CustomGuideDraws, GuideDraws, RefinedGuideDraws
 from ssdl_ppl.posterior.identity import Identity
-from ssdl_ppl.posterior.mixture_draws import MixtureDraws
 from ssdl_ppl.posterior.quantities import (
-    Quantity,
-    at_each_draw,
     log_likelihood_of,
     outputs_of,
     powers_of,
 )
-from ssdl_ppl.posterior.reports import HISTORY_COLUMNS, ELBOReport, EvidenceReport
+from ssdl_ppl.posterior.reports import ELBOReport, EvidenceReport
 from ssdl_ppl.posterior.source import DrawSource
-from ssdl_ppl.posterior.stored_draws import StoredDraws
-from ssdl_ppl.posterior.thinning import pooled
 
 if TYPE_CHECKING:
-    import pandas as pd
     from xarray import DataTree
 
 
 @dataclass(eq=False, repr=False)
-class Posterior:
+class Posterior(ABC):
     """A fitted posterior, whose draws come from a guide or from a sampler's store.
 
-    With several networks, coefficients are joined in the order of the calls. An attribute that
-    the fitter does not give, such as the `elbo` of `fit_mcmc`, raises `AttributeError`. After a fit
-    to a DataFrame, a DataFrame's columns are matched by name, and an array's by position.
+    With several networks, coefficients are joined in the order of the calls. After a fit to a
+    DataFrame, a DataFrame's columns are matched by name, and an array's by position. Each fitter
+    returns a subclass with what else it knows, such as an `elbo` or `diagnostics`.
 
     Attributes
     ----------
@@ -59,30 +53,6 @@ class Posterior:
     inclusion_probability : array of shape (T,)
     feature_inclusion : array of shape (features,)
         The probabilities that each coefficient is active, and that each input is used.
-    elbo, elbo_se : float
-        After SVI: the ELBO of the exact guide, on hard masks and all rows, and its Monte Carlo
-        error.
-    elbo_credit : float
-        The part of `elbo` that comes from averaging the guide over relabellings of the hidden
-        units, and from mixing components. That average changes no prediction, so draws and
-        `inclusion_probability` keep a component's own labels, and can be read as one network.
-    kl : float
-        KL(q ‖ prior) of the networks' masks and slabs, in closed form and before that credit. For
-        a mixture it is the components' weighted mean, which is at least the mixture's KL.
-    weights : array of shape (components,)
-        Of a mixture, the heaviest first. Its `history` is that component's.
-    guide, params
-        Ready for `numpyro.infer.Predictive(model, guide=guide, params=params)`.
-    history : DataFrame
-        At each checkpoint of the run that was kept: `step`, `budget`, the mean `objective` since
-        the last one, and the exact guide's `elbo` and `elbo_se` (NaN while the budget exceeds S).
-    draws, sample_stats : dict of arrays with leading axes (chain, draw)
-        After MCMC, or after SMC, whose independent runs take the place of chains.
-    diagnostics : Diagnostics
-        After MCMC.
-    log_evidence, log_evidence_se : float
-        After SMC: log Z_α, and its standard error from the spread of `run_log_evidence`. Less a
-        guide's ELBO, it is KL(guide ‖ posterior).
 
     Examples
     --------
@@ -101,15 +71,13 @@ class Posterior:
     [1.0, 1.0, 0.0]
     """
 
-    kind: str
-    """As a saved file names it."""
     context: FitContext
     source: DrawSource
-    report: ELBOReport | Diagnostics | EvidenceReport | None
+    report: ELBOReport | Diagnostics | EvidenceReport
     seed: int | None = None
     seconds: float = math.nan
     start: "Posterior | None" = None
-    """The guide that a chain started from, in a file that has one."""
+    """The guide that the draws began from, where it was kept."""
 
     def __repr__(self) -> str:
         return f"Posterior({self.label}, {self.report})"
@@ -123,16 +91,14 @@ class Posterior:
         return self.source.structure
 
     @property
+    @abstractmethod
+    def kind(self) -> str:
+        """As a saved file names it."""
+
+    @property
     def label(self) -> str:
         """The method, for tables and legends."""
-        if isinstance(source := self.source, CustomGuideDraws):
-            return getattr(source.guide, "__name__", type(source.guide).__name__)
-        if isinstance(source, MixtureDraws):
-            guide = source.components[0].guide
-            return f"mixture of {guide.mask}/{guide.covariance}"
-        if self.kind == "variational" and isinstance(source, GuideDraws):
-            return f"{source.guide.mask}/{source.guide.covariance}"
-        return "mcmc" if self.kind == "gated" else self.kind
+        return self.kind
 
     def convergence_problem(self) -> str | None:
         """Why the fit may not have converged.
@@ -147,11 +113,7 @@ class Posterior:
         >>> print(posterior.convergence_problem())
         None
         """
-        if isinstance(self.source, RefinedGuideDraws):
-            return self.source.convergence_problem()
-        return self.report.convergence_problem() if self.report else None
-
-    doubt = convergence_problem  # Its name in the first release.
+        return self.report.convergence_problem()
 
     def sample(self, n_draws: int, seed: int = 0) -> Sites:
         """Joint draws of every latent site.
@@ -226,7 +188,7 @@ class Posterior:
         (5, 100)
         """
         problem = self.problem(X, None, model_kwargs)
-        return self.evaluate(outputs_of, problem, self.sample(n_draws, seed))
+        return self.source.evaluate(outputs_of, problem, self.sample(n_draws, seed))
 
     def log_predictive_density(
         self,
@@ -266,7 +228,10 @@ class Posterior:
         sizes = self.source.block_sizes(checks.whole_number("n_draws", n_draws), problem.n_rows)
         rng, problem = np.random.default_rng(seed), jax.device_put(problem)
         blocks = (self.source.draw(rng, size, whole_slab=False) for size in sizes)
-        sums = [logsumexp(self.evaluate(log_likelihood_of, problem, sites), 0) for sites in blocks]
+        sums = [
+            logsumexp(self.source.evaluate(log_likelihood_of, problem, sites), 0)
+            for sites in blocks
+        ]
         return logsumexp(sums, 0) - math.log(n_draws)
 
     @property
@@ -346,7 +311,7 @@ class Posterior:
         self.context.refuse_if_changed()
         problem = self.problem(X, y, model_kwargs)
         names = names_of(in_order(X, self.context.columns)) or self.context.columns
-        tree = arviz_export.of_posterior(self, problem, names, n_draws, seed)
+        tree = self.tree(problem, names, n_draws, seed)
         if "log_likelihood" in tree.children and (power := self.likelihood_power(problem)) != 1:
             warn(
                 f"The likelihood is tempered (α = {power:g}), so arviz.loo and plot_loo_pit are "
@@ -355,11 +320,15 @@ class Posterior:
             )
         return tree
 
+    def tree(self, problem: Problem, columns: Names, n_draws: int | None, seed: int) -> "DataTree":
+        about = self.context, self.kind, self.identity()
+        return tree_of(self.source, self.chains(n_draws, seed), problem, columns, seed, *about)
+
     def likelihood_power(self, problem: Problem) -> float:
         """α, as the model applies it to its target. With row weights, the farthest from 1."""
         if not self.structure.has_density:
             return getattr(self.model, "likelihood_power", 1.0)
-        powers = self.evaluate(powers_of, problem, self.sample(1)).ravel()
+        powers = self.source.evaluate(powers_of, problem, self.sample(1)).ravel()
         return float(powers[np.abs(powers - 1).argmax()])
 
     def identity(self) -> Identity:
@@ -402,110 +371,10 @@ class Posterior:
         check_reach(problem, self.structure, self.source.params, labels)
         return problem
 
-    def evaluate(
-        self,
-        quantity: Quantity,
-        problem: Problem,
-        sites: Sites,
-    ) -> np.ndarray:
-        """`quantity(problem, draw)` for each draw in `sites`."""
-        values = np.asarray(at_each_draw(quantity, problem, self.source.params, sites))
-        return values.astype(float) if values.dtype.kind == "f" else values
-
-    def to_record(self) -> storage.Record:
+    def to_record(self) -> Record:
         record = {"setting": self.context.to_record(), "seed": self.seed, "seconds": self.seconds}
-        record |= self.source.to_record() | (self.report.to_record() if self.report else {})
+        record |= self.source.to_record() | self.report.to_record()
         return record | {"variational": self.start and self.start.to_record()}
-
-    # What only some fitters give.
-
-    def _part[T](self, kind: type[T], name: str) -> T:
-        """The source or report of this kind: the fit's own, or that of the guide it began from."""
-        for fit in filter(None, (self, self.start)):
-            for part in (fit.source, fit.report):
-                if isinstance(part, kind):
-                    return part
-        raise AttributeError(f"A posterior from {self.label} has no {name}.")
-
-    @property
-    def variational(self) -> "Posterior":
-        if self.start is None:
-            raise AttributeError("This posterior holds no guide that it began from.")
-        return self.start
-
-    @property
-    def guide(self) -> Model:
-        if isinstance(self.source, CustomGuideDraws | MixtureDraws):
-            return self.source.guide
-        return self._part(GuideDraws, "guide").guide
-
-    @property
-    def params(self) -> dict[str, Array]:
-        return (self.start or self).source.params
-
-    @property
-    def kl(self) -> float:
-        if isinstance(source := self.source, MixtureDraws):
-            return float(source.weights @ [component.kl for component in source.components])
-        return self._part(GuideDraws, "kl").kl
-
-    @property
-    def weights(self) -> np.ndarray:
-        return self._part(MixtureDraws, "weights").weights
-
-    @property
-    def elbo_credit(self) -> float:
-        return self._part(ELBOReport, "elbo_credit").credit
-
-    @property
-    def history(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        history = self._part(ELBOReport, "history").history
-        return pd.DataFrame(history, columns=HISTORY_COLUMNS).astype({"step": int})
-
-    @property
-    def draws(self) -> Sites:
-        if isinstance(self.source, RefinedGuideDraws):
-            return self.source.draws
-        return self._part(StoredDraws, "draws").draws
-
-    @property
-    def pooled(self) -> Sites:
-        """The draws of all chains on one axis."""
-        return pooled(self._part(StoredDraws, "pooled").draws)
-
-    @property
-    def diagnostics(self) -> Diagnostics:
-        return self._part(Diagnostics, "diagnostics")
-
-    @property
-    def sample_stats(self) -> Sites:
-        return self._part(StoredDraws, "sample_stats").sample_stats
-
-    @property
-    def elbo(self) -> float:
-        return self._part(ELBOReport, "elbo").elbo
-
-    @property
-    def elbo_se(self) -> float:
-        return self._part(ELBOReport, "elbo_se").elbo_se
-
-    @property
-    def training(self) -> storage.Record:
-        return self._part(ELBOReport, "training").training
-
-    @property
-    def log_evidence(self) -> float:
-        return self._part(EvidenceReport, "log_evidence").log_evidence
-
-    @property
-    def log_evidence_se(self) -> float:
-        return self._part(EvidenceReport, "log_evidence_se").log_evidence_se
-
-    @property
-    def run_log_evidence(self) -> np.ndarray:
-        return self._part(EvidenceReport, "run_log_evidence").run_log_evidence
 
 
 def bnn_of(posterior: Posterior) -> SparseBNN:

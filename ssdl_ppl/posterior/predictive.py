@@ -18,8 +18,7 @@ from ssdl_ppl._runtime.jobs import run_all
 from ssdl_ppl._runtime.plain_objects import ByValue
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.pytrees import traced
-from ssdl_ppl._runtime.types import Array, Scalar, Sites
-from ssdl_ppl.io.storage import Record
+from ssdl_ppl._runtime.types import Array, Record, Scalar, Sites
 from ssdl_ppl.likelihoods import Likelihood, Ordinal
 from ssdl_ppl.likelihoods.base import has_point_prediction
 from ssdl_ppl.models import records
@@ -28,7 +27,7 @@ from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.levels import SITE, LevelEffects, forward_filled
 from ssdl_ppl.posterior.device_networks import DeviceNetworks
 from ssdl_ppl.posterior.posterior import Posterior, bnn_of
-from ssdl_ppl.posterior.thinning import pooled, thinned
+from ssdl_ppl.posterior.stored_draws import pooled, thinned
 from ssdl_ppl.tables import imputation
 from ssdl_ppl.tables.design import Design
 
@@ -135,9 +134,6 @@ class MemberDraws:
         networks = DeviceNetworks.of(own.architecture, own.coefficients, effects, is_level)
         return lambda X: networks.outputs(X.T[numbers], (X[:, levels].astype(int) + first_places).T)
 
-    def laws(self, X: np.ndarray) -> "RowLaws":
-        return RowLaws.of([self], [self.outputs(X)])
-
 
 @traced("likelihood", "f", "latents", "weight")
 @dataclass(frozen=True)
@@ -224,9 +220,19 @@ class Mixture:
         return cls(tuple(members)), owners, order
 
     @property
+    def likelihood(self) -> Likelihood:
+        """That of the heaviest member, in standardised units."""
+        return max(self.members, key=lambda member: member.weight).likelihood
+
+    @property
+    def weights(self) -> np.ndarray:
+        """Of the members."""
+        return np.array([member.weight for member in self.members])
+
+    @property
     def draw_weights(self) -> np.ndarray:
         counts = [len(member.coefficients) for member in self.members]
-        return np.repeat(np.divide([member.weight for member in self.members], counts), counts)
+        return np.repeat(np.divide(self.weights, counts), counts)
 
     def thinned(self, n_draws: int) -> "Mixture":
         """The same members with about `n_draws` in all. Each member's are in a random order."""
@@ -235,7 +241,7 @@ class Mixture:
 
     def resampled(self, n_draws: int, rng: np.random.Generator) -> tuple["Mixture", np.ndarray]:
         """Draws of equal weight, and the number of each one's member."""
-        counts = rng.multinomial(n_draws, [member.weight for member in self.members])
+        counts = rng.multinomial(n_draws, self.weights)
         members = tuple(
             replace(member.subset(np.arange(n) % len(member.coefficients)), weight=n / n_draws)
             for member, n in zip(self.members, counts, strict=True)

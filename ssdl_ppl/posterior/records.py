@@ -1,18 +1,24 @@
 """A posterior from what `Posterior.to_record` saved."""
 
-from ssdl_ppl._runtime.types import Model
+from ssdl_ppl._runtime.types import Model, Record
 from ssdl_ppl.guides.spike_slab import SpikeSlabGuide
-from ssdl_ppl.io.storage import Record
-from ssdl_ppl.models.records import FitContext
+from ssdl_ppl.posterior import results
+from ssdl_ppl.posterior.context import FitContext
 from ssdl_ppl.posterior.diagnostics import Diagnostics
-from ssdl_ppl.posterior.guide_draws import GuideDraws, RefinedGuideDraws
-from ssdl_ppl.posterior.mixture_draws import MixtureDraws
+from ssdl_ppl.posterior.guide_draws import GuideDraws, MixtureDraws
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.reports import ELBOReport, EvidenceReport
 from ssdl_ppl.posterior.source import DrawSource
 from ssdl_ppl.posterior.stored_draws import LiveDraws, StoredDraws
 
-KINDS = ("variational", "mixture", "refined", "sampled", "mcmc", "gated", "smc")
+KINDS: dict[str, type[Posterior]] = {
+    "variational": results.GuidePosterior,
+    "mixture": results.MixturePosterior,
+    "sampled": results.VariationalPosterior,
+    "mcmc": results.MCMCPosterior,
+    "gated": results.MCMCPosterior,
+    "smc": results.SMCPosterior,
+}
 
 
 def posterior_from_record(kind: str, record: Record, model: Model | None = None) -> Posterior:
@@ -20,7 +26,7 @@ def posterior_from_record(kind: str, record: Record, model: Model | None = None)
     if start := record["variational"]:
         start = posterior_from_record("variational", start, model)
     source, report = _source(kind, context, record), _report(context, record)
-    return Posterior(kind, context, source, report, record["seed"], record["seconds"], start)
+    return KINDS[kind](context, source, report, record["seed"], record["seconds"], start)
 
 
 def _source(kind: str, context: FitContext, record: Record) -> DrawSource:
@@ -33,7 +39,7 @@ def _source(kind: str, context: FitContext, record: Record) -> DrawSource:
     if kind == "mixture":
         others = [GuideDraws(structure, guide, params) for params in record["other_params"]]
         return MixtureDraws([source, *others], record["weights"])
-    return RefinedGuideDraws(source, record["draws"]) if kind == "refined" else source
+    return source
 
 
 def _report(context: FitContext, record: Record) -> ELBOReport | Diagnostics | EvidenceReport:

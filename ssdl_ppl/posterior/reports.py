@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
-from ssdl_ppl.io.storage import Record
+from ssdl_ppl._runtime.types import Record
 
 HISTORY_COLUMNS = ("step", "budget", "objective", "elbo", "elbo_se")
 _MOST_EVIDENCE_SE = 0.5

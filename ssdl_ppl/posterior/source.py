@@ -6,11 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from ssdl_ppl._runtime.types import Array, Sites
+from ssdl_ppl._runtime.types import Array, Record, Sites
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.io.storage import Record
 from ssdl_ppl.models.network import Network
+from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.structure import Structure
+from ssdl_ppl.posterior.quantities import Quantity, at_each_draw
 
 _BLOCK_ENTRIES = 2**22
 """Draws are made in blocks of about this many numbers, which bounds the memory."""
@@ -58,6 +59,11 @@ class DrawSource(ABC):
             if weights.shape[1] == 1:
                 return weights[:, 0]
         return self._mask_average(self._is_connected)
+
+    def evaluate(self, quantity: Quantity, problem: Problem, sites: Sites) -> np.ndarray:
+        """`quantity(problem, draw)` for each draw in `sites`."""
+        values = np.asarray(at_each_draw(quantity, problem, self.params, sites))
+        return values.astype(float) if values.dtype.kind == "f" else values
 
     def connection_draws(self) -> np.ndarray:
         """Whether each input is used, as (chains, draws, inputs)."""

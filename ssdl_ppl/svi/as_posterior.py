@@ -11,12 +11,11 @@ from ssdl_ppl._runtime.types import Array, Model, TableLike
 from ssdl_ppl.errors import DivergenceError
 from ssdl_ppl.guides.spike_slab import SpikeSlabGuide
 from ssdl_ppl.models.problem import Problem
-from ssdl_ppl.models.records import FitContext
 from ssdl_ppl.models.site_checks import checked_structure
+from ssdl_ppl.posterior.context import FitContext
 from ssdl_ppl.posterior.guide_draws import CustomGuideDraws, GuideDraws
-from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.reports import ELBOReport
-from ssdl_ppl.posterior.source import DrawSource
+from ssdl_ppl.posterior.results import GuidePosterior, OwnGuidePosterior
 from ssdl_ppl.svi.autoguides import laplace_gaussian, refuse_point_mass
 from ssdl_ppl.svi.elbo import Estimate, exact_elbo, n_reported_draws
 from ssdl_ppl.svi.mixture_bound import credited, symmetry_credit
@@ -31,7 +30,7 @@ def as_posterior(
     *,
     seed: int = 0,
     model_kwargs: Mapping[str, object] | None = None,
-) -> Posterior:
+) -> GuidePosterior | OwnGuidePosterior:
     """Turn the result of NumPyro's own `SVI` into a posterior, and measure its ELBO on (X, y).
 
     Parameters
@@ -53,7 +52,7 @@ def as_posterior(
 
     Returns
     -------
-    Posterior
+    GuidePosterior or OwnGuidePosterior
         With `elbo` and `elbo_se`.
 
     Raises
@@ -76,17 +75,17 @@ def as_posterior(
     """
     problem = Problem.observed(model, X, y, model_kwargs)
     structure, rng = checked_structure(problem), np.random.default_rng(seed)
-    source: DrawSource
+    source: GuideDraws | CustomGuideDraws
     if isinstance(guide, SpikeSlabGuide):
         guide = guide.for_model(model)
         factorised = guide.build(structure)
         factorised.check_params(params)
         elbo = exact_elbo(problem, factorised, params, rng)
-        kind, source = "variational", GuideDraws(structure, guide, params)
+        source = GuideDraws(structure, guide, params)
     else:
         if isinstance(guide, AutoLaplaceApproximation):
             guide = laplace_gaussian(guide, params, problem)
-        kind, source = "sampled", CustomGuideDraws(structure, problem, guide, params)
+        source = CustomGuideDraws(structure, problem, guide, params)
         refuse_point_mass(source)
         n_draws = n_reported_draws(problem.n_rows, structure.n_coefficients)
         elbo = Estimate.of_mean(source.log_weights(rng, n_draws))
@@ -95,8 +94,9 @@ def as_posterior(
             "The guide's ELBO is not finite: its fit diverged, or it draws outside the prior's "
             "support. Try a smaller learning rate, and standardise the data."
         )
-    credit = Estimate(0.0, 0.0)
-    if isinstance(source, GuideDraws):
-        credit = symmetry_credit(source.factorised.architectures, source.laws, rng)
+    context = FitContext.of(problem).at_fit(X)
+    if isinstance(source, CustomGuideDraws):
+        return OwnGuidePosterior(context, source, ELBOReport(*elbo, problem.n_rows))
+    credit = symmetry_credit(source.factorised.architectures, source.laws, rng)
     report = ELBOReport(*credited(elbo, credit), problem.n_rows, credit=credit.value)
-    return Posterior(kind, FitContext.of(problem).at_fit(X), source, report)
+    return GuidePosterior(context, source, report)

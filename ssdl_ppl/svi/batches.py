@@ -81,7 +81,7 @@ def _in_batches(problem: Problem, batch_size: int) -> Problem:
     is_mean = not problem.model.likelihood.has_density and "sample_weight" not in arrays
     share = 1 if is_mean else n_rows / capacity
     power = problem.model.likelihood_power * share
-    program = _FirstRows(replace(problem.model, likelihood_power=power), n_rows)
+    program = _FirstRows(problem.model.varied(likelihood_power=power), n_rows)
     return replace(batched, program=program, X=X, y=y, arrays=problem.arrays | arrays)
 
 

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from numpyro.infer.svi import SVIState
 
+from ssdl_ppl._runtime.types import Record
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.io import storage
 
@@ -22,12 +23,12 @@ class Checkpoint:
 
     `identity` is whatever decides the result, as a pytree of arrays and of values with a stable
     `repr`, and `code` is the digest of any user's code in the model. A file in which either
-    differs is refused, and left as it is. Files before format 4 have no `code`.
+    differs is refused, and left as it is. A file without a `code` suits any.
     """
 
     def __init__(self, path: storage.PathLike | None, identity: object, code: str | None) -> None:
         self._path, self._lock = path, threading.Lock()
-        self._starts: dict[str, storage.Record] = {}
+        self._starts: dict[str, Record] = {}
         if path is None:
             return
         storage.check_writable(path)

@@ -56,7 +56,7 @@ class Compaction:
         if work * (model.n_coefficients - len(positions)) < _WORTH_COMPILING:
             return None
         n_active = max(round(chances[positions].sum()), 1)
-        model = replace(model, n_features=part.n_features, hidden=part.hidden, n_active=n_active)
+        model = model.varied(n_features=part.n_features, hidden=part.hidden, n_active=n_active)
         network = replace(family.network, architecture=part, n_active=n_active)
         trainer = replace(
             whole,

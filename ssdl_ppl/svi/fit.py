@@ -23,13 +23,13 @@ from ssdl_ppl.guides.spike_slab import SpikeSlabGuide
 from ssdl_ppl.io.storage import PathLike
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.problem import Problem
-from ssdl_ppl.models.records import FitContext
 from ssdl_ppl.models.site_checks import checked_structure
 from ssdl_ppl.models.structure import Structure
-from ssdl_ppl.posterior.guide_draws import GuideDraws
-from ssdl_ppl.posterior.mixture_draws import MixtureDraws
+from ssdl_ppl.posterior.context import FitContext
+from ssdl_ppl.posterior.guide_draws import GuideDraws, MixtureDraws
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.reports import ELBOReport
+from ssdl_ppl.posterior.results import GuidePosterior, MixturePosterior
 from ssdl_ppl.svi import mixture, search
 from ssdl_ppl.svi.batches import Feed, choose_batch_size
 from ssdl_ppl.svi.best_start import best_of
@@ -50,7 +50,8 @@ _STRONG_KL_WEIGHT = 0.3
 
 A weak KL at first finds more structure, and a strong one the smallest network for it.
 """
-_LATER_SETTINGS = ("shrink_power", "n_components")
+_UNLISTED_AT_1 = ("shrink_power", "n_components")
+"""A saved checkpoint knows its fit by a hash of the settings, which leaves these out."""
 
 
 def fit_svi(
@@ -73,7 +74,7 @@ def fit_svi(
     rewire: bool | None = None,
     devices: Sequence[jax.Device] | None = None,
     n_components: int = 1,
-) -> Posterior:
+) -> GuidePosterior:
     """Fit a `SpikeSlabGuide` on the dense-to-sparse schedule, and keep the best of several starts.
 
     The data are used as they are. The defaults suit inputs and targets of about unit scale.
@@ -124,7 +125,7 @@ def fit_svi(
 
     Returns
     -------
-    Posterior
+    GuidePosterior
         With `elbo`, `elbo_se`, `elbo_credit`, `kl`, `guide`, `params` and `history`.
 
     Raises
@@ -175,9 +176,8 @@ def fit_svi(
     schedules, later_schedules = _schedules(schedule, factorised, is_warm=init is not None)
     training = {"n_steps": n_steps, "batch_size": batch_size, "n_starts": n_first}
     training |= {"rewire": bool(rewire)} | vars(schedules[0])
-    # Settings that the first release lacked are left out at its values, so its checkpoints match.
     training |= {"n_components": n_components}
-    training = {k: v for k, v in training.items() if k not in _LATER_SETTINGS or v != 1}
+    training = {k: v for k, v in training.items() if k not in _UNLISTED_AT_1 or v != 1}
 
     if devices is None and n_first == 1 and len(accelerators()) > 1:
         devices = accelerators()
@@ -216,7 +216,6 @@ def fit_svi(
     if result is None or not math.isfinite(result.elbo.value):
         raise _diverged(n_steps)
     components = [GuideDraws(structure, guide, run.params) for run in result.runs]
-    source = MixtureDraws(components, result.weights) if is_mixture else components[0]
     report = ELBOReport(
         *credited(result.elbo, result.credit),
         problem.n_rows,
@@ -225,8 +224,10 @@ def fit_svi(
         result.credit.value,
         np.array([own.elbo for own in found] if is_search and len(found) > 1 else []),
     )
-    kind, seconds = "mixture" if is_mixture else "variational", time.perf_counter() - started
-    posterior = Posterior(kind, context, source, report, seed, seconds)
+    rest = report, seed, time.perf_counter() - started
+    posterior = GuidePosterior(context, components[0], *rest)
+    if is_mixture:
+        posterior = MixturePosterior(context, MixtureDraws(components, result.weights), *rest)
     if message := posterior.convergence_problem():
         warn(message, ConvergenceWarning)
     return posterior

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssdl_ppl._runtime.jobs import run_together
+from ssdl_ppl._runtime.jobs import run_all
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.guides.factorised import FactorisedGuide
 from ssdl_ppl.models.problem import Problem
@@ -59,7 +59,7 @@ def continued(
         start = Start(runner.trainer.guide, runs[rank].params)
         return replace(later, start=start).run(first_number + rank)
 
-    return run_together(trained, range(len(runs)), n_jobs, local=True)
+    return run_all(trained, range(len(runs)), n_jobs, local=True)
 
 
 def mixed(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ssdl_ppl._runtime.jobs import run_together
+from ssdl_ppl._runtime.jobs import run_all
 from ssdl_ppl.posterior.reports import has_recurred
 from ssdl_ppl.svi import starts
 from ssdl_ppl.svi.best_start import Scored, scored
@@ -84,11 +84,9 @@ class Search:
             again = self._scored(runner.rewire(number, found[rank].run), number)
             return max(found[rank], again, key=lambda own: own.elbo)
 
-        found = sorted(
-            run_together(started, numbers, self.n_jobs, local=True), key=lambda x: -x.elbo
-        )
+        found = sorted(run_all(started, numbers, self.n_jobs, local=True), key=lambda x: -x.elbo)
         ranks = [rank for rank, own in enumerate(found[: self.n_rewired]) if not own.run.diverged]
-        return run_together(rewired, ranks, self.n_jobs, local=True) + found[len(ranks) :]
+        return run_all(rewired, ranks, self.n_jobs, local=True) + found[len(ranks) :]
 
     def _scored(self, run: Run, number: int) -> Scored:
         if self.n_most == 1 and not self.n_rewired:

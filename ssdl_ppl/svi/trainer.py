@@ -14,7 +14,6 @@ from numpyro.infer.svi import SVIState
 
 from ssdl_ppl._runtime import private_apis
 from ssdl_ppl._runtime.compiling import jit_loop
-from ssdl_ppl._runtime.lockstep import in_lockstep
 from ssdl_ppl._runtime.pytrees import traced
 from ssdl_ppl.guides.factorised import TRAINING_SITE, FactorisedGuide
 from ssdl_ppl.guides.families.base import Params
@@ -76,7 +75,6 @@ class Trainer:
         size = sum(family.network.n_coefficients for family in self.guide.families)
         return size * self.feed.batch_size > _LARGE_STEP
 
-    @in_lockstep
     @partial(jit_loop, is_large=_is_large)
     def advance(self, state: SVIState, n_updates: int) -> tuple[SVIState, Params, jax.Array]:
         """The state, parameters and mean objective after `n_updates` steps on the device."""

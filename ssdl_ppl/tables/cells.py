@@ -238,7 +238,7 @@ class Table:
         elif self.conventions.fitted is None and is_shown.any():
             percent = "share"
         elif self.conventions.as_shown and is_shown.mean() >= 0.5:
-            # Up to format 3, the command line took a workbook's 5% for 5.
+            # A partial reading takes a workbook's 5% for 5, as the text that it shows.
             percent, is_shown = "points", is_shown | True
         if percent == "points" and not is_shown.all():
             bare = in_book[~is_shown]
@@ -269,7 +269,7 @@ class Table:
 
     def _dates(self, name: str, century: dates.Century) -> pd.Series:
         given, cells = self._given(name), self.cells[name]
-        has_zones = self._is_new or self.conventions.fitted is None  # Up to format 3, none had.
+        has_zones = self._is_new or self.conventions.fitted is None
         if types.is_datetime64_any_dtype(cells):
             times, own = zones.of_dates(cells := cells.dropna())
             order = given.order
@@ -287,7 +287,7 @@ class Table:
     @property
     def _is_new(self) -> bool:
         """Whether these are new rows, for a model that knows how its columns were written."""
-        return "styles" in (self.conventions.fitted or {})
+        return (fitted := self.conventions.fitted) is not None and not fitted.get("is_partial")
 
     def _given(self, name: str) -> Style:
         """What is settled before a cell is read: by an option, or else by the training table."""
@@ -297,9 +297,8 @@ class Table:
 
     @cached_property
     def _fitted_styles(self) -> dict[str | None, Style]:
-        fitted = self.conventions.fitted or {}
-        orders = [(name, {"order": order}) for name, order in fitted.get("dates", {}).items()]
-        return {self.find(name): Style(**own) for name, own in fitted.get("styles", orders)}
+        styles = (self.conventions.fitted or {}).get("styles", ())
+        return {self.find(name): Style(**own) for name, own in styles}
 
     def reading(self, date_columns: Iterable[str] = ()) -> dict[str, Any]:
         """The conventions of the columns that were read, which a model saves for its new rows."""

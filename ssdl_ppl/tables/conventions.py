@@ -56,7 +56,11 @@ class Conventions:
     """Usual marks that are labels in a column of text."""
     encoding: str | None = None
     fitted: Mapping[str, Any] | None = None
-    """For new rows, `Table.reading` of the training table. Before format 4 it has no "styles"."""
+    """For new rows, `Table.reading` of the training table.
+
+    One that "is_partial" knows only the order of dates. Zones are then ignored, and the rest is
+    worked out from the new rows.
+    """
     as_shown: bool = True
     """Whether a workbook's number has the text that it has in a CSV, such as 5% or 007."""
     keeps_empty_rows: bool = False

@@ -15,9 +15,8 @@ import pandas as pd
 from sklearn.preprocessing import OneHotEncoder
 
 from ssdl_ppl._runtime import limits
-from ssdl_ppl._runtime.types import TableLike
+from ssdl_ppl._runtime.types import Record, TableLike
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.io.storage import Record
 from ssdl_ppl.tables import column_checks, dates
 from ssdl_ppl.tables.cells import Table, level_places
 from ssdl_ppl.tables.conventions import Conventions
@@ -49,7 +48,7 @@ class Column:
     known: Sequence[float] = ()
     """For a number or date with effects, which are an input beside it: its values, in order."""
     middle_year: int | None = None
-    """Of a date. Files before format 3 have none."""
+    """Of a date. It decides the century of a new row's two-digit year."""
 
     @property
     def n_effects(self) -> int:
@@ -135,7 +134,7 @@ class Encoding:
     notes: tuple[str, ...] = ()
     """What was left out, or may be an id."""
     reading: Mapping[str, Any] = field(default_factory=dict)
-    """`Table.reading` of the training table. Files before format 4 have none."""
+    """`Table.reading` of the training table."""
 
     @classmethod
     def of_numbers(cls, names: Sequence[str], fills: np.ndarray) -> Self:
@@ -271,7 +270,7 @@ class Encoding:
     @classmethod
     def from_record(cls, record: Record) -> Self:
         columns = tuple(Column(**column) for column in record["columns"])
-        return cls(columns, tuple(record["notes"]), json.loads(record.get("reading", "{}")))
+        return cls(columns, tuple(record["notes"]), json.loads(record["reading"]))
 
 
 def _covers_cycle(days: np.ndarray, period: float) -> bool:

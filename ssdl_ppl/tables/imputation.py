@@ -14,7 +14,7 @@ import pandas as pd
 from scipy.special import ndtri
 from scipy.stats import qmc
 
-from ssdl_ppl.io.storage import Record
+from ssdl_ppl._runtime.types import Record
 from ssdl_ppl.tables.encoding import UNSEEN, Encoding
 from ssdl_ppl.tables.ranges import SCORES, Ranges
 from ssdl_ppl.tables.weights import repeated
@@ -43,7 +43,7 @@ class Imputation:
     """The columns of `ranges` that the copula joins. The others are independent."""
     correlation: np.ndarray
     doubts_trends: bool = True
-    """A model of format 3 is sure that every trend levels off."""
+    """If not, every trend is sure to level off past the training range."""
 
     @classmethod
     def of(

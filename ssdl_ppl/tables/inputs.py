@@ -1,16 +1,17 @@
 """From a user's X to the standardised design that the networks see."""
 
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 
 from ssdl_ppl._runtime import limits
 from ssdl_ppl._runtime.types import TableLike
 from ssdl_ppl.errors import InputError
+from ssdl_ppl.tables.cells import Table
 from ssdl_ppl.tables.encoding import Encoding, table_of
 from ssdl_ppl.tables.ranges import Ranges
 from ssdl_ppl.tables.scaling import Scaling
@@ -34,7 +35,6 @@ class Inputs:
     def learn(
         cls,
         X: TableLike,
-        estimator: BaseEstimator | None = None,
         *,
         is_robust: bool = False,
         weights: np.ndarray | None = None,
@@ -48,7 +48,7 @@ class Inputs:
             encoding = Encoding.of(table, with_effects=is_robust)
             codes = encoding.codes(table)
         else:
-            codes = check_array(X, dtype=np.float64, estimator=estimator, input_name="X")
+            codes = check_array(X, dtype=np.float64, input_name="X")
             encoding = Encoding.of_numbers(_numbered(codes.shape[1]), codes.mean(0))
         if weights is not None:
             encoding = encoding.weighted(codes, weights)
@@ -96,8 +96,26 @@ class Inputs:
         return np.append(self.encoding.owners, self._ranked)
 
     @property
+    def acting_owners(self) -> np.ndarray:
+        """The `owners`, with -1 for an input that is constant and so cannot act."""
+        return np.where(np.isfinite(self.scaling.scale), self.owners, -1)
+
+    @property
     def design_names(self) -> list[str]:
         return self.encoding.names + [f"{self.names[j]} (rank)" for j in self._ranked]
+
+    def position(self, column: object) -> int:
+        """Of a column that is given by its name or position."""
+        if isinstance(column, str) and column in self.names:
+            return self.names.index(column)
+        if isinstance(column, Integral) and 0 <= int(column) < len(self.names):
+            return int(column)
+        last = len(self.names) - 1
+        raise InputError(f"column must be a name or lie in 0..{last}, not {column!r}.")
+
+    def table(self, X: TableLike) -> Table:
+        """Columns are matched by name if they had and have names, and otherwise by position."""
+        return table_of(X, None if self.is_named and has_names(X) else self.names)
 
     def standardised(self, codes: np.ndarray, continuation: np.ndarray | None = None) -> np.ndarray:
         design = self.encoding.design(codes)

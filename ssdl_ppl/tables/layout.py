@@ -2,15 +2,12 @@
 
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from itertools import batched, chain, islice, takewhile
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from ssdl_ppl._runtime import limits
 from ssdl_ppl.errors import InputError
@@ -26,10 +23,6 @@ from ssdl_ppl.tables.numbers import (
 
 type Row = tuple[int, list[str]]
 """The row's number in the file, from 1, and its stripped cells."""
-type Split = Callable[
-    [int, int, Callable[[pa.Table], np.ndarray]], tuple[pd.DataFrame, Iterator[Row]]
-]
-"""Takes a text file's ordinary rows all at once, as `Lines.split` does."""
 
 _TOTALS = {"total", "totals", "grand total", "sum", "average", "mean"}
 
@@ -54,15 +47,14 @@ def tabulate(
     source: str,
     word: str,
     conventions: Conventions,
-    split: Split | None = None,
     numbers: Sequence[int] = (),
 ) -> Tabulated:
     """Text cells under their names. `word` is "line" or "row".
 
-    Without `split` the rows are a grid's: cells keep their classes, and a number that `rows` leaves
-    out is an empty row. `numbers` are those of its columns, if it leaves some out.
+    With the `numbers` of their columns, the rows are a grid's: cells keep their classes, and a
+    number that `rows` leaves out is an empty row.
     """
-    is_grid = split is None
+    is_grid = bool(numbers)
     empty: dict[int, int] = {}
 
     def filled(rows: Iterator[Row]) -> Iterator[Row]:
@@ -96,16 +88,11 @@ def tabulate(
     n_needed = max((j for j, name in enumerate(names, 1) if name), default=len(names))
 
     dtype = object if is_grid else "string[pyarrow]"
-    ordinary = pd.DataFrame()
-    if split and width >= n_needed and (following := next(later, None)):
-        ordinary, others = split(following[0], width, partial(_are_ordinary, names=names))
-        later = filled(others)
-    below = ordinary.index[-1] if len(ordinary) else 0
     repeated: list[int] = []
 
     def data() -> Iterator[Row]:
         rest = chain(head[start:], later)
-        for number, cells in _without_footer(rest, head[start:], below, word, notes):
+        for number, cells in _without_footer(rest, head[start:], word, notes):
             if cells == names and header is not None:
                 verb = "Emptied" if conventions.keeps_empty_rows else "Skipped"
                 notes.append(f"{verb} {word} {number}, which repeats the header.")
@@ -122,13 +109,9 @@ def tabulate(
         pd.DataFrame([cells for _, cells in batch], [number for number, _ in batch], dtype=dtype)
         for batch in batched(data(), _BATCH_CELLS // len(names))
     ]
-    if len(ordinary):
-        lacking = dict.fromkeys(range(width, len(names)), "")
-        padding = pd.DataFrame(lacking, ordinary.index, dtype=dtype)
-        parts.append(pd.concat([ordinary.iloc[:, : len(names)], padding], axis=1))
     if not parts:
         raise InputError(f"{source} has a header but no rows.")
-    table = _without_totals(pd.concat(parts).sort_index(), word, notes, conventions)
+    table = _without_totals(pd.concat(parts), word, notes, conventions)
     if conventions.keeps_empty_rows:
         top, bottom = (head[start - 1][0] if start else table.index[0]), table.index[-1]
         # A line without even a separator is no row, unless one cell makes a row.
@@ -142,16 +125,6 @@ def tabulate(
     places = [numbers[j] if numbers else j + 1 for j in kept]
     labels = [" ".join(names[j].split()) or str(n) for j, n in zip(kept, places, strict=True)]
     return Tabulated(table[kept].set_axis(labels, axis=1), places, notes)
-
-
-def _are_ordinary(rows: pa.Table, names: list[str]) -> np.ndarray:
-    """Rows that are surely data: not empty, too long, a header again, a remark or a total."""
-    is_filled = np.array([pc.binary_length(cells).to_numpy() > 0 for cells in rows.columns])
-    is_ordinary = is_filled[int(len(is_filled) > 1) :].any(0) & ~is_filled[len(names) :].any(0)
-    if name := next(filter(None, names), None):
-        is_ordinary &= pc.not_equal(rows.column(names.index(name)), name).to_numpy()
-    total = f"(?i)^(?:{'|'.join(_TOTALS).replace(' ', '.+')}):*$"
-    return is_ordinary & ~pc.match_substring_regex(rows.column(0), total).to_numpy()
 
 
 def _shown(cells: list[str]) -> str:
@@ -232,19 +205,16 @@ class _Sample:
 
 
 def _without_footer(
-    rows: Iterator[Row], sample: list[Row], below: int, word: str, notes: list[str]
+    rows: Iterator[Row], sample: list[Row], word: str, notes: list[str]
 ) -> Iterator[Row]:
-    """Leave out last rows with a remark or a total's name where the data have a number.
-
-    Only rows past the number `below` are last, since that one is data.
-    """
+    """Leave out last rows with a remark or a total's name where the data have a number."""
     starts_numeric = 2 * sum(looks_numeric(cells[0]) for _, cells in sample) > len(sample)
     width, pending = max((len(cells) for _, cells in sample), default=0), []
     for number, cells in rows:
         is_alone = width > 1 and not any(cells[1:]) and (starts_numeric or len(cells) < width)
         is_total = _names_a_total(cells[0]) and (starts_numeric or len(cells) < width)
         pending.append((number, cells))
-        if number < below or not (is_total or (is_alone and not looks_numeric(cells[0]))):
+        if not (is_total or (is_alone and not looks_numeric(cells[0]))):
             yield from pending
             pending = []
     notes += [f"Skipped {word} {n} below the data: {_shown(cells)}." for n, cells in pending]

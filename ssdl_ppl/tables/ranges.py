@@ -44,7 +44,7 @@ class Ranges:
     is_ranked: np.ndarray
     """Whether its largest values hide the differences between the others, so that ranks help."""
     knees: np.ndarray | None = None
-    """A model of format 3 may level a column off beyond these, by a quarter of their distance."""
+    """If given, a column levels off beyond these, within a quarter of their distance."""
 
     @classmethod
     def of(cls, X: np.ndarray, weights: np.ndarray | None = None) -> Self:

@@ -1,23 +1,25 @@
 """A text, Excel or Parquet file as a `Table`."""
 
 import csv
-import re
+import io
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import numpy as np
 from bs4 import UnicodeDammit
 
 from ssdl_ppl._runtime import limits
-from ssdl_ppl._runtime.progress import progress_bar
+from ssdl_ppl._runtime.progress import progress_bar, tracked
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.tables.cells import Table, takes_long
 from ssdl_ppl.tables.conventions import Conventions
-from ssdl_ppl.tables.layout import tabulate
-from ssdl_ppl.tables.lines import Lines, lines_of
-from ssdl_ppl.tables.numbers import looks_numeric
+from ssdl_ppl.tables.layout import Row, tabulate
 from ssdl_ppl.tables.parquet import read_parquet
 from ssdl_ppl.tables.workbooks import read_workbook
+
+if TYPE_CHECKING:
+    from _csv import Reader
 
 WORKBOOKS, PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
 OTHER_SHEETS = (".xls", ".xlsb", ".ods", ".numbers")
@@ -62,59 +64,50 @@ def _decoded(path: Path, conventions: Conventions) -> str:
         raise InputError(f"Cannot read {path} with this --encoding: {error}.") from None
 
 
-def _checked(text: str, path: Path) -> str:
-    if "\0" in text:
+def _text(path: Path, conventions: Conventions) -> Table:
+    if "\0" in (text := _decoded(path, conventions)):
         raise InputError(
             f"{path} is not a text file; save it as CSV, .xlsx or .parquet, or give its --encoding."
         )
     limits.check(path, "take a sample of the rows", rows=text.count("\n") - 1)
-    return text
-
-
-def _text(path: Path, conventions: Conventions) -> Table:
-    texts = lines_of(_checked(_decoded(path, conventions), path))
-    sample = texts[:_SAMPLE_LINES].to_pylist()
-    separator = conventions.separator or _separator(sample, conventions)
-    lines, conventions = Lines(texts, separator, path), replace(conventions, separator=separator)
-    places = np.arange(len(lines))
-    width = max((len(row) for _, row in lines.rows(places[len(lines) // 2 :][:1])), default=0)
-    limits.check_shape(path, len(lines) - 1, width)
+    lines = io.StringIO(text, newline=None).readlines()
+    del text  # It is as large as the file.
+    separator = conventions.separator or _separator(lines[:_SAMPLE_LINES])
+    conventions = replace(conventions, separator=separator)
+    middle = _reader(lines[len(lines) // 2 :][:1], separator)
+    limits.check_shape(path, len(lines) - 1, width := len(next(middle, ())))
     with progress_bar("Reading", len(lines), show=takes_long(len(lines) * width)) as advance:
-        lines = replace(lines, advance=advance)
-        cells, _, notes = tabulate(lines.rows(places), str(path), "line", conventions, lines.split)
+        rows = tracked(_rows(lines, separator, path), len(lines), advance)
+        cells, _, notes = tabulate(rows, str(path), "line", conventions)
     return Table(str(path), cells, conventions, tuple(notes), "line")
 
 
-def _separator(lines: list[str], conventions: Conventions) -> str:
+def _reader(lines: Iterable[str], separator: str) -> "Reader":
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
+def _rows(lines: list[str], separator: str, path: Path) -> Iterator[Row]:
+    reader, first = _reader(lines, separator), 1
+    try:
+        for cells in reader:
+            if first < reader.line_num == len(lines) and cells[-1].endswith("\n"):
+                raise csv.Error("a quote is never closed")
+            yield first, list(map(str.strip, cells))
+            first = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"Cannot read line {first} of {path}: {error}.") from None
+
+
+def _separator(lines: list[str]) -> str:
     """`csv.Sniffer`'s guess, from the middle lines so that no title or footnote misleads it."""
-    filled = [line.strip(" ") for line in lines if line.strip(_SEPARATORS)]
+    filled = [line.strip(" \n") for line in lines if line.strip(_SEPARATORS + "\n")]
     middle = filled[len(filled) // 4 : len(filled) - len(filled) // 5]
     middle = middle[: 1 + _SAMPLE_CHARACTERS // len(middle[0])] if middle else []
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_SEPARATORS)
     try:
-        separator = sniffer.sniff("\n".join(middle), _SEPARATORS[:-1]).delimiter
-    except csv.Error:
+        return sniffer.sniff("\n".join(middle), _SEPARATORS[:-1]).delimiter
+    except csv.Error:  # It cannot follow runs of spaces, or a single column.
         return " " if middle and {" ", "\t"} & set(middle[-1]) else ","
-    if separator == "\t" and _is_aligned(middle[len(middle) // 2 :], conventions):
-        return " "
-    # Commas that a header of as many words as the rows lacks are decimal marks.
-    n_words = len(filled[0].split())
-    is_spaced = n_words > 1 and all(len(line.split()) == n_words for line in middle)
-    is_decimal = re.search("[0-9],[0-9]+ ", "\n".join(middle)) and "," not in filled[0]
-    return " " if separator == "," and is_spaced and is_decimal else separator
-
-
-def _is_aligned(lines: list[str], conventions: Conventions) -> bool:
-    """Whether runs of spaces part several numbers, between the same two tabs of every line."""
-    marks = conventions.missing_marks()
-
-    def holds_numbers(cell: str) -> bool:
-        words = cell.lower().split()
-        return len(words) > 1 and all(looks_numeric(word) or word in marks for word in words)
-
-    columns = zip(*(line.split("\t") for line in lines), strict=False)
-    return any(
-        all(map(holds_numbers, cells)) and any("  " in cell.strip() for cell in cells)
-        for cells in columns
-    )

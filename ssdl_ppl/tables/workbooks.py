@@ -1,5 +1,6 @@
 """A sheet of an Excel workbook as a `Table`, whose numbers are never parsed from text."""
 
+import fnmatch
 import io
 import re
 import zipfile
@@ -10,6 +11,7 @@ from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
+from xml.etree.ElementTree import fromstring
 
 import openpyxl
 from openpyxl.utils import get_column_letter
@@ -36,8 +38,7 @@ if TYPE_CHECKING:
 type Grid = dict[int, dict[int, str]]
 """The cells that hold something, by their row and column from 1."""
 
-_STRICT = re.compile(rb"http://purl\.oclc\.org/ooxml/(spreadsheetml|officeDocument|drawingml)/")
-_UNCOMPUTED = re.compile(rb'fullCalcOnLoad="(1|true)"|calcOnSave="(0|false)"')
+_STRICT = b"http://purl.oclc.org/ooxml/"
 
 
 def read_workbook(path: Path, conventions: Conventions) -> Table:
@@ -73,12 +74,15 @@ def _opened(path: Path) -> Iterator[tuple[openpyxl.Workbook, bool]]:
         with zipfile.ZipFile(path) as archive:
             n_bytes = sum(part.file_size for part in archive.infolist())
             limits.check(f"Unpacked, {path}", "save the table as CSV or Parquet", bytes=n_bytes)
-            names = [name for name in archive.namelist() if re.search(r"workbook\d*\.xml$", name)]
-            xml = b"".join(map(archive.read, names))
-            file = _transitional(archive) if _STRICT.search(xml) else path
+            names = fnmatch.filter(archive.namelist(), "*workbook*.xml")
+            xml = archive.read(min(names, key=len))
+            file = _transitional(archive) if _STRICT in xml else path
+        # openpyxl fills in these flags with other defaults than the format's.
+        flags = next((x.attrib for x in fromstring(xml).iterfind("{*}calcPr")), {})
+        is_stale = flags.get("fullCalcOnLoad") in ("1", "true")
         book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
         with closing(book):
-            yield book, not _UNCOMPUTED.search(xml)
+            yield book, not is_stale and flags.get("calcOnSave") not in ("0", "false")
     except InputError:
         raise
     except (zipfile.BadZipFile, zlib.error, LookupError, ValueError, OSError, SyntaxError):
@@ -87,10 +91,14 @@ def _opened(path: Path) -> Iterator[tuple[openpyxl.Workbook, bool]]:
 
 def _transitional(archive: zipfile.ZipFile) -> io.BytesIO:
     """Strict Open XML under the usual namespaces, which are the only ones that openpyxl knows."""
-    usual = rb"http://schemas.openxmlformats.org/\1/2006/"
     with zipfile.ZipFile(file := io.BytesIO(), "w") as copy:
         for name in archive.namelist():
-            copy.writestr(name, _STRICT.sub(usual, archive.read(name)))
+            xml = archive.read(name)
+            for part in (b"spreadsheetml", b"officeDocument", b"drawingml"):
+                xml = xml.replace(
+                    _STRICT + part, b"http://schemas.openxmlformats.org/%s/2006" % part
+                )
+            copy.writestr(name, xml)
     return file
 
 

@@ -174,7 +174,7 @@ def test_an_interrupted_fit_leaves_the_old_model(folder, monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.chdir(folder)
-    monkeypatch.setattr(ssdl_ppl.SparseBNNRegressor, "_learn_explanations", interrupt)
+    monkeypatch.setattr("ssdl_ppl.estimators.members.recorded", interrupt)
     before = (folder / "model").read_bytes()
     assert ssdl("fit", "table.csv", "--target=y", "--out=model", *QUICK)[0] == 130
     assert (folder / "model").read_bytes() == before

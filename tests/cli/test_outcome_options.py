@@ -222,6 +222,6 @@ def test_two_classes(run, table):
     assert "Threshold" in text
     assert text.count("(95% credible interval") == 3
     result = written(run("predict m t.csv --intervals --level 0.5"))[0]
-    draws = model._expected(model._mixture, model._design(table))[..., 1]
+    draws = model.fitted_.expectations.at(model._design(table))[..., 1]
     expected = np.quantile(draws, [0.25, 0.75], axis=1, method="hazen")
     assert_allclose(result[["lower_<yes>", "upper_<yes>"]].T, expected, atol=1e-9)

@@ -12,6 +12,7 @@ from numpyro.infer import MCMC, NUTS
 from support import friedman
 
 from ssdl_ppl import ConvergenceWarning, SparseBNNRegressor, compare
+from ssdl_ppl.estimators import tabular
 from ssdl_ppl.estimators.defaults import model_for
 from ssdl_ppl.likelihoods import Normal
 from ssdl_ppl.mcmc.starts import screening
@@ -130,14 +131,14 @@ def test_the_default_agrees_with_numpyros_nuts():
     X, y = X[list("abcd")], 0.3 * y + np.random.default_rng(1).normal(size=60)
     fit = SparseBNNRegressor((4,), random_state=0).fit(X, y)
     model = fit.posteriors_[0].model
-    scaled = (fit._standardised(X), fit._y_scaling.apply(y.to_numpy()))
+    scaled = (tabular.standardised(fit, X), fit.fitted_.target.scaling.apply(y.to_numpy()))
     sizes = {"num_warmup": 400, "num_samples": 4000}
     mcmc = MCMC(NUTS(model, max_tree_depth=7), progress_bar=False, **sizes)
     mcmc.run(jax.random.key(0), *scaled)
     sites = jax.device_get(mcmc.get_samples())
     assert_allclose(fit.feature_inclusion_, model.network.connections(sites).mean(0), atol=0.07)
     ours = fit.sample_predictive(X, 4000, noise=False)
-    theirs = fit._y_scaling.undo(sites["f"][..., 0])
+    theirs = fit.fitted_.target.scaling.undo(sites["f"][..., 0])
     found = compare(ours, theirs, X)
     assert found.mean_error < 0.15
     assert 0.9 < found.sd_ratio < 1.1

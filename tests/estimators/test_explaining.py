@@ -4,7 +4,7 @@ import copy
 import io
 import sys
 import types
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,10 @@ from support import FILES, exact_shapley, ssdl
 
 import ssdl_ppl
 from ssdl_ppl import DataWarning, SparseBNNRegressor, SparseBNNSurvival, likelihoods
+from ssdl_ppl.estimators.tabular import codes_of
+from ssdl_ppl.explain.fitted import Predictor
+from ssdl_ppl.explain.importance import Observed
+from ssdl_ppl.explain.recording import recorded
 from ssdl_ppl.pac_bayes.losses import ClippedSquaredLoss
 from ssdl_ppl.posterior.predictive import RowLaws
 
@@ -89,10 +93,11 @@ def test_rows_with_unknown_cells_add_up_alone_and_after_saving(fitted, folder):
 
 def test_a_weight_of_two_is_the_row_twice_in_all_that_is_kept(fitted):
     (X, y), weights = calls(300, 0), np.arange(300) % 3
-    codes, y, (first, second) = fitted._codes(X), y.to_numpy(), map(copy.copy, [fitted] * 2)
-    first._learn_explanations(codes, y, weights)
-    second._learn_explanations(codes.repeat(weights, 0), y.repeat(weights))
-    np.testing.assert_equal(first.to_record(), second.to_record())
+    codes, y, first = codes_of(fitted, X), y.to_numpy(), copy.copy(fitted)
+    predictor = Predictor(*(getattr(fitted.fitted_, part.name) for part in fields(Predictor)))
+    first.fitted_ = recorded(predictor, Observed(codes, y), weights)
+    second = recorded(predictor, Observed(codes.repeat(weights, 0), y.repeat(weights)))
+    np.testing.assert_equal(first.fitted_.to_record(), second.to_record())
     counts = first.partial_dependence(X[:5], "town").set_index("value")["count"]
     assert counts.to_dict() == pd.Series(weights).groupby(X["town"]).sum().to_dict()
 

@@ -19,6 +19,7 @@ from support import mixed_frame, ssdl
 import ssdl_ppl
 from ssdl_ppl import DataWarning, GibbsClassifier, SparseBNNRegressor, certify
 from ssdl_ppl._runtime import limits
+from ssdl_ppl.estimators.rows import checked_rows
 
 pytestmark = pytest.mark.slow
 
@@ -32,7 +33,7 @@ def test_no_column_goes_in_silence_or_for_its_name_alone():
         {"price_index": range(40), "firm_id": numbers, "id": range(40), "void": np.nan}
     )
     with pytest.warns(DataWarning, match="Kept 'firm_id'.*Left out 'id'.*Left out 'void'"):
-        inputs = SparseBNNRegressor(verbose=False)._training(X, numbers, None).inputs
+        inputs = checked_rows(X, numbers).inputs
     assert [column.kind for column in inputs.encoding.columns] == ["number"] * 2 + ["unused"] * 2
 
 
@@ -49,7 +50,7 @@ def test_no_column_goes_in_silence_or_for_its_name_alone():
 )
 def test_weights_are_no_groups(groups, are_weights):
     with pytest.warns(DataWarning, match="look like weights") if are_weights else nullcontext():
-        training = SparseBNNRegressor()._training(np.eye(40), np.arange(40), groups)
+        training = checked_rows(np.eye(40), np.arange(40), groups)
     assert training.groups.max() + 1 == len(set(groups))
 
 
@@ -114,7 +115,7 @@ def test_another_librarys_table_is_matched_by_name(fitted):
     X, y = mixed_frame(9, 1)
     table = pyarrow.table(X.iloc[:, ::-1])
     assert_array_equal(fitted.predict(table), fitted.predict(X))
-    assert fitted._training(table, y, None).inputs.names == table.column_names
+    assert checked_rows(table, y).inputs.names == table.column_names
 
 
 def test_scikit_learns_pandas_output_changes_nothing(fitted):

@@ -23,6 +23,7 @@ from ssdl_ppl import (
 )
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators import likelihood_choice
+from ssdl_ppl.estimators.rows import checked_rows
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")]
 
@@ -119,7 +120,7 @@ TARGETS = {
 def test_the_default_tells_counts_from_other_whole_numbers(name):
     expected, draw = TARGETS[name]
     y = draw(np.random.default_rng(0)).astype(float)
-    training = SparseBNNRegressor()._training(X, y, None, is_robust=True)
+    training = checked_rows(X, y, None, is_robust=True)
     assert likelihood_choice.is_count(training, y) == expected
 
 

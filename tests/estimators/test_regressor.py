@@ -17,6 +17,7 @@ from support import assert_numpyro_elbo_agrees, standardised, two_hinges
 import ssdl_ppl
 from ssdl_ppl import SparseBNNRegressor, UniformSlab, likelihoods
 from ssdl_ppl.cli.held_out import held_out_split
+from ssdl_ppl.posterior.predictive import Mixture
 
 NAMES = list("abcdefghij")
 
@@ -46,14 +47,15 @@ def test_predicts_well_with_honest_intervals(fitted):
         assert_allclose(np.mean((lower < y) & (y < upper)), level, atol=0.05)
 
 
-def test_reports_the_inputs_and_the_path(fitted):
+def test_reports_the_inputs_and_fits_the_stated_prior_to_all_rows(fitted):
     summary = fitted.summary()
     assert sorted(summary.index[summary.inclusion > 0.5]) == ["a", "b", "c"]
-    chosen = fitted.path_.n_active.tolist()
-    assert chosen == [posterior.model.n_coefficients // 2 for posterior in fitted.posteriors_]
-    assert fitted.n_active_ == max(chosen)
-    assert_allclose(fitted.weights_.sum(), 1)
-    assert all(posterior.context.x_shape == (600, 10) for posterior in fitted.posteriors_)
+    X, y = (standardised(np.asarray(values)) for values in frame(600, 0))
+    for member in fitted.posteriors_:
+        # The rows say little of most coefficients, so about the prior's half are active.
+        assert 0.4 < member.inclusion_probability.mean() < 0.6
+        means = member.model.likelihood.point_prediction(member.sample_outputs(X, 100), np)
+        assert np.std(means.mean(0) - y) < 1.2 * 0.2 / frame(600, 0)[1].std()
 
 
 def test_every_summary_describes_one_law(fitted):
@@ -83,7 +85,7 @@ def test_the_fixed_draws_stand_for_the_members(fitted):
         member.model.likelihood.point_prediction(member.sample_outputs(scaled, 2000), np).mean(0)
         for member in fitted.posteriors_
     ]
-    assert_allclose(fitted.predict(new), y.mean() + y.std() * fitted.weights_ @ means, atol=0.01)
+    assert_allclose(fitted.predict(new), y.mean() + y.std() * np.mean(means, 0), atol=0.01)
 
 
 def test_importance_is_the_known_rise_in_error(fitted):
@@ -109,7 +111,7 @@ def test_partial_dependence_is_the_mean_prediction_with_a_band(fitted):
 def test_the_sparse_model_predicts_without_jax(fitted, tmp_path):
     X, sparse = frame(500, 1)[0], fitted.to_sparse()
     assert np.std(sparse.predict(X[NAMES[::-1]]) - fitted.predict(X)) < 0.05
-    assert sparse.n_weights < sum(fitted.path_.n_active)
+    assert sparse.n_weights < sum(own.model.network.n_active for own in fitted.posteriors_)
     small = fitted.to_sparse(n_weights=15)
     assert len(small.networks) == 1
     assert small.n_weights <= 15
@@ -159,7 +161,6 @@ def test_under_svi_every_member_is_a_guide_with_its_exact_elbo():
     X, y = frame(600, 0)
     fitted = quick(method="svi").fit(X, y)
     assert fitted.diagnostics_.method == "svi"
-    assert fitted.path_.elbo.tolist() == [member.elbo for member in fitted.posteriors_]
     assert_numpyro_elbo_agrees(
         fitted.posteriors_[0], *(standardised(np.asarray(x)) for x in (X, y))
     )
@@ -187,10 +188,10 @@ def test_many_members_share_out_the_versions_of_an_incomplete_row(fitted):
     rows, many = frame(30, 2)[0].assign(a=np.nan), copy.copy(fitted)
     small = [
         replace(own.subset(slice(start, start + 7)), weight=1 / 57)
-        for own in fitted._mixture.members
+        for own in fitted.fitted_.mixture.members
         for start in range(0, 133, 7)
     ]
-    many._mixture = replace(fitted._mixture, members=tuple(small))
+    many.fitted_ = replace(fitted.fitted_, mixture=Mixture(tuple(small)))
     with pytest.warns(ssdl_ppl.DataWarning):
         found, expected = (own.predict(rows, return_std=True)[1] for own in (many, fitted))
     assert_allclose(found, expected, rtol=0.08)
@@ -297,7 +298,6 @@ def test_a_saved_estimator_predicts_the_same_in_a_new_process(fitted, tmp_path):
     for again in (ssdl_ppl.load(tmp_path / "model"), pickle.loads(pickle.dumps(fitted))):
         assert again.get_params() == fitted.get_params()
         assert again.summary().equals(fitted.summary())
-        assert again.path_.equals(fitted.path_)
         assert str(again.diagnostics_) == str(fitted.diagnostics_)
 
 
@@ -334,19 +334,6 @@ def test_far_from_the_data_the_sd_is_larger(fitted):
     X = frame(200, 1)[0]
     inside, outside = (fitted.predict(rows, return_std=True)[1] for rows in (X, 20 * X))
     assert np.median(outside) > 2 * inside.max()
-
-
-@pytest.mark.exhaustive
-def test_groups_are_left_out_together():
-    """Every row is there five times, so only whole groups make the held-out rows new."""
-    X, y = (np.repeat(values, 5, axis=0) for values in two_hinges(120, 0))
-    y = y + np.repeat(np.random.default_rng(0).normal(size=120), 5)
-    estimator = quick(n_active=90, n_steps=2000)
-    scores = [
-        estimator.fit(X, y, groups).path_.held_out_log_density.mean()
-        for groups in (None, [f"mix {i // 5}" for i in range(600)])
-    ]
-    assert scores[0] > scores[1] + 0.1
 
 
 @pytest.mark.parametrize(

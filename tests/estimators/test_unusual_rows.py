@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose
 
 import ssdl_ppl
 from ssdl_ppl import DataWarning, SparseBNNClassifier, SparseBNNRegressor
+from ssdl_ppl.estimators import tabular
+from ssdl_ppl.estimators.rows import checked_rows
 from ssdl_ppl.models.row_arguments import RowArguments
 from ssdl_ppl.tables.inputs import Inputs
 from ssdl_ppl.tables.pilot_regression import is_explained
@@ -53,8 +55,8 @@ def test_neither_a_file_nor_a_pickle_holds_a_rows_values(shops, tmp_path):
     fit.save(tmp_path / "model")
     with np.load(tmp_path / "model") as archive:
         arrays = [own.ravel() for own in archive.values() if own.dtype.kind == "f"]
-    pickled, scaled = pickle.dumps(fit), fit._standardised(X)
-    kish = fit._training(X, y, None, RowArguments(weights), weighting="auto").weights
+    pickled, scaled = pickle.dumps(fit), tabular.standardised(fit, X)
+    kish = checked_rows(X, y, None, RowArguments(weights), weighting="auto").weights
     for values in (*X[["area", "age", "months"]].to_numpy().T, *scaled.T[:2], y, kish):
         values = np.sort(values)[1:-1]
         assert sum(value.tobytes() in pickled for value in values[::20]) <= 1

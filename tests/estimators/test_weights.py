@@ -9,6 +9,7 @@ from support import mixed_frame
 from ssdl_ppl import DataWarning, SparseBNNClassifier, SparseBNNRegressor
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators import likelihood_choice
+from ssdl_ppl.estimators.rows import checked_rows
 from ssdl_ppl.models.row_arguments import RowArguments
 from ssdl_ppl.tables.weights import as_counts, repeated
 
@@ -27,9 +28,8 @@ def linear(kind=SparseBNNRegressor):
 def test_the_design_and_the_target_are_scaled_as_repeated_rows_are():
     table, y = mixed_frame(100, 0)
     table, y, rows = table.drop(columns=["id", "remark"]), np.exp(y), np.repeat(range(100), WEIGHTS)
-    learn = SparseBNNRegressor()._training
-    weighted = learn(table, y, None, RowArguments(WEIGHTS), is_robust=True)
-    twice = learn(table.iloc[rows], y.iloc[rows], None, is_robust=True)
+    weighted = checked_rows(table, y, None, RowArguments(WEIGHTS), is_robust=True)
+    twice = checked_rows(table.iloc[rows], y.iloc[rows], None, is_robust=True)
     new = np.vstack([twice.codes, np.full(6, np.nan), np.full(6, -1)])
     assert_allclose(weighted.inputs.standardised(new), twice.inputs.standardised(new), atol=1e-9)
     ours = likelihood_choice.chosen(weighted.y, weighted.weights)

@@ -148,8 +148,7 @@ def test_an_estimator_from_before_the_gates_still_explains_itself():
         opened.to_sparse().predict(np.eye(2)), opened.predict(np.eye(2)), atol=0.2
     )
     assert opened.to_arviz(np.eye(2), [0, 1], n_draws=9)["posterior"]["f"].shape == (1, 9, 2)
-    with pytest.raises(ValueError, match="Fit it again"):
-        opened.to_sparse(n_weights=9)
+    assert opened.to_sparse(0, n_weights=9).n_weights <= 9
 
 
 @pytest.mark.parametrize("name", ["v2_default_regressor", "v2_default_classifier"])
@@ -157,13 +156,18 @@ def test_a_mixture_of_refined_members_opens_whole(name, tmp_path):
     expected = json.loads((FILES / "expected_members.json").read_text())[name]
     ssdl_ppl.load(FILES / f"{name}.ssdl").save(tmp_path / "again")
     opened = ssdl_ppl.load(tmp_path / "again")
-    assert [member.kind for member in opened.posteriors_] == expected.pop("kinds")
+    saved = storage.read_whole(FILES / f"{name}.ssdl")["content"]["posteriors"]
+    for member, (kind, record) in zip(opened.posteriors_, saved, strict=True):
+        np.testing.assert_equal((member.start or member).params, record["params"])
+        if kind == "refined":
+            draws, n_active = member.chains()[0], member.model.n_active
+            values = draws["slab"][draws["mask"] == 1].reshape(-1, n_active)
+            np.testing.assert_equal(values, record["draws"]["values"])
     found = {
         "inclusion": opened.feature_inclusion_,
-        "weights": opened.weights_,
-        "n_active": opened.path_.n_active,
+        "weights": opened.fitted_.mixture.weights,
+        "n_active": [member.model.n_active for member in opened.posteriors_],
         "elbo": [member.elbo for member in opened.posteriors_],
-        "first_draw": [member.sample_coefficients(1).sum() for member in opened.posteriors_],
     }
     for key, values in expected.items():
         np.testing.assert_allclose(found[key], values, rtol=1e-6)

@@ -8,6 +8,7 @@ from support import noisy_halfspace, two_hinges
 
 import ssdl_ppl
 from ssdl_ppl import GibbsClassifier, SparseBNNClassifier, SparseBNNRegressor, certify, theory
+from ssdl_ppl.estimators import tabular
 from ssdl_ppl.pac_bayes import network_certificate
 from ssdl_ppl.pac_bayes.losses import ZeroOneLoss
 from ssdl_ppl.pac_bayes.network_certificate import _Guide
@@ -17,7 +18,7 @@ NETWORK = {"hidden": (8,), "n_active": 10, "n_members": 1}
 
 def true_risk(estimator, truth):
     """Of a random θ on `noisy_halfspace`, from each θ's exact risk: a bivariate normal orthant."""
-    guide, scaling = estimator.guide_, estimator._inputs.scaling
+    guide, scaling = estimator.guide_, estimator.inputs_.scaling
     thetas = (
         guide.mean + np.random.default_rng(0).normal(size=(400, len(guide.mean))) @ guide.factor.T
     )
@@ -66,7 +67,7 @@ def network_failures(n_simulations, n_rows):
     for seed in range(n_simulations):
         certificate = certify(estimator, *noisy_halfspace(n_rows, 40, seed)[:2], seed=seed)
         fitted = certificate.estimator
-        guide = fitted.posteriors_[0].sample_outputs(fitted._standardised(new), 200) >= 0
+        guide = fitted.posteriors_[0].sample_outputs(tabular.standardised(fitted, new), 200) >= 0
         stored = fitted.sample_predictive(new, 200, noise=False)
         count += max(np.mean(guide != new_y), np.mean(stored != new_y)) > certificate.bound
     return count
@@ -109,7 +110,7 @@ def test_the_linear_certificate_is_its_formula_on_rows_that_the_prior_never_saw(
     X, y, _ = noisy_halfspace(2000, 5, 0)
     certificate = certify(GibbsClassifier(), X, y, delta=0.01, seed=3)
     first, second = np.split(np.random.default_rng(3).permutation(2000), 2)
-    assert_allclose(certificate.estimator._inputs.scaling.centre, X[first].mean(0))
+    assert_allclose(certificate.estimator.inputs_.scaling.centre, X[first].mean(0))
     shares = certificate.estimator.vote_share(X[second])
     risk = np.where(y[second], 1 - shares, shares).mean()
     bound = theory.kl_bound(risk, certificate.kl, 1000, 0.01 / 3)
@@ -123,7 +124,7 @@ def test_the_sparse_classifiers_certificate(tmp_path):
     frame, labels = pd.DataFrame(X).add_prefix("x"), np.where(y > 0.3, "up", "down")
     certificate = certify(SparseBNNClassifier(**NETWORK), frame, labels)
     (posterior,) = certificate.estimator.posteriors_
-    scaled = certificate.estimator._inputs.scaling.apply(new)
+    scaled = certificate.estimator.inputs_.scaling.apply(new)
     risk = np.mean((posterior.sample_outputs(scaled, 300) >= 0) != (new_y > 0.3))
     assert certificate.empirical_risk == pytest.approx(risk, abs=0.02)
     assert risk < certificate.bound < 0.13

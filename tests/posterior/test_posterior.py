@@ -1,4 +1,4 @@
-"""One class serves every fitter, and has only the attributes that its fitter gives."""
+"""A posterior's class has only the attributes that its fitter gives."""
 
 import numpy as np
 import pytest
@@ -17,8 +17,8 @@ OF_SMC = {"log_evidence", "log_evidence_se", "run_log_evidence"}
         ("v1_moments_full", OF_A_GUIDE),
         ("v1_mcmc", OF_A_SAMPLER | {"diagnostics"}),
         ("v1_smc", OF_A_SAMPLER | OF_SMC),
-        ("v2_default_regressor", OF_A_GUIDE | {"draws", "variational"}),
-        ("v3_regressor", OF_A_GUIDE | OF_A_SAMPLER | {"diagnostics", "variational"}),
+        ("v2_default_regressor", OF_A_GUIDE - {"kl", "guide"}),
+        ("v3_regressor", OF_A_SAMPLER | {"diagnostics"}),
     ],
 )
 def test_each_kind_has_its_own_attributes_before_and_after_saving(name, expected, tmp_path):
@@ -26,14 +26,11 @@ def test_each_kind_has_its_own_attributes_before_and_after_saving(name, expected
     posterior = getattr(opened, "posteriors_", [opened])[0]
     posterior.save(tmp_path / "again")
     again = ssdl_ppl.load(tmp_path / "again")
-    assert type(again) is ssdl_ppl.Posterior
-    names = OF_A_GUIDE | OF_A_SAMPLER | OF_SMC | {"diagnostics", "variational"}
+    names = OF_A_GUIDE | OF_A_SAMPLER | OF_SMC | {"diagnostics", "weights"}
     for own in (posterior, again):
-        assert {name for name in names if hasattr(own, name)} == expected
+        assert isinstance(own, ssdl_ppl.Posterior)
+        assert names & set(dir(own)) == expected
+        assert all(hasattr(own, name) for name in dir(own))
     np.testing.assert_equal(again.sample(5), posterior.sample(5))
-    assert again.doubt() == posterior.convergence_problem()
-
-
-def test_a_missing_attribute_names_the_fitter():
-    with pytest.raises(AttributeError, match="A posterior from mcmc has no elbo"):
-        _ = ssdl_ppl.load(FILES / "v1_mcmc.ssdl").elbo
+    assert again.convergence_problem() == posterior.convergence_problem()
+    assert (again.start and again.start.elbo) == (posterior.start and posterior.start.elbo)

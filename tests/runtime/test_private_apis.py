@@ -1,20 +1,16 @@
 """Each undocumented library interface. A failure here means that an upgrade changed it."""
 
-import io
-
 import jax
 import jax.numpy as jnp
 import joblib
 import numpyro
 import numpyro.distributions as dist
-import openpyxl
 import optax
 import pytest
 from numpyro.handlers import Messenger
-from numpyro.infer import MCMC, NUTS, SA, SVI, DiscreteHMCGibbs, Trace_ELBO
+from numpyro.infer import MCMC, SA, SVI, Trace_ELBO
 
 from ssdl_ppl._runtime import private_apis
-from ssdl_ppl.distributions import UniformSubset
 
 
 @pytest.mark.parametrize("is_large", [False, True])
@@ -35,28 +31,6 @@ def test_an_svi_states_parameters_can_be_set(svi):
     state = svi.init(jax.random.key(0))
     private_apis.optax_params(state)["loc"] = 3.0
     assert svi.get_params(state) == {"loc": 3.0}, "NumPyro keeps an Optax state in another layout"
-
-
-def test_a_guide_can_find_the_svi_that_runs_it():
-    found = []
-
-    def guide():
-        found.append(private_apis.running_algorithm(SVI))
-
-    svi = SVI(lambda: None, guide, optax.adam(0.1), Trace_ELBO())
-    svi.init(jax.random.key(0))
-    guide()
-    assert found == [svi, None], "SVI no longer runs a guide from a method in numpyro.infer"
-
-
-@pytest.mark.parametrize("kernel", [NUTS, lambda model: DiscreteHMCGibbs(NUTS(model))])
-def test_a_law_can_tell_when_a_kernel_needs_to_enumerate_it(kernel):
-    def model():
-        numpyro.sample("mask", UniformSubset(3, 1))
-
-    assert not UniformSubset(3, 1).mask(False).has_enumerate_support
-    with pytest.raises(ValueError, match="SparseNUTS"):
-        kernel(model).init(jax.random.key(0), 1, None, (), {})
 
 
 def test_svi_carries_a_mutable_site(svi):
@@ -93,11 +67,3 @@ def test_an_mcmc_keeps_its_models_arguments():
     assert private_apis.mcmc_arguments(mcmc) is None, "an MCMC that has not run would be read"
     mcmc.run(jax.random.key(0), 1.0, scale=2.0)
     assert private_apis.mcmc_arguments(mcmc) == ((1.0,), {"scale": 2.0}), "they have moved"
-
-
-def test_a_streamed_sheet_gives_its_merged_cells():
-    book, file = openpyxl.Workbook(), io.BytesIO()
-    book.active.merge_cells("A1:A2")
-    book.save(file)
-    xml = private_apis.sheet_xml(openpyxl.load_workbook(file, read_only=True).active)
-    assert b'mergeCell ref="A1:A2"' in xml, "openpyxl no longer gives a sheet's source"

@@ -1,11 +1,11 @@
-"""PyArrow's share of reading a long file, against splitting and parsing it cell by cell."""
+"""PyArrow's parsing of plain numbers, against the patterns that read any other."""
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.tables import layout, lines, numbers
+from ssdl_ppl.tables import numbers
 from ssdl_ppl.tables.conventions import Conventions
 from ssdl_ppl.tables.reading import read_table
 
@@ -46,15 +46,12 @@ def as_read(path, conventions):
 
 @pytest.mark.parametrize("separator", [",", ";", "\t", " "])
 def test_a_messy_file_reads_as_it_does_cell_by_cell(separator, tmp_path, monkeypatch):
-    monkeypatch.setattr(layout, "_SAMPLE_ROWS", 10)
-    monkeypatch.setattr(lines, "_BATCH_LINES", 50)
     rng, path, n_read = np.random.default_rng(0), tmp_path / "table.csv", 0
     for number in range(12):
         path.write_bytes(messy_text(rng, separator).encode())
         conventions = Conventions(separator=separator, keeps_empty_rows=number % 3 == 0)
         found = as_read(path, conventions)
         with monkeypatch.context() as slow:
-            slow.setattr(lines.Lines, "_are_simple", lambda self, _: np.zeros(len(self), bool))
             slow.setattr(numbers, "plain_numbers", lambda *_: None)
             assert found == as_read(path, conventions)
         n_read += not isinstance(found, str)

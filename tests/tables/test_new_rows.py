@@ -8,7 +8,9 @@ import openpyxl
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from support import FILES
 
+import ssdl_ppl
 from ssdl_ppl.cli import files, new_rows
 from ssdl_ppl.cli.options import Columns, Reading
 from ssdl_ppl.tables.conventions import Conventions
@@ -48,7 +50,7 @@ def model_of(path, **options):
 
 def of_file(model, path, **options):
     X = new_rows.model_inputs(model, new_rows.read_as_trained(model, path, Conventions(**options)))
-    return model._inputs.encoding.codes(table_of(X))[:, 0]
+    return model.inputs_.encoding.codes(table_of(X))[:, 0]
 
 
 def of_frame(encoding, cells):
@@ -63,7 +65,7 @@ def codes(request, tmp_path):
         model = model_of(text_file(tmp_path / "old.tsv", training))
         if request.param == "files":
             return of_file(model, text_file(tmp_path / "new.tsv", new))
-        return of_frame(model._inputs.encoding, new)
+        return of_frame(model.inputs_.encoding, new)
 
     return codes
 
@@ -131,7 +133,7 @@ def test_typed_times_keep_the_training_zone():
 def test_marks_for_gaps_hold_unless_an_option_overrides_them(tmp_path):
     path = text_file(tmp_path / "old.tsv", ["1", "2", "-999"])
     model = model_of(path, missing=["-999"])
-    assert_allclose(of_frame(model._inputs.encoding, [3, -999]), [3, np.nan])
+    assert_allclose(of_frame(model.inputs_.encoding, [3, -999]), [3, np.nan])
     assert_allclose(of_file(model, path, missing=("1",)), [np.nan, 2, -999])
 
 
@@ -139,7 +141,7 @@ def test_marks_for_gaps_hold_unless_an_option_overrides_them(tmp_path):
 @pytest.mark.parametrize("new", ["0.0%", "0.00"])
 def test_a_workbook_s_share_is_as_stored_whatever_its_format(tmp_path, training, new):
     model = model_of(workbook(tmp_path / "old.xlsx", [0.05, 0.07], training))
-    assert model._inputs.encoding.columns[0].fill == pytest.approx(0.06)
+    assert model.inputs_.encoding.columns[0].fill == pytest.approx(0.06)
     assert of_file(model, workbook(tmp_path / "new.xlsx", [0.05, 1], new)).tolist() == [0.05, 1]
 
 
@@ -154,8 +156,8 @@ def test_a_percent_means_the_same_in_a_workbook_and_in_text(tmp_path):
 
 def test_a_model_of_format_3_reads_a_workbook_s_percents_as_shown(tmp_path):
     book = workbook(tmp_path / "a.xlsx", [0.05, 0.07], "0%")
-    model = model_of(book)
-    del model.provenance_["reading"]["styles"]
+    ssdl_ppl.load(FILES / "v3_workbook_regressor.ssdl").save(tmp_path / "again")
+    model = ssdl_ppl.load(tmp_path / "again")
     assert of_file(model, book).tolist() == [5, 7]
 
 

@@ -21,8 +21,9 @@ from ssdl_ppl.cli.settings import parse_settings
 from ssdl_ppl.errors import InputError
 
 if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
+
     from ssdl_ppl.estimators.certification import Certificate
-    from ssdl_ppl.estimators.tabular import TableEstimator
     from ssdl_ppl.tables.training import TrainingData
 
 
@@ -88,7 +89,7 @@ def certify(
 
 def _estimator(
     model: str, data: "TrainingData", y_range: tuple[float, float] | None
-) -> "TableEstimator":
+) -> "BaseEstimator":
     from ssdl_ppl.estimators.classifier import SparseBNNClassifier
     from ssdl_ppl.estimators.gibbs import GibbsClassifier
     from ssdl_ppl.estimators.regressor import SparseBNNRegressor

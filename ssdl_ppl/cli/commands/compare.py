@@ -1,7 +1,6 @@
 """`ssdl compare`."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -28,6 +27,7 @@ if TYPE_CHECKING:
     from ssdl_ppl.analysis.comparison import Comparison
     from ssdl_ppl.models.bnn import SparseBNN
     from ssdl_ppl.posterior.posterior import Posterior
+    from ssdl_ppl.posterior.results import MCMCPosterior, SMCPosterior
     from ssdl_ppl.tables.training import TrainingData
 
 # The defaults of `--set`. A larger problem is more like the user's, but slower to sample.
@@ -85,8 +85,8 @@ def compare(
     terminal.note(chosen)
     terminal.note_device()
 
-    fits = _fit_all(model, X, y, given, seed)
-    reference, smc = fits["mcmc"], fits["smc"]
+    reference, smc, guides = _fit_all(model, X, y, given, seed)
+    fits = {"mcmc": reference, "smc": smc, **guides}
     comparisons = [
         comparison.compare(fit, reference, X, evidence=smc)
         for fit in fits.values()
@@ -103,7 +103,7 @@ def compare(
     with storage.replacing(out / "comparison.csv") as temporary:
         scores.to_csv(temporary, index=False)
     with storage.replacing(out / "comparison.png") as temporary:
-        plot_comparisons(comparisons).savefig(temporary, dpi=120)
+        plot_comparisons(list(map(vars, comparisons))).savefig(temporary, dpi=120)
     terminal.note(f"Wrote comparison.csv, comparison.png and a netCDF file for each fit to {out}")
     if model.likelihood_power != 1:
         terminal.note("The likelihood is tempered, so arviz.loo is wrong on these files.")
@@ -142,7 +142,6 @@ def _small_table(
 
 def _model(n_features: int, y_scale: float, given: Arguments) -> "SparseBNN":
     from ssdl_ppl.models.bnn import SparseBNN
-    from ssdl_ppl.models.tempering import warn_if_cold
 
     # Small and smooth, which lets the chains mix.
     defaults: Arguments = {
@@ -154,14 +153,13 @@ def _model(n_features: int, y_scale: float, given: Arguments) -> "SparseBNN":
     model = SparseBNN(
         n_features, **defaults | {k: v for k, v in given.items() if k in MODEL_SETTINGS}
     )
-    warn_if_cold(model.likelihood_power)
     n_active = given.get("n_active", min(_N_ACTIVE, -(-model.n_coefficients // 2)))
-    return replace(model, n_active=n_active, likelihood=model.likelihood.rescaled(y_scale))
+    return model.varied(n_active=n_active, likelihood=model.likelihood.rescaled(y_scale))
 
 
 def _fit_all(
     model: "SparseBNN", X: "pd.DataFrame", y: "np.ndarray", given: Arguments, seed: int
-) -> "dict[str, Posterior]":
+) -> "tuple[MCMCPosterior, SMCPosterior, dict[str, Posterior]]":
     from ssdl_ppl.guides.spike_slab import SpikeSlabGuide
     from ssdl_ppl.mcmc.fit import fit_mcmc
     from ssdl_ppl.mcmc.smc import fit_smc
@@ -172,19 +170,18 @@ def _fit_all(
         return {name: given[name] for name in names if name in given}
 
     particles: Arguments = {"n_particles": _N_PARTICLES} | passed("n_particles", "max_work")
-    fits: dict[str, Posterior] = {
-        "mcmc": fit_mcmc(model, X, y, seed=seed, **passed("n_draws", "max_work")),
-        "smc": fit_smc(model, X, y, seed=seed, **particles),
-    }
+    reference = fit_mcmc(model, X, y, seed=seed, **passed("n_draws", "max_work"))
+    smc = fit_smc(model, X, y, seed=seed, **particles)
+    guides: dict[str, Posterior] = {}
     for covariance in (
         ("diagonal", "full") if isinstance(model.slab, GaussianSlab) else ("diagonal",)
     ):
         guide = SpikeSlabGuide(model, covariance=covariance)
-        fits[f"svi_{covariance}"] = fit_svi(model, X, y, guide=guide, seed=seed)
-    return fits
+        guides[f"svi_{covariance}"] = fit_svi(model, X, y, guide=guide, seed=seed)
+    return reference, smc, guides
 
 
-def _show(comparisons: "list[Comparison]", reference: "Posterior", smc: "Posterior") -> None:
+def _show(comparisons: "list[Comparison]", reference: "MCMCPosterior", smc: "SMCPosterior") -> None:
     import numpy as np
     import pandas as pd
 

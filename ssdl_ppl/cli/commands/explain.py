@@ -43,7 +43,7 @@ def explain(
     from ssdl_ppl._runtime import checks
     from ssdl_ppl.cli import files, new_rows, result_table, saved_model
     from ssdl_ppl.estimators.base import SparseEstimator
-    from ssdl_ppl.io.loading import load
+    from ssdl_ppl.loading import load
 
     files.check_outputs([out], [model, table])
     conventions, suffix = files.conventions(reading), out.suffix.lower() if out else ""

@@ -142,7 +142,8 @@ def _fit_and_save(
         write_report(report, estimator, data, scored, with_examples=examples)
         terminal.note(f"Wrote {report}")
     if as_json:
-        facts = summaries.input_facts(estimator) | {"n_active": estimator.n_active_}
+        facts = summaries.input_facts(estimator)
+        facts["n_active"] = estimator.posteriors_[0].structure.networks[0].n_active
         print(json.dumps(estimator.provenance_ | facts, indent=2))
     else:
         summaries.show_fit(estimator, scores)

@@ -16,8 +16,8 @@ from ssdl_ppl.errors import DataWarning, InputError
 
 if TYPE_CHECKING:
     import numpy as np
+    from sklearn.base import BaseEstimator
 
-    from ssdl_ppl.estimators.tabular import TableEstimator
     from ssdl_ppl.tables.cells import Table
 
 
@@ -49,18 +49,18 @@ def predict(
 ) -> None:
     """For every row of a table, write a prediction and its interval, or the class probabilities."""
     import pandas as pd
-    from sklearn.base import is_classifier
+    from sklearn.base import BaseEstimator, is_classifier
 
     from ssdl_ppl._runtime import checks
     from ssdl_ppl.cli import files, new_rows, predictions, result_table, saved_model
-    from ssdl_ppl.estimators.tabular import TableEstimator
-    from ssdl_ppl.io.loading import load
+    from ssdl_ppl.estimators.tabular import codes_of
+    from ssdl_ppl.loading import load
 
     files.check_outputs([out], [model, table])
     conventions = files.conventions(reading)
     checks.fraction("--level", level)
     estimator = load(model)
-    if not isinstance(estimator, TableEstimator):
+    if not isinstance(estimator, BaseEstimator):
         raise InputError(f"{model} holds no estimator; open it in Python with ssdl_ppl.load.")
     if times is not None and estimator.kind != "survival":
         raise InputError(f"--times is for a model that was fitted with --event; {model} was not.")
@@ -85,7 +85,7 @@ def predict(
                 result = predictions.of_times(estimator, X, level, at)
             else:
                 result = predictions.of_numbers(estimator, X, level, exposures)
-        result["note"] = new_rows.row_notes(estimator, estimator._codes(X))
+        result["note"] = new_rows.row_notes(estimator, codes_of(estimator, X))
     kept.columns = [f"input_{name}" if name in result else name for name in kept]
     result_table.write_table(pd.concat([kept, result], axis=1), out)
     if out is not None:
@@ -108,7 +108,7 @@ def _times(text: str) -> dict[str, float]:
 
 
 def _exposures(
-    estimator: "TableEstimator", table: "Table", given: str | None
+    estimator: "BaseEstimator", table: "Table", given: str | None
 ) -> "np.ndarray | None":
     from ssdl_ppl.estimators.scores import outcome_of
     from ssdl_ppl.tables.outcomes import read_checked

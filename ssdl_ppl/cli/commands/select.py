@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -68,7 +67,7 @@ def select(
     X, y = standardised_design(data.X).to_numpy(), data.y.to_numpy()
     y_scaling = TargetScaling.of(y)
     candidates = [
-        replace(model, likelihood=model.likelihood.rescaled(y_scaling.scale))
+        model.varied(likelihood=model.likelihood.rescaled(y_scaling.scale))
         for model in default_candidates(len(X), X.shape[1], prior, **grid)
     ]
     terminal.note_device()

@@ -8,7 +8,7 @@ from ssdl_ppl.cli import summaries, terminal
 from ssdl_ppl.cli.options import AsJson, ModelPath
 
 if TYPE_CHECKING:
-    from ssdl_ppl.io.storage import Record
+    from ssdl_ppl._runtime.types import Record
 
 
 def show(model: ModelPath, as_json: AsJson = False) -> None:
@@ -21,7 +21,7 @@ def show(model: ModelPath, as_json: AsJson = False) -> None:
 
 
 def _show(model: Path, header: "Record", *, as_json: bool) -> None:
-    from ssdl_ppl.io.loading import LOADABLE, load
+    from ssdl_ppl.loading import LOADABLE, load
     from ssdl_ppl.models import records
 
     about = {name: header[name] for name in ("kind", "format_version", "versions")}
@@ -30,7 +30,7 @@ def _show(model: Path, header: "Record", *, as_json: bool) -> None:
         about |= _of_own_likelihood(content, own)
     elif "settings" in content:
         estimator = load(model)
-        roles = {column.name: column.kind for column in estimator._inputs.encoding.columns}
+        roles = {column.name: column.kind for column in estimator.inputs_.encoding.columns}
         about |= {"columns": roles} | estimator.provenance_
         about["settings"] = {name: str(value) for name, value in estimator.get_params().items()}
         if hasattr(estimator, "feature_inclusion_"):

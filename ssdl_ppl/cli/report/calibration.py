@@ -64,7 +64,7 @@ def calibration_of(held_out: HeldOutFit) -> Calibration | None:
         censored = with_events(np.zeros(len(truth)), rows.y, rows.entry)
         risks = -np.expm1(estimator.log_predictive_density(rows.X, censored))
         return of_risks(risks, truth["event"], weights)
-    if not estimator._has_density:
+    if not estimator.likelihood_.has_density:
         return None
     levels = _LEVELS
     shares = list(coverages(estimator, rows.X, truth, levels, weights, rows.exposure))

@@ -100,7 +100,7 @@ def honesty(held_out: HeldOutFit) -> dict[str, object] | None:
     part["points"] = list(zip(stated, found, low, high, points.sides, strict=True))
     if held_out.predicted.ndim == 2 and held_out.rows.weights is None:
         part["sizes"] = list(map(count_text, points.sizes))
-    if is_binary and estimator._has_density:
+    if is_binary and estimator.likelihood_.has_density:
         bounds = probability_intervals(estimator, held_out.rows.X)[:, 1]
         figure = figures.probabilities_in_order(held_out.predicted[:, 1], bounds, label)
         part["intervals"] = data_uri(figure)

@@ -61,7 +61,7 @@ def _of_class(
     )
     number = 1 if len(probabilities) == 2 else probabilities.argmax()
     text = f"The probability of “{classes[number]}” is {percent(probabilities[number])}"
-    if estimator._has_density:
+    if estimator.likelihood_.has_density:
         # Only rounding takes a probability to 0 or 1.
         lower, upper = probability_intervals(estimator, row.X)[0, number].clip(1e-9, 1 - 1e-9)
         text += f" (95% credible interval {percent(lower)} to {percent(upper)})"
@@ -80,7 +80,7 @@ def _of_number(
         ending = "The event came at" if row.event[0] else "There was no event by"
     elif row.exposure is not None:
         text += f" for each unit of exposure, of which this row has {plain(row.exposure[0], 3)}"
-    if estimator._has_density:
+    if estimator.likelihood_.has_density:
         bounds = estimator.predict_interval(row.X, **row.at_exposure)[0]
         is_count = outcome_of(estimator) == "count"
         ends = [plain(x) if is_count else rounded(x, min(np.ptp(bounds), abs(x))) for x in bounds]

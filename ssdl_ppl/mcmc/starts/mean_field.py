@@ -16,7 +16,6 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 
 from ssdl_ppl._runtime.compiling import jit_loop
-from ssdl_ppl._runtime.lockstep import in_lockstep
 from ssdl_ppl._runtime.types import Array, Sites
 from ssdl_ppl.distributions.hashed_noise import Noise
 from ssdl_ppl.mcmc.langevin.density import Density, Values
@@ -69,7 +68,6 @@ def first_means(model: SparseBNN, is_clear: np.ndarray, rng: np.random.Generator
     return means | ({"slab_scale": _log_scales(model)} if model.slab.is_learned else {})
 
 
-@in_lockstep
 @jit_loop
 def fitted_factors(
     density: Density,

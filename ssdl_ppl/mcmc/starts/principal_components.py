@@ -5,7 +5,7 @@ cannot hold those, and a chain cannot open them one gate at a time. So the guide
 principal components, and their weights are then spread over the columns.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -67,7 +67,7 @@ class Components:
     @property
     def narrow(self) -> SparseBNN:
         """The additive path is only linear, since other terms do not carry over to the columns."""
-        return replace(self.model, n_features=len(self.axes), gates=InputGates(), n_terms=1)
+        return self.model.varied(n_features=len(self.axes), gates=InputGates(), n_terms=1)
 
     def widened(self, values: Sites, rng: np.random.Generator) -> Sites:
         """Values of the whole model, with nearly the function of these of the `narrow` one.

@@ -126,7 +126,7 @@ class Shortlist:
         gates = replace(model.gates, groups=model.gates.gate_of(model.n_features)[columns])
         if (levels := model.levels) is not None:
             levels = replace(levels, inputs=np.searchsorted(columns, levels.inputs).tolist())
-        return replace(model, n_features=len(columns), gates=gates, levels=levels)
+        return model.varied(n_features=len(columns), gates=gates, levels=levels)
 
     def widened(self, values: Sites, rng: np.random.Generator) -> Sites:
         """Values of the whole model, with the function that these of the `narrow` one give."""

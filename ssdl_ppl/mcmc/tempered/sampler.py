@@ -1,7 +1,7 @@
 """Chains of `SparseNUTS` with parallel tempering, which serve any model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -10,22 +10,19 @@ from jax import lax
 
 from ssdl_ppl._runtime.compiling import jit_loop
 from ssdl_ppl._runtime.devices import full_precision
-from ssdl_ppl._runtime.lockstep import in_lockstep
-from ssdl_ppl._runtime.types import Advance, Array, Sites
-from ssdl_ppl.mcmc.sampler import refuse_if_not_finite
+from ssdl_ppl._runtime.types import Array, Sites
+from ssdl_ppl.mcmc.sampler import Run, Sampler, by_chain, refuse_if_not_finite
 from ssdl_ppl.mcmc.tempered.density import Active
 from ssdl_ppl.mcmc.tempered.kernel import Chain, ChainState, Stats
 from ssdl_ppl.mcmc.tempered.sites import as_sites
 from ssdl_ppl.models.problem import Problem
-from ssdl_ppl.models.records import FitContext
 from ssdl_ppl.models.structure import Structure
+from ssdl_ppl.posterior.context import FitContext
 from ssdl_ppl.posterior.diagnostics import Diagnostics, monte_carlo_error, worst_case
-from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.quantities import outputs_of
-from ssdl_ppl.posterior.stored_draws import StoredDraws
+from ssdl_ppl.posterior.results import MCMCPosterior
+from ssdl_ppl.posterior.stored_draws import StoredDraws, pooled
 
-_BLOCK = 50
-"""Transitions per compiled call. Progress is shown, and a run can stop, only between calls."""
 _DIAGNOSED_ROWS = 200
 """At most this many rows' outputs enter R-hat and the ESS. More are slower."""
 
@@ -36,21 +33,11 @@ class _Draws(NamedTuple):
     stats: Stats
 
 
-class _Run(NamedTuple):
-    """One chain so far: its state, and the draws kept with the iteration that made each."""
-
-    state: ChainState
-    n_done: int
-    iterations: np.ndarray
-    draws: list[_Draws]
-
-
 @jit_loop
 def _start(chain: Chain, seed: int, given: Sites | None) -> ChainState:
     return chain.start(jax.random.key(seed), given)
 
 
-@in_lockstep
 @jit_loop
 @full_precision()
 def _advance(chain: Chain, state: ChainState) -> tuple[ChainState, _Draws]:
@@ -59,46 +46,30 @@ def _advance(chain: Chain, state: ChainState) -> tuple[ChainState, _Draws]:
         point = state.posterior_point()
         return state, _Draws(point.active, chain.density.latents(point), stats)
 
-    return lax.scan(step, state, length=_BLOCK)
+    return lax.scan(step, state, length=TemperedSampler.block)
 
 
 @dataclass(frozen=True)
-class TemperedSampler:
+class TemperedSampler(Sampler):
+    block = 50
     problem: Problem
     structure: Structure
     chain: Chain
     seed: int
 
-    def warmed_up(self, advance: Advance, start: tuple[int, Sites | None]) -> _Run:
-        state, n_blocks = _start(self.chain, *start), -(-self.chain.n_warmup // _BLOCK)
-        for _ in range(n_blocks):
-            state = jax.block_until_ready(_advance(self.chain, state)[0])
-            advance(self.chain.n_warmup / n_blocks)
-        return _Run(state, 0, np.zeros(0, int), [])
+    def first_state(self, seed: int, given: Sites | None) -> ChainState:
+        return _start(self.chain, seed, given)
 
-    def extended(self, advance: Advance, length: int, stride: int, run: _Run) -> _Run:
-        state, iterations, draws = run.state, [run.iterations], list(run.draws)
-        starts = range(run.n_done, length, _BLOCK)
-        for start in starts:
-            state, block = _advance(self.chain, state)
-            iterations.append(np.arange(start, start + _BLOCK))
-            draws.append(jax.device_get(block))
-            advance(min(_BLOCK, length - start))
-        made = np.concatenate(iterations)
-        kept = (made % stride == 0) & (made < length)
-        joined = jax.tree.map(lambda *parts: np.concatenate(parts)[kept], *draws)
-        return _Run(state, run.n_done + len(starts) * _BLOCK, made[kept], [joined])
+    def advanced(self, state: ChainState, length: int) -> tuple[ChainState, _Draws]:
+        return _advance(self.chain, state)
 
-    def posterior(self, runs: Sequence[_Run], length: int, stride: int) -> Posterior:
-        active, latents, stats = jax.tree.map(
-            lambda *chains: np.stack(chains), *(run.draws[0] for run in runs)
-        )
+    def posterior(self, runs: Sequence[Run], stride: int) -> MCMCPosterior:
+        active, latents, stats = by_chain(runs, stride)
         refuse_if_not_finite(stats.energy)
         draws = as_sites(self.structure, active, latents, np.random.default_rng([self.seed, 1]))
         source = StoredDraws(self.structure, draws, stats._asdict())
-        posterior = Posterior("mcmc", FitContext.of(self.problem), source, None, self.seed)
         shape = stats.energy.shape
-        outputs = posterior.evaluate(_some_outputs, self.problem, posterior.pooled)
+        outputs = source.evaluate(_some_outputs, self.problem, pooled(draws))
         diagnosed = [values.reshape(*shape, -1) for values in (outputs, *latents.values())]
         connected = [network.connections(draws) for network in self.structure.networks]
         diagnostics = Diagnostics(
@@ -110,7 +81,7 @@ class TemperedSampler:
             chain_inclusion=np.concatenate(connected, axis=-1).mean(1),
             monte_carlo_error=monte_carlo_error(diagnosed[0]),
         )
-        return replace(posterior, report=diagnostics)
+        return MCMCPosterior(FitContext.of(self.problem), source, diagnostics, self.seed)
 
 
 def _some_outputs(problem: Problem, sites: Mapping[str, Array]) -> jax.Array:

@@ -12,15 +12,12 @@ from itertools import pairwise
 import numpy as np
 from scipy import linalg
 
+from ssdl_ppl.models import levenberg
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.layers import propagate, rows_last
 
 FIRST_DAMPING = 30.0
 """A precision added to the hidden layers, whose linearisation holds for small steps only."""
-_DAMPING_RISE = 10
-"""It multiplies the damping after a step that failed. More gives up sooner on long steps."""
-_DAMPING_FALL = 4
-"""It divides the damping after a step that gained. More risks a failure at the next."""
 _LEAST_GAIN = 0.05
 """In nats. The descent stops after a step that gains less."""
 _DIFFERENCE_STEP = 1e-6
@@ -134,23 +131,21 @@ class Linearised:
 
     def descended(self, n_steps: int) -> "Linearised":
         """Levenberg steps towards the posterior's mode on these live coefficients."""
-        point, damping = self._with_best_output(), FIRST_DAMPING
-        for _ in range(n_steps):
-            while (gain := point._gain_of(trial := point._stepped(damping))) <= 0:
-                damping *= _DAMPING_RISE
-                if damping > point.precision.diagonal().max(initial=0):
-                    return point
-            point, damping = trial, damping / _DAMPING_FALL
-            if gain < _LEAST_GAIN:
-                break
-        return point
+        start = self._with_best_output()
+        return levenberg.descended(start, Linearised._steps, n_steps, FIRST_DAMPING, _LEAST_GAIN)
 
-    def _stepped(self, damping: float) -> "Linearised":
+    def _steps(self) -> levenberg.Steps["Linearised"]:
+        return self._stepped, self.precision.diagonal().max(initial=0)
+
+    def _stepped(self, damping: float) -> tuple["Linearised", float]:
         free = (np.abs(self.values) < self.problem.bound) | (self.slope * self.values < 0)
         curvature = (self.precision + np.diag(damping * ~self.is_output))[np.ix_(free, free)]
         step = np.zeros(len(free))
         step[free] = linalg.cho_solve(linalg.cho_factor(curvature), self.slope[free])
-        return self.with_values(self.values + step)._with_best_output()
+        new = self.with_values(self.values + step)._with_best_output()
+        fit = self.row_precision * (self.squared_error - new.squared_error)
+        size = self.values @ self.values - new.values @ new.values
+        return new, (fit + size / self.problem.prior_sd**2) / 2
 
     @property
     def is_output(self) -> np.ndarray:
@@ -169,8 +164,3 @@ class Linearised:
             if np.abs(values).max(initial=0) <= self.problem.bound
             else self
         )
-
-    def _gain_of(self, other: "Linearised") -> float:
-        fit = self.row_precision * (self.squared_error - other.squared_error)
-        size = self.values @ self.values - other.values @ other.values
-        return (fit + size / self.problem.prior_sd**2) / 2
