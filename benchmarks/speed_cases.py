@@ -3,7 +3,6 @@
 import gc
 import importlib
 import json
-import math
 import resource
 import sys
 import time
@@ -18,7 +17,6 @@ from problems import load_split
 from sklearn.neural_network import MLPRegressor
 
 from ssdl_ppl import SparseBNN, SparseBNNRegressor, fit_svi
-from ssdl_ppl.svi import compaction
 
 FOLDER = Path(sys.argv[1])
 
@@ -75,10 +73,8 @@ def scale(n_rows, n_features):
     return row | scores(estimator, *test) | found(estimator.feature_inclusion_)
 
 
-def wide(how):
-    """T = 1,002,871 and S = 5,000, with and without late steps on the live units alone."""
-    if how == "whole":
-        compaction._WORTH_COMPILING = math.inf
+def wide():
+    """T = 1,002,871 and S = 5,000."""
     (X, y), (new_X, new_y) = sparse_table(5000, 20), sparse_table(2000, 20, seed=1)
     model = SparseBNN(20, (990, 990), 5000, likelihood_power=0.99)
     posterior, row = timed(fit_svi, model, X / X.std(), y / y.std(), n_steps=2000, progress=False)

@@ -13,7 +13,6 @@ from ssdl_ppl.guides.factorised import FactorisedGuide
 from ssdl_ppl.guides.families.base import Params
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.svi.checkpoint import Checkpoint
-from ssdl_ppl.svi.compaction import Compaction
 from ssdl_ppl.svi.elbo import Estimate
 from ssdl_ppl.svi.rewiring.warm_start import likeliest_coefficients, rewired_params
 from ssdl_ppl.svi.schedule import Schedule
@@ -99,13 +98,10 @@ class Runner:
         for end in ends[ends > step].tolist():
             if history and not math.isfinite(history[-1][2]):
                 break
-            part = None
-            if self._has_shrunk(step):
-                part = Compaction.if_worthwhile(trainer, self.problem, state)
             objective = 0.0
             for first in range(step, end, _MOST_STEPS_AT_ONCE):
                 count = min(end - first, _MOST_STEPS_AT_ONCE)
-                state, params, mean = (part or trainer).advance(state, count)
+                state, params, mean = trainer.advance(state, count)
                 objective += float(mean) * (count / (end - step))
                 self.advance(count)
             history.append(self._report(number, end, params, objective))
