@@ -26,7 +26,7 @@ COMPARISONS = {
     "bart": [(f"default {name}", f"peer bart {name}") for name in SETS],
     "rows": [("scale 1000000 20", "scale 100000 20")],
     "inputs": [("scale 2000 5000", "scale 2000 500")],
-    "wide": [("wide",)],
+    "wide": [("wide", None)],
     "predict": [("intervals 1000000", None), ("points sparse", "points mlp")],
     "repeat": [("repeat 20", None)],
 }

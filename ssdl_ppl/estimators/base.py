@@ -134,7 +134,7 @@ class SparseEstimator(BaseEstimator):
         return self.fitted_.design(codes, self._exposure(exposure, len(codes)))
 
     def _summarised(
-        self, summary: Callable[..., jax.Array], *rows: Any, **options: object
+        self, summary: Callable[..., jax.Array], *rows: Any, **options: Any
     ) -> np.ndarray:
         mixture = self.fitted_.mixture
         return mixture.map_rows(summary, *rows, show=self.verbose, n_jobs=self.n_jobs, **options)

@@ -292,7 +292,7 @@ class GibbsClassifier(ClassifierMixin, BaseEstimator):
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     classifier.save(f"{folder}/fit.ssdl")
         ...     loaded = load(f"{folder}/fit.ssdl")
-        >>> np.allclose(loaded.predict(X), classifier.predict(X))
+        >>> np.array_equal(loaded.predict(X), classifier.predict(X))
         True
         """
         record = tabular.table_record(self) | {name: getattr(self, name) for name in _FITTED}

@@ -110,9 +110,11 @@ def fitted_record(task: Task, posteriors: list[Posterior], mixture: Mixture) -> 
         column_draws(posteriors, inputs).mean((0, 1)),
         map(_without_rows, posteriors),
     )
-    imputation = inputs.ranges and Imputation.of(
-        inputs.encoding, inputs.ranges, rows.codes, inclusion, rows.weights
-    )
+    imputation = None
+    if inputs.ranges is not None:
+        imputation = Imputation.of(
+            inputs.encoding, inputs.ranges, rows.codes, inclusion, rows.weights
+        )
     predictor = Predictor(inputs, task.target, list(members), mixture, inclusion, imputation)
     return recorded(
         predictor, Observed(rows.codes, task.observed, rows.given.exposure), rows.weights

@@ -124,13 +124,14 @@ class Fitted(Predictor):
 
     @classmethod
     def from_record(cls, record: Record, inputs: Inputs) -> Self:
+        ranges = inputs.ranges
         return cls(
             inputs,
             target_from_record(record),
             [posterior_from_record(*member) for member in record["posteriors"]],
             Mixture.from_record(record["mixture"]),
             record["feature_inclusion"],
-            inputs.ranges and Imputation(inputs.encoding, inputs.ranges, **record["imputation"]),
+            None if ranges is None else Imputation(inputs.encoding, ranges, **record["imputation"]),
             record["feature_importances"],
             record["correlated"],
             record["anchors"],

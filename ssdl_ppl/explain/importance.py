@@ -9,12 +9,16 @@ from scipy import stats
 
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl.errors import InputError
+from ssdl_ppl.explain.expectations import Expectations
 from ssdl_ppl.explain.fitted import Predictor
 from ssdl_ppl.explain.sketch import sampled_rows
 from ssdl_ppl.explain.targets import Times
 from ssdl_ppl.posterior import survival_summaries
 from ssdl_ppl.tables.design import Design
 from ssdl_ppl.tables.weights import mean_and_sd
+
+type _Losses = Callable[[Design], np.ndarray]
+"""Each row's loss, with these inputs in the place of its own."""
 
 FEW_DRAWS = 48
 """An importance needs only the mean prediction, but needs it again for every shuffle."""
@@ -58,17 +62,25 @@ def expected_importances(
     return _rises(fitted, data, losses, rng, 1, False, 1 / boosts[rows]).mean(1).clip(0)
 
 
-def _losses(fitted: Predictor, data: Observed, *, is_quick: bool) -> Callable[[Design], np.ndarray]:
-    """Each row's, at other inputs: the squared error, or for classes and times the log loss.
+def _losses(fitted: Predictor, data: Observed, *, is_quick: bool) -> _Losses:
+    """No prediction can stand in for a censored time, so its quick importance reads y too."""
+    few = fitted.expectations.thinned(FEW_DRAWS)
+    if isinstance(fitted.target, Times):
+        scaled = fitted.target.standardised(fitted.law, data.y)[0]
+        return lambda X: -few.mixture.map_rows(survival_summaries.log_density, X, scaled)
+    X = Design(fitted.inputs.standardised(data.codes), exposure=data.exposure)
+    return prediction_losses(few, X, data.y, is_quick=is_quick)
+
+
+def prediction_losses(
+    few: Expectations, X: Design, y: np.ndarray, *, is_quick: bool = False
+) -> _Losses:
+    """The log loss for classes, and otherwise the squared error of the mean.
 
     On the few rows of a quick importance, the targets' noise would decide the ranking. There the
-    predictions stand in for them, as they cannot for a censored time.
+    predictions stand in for them, which gives the rise in the loss that the model expects.
     """
-    few, y = fitted.expectations.thinned(FEW_DRAWS), data.y
-    if isinstance(fitted.target, Times):
-        scaled = fitted.target.standardised(fitted.law, y)[0]
-        return lambda X: -few.mixture.map_rows(survival_summaries.log_density, X, scaled)
-    usual = few.at(Design(fitted.inputs.standardised(data.codes), exposure=data.exposure))
+    usual = few.at(X)
     if (n_classes := usual.shape[2]) > 1:
         shares = few.pooled(usual) if is_quick else np.eye(n_classes)[y]
         return lambda X: -(shares * np.log(few.pooled(few.at(X)).clip(1e-12))).sum(1)
@@ -88,7 +100,7 @@ def _losses(fitted: Predictor, data: Observed, *, is_quick: bool) -> Callable[[D
 def _rises(
     fitted: Predictor,
     data: Observed,
-    losses: Callable[[Design], np.ndarray],
+    losses: _Losses,
     rng: np.random.Generator,
     n_repeats: int,
     show: bool | None,

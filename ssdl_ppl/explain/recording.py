@@ -43,5 +43,10 @@ def recorded(fitted: Predictor, data: Observed, weights: np.ndarray | None = Non
     background = invented[representatives(described(drawn), described(real))]
     used = fitted.used_columns(fitted.mixture)
     sketch = Sketch.of(encoding, codes, weights, background, used, owners[inputs])
-    found = {"importances": importances, "correlated": correlated, "anchors": anchors}
-    return Fitted(**vars(fitted) | found, sketch=sketch)
+    return Fitted(
+        **vars(fitted),
+        importances=importances,
+        correlated=correlated,
+        anchors=anchors,
+        sketch=sketch,
+    )

@@ -5,7 +5,7 @@ those columns from the explained row and the others from the background's. That 
 game for each background row, and in each game only the columns in use that differ are players.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import batched
 from typing import NamedTuple
@@ -18,8 +18,9 @@ from ssdl_ppl._runtime.jobs import run_all
 from ssdl_ppl._runtime.own_warnings import held_back, warn
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl.errors import DataWarning
+from ssdl_ppl.explain.expectations import Expectations
 from ssdl_ppl.explain.explanation import Explanation
-from ssdl_ppl.explain.fitted import Fitted, Predictor
+from ssdl_ppl.explain.fitted import Fitted
 from ssdl_ppl.explain.input_sums import InputSums
 from ssdl_ppl.tables.design import Design
 
@@ -56,12 +57,21 @@ def _ordered_plan(keys: np.ndarray) -> _Plan:
 
 
 class Shapley:
-    """Of the quantity that a fit explains."""
+    """`owners` has the table's column for each input of the design.
 
-    def __init__(self, fitted: Predictor, background: Design) -> None:
-        self._expectations, self._scale = fitted.expectations, fitted.as_explained
-        owners, n_columns = fitted.inputs.acting_owners, len(fitted.inputs.names)
-        self._members = [InputSums(member, owners) for member in fitted.mixture.members]
+    `scale` turns expectations, along their last axis, into the quantity that is explained.
+    """
+
+    def __init__(
+        self,
+        expectations: Expectations,
+        scale: Callable[[np.ndarray], np.ndarray],
+        background: Design,
+        owners: np.ndarray,
+        n_columns: int,
+    ) -> None:
+        self._expectations, self._scale = expectations, scale
+        self._members = [InputSums(member, owners) for member in expectations.mixture.members]
         self._is_used = np.hstack([_by_column(own, n_columns) for own in self._members])
         self._background_rows = [_versions(background, row) for row in range(len(background))]
         self.n_games = max(len(background), _N_ORDERS)
@@ -149,7 +159,8 @@ def explanation_of(
 ) -> Explanation:
     """`cells` are the rows of X as the user gave them."""
     others, baseline = _background(fitted, background)
-    X, shapley = fitted.for_points(X), Shapley(fitted, others)
+    X, columns = fitted.for_points(X), (fitted.inputs.acting_owners, len(fitted.inputs.names))
+    shapley = Shapley(fitted.expectations, fitted.as_explained, others, *columns)
 
     def of_row(row: int) -> np.ndarray:
         values, by_draw = shapley.of_row(X, row)

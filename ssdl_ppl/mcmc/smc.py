@@ -23,10 +23,9 @@ from ssdl_ppl.errors import ConvergenceWarning
 from ssdl_ppl.mcmc.adaptive_tempering import Tempered, systematic, temper
 from ssdl_ppl.mcmc.cost import MOST_WORK, refuse_if_too_large, work
 from ssdl_ppl.mcmc.tempered import kernel
-from ssdl_ppl.mcmc.tempered.density import JointDensity, Point
+from ssdl_ppl.mcmc.tempered.density import JointDensity, Point, as_sites
 from ssdl_ppl.mcmc.tempered.kernel import KernelOptions
 from ssdl_ppl.mcmc.tempered.nuts import Report, Tuning, adapted, first_tuning
-from ssdl_ppl.mcmc.tempered.sites import as_sites
 from ssdl_ppl.models.network import refuse_an_active_share
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.site_checks import checked_structure

@@ -128,7 +128,7 @@ def certify_network(
     assert isinstance(model, SparseBNN)
     (family,) = source.factorised.families
     assert isinstance(family, MomentsFamily)
-    params = family.on_likeliest_mask(first.params)
+    params = family.on_likeliest_mask(source.params)
     mask = params["mask_score"] > 0
     architecture, kept, columns = model.architecture.pruned(mask)
     task = _Task(architecture, model.likelihood, X[:, columns], y, loss)

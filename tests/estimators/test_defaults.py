@@ -16,6 +16,7 @@ from ssdl_ppl.estimators import tabular
 from ssdl_ppl.estimators.defaults import model_for
 from ssdl_ppl.likelihoods import Normal
 from ssdl_ppl.mcmc.starts import screening
+from ssdl_ppl.tables.inputs import Inputs
 
 
 def two_of_ten(n_rows, seed):
@@ -35,7 +36,6 @@ def test_exactly_the_two_named_columns_are_reported(plain):
     assert summary.index[summary.inclusion > 0.5].tolist() == ["a", "c"]
 
 
-@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "offset",
     [pytest.param(0, marks=pytest.mark.exhaustive), pytest.param(1e9, marks=pytest.mark.slow)],
@@ -167,8 +167,8 @@ def test_chains_are_added_until_the_answer_is_precise_and_the_warnings_advice_en
         ({}, 100, None, 0.5, True),
         ({"hidden": (3,), "n_members": 1}, 100, None, 0.5, True),
         ({"method": "mcmc"}, 60_000, None, 0.5, True),
-        ({"hidden": (2,), "method": "svi"}, 100, 8, None, True),
-        ({"hidden": (2,)}, 60_000, 8, None, True),
+        ({"hidden": (2,), "method": "svi"}, 50, 8, None, True),
+        ({"hidden": (2,)}, 60_000, 132, None, True),
         ({"n_active": 5}, 100, 5, None, False),
         ({"n_active": 5, "n_members": 7, "method": "mcmc"}, 100, 5, None, False),
     ],
@@ -177,7 +177,7 @@ def test_only_an_integer_n_active_gives_the_papers_prior(
     settings, n_rows, n_active, active_share, is_gated
 ):
     params = SparseBNNRegressor(**settings).get_params()
-    model = model_for(params, n_rows, 50, np.arange(1), Normal())
+    model = model_for(Inputs.learn(np.eye(2)[:, :1])[0], n_rows, None, Normal(), params)
     assert (model.n_active, model.active_share) == (n_active, active_share)
     assert (model.gates is not None, model.is_as_in_paper) == (is_gated, not is_gated)
     assert model.activation == ("silu" if is_gated else "relu")

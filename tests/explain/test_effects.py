@@ -6,7 +6,7 @@ from random_networks import random_expectations
 
 from ssdl_ppl import LevelEffects
 from ssdl_ppl.explain import effect_table, partial_dependence, sketch
-from ssdl_ppl.explain.importance import permutation_importance, prediction_losses
+from ssdl_ppl.explain.importance import prediction_losses
 from ssdl_ppl.explain.twins import find_twins
 from ssdl_ppl.tables.design import Design
 from ssdl_ppl.tables.encoding import Column
@@ -140,8 +140,9 @@ def test_one_wild_draw_cannot_make_an_input_important():
     y = np.random.default_rng(1).poisson(np.exp(1 + 0.5 * X[:, 1]))
 
     def importances(losses):
-        arguments = X, np.arange(3), np.random.default_rng(0), 1, 0.95
-        return permutation_importance(lambda X: losses(Design(X)), *arguments)["importance"]
+        order = np.random.default_rng(0).permutation(len(X))
+        shuffled = (np.where(is_moved, X[order], X) for is_moved in np.eye(3, dtype=bool))
+        return [np.mean(losses(Design(own)) - losses(Design(X))) for own in shuffled]
 
     plain = importances(lambda X: (expectations.pooled(expectations.at(X))[:, 0] - y) ** 2)
     held = importances(prediction_losses(expectations, Design(X), y))

@@ -7,6 +7,7 @@ from support import exact_shapley
 
 from ssdl_ppl import LevelEffects
 from ssdl_ppl.explain import shapley
+from ssdl_ppl.explain.targets import log_odds
 from ssdl_ppl.tables import imputation
 from ssdl_ppl.tables.design import Design
 
@@ -84,5 +85,5 @@ def test_random_orders_err_by_little_beside_the_posteriors_spread(monkeypatch):
 
 def test_log_odds_keep_their_digits_where_a_probability_rounds_to_one():
     logits = np.array([-80.0, 0.3, 80.0])
-    assert_allclose(shapley.log_odds(expit(logits[:, None] * [-1, 1]))[:, 0], logits)
-    assert_allclose(shapley.log_odds(softmax(logits)), [-160, -79.7, 79.7])
+    assert_allclose(log_odds(expit(logits[:, None] * [-1, 1]))[:, 0], logits)
+    assert_allclose(log_odds(softmax(logits)), [-160, -79.7, 79.7])

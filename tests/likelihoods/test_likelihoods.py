@@ -106,10 +106,7 @@ def test_svi_comes_close_to_the_evidence_from_below(name):
     assert posterior.inclusion_probability.argmax() == inclusion.argmax()
 
 
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=[pytest.mark.exhaustive] * (i % 2)) for i, name in enumerate(CASES)],
-)
+@pytest.mark.parametrize("name", CASES)
 def test_mcmc_matches_quadrature(name, tmp_path):
     model, y, _, inclusion, mean = exact(name)
     posterior = fit_mcmc(model, X, y, n_draws=1500, n_temperatures=1, progress=False)

@@ -38,7 +38,8 @@ def assert_exact(posterior, truth):
         pytest.param("a", fit_smc, marks=slow),
         *(pytest.param(letter, fit_mcmc, marks=slow) for letter in "bd"),
         pytest.param("c", fit_mcmc, marks=exhaustive),
-        *(pytest.param(letter, fit_smc, marks=exhaustive) for letter in "bcd"),
+        pytest.param("b", fit_smc, marks=slow),
+        *(pytest.param(letter, fit_smc, marks=exhaustive) for letter in "cd"),
     ],
 )
 def test_tiny_posteriors(fit, letter):

@@ -73,10 +73,11 @@ def network_failures(n_simulations, n_rows):
     return count
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")
-def test_the_networks_certificate_seldom_fails():
-    assert network_failures(40, 120) <= 2
+@pytest.mark.parametrize("n_simulations", [10, pytest.param(40, marks=pytest.mark.exhaustive)])
+def test_the_networks_certificate_seldom_fails(n_simulations):
+    assert network_failures(n_simulations, 120) <= n_simulations // 20
 
 
 @pytest.mark.slow

@@ -48,7 +48,7 @@ def count_tasks(client):
     return client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_members_and_chains_equal_the_local_ones(cluster):
     client, (X, y) = cluster[0], two_hinges(600, 0)
 

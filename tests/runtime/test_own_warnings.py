@@ -1,14 +1,12 @@
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import pytest
 
 from ssdl_ppl._runtime.jobs import run_all
 from ssdl_ppl._runtime.own_warnings import held_back, warn
 from ssdl_ppl.errors import ConvergenceWarning, DataWarning
-from ssdl_ppl.estimators.members import MemberFitter
 
 
 def test_jobs_hold_back_what_their_caller_does_and_nothing_else():
@@ -36,12 +34,10 @@ def test_two_fits_that_overlap_on_threads_silence_only_their_members():
     has_begun, may_end = ([threading.Event() for _ in range(2)] for _ in range(2))
 
     def fit(number):
-        def chains(_):
+        with held_back(ConvergenceWarning):
             has_begun[number].set()
             may_end[number].wait(60)
             warn("a member's", ConvergenceWarning)
-
-        MemberFitter.fit(SimpleNamespace(_from_prior=chains), "mcmc", 1, 0.25, 0)
 
     with (
         warnings.catch_warnings(record=True, action="always") as seen,

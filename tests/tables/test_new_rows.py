@@ -45,7 +45,7 @@ def model_of(path, **options):
     """What `ssdl fit` saves about its inputs."""
     data = files.training_data(path, Reading(**options), Columns("y"), task="regression")
     inputs = SimpleNamespace(encoding=saved(Inputs.learn(data.X)[0].encoding), is_named=True)
-    return SimpleNamespace(_inputs=inputs, provenance_=json.loads(json.dumps(data.description())))
+    return SimpleNamespace(inputs_=inputs, provenance_=json.loads(json.dumps(data.description())))
 
 
 def of_file(model, path, **options):

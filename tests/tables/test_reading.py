@@ -41,7 +41,6 @@ def assert_is_clean(data):
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", "|"),
         CLEAN.replace(",", "   "),
-        CLEAN.replace(",", " ").replace(".", ","),
         CLEAN.replace(",", " , "),
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace("-", "\N{MINUS SIGN}"),
@@ -120,9 +119,16 @@ def test_a_short_year_lies_near_the_others(read, cells, years):
     assert read(column(*cells)).X["x"].dt.year.tolist() == years
 
 
-def test_aligned_numbers_before_a_tab(read):
+def test_spaces_beside_another_separator_are_refused_until_they_are_named(read):
+    commas = CLEAN.replace(",", " ").replace(".", ",")
     lines = '21.5   4   98.0   ?\t"red hatch"\n14.0   8   351.0  153.\t"long wagon"\n'
-    X = read(lines + '9.5   6   7.0   81.\t"van"\n', "1", use=["5"]).X
+    lines += '9.5   6   7.0   81.\t"van"\n'
+    long = "".join(f'{i}.5   4   98.0\t"van"\n' for i in range(200))
+    for arguments, message in (([commas], "no column 'y'"), ([long, "1"], "200 classes")):
+        with pytest.raises(ValueError, match=message):
+            read(*arguments)
+    assert read(commas, separator="space").X.equals(read(CLEAN).X)
+    X = read(lines, "1", use=["5"], separator="space").X
     np.testing.assert_array_equal(X[["2", "3", "4"]][:2], [[4, 98, np.nan], [8, 351, 153]])
     assert X["5"].tolist()[:2] == ["red hatch", "long wagon"]
     assert read("x\ty\n1 200\t3\n2 400\t5\n3 100\t6\n").X["x"].tolist() == [1200, 2400, 3100]

@@ -13,6 +13,7 @@ from ssdl_ppl.cli.report.images import blank
 from ssdl_ppl.cli.summaries import score_text
 from ssdl_ppl.estimators.base import SparseEstimator
 from ssdl_ppl.explain.wording import short
+from ssdl_ppl.posterior.results import GuidePosterior
 
 _MOST_POINTS = 400
 """More would hide each other, and each one adds to the size of the page."""
@@ -135,10 +136,9 @@ def _stretch_ends(axes: Axes, which: str, least: float = 0) -> None:
 
 def elbo_trace(estimator: SparseEstimator) -> Figure | None:
     """None if the members have no guides, or reached their budget too late to show a trend."""
-    if not all(hasattr(member, "history") for member in estimator.posteriors_):
-        return None
-    histories = [member.history.dropna(subset="elbo") for member in estimator.posteriors_]
-    if max(map(len, histories)) < 2:
+    guides = [own for own in estimator.posteriors_ if isinstance(own, GuidePosterior)]
+    histories = [own.history.dropna(subset="elbo") for own in guides]
+    if max(map(len, histories), default=0) < 2:
         return None
     figure, axes = blank()
     for number, history in enumerate(histories):

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
 
 from ssdl_ppl._runtime.pytrees import traced
-from ssdl_ppl._runtime.types import Array, Scalar
+from ssdl_ppl._runtime.types import Array, Scalar, Sites
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.layers import propagate, rows_last
 from ssdl_ppl.models.network import Network, replace_networks
@@ -151,3 +152,17 @@ class JointDensity:
         sites = [trace[name] for name in self.latent_names]
         free = {site["name"]: biject_to(site["fn"].support).inv(site["value"]) for site in sites}
         return self.scored(Point(tuple(active), free, jnp.zeros(())))
+
+
+def as_sites(
+    structure: Structure, active: tuple[Active, ...], latents: Sites, rng: np.random.Generator
+) -> Sites:
+    """The inactive slab entries, which the sampler does not carry, are drawn from their prior."""
+    sites: Sites = {}
+    for network, (index, values) in zip(structure.networks, active, strict=True):
+        shape = (*index.shape[:-1], network.n_coefficients)
+        mask, slab = np.zeros(shape, np.int32), network.slab.draw(rng, shape).astype(values.dtype)
+        np.put_along_axis(mask, np.asarray(index), 1, axis=-1)
+        np.put_along_axis(slab, np.asarray(index), values, axis=-1)
+        sites |= {network.site("mask"): mask, network.site("slab"): slab}
+    return sites | latents

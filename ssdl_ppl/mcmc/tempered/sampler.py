@@ -12,9 +12,8 @@ from ssdl_ppl._runtime.compiling import jit_loop
 from ssdl_ppl._runtime.devices import full_precision
 from ssdl_ppl._runtime.types import Array, Sites
 from ssdl_ppl.mcmc.sampler import Run, Sampler, by_chain, refuse_if_not_finite
-from ssdl_ppl.mcmc.tempered.density import Active
+from ssdl_ppl.mcmc.tempered.density import Active, as_sites
 from ssdl_ppl.mcmc.tempered.kernel import Chain, ChainState, Stats
-from ssdl_ppl.mcmc.tempered.sites import as_sites
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.structure import Structure
 from ssdl_ppl.posterior.context import FitContext
