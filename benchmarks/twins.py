@@ -1,4 +1,4 @@
-"""Each piece of mathematics that the package has twice, beside the one that could replace it.
+"""Each job that the package can do in two ways, beside the one that could replace it.
 
 python benchmarks/twins.py
 
@@ -6,15 +6,19 @@ Each job is timed twice: first with any compiling, and then again.
 """
 
 import time
+from functools import partial
 from itertools import count
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jax.flatten_util import ravel_pytree
 from jax.scipy.stats import norm
+from numpyro.infer import MCMC
 
-from ssdl_ppl import InputGates, SparseBNN
+from ssdl_ppl import InputGates, SparseBNN, SparseBNNRegressor, SparseNUTS, fit_mcmc
 from ssdl_ppl._runtime.compiling import jit_loop
 from ssdl_ppl.distributions import ConditionalBernoulli
 from ssdl_ppl.distributions.fitted_mask import FittedMask
@@ -28,7 +32,10 @@ from ssdl_ppl.mcmc.tempered.density import JointDensity
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.pac_bayes.gaussian_guide import Gaussian, Rows
+from ssdl_ppl.posterior import predictive
 from ssdl_ppl.svi.rewiring.linearised import LeastSquares
+from ssdl_ppl.tables import cells as cell_tables
+from ssdl_ppl.tables import numbers
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(1000, 10))
@@ -145,6 +152,37 @@ def training_noise():
     return job(lambda key, shape: Noise(key).nearly_normal(shape)), job(jax.random.normal)
 
 
+def long_table():
+    """Intervals for 100,000 rows"""
+    fit = SparseBNNRegressor(n_members=4, random_state=0).fit(X, Y)
+    job = partial(fit.predict_interval, RNG.normal(size=(100_000, 10)).clip(-2, 2))
+    return job, mock.patch.object(predictive, "_LONG_TABLE", np.inf)(job)
+
+
+def plain_numbers():
+    """Ten columns of 100,000 numbers, from text"""
+    cells = pd.DataFrame(RNG.normal(size=(100_000, 10))).round(4).astype("string[pyarrow]")
+
+    def job():
+        table = cell_tables.Table("numbers", cells.add_prefix("x"))
+        return [table.read(name) for name in table.cells]
+
+    return job, mock.patch.object(numbers, "plain_numbers", lambda *_: None)(job)
+
+
+def chain_driver():
+    """Four tempered chains of 1,000 transitions"""
+    model, rows = SparseBNN(10, (2,), 4, likelihood_power=0.9), (X[:100], Y[:100])
+
+    def numpyros():
+        mcmc = MCMC(SparseNUTS(model), num_warmup=500, num_samples=500, num_chains=4, **quiet)
+        mcmc.run(jax.random.key(0), *rows)
+        return mcmc.get_samples()
+
+    quiet = {"chain_method": "sequential", "progress_bar": False}
+    return lambda: fit_mcmc(model, *rows, n_draws=500, progress=False).draws, numpyros
+
+
 def seconds(job) -> str:
     started = time.perf_counter()
     jax.block_until_ready(job())
@@ -161,6 +199,9 @@ def main() -> None:
         table_layout,
         integrator,
         training_noise,
+        long_table,
+        plain_numbers,
+        chain_driver,
     ):
         times = (f"{seconds(job)} s, {seconds(job)} s" for job in case())
         print("|", " | ".join([case.__doc__, *times]), "|", flush=True)
