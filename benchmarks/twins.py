@@ -163,11 +163,11 @@ def plain_numbers():
     """Ten columns of 100,000 numbers, from text"""
     cells = pd.DataFrame(RNG.normal(size=(100_000, 10))).round(4).astype("string[pyarrow]")
 
-    def job():
+    def job(*_):
         table = cell_tables.Table("numbers", cells.add_prefix("x"))
         return [table.read(name) for name in table.cells]
 
-    return job, mock.patch.object(numbers, "plain_numbers", lambda *_: None)(job)
+    return job, mock.patch.object(numbers, "plain_numbers", return_value=None)(job)
 
 
 def chain_driver():

@@ -1,6 +1,9 @@
-"""What the two public kernels share."""
+"""How the two public kernels plug into NumPyro's `MCMC`."""
 
-from collections.abc import Callable
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
 
 import jax
 from numpyro import handlers
@@ -8,39 +11,67 @@ from numpyro.infer.mcmc import MCMCKernel
 
 from ssdl_ppl._runtime.devices import full_precision
 from ssdl_ppl._runtime.types import Model
+from ssdl_ppl.mcmc.tempered.density import JointDensity
 from ssdl_ppl.models.all_rows import all_rows
+from ssdl_ppl.models.problem import Problem
+from ssdl_ppl.models.structure import Structure, inspect_model
+
+type Draw = Mapping[str, jax.Array]
+type _Args = tuple[object, ...]
+type _Kwargs = dict[str, object]
 
 
-class ModelKernel(MCMCKernel):
-    """Its state has the model's latent sites as `z`."""
+class ModelKernel[State](MCMCKernel):
+    """A subclass starts and steps one chain. Its state has the latent sites `z` and a `rng_key`."""
 
     sample_field = "z"
     default_fields = ("z", "diverging")
     model: Model
+    _n_warmup = 0
 
-    def postprocess_fn(
-        self, model_args: tuple[object, ...], model_kwargs: dict[str, object]
-    ) -> Callable[[dict[str, jax.Array]], dict[str, jax.Array]]:
-        """How `MCMC` completes a draw.
+    @abstractmethod
+    def _first(
+        self, structure: Structure, joint: JointDensity, key: jax.Array, given: Draw | None
+    ) -> State: ...
 
-        Parameters
-        ----------
-        model_args, model_kwargs
-            The model's arguments.
+    @abstractmethod
+    def _step(self, structure: Structure, joint: JointDensity, state: State) -> State: ...
 
-        Returns
-        -------
-        callable
-            Adds the model's deterministic sites, such as `f`, to a dict of its latent ones.
-        """
+    @full_precision()
+    def init(
+        self,
+        rng_key: jax.Array,
+        num_warmup: int,
+        init_params: Draw | None,
+        model_args: _Args,
+        model_kwargs: _Kwargs,
+    ) -> State:
+        """The first state, or with several keys those of vectorised chains."""
+        self._n_warmup = num_warmup
+        first = self._bound(self._first, rng_key, model_args, model_kwargs)
+        return jax.jit(first)(rng_key, init_params)
+
+    @full_precision()
+    def sample(self, state: Any, model_args: _Args, model_kwargs: _Kwargs) -> State:
+        """One transition."""
+        return self._bound(self._step, state.rng_key, model_args, model_kwargs)(state)
+
+    def _bound(
+        self, method: Callable[..., State], key: jax.Array, args: _Args, kwargs: _Kwargs
+    ) -> Callable[..., State]:
+        # Not kept on the kernel: with parallel chains it holds tracers, which cannot be pickled.
+        structure = inspect_model(self.model, args, kwargs)
+        joint = JointDensity.of(Problem.closed(self.model, args, kwargs), structure)
+        bound = partial(method, structure, joint)
+        return jax.vmap(bound) if jax.random.key_data(key).ndim > 1 else bound
+
+    def postprocess_fn(self, model_args: _Args, model_kwargs: _Kwargs) -> Callable[[Draw], Draw]:
+        """What adds the model's deterministic sites, such as `f`, to a draw."""
 
         @full_precision()
-        def with_deterministic(z: dict[str, jax.Array]) -> dict[str, jax.Array]:
-            trace = handlers.trace(handlers.substitute(all_rows(self.model), z)).get_trace(
-                *model_args, **model_kwargs
-            )
-            return z | {
-                n: site["value"] for n, site in trace.items() if site["type"] == "deterministic"
-            }
+        def with_deterministic(z: Draw) -> Draw:
+            model = handlers.substitute(all_rows(self.model), z)
+            sites = handlers.trace(model).get_trace(*model_args, **model_kwargs).values()
+            return {**z, **{x["name"]: x["value"] for x in sites if x["type"] == "deterministic"}}
 
         return with_deterministic

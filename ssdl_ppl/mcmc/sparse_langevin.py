@@ -1,13 +1,11 @@
 """The kernel for an `active_share`, for NumPyro's own `MCMC`."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from ssdl_ppl._runtime import checks
-from ssdl_ppl._runtime.devices import full_precision
 from ssdl_ppl._runtime.types import Model
 from ssdl_ppl.distributions.flat_top import unthresholded
 from ssdl_ppl.errors import InputError
@@ -16,10 +14,9 @@ from ssdl_ppl.mcmc.langevin.any_model import AnyModel
 from ssdl_ppl.mcmc.langevin.density import Density
 from ssdl_ppl.mcmc.langevin.exchange import twins_in_any_model
 from ssdl_ppl.mcmc.langevin.kernel import ENERGY_ERROR, Chain, State
-from ssdl_ppl.mcmc.model_kernel import ModelKernel
+from ssdl_ppl.mcmc.model_kernel import Draw, ModelKernel
 from ssdl_ppl.mcmc.tempered.density import JointDensity
-from ssdl_ppl.models.problem import Problem
-from ssdl_ppl.models.structure import Structure, inspect_model
+from ssdl_ppl.models.structure import Structure
 
 
 class SparseLangevinState(NamedTuple):
@@ -35,7 +32,7 @@ class SparseLangevinState(NamedTuple):
     rng_key: jax.Array
 
 
-class SparseLangevin(ModelKernel):
+class SparseLangevin(ModelKernel[SparseLangevinState]):
     """A kernel for any model whose networks have an `active_share`, for NumPyro's own `MCMC`.
 
     A transition takes 20 microcanonical Langevin steps, which move the values, the mask and the
@@ -75,90 +72,31 @@ class SparseLangevin(ModelKernel):
     def __init__(self, model: Model, *, energy_error: float = ENERGY_ERROR) -> None:
         self.model, self._energy_error = model, checks.positive_number("energy_error", energy_error)
 
-    @full_precision()
-    def init(
-        self,
-        rng_key: jax.Array,
-        num_warmup: int,
-        init_params: Mapping[str, jax.Array] | None,
-        model_args: tuple[object, ...],
-        model_kwargs: dict[str, object],
+    def _first(
+        self, structure: Structure, joint: JointDensity, key: jax.Array, given: Draw | None
     ) -> SparseLangevinState:
-        """The first state. `MCMC` calls this.
-
-        Parameters
-        ----------
-        rng_key : key, or keys of shape (chains,) for vectorised chains
-        num_warmup : int
-        init_params : dict of arrays, or None
-        model_args, model_kwargs
-            The model's arguments.
-
-        Returns
-        -------
-        SparseLangevinState
-        """
-        structure, density = self._density(model_args, model_kwargs)
+        density = Density.of(structure, AnyModel(joint))
         wanted = {network.site("unthresholded") for network in structure.networks}
         wanted |= {latent.name for latent in structure.latents}
-        if init_params is not None and (absent := wanted - set(init_params)):
+        if given is not None and (absent := wanted - set(given)):
             raise InputError(f"init_params lacks the sites {sorted(absent)}.")
+        key, own = jax.random.split(key)
+        values = sites.values_of(structure, given) if given else sites.prior_values(structure, own)
+        state = State.at(density, values, twins_in_any_model(density, values))
+        n_warmup, n_held = jnp.array([self._n_warmup, 0 if given else self._n_warmup // 2])
+        return _numpyro_state(density, state, n_warmup, n_held, key)
 
-        def start(key: jax.Array, given: Mapping[str, jax.Array] | None) -> SparseLangevinState:
-            key, own = jax.random.split(key)
-            values = (
-                sites.values_of(structure, given) if given else sites.prior_values(structure, own)
-            )
-            state = State.at(density, values, twins_in_any_model(density, values))
-            n_warmup, n_held = jnp.array([num_warmup, 0 if given else num_warmup // 2])
-            return _numpyro_state(density, state, n_warmup, n_held, key)
-
-        return jax.jit(jax.vmap(start) if _is_batch(rng_key) else start)(rng_key, init_params)
-
-    @full_precision()
-    def sample(
-        self,
-        state: SparseLangevinState,
-        model_args: tuple[object, ...],
-        model_kwargs: dict[str, object],
+    def _step(
+        self, structure: Structure, joint: JointDensity, state: SparseLangevinState
     ) -> SparseLangevinState:
-        """One transition. `MCMC` calls this.
-
-        Parameters
-        ----------
-        state : SparseLangevinState
-        model_args, model_kwargs
-            The model's arguments.
-
-        Returns
-        -------
-        SparseLangevinState
-        """
-        density = self._density(model_args, model_kwargs)[1]
-
-        def step(state: SparseLangevinState) -> SparseLangevinState:
-            key, own = jax.random.split(state.rng_key)
-            chain = Chain(density, state.n_warmup, state.n_held, self._energy_error)
-            return _numpyro_state(
-                density, chain.step(state.chain, own), state.n_warmup, state.n_held, key
-            )
-
-        return (jax.vmap(step) if _is_batch(state.rng_key) else step)(state)
+        density, lengths = Density.of(structure, AnyModel(joint)), (state.n_warmup, state.n_held)
+        key, own = jax.random.split(state.rng_key)
+        moved = Chain(density, *lengths, self._energy_error).step(state.chain, own)
+        return _numpyro_state(density, moved, *lengths, key)
 
     def get_diagnostics_str(self, state: SparseLangevinState) -> str:
         """The text beside `MCMC`'s progress bar."""
         return f"steps of size {state.step_size:.2e}"
-
-    def _density(
-        self, args: tuple[object, ...], kwargs: dict[str, object]
-    ) -> tuple[Structure, Density]:
-        structure = inspect_model(self.model, args, kwargs)
-        joint = JointDensity.of(Problem.closed(self.model, args, kwargs), structure)
-        return structure, Density.of(structure, AnyModel(joint))
-
-
-def _is_batch(key: jax.Array) -> bool:
-    return jax.random.key_data(key).ndim > 1
 
 
 def _numpyro_state(

@@ -5,14 +5,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ssdl_ppl._runtime.devices import full_precision
 from ssdl_ppl._runtime.types import Model
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.mcmc.model_kernel import ModelKernel
+from ssdl_ppl.mcmc.model_kernel import Draw, ModelKernel
 from ssdl_ppl.mcmc.tempered.density import JointDensity
 from ssdl_ppl.mcmc.tempered.kernel import Chain, ChainState, KernelOptions, Stats
-from ssdl_ppl.models.problem import Problem
-from ssdl_ppl.models.structure import inspect_model
+from ssdl_ppl.models.structure import Structure
 
 
 class SparseNUTSState(NamedTuple):
@@ -32,7 +30,7 @@ class SparseNUTSState(NamedTuple):
     """It drives the next transition. `MCMC` replaces it when `run` follows `warmup`."""
 
 
-class SparseNUTS(ModelKernel):
+class SparseNUTS(ModelKernel[SparseNUTSState]):
     """An exact kernel for any model whose networks have an `n_active`, for NumPyro's own `MCMC`.
 
     It alternates NUTS on the active values and the other latents with moves on the mask that keep
@@ -85,85 +83,27 @@ class SparseNUTS(ModelKernel):
     ) -> None:
         self.model = model
         self._options = KernelOptions(target_accept, n_temperatures, max_tree_depth)
-        self._n_warmup, self._is_vectorised = 0, False
 
-    @full_precision()
-    def init(
-        self,
-        rng_key: jax.Array,
-        num_warmup: int,
-        init_params: object,
-        model_args: tuple[object, ...],
-        model_kwargs: dict[str, object],
+    def _first(
+        self, structure: Structure, joint: JointDensity, key: jax.Array, given: Draw | None
     ) -> SparseNUTSState:
-        """Draw every rung's start from the prior. `MCMC` calls this.
-
-        Parameters
-        ----------
-        rng_key : key, or keys of shape (chains,) for vectorised chains
-        num_warmup : int
-        init_params : None
-            Anything else is refused.
-        model_args, model_kwargs
-            The model's arguments.
-
-        Returns
-        -------
-        SparseNUTSState
-        """
-        if init_params is not None:
+        if given is not None:
             raise InputError(
                 "SparseNUTS starts every chain from the prior, so it takes no init_params."
             )
-        self._n_warmup, self._is_vectorised = num_warmup, jax.random.key_data(rng_key).ndim > 1
-        chain = self._chain(model_args, model_kwargs)
+        chain = self._options.chain(joint, self._n_warmup)
+        stats = jax.eval_shape(chain.step, state := chain.start(key))[1]
+        return _numpyro_state(chain, state, jax.tree.map(jnp.zeros_like, stats))
 
-        def start(key: jax.Array) -> SparseNUTSState:
-            state = chain.start(key)
-            stats = jax.eval_shape(chain.step, state)[1]
-            return _numpyro_state(
-                chain, state, jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), stats)
-            )
-
-        return jax.jit(jax.vmap(start) if self._is_vectorised else start)(rng_key)
-
-    @full_precision()
-    def sample(
-        self,
-        state: SparseNUTSState,
-        model_args: tuple[object, ...],
-        model_kwargs: dict[str, object],
+    def _step(
+        self, structure: Structure, joint: JointDensity, state: SparseNUTSState
     ) -> SparseNUTSState:
-        """One transition at every rung, and exchanges between neighbours. `MCMC` calls this.
-
-        Parameters
-        ----------
-        state : SparseNUTSState
-        model_args, model_kwargs
-            The model's arguments.
-
-        Returns
-        -------
-        SparseNUTSState
-        """
-        chain = self._chain(model_args, model_kwargs)
-
-        def step(state: ChainState) -> SparseNUTSState:
-            return _numpyro_state(chain, *chain.step(state))
-
-        return (jax.vmap(step) if self._is_vectorised else step)(
-            state.chain._replace(key=state.rng_key)
-        )
+        chain = self._options.chain(joint, self._n_warmup)
+        return _numpyro_state(chain, *chain.step(state.chain._replace(key=state.rng_key)))
 
     def get_diagnostics_str(self, state: SparseNUTSState) -> str:
         """The text beside `MCMC`'s progress bar."""
         return f"{state.num_steps} steps of size {state.step_size:.2e}"
-
-    def _chain(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Chain:
-        # Not kept on the kernel: with parallel chains it holds tracers, which cannot be pickled.
-        structure = inspect_model(self.model, args, kwargs)
-        density = JointDensity.of(Problem.closed(self.model, args, kwargs), structure)
-        return self._options.chain(density, self._n_warmup)
 
 
 def _numpyro_state(chain: Chain, state: ChainState, stats: Stats) -> SparseNUTSState:

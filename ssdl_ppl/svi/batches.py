@@ -49,19 +49,12 @@ def choose_batch_size(problem: Problem, given: int | None, *, repeats_rows: bool
     return size if takes_batches and n_rows > _FEWEST_BATCHES * size else n_rows
 
 
-@dataclass(frozen=True)
-class Feed:
-    """Called on a problem, it gives the one that a step trains on, with its data on the device."""
-
-    batch_size: int
-    sharding: NamedSharding | None = None
-    """How several devices share each batch."""
-
-    def __call__(self, problem: Problem) -> Problem:
-        batched = _in_batches(problem, self.batch_size)
-        if self.sharding is not None:
-            batched = replace(batched, program=_Sharded(batched.program, self.sharding))
-        return devices.copied_to_each(batched, self.sharding)
+def for_training(problem: Problem, batch_size: int, sharding: NamedSharding | None) -> Problem:
+    """The problem that a step trains on, on the device. Several share each batch by `sharding`."""
+    batched = _in_batches(problem, batch_size)
+    if sharding is not None:
+        batched = replace(batched, program=_Sharded(batched.program, sharding))
+    return devices.copied_to_each(batched, sharding)
 
 
 def _in_batches(problem: Problem, batch_size: int) -> Problem:

@@ -31,7 +31,7 @@ from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.reports import ELBOReport
 from ssdl_ppl.posterior.results import GuidePosterior, MixturePosterior
 from ssdl_ppl.svi import mixture, search
-from ssdl_ppl.svi.batches import Feed, choose_batch_size
+from ssdl_ppl.svi.batches import choose_batch_size, for_training
 from ssdl_ppl.svi.best_start import best_of
 from ssdl_ppl.svi.checkpoint import Checkpoint
 from ssdl_ppl.svi.elbo import exact_elbo
@@ -181,10 +181,10 @@ def fit_svi(
 
     if devices is None and n_first == 1 and len(accelerators()) > 1:
         devices = accelerators()
-    feed = Feed(batch_size, None if devices is None else over_rows(devices))
+    batched = for_training(problem, batch_size, None if devices is None else over_rows(devices))
     # Two runs that wait for the same devices could block each other.
     n_jobs = n_jobs if devices is None else 1
-    trainer = Trainer(feed(problem), feed, factorised, schedules[0], n_steps, optimizer)
+    trainer = Trainer(batched, batch_size, factorised, schedules[0], n_steps, optimizer)
     name = model if isinstance(model, SparseBNN) else getattr(model, "__qualname__", None)
     identity = (context.data_hash, repr(name), guide, training, seed, optimizer is None, start)
     first_weights = [own.first_kl_weight for own in schedules]

@@ -1,6 +1,6 @@
 """The compiled pieces of `fit_svi`: a start, and a chunk of NumPyro's SVI updates."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -18,7 +18,6 @@ from ssdl_ppl._runtime.pytrees import traced
 from ssdl_ppl.guides.factorised import TRAINING_SITE, FactorisedGuide
 from ssdl_ppl.guides.families.base import Params
 from ssdl_ppl.models.problem import Problem
-from ssdl_ppl.svi.batches import Feed
 from ssdl_ppl.svi.loss import SparseELBO
 from ssdl_ppl.svi.schedule import Schedule
 
@@ -43,14 +42,14 @@ class Trainer:
     """Everything a step needs. Only shapes, the families and the optimiser are compiled in."""
 
     problem: Problem
-    """As `feed` gave it."""
-    feed: Feed
+    """As `for_training` gave it."""
+    batch_size: int
     guide: FactorisedGuide
     schedule: Schedule
     n_steps: int
     optimizer: Optimizer | None
     """None for Adam with a rate that decays once the budget is S."""
-    peak_rate: float = field(default_factory=lambda: _LEARNING_RATE)
+    peak_rate: float = _LEARNING_RATE
 
     def _learning_rate(self, step: jax.Array) -> jax.Array:
         start = self.schedule.shrink_until
@@ -73,7 +72,7 @@ class Trainer:
 
     def _is_large(self) -> bool:
         size = sum(family.network.n_coefficients for family in self.guide.families)
-        return size * self.feed.batch_size > _LARGE_STEP
+        return size * self.batch_size > _LARGE_STEP
 
     @partial(jit_loop, is_large=_is_large)
     def advance(self, state: SVIState, n_updates: int) -> tuple[SVIState, Params, jax.Array]:

@@ -21,7 +21,7 @@ from ssdl_ppl import (
     likelihoods,
 )
 from ssdl_ppl.models.problem import Problem
-from ssdl_ppl.svi.batches import Feed
+from ssdl_ppl.svi.batches import for_training
 from ssdl_ppl.svi.checkpoint import Checkpoint
 from ssdl_ppl.svi.trainer import Trainer
 
@@ -112,7 +112,9 @@ def test_other_data_budgets_and_lengths_compile_nothing(compilations):
 def test_a_chunk_needs_no_transfer():
     problem = Problem.of(HINGES, *two_hinges(1000, 0))
     guide = SpikeSlabGuide(HINGES).build(problem.structure())
-    trainer = jax.device_put(Trainer(Feed(128)(problem), Feed(128), guide, Schedule(), 100, None))
+    trainer = jax.device_put(
+        Trainer(for_training(problem, 128, None), 128, guide, Schedule(), 100, None)
+    )
     params = guide.initial_params(np.random.default_rng(0).standard_normal)
     state, count = trainer.start(0, params, np.array(guide.dense_budgets())), jax.device_put(100)
     trainer.advance(state, count)
