@@ -76,7 +76,7 @@ def scored(
     estimator: SparseEstimator, train: TrainingData, test: TrainingData, units: np.ndarray
 ) -> HeldOutFit:
     """Score a fit to `train`. The rows of `test` that share a unit are not independent."""
-    outcome, classes = outcome_of(estimator), getattr(estimator, "_labels", None)
+    outcome, classes = outcome_of(estimator), estimator.fitted_.target.labels
     truth = test.truth(classes)
     if classes is None:
         predicted = estimator.predict(test.X, **test.at_exposure)

@@ -19,6 +19,7 @@ from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.types import Model, Sites, TableLike
 from ssdl_ppl.errors import ConvergenceWarning, InputError
 from ssdl_ppl.mcmc.cost import MOST_WORK, gradient_work, refuse_if_too_large, work
+from ssdl_ppl.mcmc.langevin.kernel import energy_error_for
 from ssdl_ppl.mcmc.langevin.sampler import LangevinSampler
 from ssdl_ppl.mcmc.sampler import Sampler
 from ssdl_ppl.mcmc.tempered.density import JointDensity
@@ -195,7 +196,7 @@ def _sampler(
         n_held = 0 if has_init else n_warmup // 2
         refuse_if_too_large(cost, max_work)
         sampler = LangevinSampler.of(
-            problem, structure, n_warmup, n_held, options.target_accept, seed
+            problem, structure, n_warmup, n_held, energy_error_for(options.target_accept), seed
         )
         return sampler, cost / _LANGEVIN_SHARE
     cost = work(problem.n_rows, structure.networks)

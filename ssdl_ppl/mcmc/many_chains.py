@@ -16,7 +16,7 @@ from ssdl_ppl._runtime.jobs import run_all
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.types import Advance
 from ssdl_ppl.mcmc.cost import WORK_PER_SECOND, gradient_work
-from ssdl_ppl.mcmc.langevin.kernel import N_STEPS
+from ssdl_ppl.mcmc.langevin.kernel import N_STEPS, energy_error_for
 from ssdl_ppl.mcmc.langevin.sampler import LangevinSampler
 from ssdl_ppl.mcmc.sampler import Run, by_chain
 from ssdl_ppl.mcmc.starts.default import Starts
@@ -27,6 +27,8 @@ from ssdl_ppl.posterior.results import MCMCPosterior
 _FIRST_CHAINS, _FEWEST_TRANSITIONS = 4, 30
 _FULL_WORK, _MOST_SHARE = 4e5, 0.75
 """A chain takes n_steps × √(this / `gradient_work`) gradients, but at most this share of them."""
+_LEAST_ERROR_SHARE = 0.25
+"""Of the usual energy error. It widens a small table's posterior most, whose steps are cheap."""
 _BUDGET, _CONVERGING_BUDGET = 90, 14
 """In a core's nominal seconds: for all chains, and for lengthening the first to convergence."""
 _MARGIN = 0.9
@@ -124,7 +126,9 @@ def fit_many_chains(
     structure = problem.structure()
     work = gradient_work(problem.n_rows, structure.networks)
     plan = Plan.first(work, n_steps, most_chains, precision, **lengths)
-    sampler = LangevinSampler.of(problem, structure, plan.n_warmup, 0, target_accept, seed)
+    care = 1 if target_accept else min(max(work / _FULL_WORK, _LEAST_ERROR_SHARE), 1)
+    energy_error = care * energy_error_for(target_accept)
+    sampler = LangevinSampler.of(problem, structure, plan.n_warmup, 0, energy_error, seed)
     starts = Starts.of(problem, n_steps)
 
     def new_chain(advance: Advance, plan: Plan, number: int) -> Run:

@@ -15,7 +15,7 @@ def test_the_compare_command(tmp_path):
         rng.normal(size=(40, 1)) + 0.6 * rng.normal(size=(40, 3)), columns=["a", "$x_{1$", "c"]
     )
     X.assign(y=X @ [1, -0.5, 0] + rng.normal(size=40)).to_csv(tmp_path / "table.csv", index=False)
-    settings = ["max_rows=30", "max_inputs=2", "hidden=2", "n_draws=500", "n_particles=128"]
+    settings = ["max_rows=30", "max_inputs=2", "hidden=()", "n_draws=500", "n_particles=128"]
     options = [part for setting in settings for part in ("--set", setting)]
     command = [
         "compare",
@@ -28,7 +28,7 @@ def test_the_compare_command(tmp_path):
     ]
     status, out, err = ssdl(*command)
     assert status == 0
-    assert "hidden=(2,), tanh, 5 of 9 coefficients" in err
+    assert "hidden=(), tanh, 2 of 3 coefficients" in err
     assert "30 of 40 rows" in err
     assert "moments/full" in out
     worst = pd.read_csv(tmp_path / "out" / "comparison.csv").iloc[-1]

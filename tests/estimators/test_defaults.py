@@ -129,7 +129,8 @@ def test_a_column_that_the_shortlist_misses_still_enters(monkeypatch):
 def test_the_default_agrees_with_numpyros_nuts():
     X, y = two_of_ten(60, 0)
     X, y = X[list("abcd")], 0.3 * y + np.random.default_rng(1).normal(size=60)
-    fit = SparseBNNRegressor((4,), random_state=0).fit(X, y)
+    # Longer chains than the default's, whose sds vary by 4% from seed to seed.
+    fit = SparseBNNRegressor((4,), mcmc_options={"n_draws": 2000}, random_state=0).fit(X, y)
     model = fit.posteriors_[0].model
     scaled = (tabular.standardised(fit, X), fit.fitted_.target.scaling.apply(y.to_numpy()))
     sizes = {"num_warmup": 400, "num_samples": 4000}

@@ -4,7 +4,7 @@ import copy
 import io
 import sys
 import types
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import jax
 import jax.numpy as jnp
@@ -208,7 +208,8 @@ def test_a_released_file_explains_itself(name):
 
 def test_a_certified_regressor_explains_its_clipped_prediction():
     opened, X = ssdl_ppl.load(FILES / "v3_regressor.ssdl"), np.array([[2.0, 0], [-2, 1], [0, 1]])
-    opened.certified_loss_ = ClippedSquaredLoss(-1.0, 1.0)
+    clipped = replace(opened.fitted_.target, certified_loss=ClippedSquaredLoss(-1.0, 1.0))
+    opened._keep(replace(opened.fitted_, target=clipped))
     exact = exact_shapley(opened.predict, X[0], X[1:])
     assert_allclose(opened.explain(X[:1], X[1:]).values[0], exact, atol=1e-9)
 

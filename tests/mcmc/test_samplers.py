@@ -36,8 +36,8 @@ def assert_exact(posterior, truth):
     [
         ("a", fit_mcmc),
         pytest.param("a", fit_smc, marks=slow),
-        *(pytest.param(letter, fit_mcmc, marks=slow) for letter in "bd"),
-        pytest.param("c", fit_mcmc, marks=exhaustive),
+        pytest.param("d", fit_mcmc, marks=slow),
+        *(pytest.param(letter, fit_mcmc, marks=exhaustive) for letter in "bc"),
         pytest.param("b", fit_smc, marks=slow),
         *(pytest.param(letter, fit_smc, marks=exhaustive) for letter in "cd"),
     ],

@@ -1,5 +1,7 @@
 """Users' own models, and NumPyro's own tools, against the closed forms of a linear model."""
 
+from unittest import mock
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -199,7 +201,8 @@ def test_the_training_rows_arguments_serve_only_those_rows(tmp_path):
 
     kind, record = storage.read(path)
     del record["setting"]["x_hash"]
-    storage.write(path, kind, record)
+    with mock.patch.object(storage, "FORMAT_VERSION", 2):
+        storage.write(path, kind, record)
     older = ssdl_ppl.load(path, model=grouped_model)
     assert older.problem(X, y, None).digest() == fit.context.data_hash
     with pytest.raises(ValueError, match="Pass them again"):
@@ -243,7 +246,7 @@ def bnn(n_active):
     ids=["NUTS", "DiscreteHMCGibbs", "AutoNormal"],
 )
 def test_numpyros_algorithms_refuse_an_exact_mask(start):
-    with pytest.raises((RuntimeError, ValueError, AssertionError), match="discrete"):
+    with pytest.raises((RuntimeError, ValueError, AssertionError), match=r"[Dd]iscrete"):
         start(bnn(1))
 
 

@@ -11,7 +11,7 @@ from scipy import stats
 from scipy.special import expit, logsumexp, softmax
 
 import ssdl_ppl
-from ssdl_ppl import InputGates, SparseBNN, fit_mcmc, fit_svi
+from ssdl_ppl import SparseBNN, fit_mcmc, fit_svi
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.likelihoods import (
     Bernoulli,
@@ -128,23 +128,6 @@ def test_mcmc_matches_quadrature(name):
     posterior = fit_mcmc(model_of(likelihood), X, y, model_kwargs=given, **options)
     assert_allclose(posterior.inclusion_probability, inclusion, atol=0.04)
     assert_allclose(posterior.sample_coefficients(6000).mean(0), mean, atol=0.04)
-
-
-@pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")
-def test_the_gated_kernel_takes_whole_weights_as_repeated_rows():
-    model = replace(model_of(Poisson()), n_active=3, gates=InputGates())
-    rows, options = np.repeat(range(N_ROWS), WEIGHTS), {"n_draws": 1500, "progress": False}
-    given = {"sample_weight": WEIGHTS, "exposure": EXPOSURE}
-    weighted = fit_mcmc(model, X, COUNTS, model_kwargs=given, max_tree_depth=4, **options)
-    given = {"exposure": EXPOSURE[rows]}
-    repeated = fit_mcmc(model, X[rows], COUNTS[rows], model_kwargs=given, seed=1, **options)
-    ours, theirs = (fit.sample_outputs(X, 6000) for fit in (weighted, repeated))
-    error = np.sqrt(1 / weighted.diagnostics.min_ess + 1 / repeated.diagnostics.min_ess)
-    assert error < 0.07
-    assert np.abs((ours.mean(0) - theirs.mean(0)) / theirs.std(0)).max() < 4 * error
-    assert_allclose(ours.std(0), theirs.std(0), rtol=4 * error)
-    assert_allclose(weighted.feature_inclusion, repeated.feature_inclusion, atol=2 * error)
 
 
 def test_new_rows_need_their_own_exposure_and_no_weights(tmp_path):

@@ -64,7 +64,7 @@ def predict(
         raise InputError(f"{model} holds no estimator; open it in Python with ssdl_ppl.load.")
     if times is not None and estimator.kind != "survival":
         raise InputError(f"--times is for a model that was fitted with --event; {model} was not.")
-    if intervals and not hasattr(estimator, "_mixture"):
+    if intervals and not hasattr(estimator, "posteriors_"):
         raise InputError(f"--intervals needs probabilities, and {model} gives only a label.")
     at = {} if times is None else _times(times)
     with saved_model.checked_on_failure(estimator, model):

@@ -17,7 +17,7 @@ from ssdl_ppl.mcmc.langevin import sites
 from ssdl_ppl.mcmc.langevin.any_model import AnyModel
 from ssdl_ppl.mcmc.langevin.density import Density, Values
 from ssdl_ppl.mcmc.langevin.exchange import Twins, twins_in, twins_in_any_model
-from ssdl_ppl.mcmc.langevin.kernel import N_STEPS, Chain, State, energy_error_for
+from ssdl_ppl.mcmc.langevin.kernel import N_STEPS, Chain, State
 from ssdl_ppl.mcmc.langevin.table import Table
 from ssdl_ppl.mcmc.sampler import Run, Sampler, by_chain, refuse_if_not_finite
 from ssdl_ppl.mcmc.tempered.density import JointDensity
@@ -110,7 +110,7 @@ class LangevinSampler(Sampler):
         structure: Structure,
         n_warmup: int,
         n_held: int,
-        target_accept: float | None,
+        energy_error: float,
         seed: int,
     ) -> Self:
         model, X, twins = problem.model, problem.X, None
@@ -124,9 +124,7 @@ class LangevinSampler(Sampler):
             twins = {"unthresholded": found} if found.chances.any() else {}
         else:
             data = AnyModel(JointDensity.of(jax.device_put(problem), structure))
-        chain = Chain(
-            Density.of(structure, data), n_warmup, n_held, energy_error_for(target_accept)
-        )
+        chain = Chain(Density.of(structure, data), n_warmup, n_held, energy_error)
         return cls(problem, structure, chain, twins, seed)
 
     def first_state(self, seed: int, given: Sites | None) -> _Chained:
