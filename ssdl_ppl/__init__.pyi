@@ -28,7 +28,9 @@ from .mcmc.sparse_langevin import SparseLangevin as SparseLangevin
 from .mcmc.sparse_nuts import SparseNUTS as SparseNUTS
 from .models.bnn import SparseBNN as SparseBNN
 from .models.gates import InputGates as InputGates
+from .models.groups import GroupEffects as GroupEffects
 from .models.levels import LevelEffects as LevelEffects
+from .models.monotonic import Monotonic as Monotonic
 from .models.network import sparse_network as sparse_network
 from .models.slabs.gaussian import GaussianSlab as GaussianSlab
 from .models.slabs.laplace import LaplaceSlab as LaplaceSlab

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
-from ssdl_ppl._runtime.types import Array, Scalar
+from ssdl_ppl._runtime.types import Array
 
 
 def soft_threshold[A: Array](u: A, half_width: Array | float, xp: ModuleType = jnp) -> A:
@@ -23,7 +23,7 @@ def unthresholded[A: Array](
 
 
 @jax.jit
-def half_width_of(slab: dist.Distribution, share: Scalar) -> jax.Array:
+def half_width_of(slab: dist.Distribution, share: Array | float) -> jax.Array:
     """Of a flat part that is as high as the slab's peak, and leaves the slab this share."""
     return (1 - share) / share / (2 * jnp.exp(slab.log_prob(jnp.zeros(()))))
 
@@ -36,9 +36,9 @@ class FlatTop(dist.Distribution):
 
     pytree_data_fields = ("slab", "share", "half_width")
 
-    def __init__(self, slab: dist.Distribution, share: Scalar) -> None:
+    def __init__(self, slab: dist.Distribution, share: Array | float) -> None:
         self.slab, self.share, self.half_width = slab, share, half_width_of(slab, share)
-        super().__init__(validate_args=False)
+        super().__init__(jnp.shape(share), validate_args=False)
 
     @property
     def support(self) -> constraints.Constraint:
@@ -51,6 +51,6 @@ class FlatTop(dist.Distribution):
 
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         for_slab, for_rest = jax.random.split(key)
-        chance, place = jax.random.uniform(for_rest, (2, *sample_shape))
-        values = (chance < self.share) * self.slab.sample(for_slab, sample_shape)
+        chance, place = jax.random.uniform(for_rest, (2, *(shape := self.shape(sample_shape))))
+        values = (chance < self.share) * self.slab.sample(for_slab, shape)
         return unthresholded(values, self.half_width, place)

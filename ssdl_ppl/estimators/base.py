@@ -1,6 +1,6 @@
 """The base of the sparse estimators: their parameters, their one `fit`, and thin methods."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -20,12 +20,13 @@ from ssdl_ppl.estimators.members import fitted_record, members_of, warn_unless_c
 from ssdl_ppl.estimators.rows import Rows, prepared_rows
 from ssdl_ppl.estimators.tabular import codes_of, table_record
 from ssdl_ppl.estimators.tasks import Task
-from ssdl_ppl.explain import inclusion
+from ssdl_ppl.explain import contrasts, group_tables, inclusion
 from ssdl_ppl.explain.arviz_tree import tree_of
 from ssdl_ppl.explain.explanation import Explanation
 from ssdl_ppl.explain.fitted import Fitted
 from ssdl_ppl.explain.importance import Observed, importance_table
-from ssdl_ppl.explain.partial_dependence import deciles_of, effect_of
+from ssdl_ppl.explain.interactions import interaction_table
+from ssdl_ppl.explain.partial_dependence import deciles_of, effect_of, joint_effect_of
 from ssdl_ppl.explain.shapley import explanation_of
 from ssdl_ppl.explain.sparse_export import sparse_model
 from ssdl_ppl.io import storage
@@ -37,10 +38,13 @@ from ssdl_ppl.models.sparse_model import SparseModel
 from ssdl_ppl.posterior.diagnostics import Diagnostics
 from ssdl_ppl.posterior.predictive import Mixture
 from ssdl_ppl.tables.design import Design
+from ssdl_ppl.tables.groups import group_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from xarray import DataTree
+
+type Column = str | int
 
 _MOST_DRAWN_WEIGHTS = 60
 """With more lines, a figure of the network is hard to read."""
@@ -68,19 +72,22 @@ class SparseEstimator(BaseEstimator):
     repeats: str = "keep"
     weighting: str = "auto"
     precision: float = 0.25
+    always_include: Sequence[str | int] = ()
+    monotonic_cst: Mapping[str, int] | ArrayLike | None = None
 
     def _fit(
         self,
         X: TableLike,
         y: ArrayLike,
-        groups: ArrayLike | None,
+        groups: TableLike | None,
         given: RowArguments,
         task_of: Callable[[Rows, Params], Task],
     ) -> Self:
         params, seed = self.get_params(deep=False), tabular.seed_of(self.random_state)
         rows = prepared_rows(X, y, groups, given, params)
         task = task_of(rows, params)
-        model = model_for(task.rows.inputs, len(rows.y), rows.weights, task.likelihood, params)
+        about = task.rows.inputs, len(rows.y), rows.given, task.likelihood
+        model = model_for(*about, params, is_mirrored=task.target.scaling.scale < 0)
         posteriors = members_of(model, task, params, seed)
         fitted = fitted_record(task, posteriors, Mixture.of(posteriors, seed))
         tabular.keep_rows(self, task.rows)
@@ -110,6 +117,13 @@ class SparseEstimator(BaseEstimator):
         return self._fitted.diagnostics
 
     @property
+    def group_sd_(self) -> pd.DataFrame:
+        """Each grouping's sd: its `estimate`, and the `lower` and `upper` ends of a 90% interval."""
+        if self._fitted.groupings is None:
+            raise AttributeError("group_sd_ needs a fit with groups.")
+        return group_tables.sd_table(self.fitted_, 0.9)
+
+    @property
     def input_names_(self) -> list[str]:
         """The columns' names, or x0, x1, ... if they had none."""
         return self.inputs_.names
@@ -129,9 +143,11 @@ class SparseEstimator(BaseEstimator):
         check_takes_exposure(self.likelihood_)
         return row_checks.exposures(exposure, n_rows, allow_zero=True)
 
-    def _design(self, X: TableLike, exposure: ArrayLike | None = None) -> Design:
+    def _design(
+        self, X: TableLike, groups: TableLike | None = None, exposure: ArrayLike | None = None
+    ) -> Design:
         codes = codes_of(self, X)
-        return self.fitted_.design(codes, self._exposure(exposure, len(codes)))
+        return self.fitted_.design(codes, self._exposure(exposure, len(codes)), groups)
 
     def _summarised(
         self, summary: Callable[..., jax.Array], *rows: Any, **options: Any
@@ -310,7 +326,7 @@ class SparseEstimator(BaseEstimator):
     def partial_dependence(
         self,
         X: TableLike,
-        column: str | int,
+        column: Column | tuple[Column, Column],
         *,
         n_points: int = 25,
         level: float = 0.95,
@@ -321,8 +337,9 @@ class SparseEstimator(BaseEstimator):
         Parameters
         ----------
         X : array or DataFrame of shape (rows, features)
-        column : str or int
-            A name, or a position from 0.
+        column : str or int, or a pair of them
+            A name, or a position from 0. A pair gives the first one's curve at up to five values of
+            the second, which the result has as `second_value`.
         n_points : int
             The most values of the input. Of a category, the commonest levels are shown.
         level : float
@@ -345,19 +362,29 @@ class SparseEstimator(BaseEstimator):
         >>> (np.diff(curve["mean"]) / np.diff(curve["value"])).round().tolist()
         [2.0, 2.0]
         """
-        codes, position = codes_of(self, X), self.inputs_.position(column)
+        codes, places = codes_of(self, X), self._positions(column)
         band = checks.whole_number("n_points", n_points, minimum=2), checks.fraction("level", level)
-        work = self.n_jobs, self.verbose
-        return effect_of(self.fitted_, codes, position, *band, move_twins, *work)
+        rest = *band, move_twins, self.n_jobs, self.verbose
+        if len(places) == 1:
+            return effect_of(self.fitted_, codes, places[0], *rest)
+        return joint_effect_of(self.fitted_, codes, places, *rest)
 
-    def plot_partial_dependence(self, X: TableLike, column: str | int, **options: Any) -> "Figure":
+    def _positions(self, column: Column | Sequence[Column]) -> list[int]:
+        return list(
+            map(self.inputs_.position, column if isinstance(column, tuple | list) else [column])
+        )
+
+    def plot_partial_dependence(
+        self, X: TableLike, column: Column | tuple[Column, Column], **options: Any
+    ) -> "Figure":
         """Draw `partial_dependence` and its notes, with the input's deciles or its levels' counts.
 
         Parameters
         ----------
         X : array or DataFrame of shape (rows, features)
-        column : str or int
-            A name, or a position from 0.
+        column : str or int, or a pair of them
+            A name, or a position from 0. A pair gives the first one's curve at up to five values of
+            the second, which the result has as `second_value`.
         **options
             As in `partial_dependence`.
 
@@ -372,11 +399,117 @@ class SparseEstimator(BaseEstimator):
         """
         from ssdl_ppl.explain.figures import plot_effect
 
-        table, j = self.partial_dependence(X, column, **options), self.inputs_.position(column)
+        table, (j, *second) = self.partial_dependence(X, column, **options), self._positions(column)
         own, fitted = self.inputs_.encoding.columns[j], self.fitted_
         quantity = fitted.target.quantity(fitted.law, self.provenance_.get("target"))
         deciles = deciles_of(own, codes_of(self, X)[:, j])
-        return plot_effect(table, own.name, f"mean {quantity}", deciles)
+        return plot_effect(
+            table, own.name, f"mean {quantity}", deciles, *(self.input_names_[k] for k in second)
+        )
+
+    def contrast(
+        self,
+        X: TableLike,
+        column: Column,
+        a: object,
+        b: object,
+        *,
+        by: Column | None = None,
+        scale: str = "difference",
+        level: float = 0.95,
+        groups: TableLike | None = None,
+    ) -> pd.DataFrame:
+        """How the mean prediction over X's rows changes when a column goes from `a` to `b` in all.
+
+        That is of the target's mean, a count's rate, a class's probability or the median time. It
+        is the effect of making the change only if X holds every common cause of the column and the
+        target, and none of the column's effects. Give such a column to `always_include`.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+        column : str or int
+            A name, or a position from 0.
+        a, b
+            Two of its values.
+        by : str or int, optional
+            A column of X with up to 20 values, which need not be an input. Each is a subgroup.
+        scale : {"difference", "ratio"}
+        level : float
+            Of the credible intervals, in (0, 1).
+        groups : labels of shape (rows,) or (rows, groupings), optional
+            As in `fit`. A group that is unknown or not given is drawn afresh.
+
+        Returns
+        -------
+        DataFrame
+            The `estimate`, its `lower` and `upper` ends, and the `probability_positive`, which for
+            a ratio is that it exceeds 1. The first row is for all of X. A row follows for each
+            subgroup, and for each pair's difference or ratio. Of two classes it is for the second,
+            and of more there are such rows for each `label`.
+
+        Examples
+        --------
+        >>> regressor.contrast(X, "x0", 0, 1)[["estimate", "probability_positive"]].round().values
+        array([[2., 1.]])
+        """
+        codes, position = codes_of(self, X), self.inputs_.position(column)
+        is_ratio = checks.one_of("scale", scale, ("difference", "ratio")) == "ratio"
+        first, second = (contrasts.code_of(self.fitted_, position, value) for value in (a, b))
+        parts = {} if by is None else contrasts.subgroups_of(tabular.column_of(self.inputs_, X, by))
+        labels = None if groups is None else group_table(groups, len(codes))
+        asked = position, (first, second), parts, is_ratio, checks.fraction("level", level)
+        return contrasts.contrast_table(self.fitted_, codes, labels, *asked, self.verbose)
+
+    def interactions(self, X: TableLike | None = None, *, level: float = 0.95) -> pd.DataFrame:
+        """For each pair of included columns, the share of the prediction's variance that needs both.
+
+        It is on the scale of `explain`, but for counts and times on that of their logarithm. The
+        columns are varied independently. A column is included if its inclusion is above one half.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features), optional
+            The rows whose values are combined; by default those that stand for the training rows.
+        level : float
+            Of the credible intervals, in (0, 1).
+
+        Returns
+        -------
+        DataFrame
+            The strongest pair first: `first`, `second`, `share`, `lower` and `upper`.
+
+        Examples
+        --------
+        >>> regressor.interactions()[["first", "second", "share"]].round(6).values.tolist()
+        [['x0', 'x1', 0.0]]
+        """
+        codes, level = None if X is None else codes_of(self, X), checks.fraction("level", level)
+        return interaction_table(self._fitted, codes, level, self.n_jobs, self.verbose)
+
+    def group_effects(self, level: float = 0.95) -> pd.DataFrame:
+        """What each group adds to a prediction, in the units of `group_sd_`.
+
+        Parameters
+        ----------
+        level : float
+            Of the credible intervals, in (0, 1).
+
+        Returns
+        -------
+        DataFrame
+            A row for each group: `grouping`, `group`, `rows`, `estimate`, `lower` and `upper`.
+
+        Examples
+        --------
+        >>> from sklearn.base import clone
+        >>> is_north = np.arange(100) % 2 == 0
+        >>> fit = clone(regressor).fit(X, y + 4 * is_north, np.where(is_north, "north", "south"))
+        >>> effects = fit.group_effects().set_index("group")["estimate"]
+        >>> round(effects["north"] - effects["south"])
+        4
+        """
+        return group_tables.effect_table(self._fitted, checks.fraction("level", level))
 
     def to_sparse(
         self, members: int | Sequence[int] | None = None, *, n_weights: int | None = None
@@ -438,6 +571,7 @@ class SparseEstimator(BaseEstimator):
         n_draws: int = 1000,
         seed: int = 0,
         exposure: ArrayLike | None = None,
+        groups: TableLike | None = None,
     ) -> "DataTree":
         """The chains in order, in the user's units, with classes as numbers.
 
@@ -451,6 +585,8 @@ class SparseEstimator(BaseEstimator):
         seed : int
         exposure : float or array of shape (rows,), optional
             For a count; by default 1. With y it must be given if the fit had one.
+        groups : labels of shape (rows,) or (rows, groupings), optional
+            As in `fit`. A group that is unknown or not given is drawn afresh.
 
         Returns
         -------

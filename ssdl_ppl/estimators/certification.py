@@ -160,7 +160,9 @@ def _certified_network(
     target = replace(first.target, certified_loss=loss)
     known = Observed(codes_of(estimator, prior[0]), estimator._targets(prior[1], n_rows))
     estimator._keep(
-        recorded(Predictor(first.inputs, target, [posterior], mixture, inclusion, None), known)
+        recorded(
+            Predictor(first.inputs, target, [posterior], mixture, inclusion, None, None), known
+        )
     )
     return bound
 

@@ -5,6 +5,7 @@ from typing import Self, cast
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
 from ssdl_ppl._runtime import checks
@@ -62,7 +63,7 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
         self,
         X: TableLike,
         y: ArrayLike,
-        groups: ArrayLike | None = None,
+        groups: TableLike | None = None,
         *,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
@@ -105,12 +106,14 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
             raise InputError(f"y holds {unseen!r}, which is none of {self.classes_.tolist()}.")
         return numbers
 
-    def predict_proba(self, X: TableLike) -> np.ndarray:
+    def predict_proba(self, X: TableLike, *, groups: TableLike | None = None) -> np.ndarray:
         """Each class's predictive probability.
 
         Parameters
         ----------
         X : array or DataFrame of shape (rows, features)
+        groups : labels of shape (rows,) or (rows, groupings), optional
+            As in `fit`. A group that is unknown or not given is drawn afresh.
 
         Returns
         -------
@@ -122,16 +125,18 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
         >>> classifier.predict_proba([[2, 0, 0], [-2, 0, 0]]).round(1).tolist()
         [[1.0, 0.0], [0.0, 1.0]]
         """
-        X = self._design(X)
+        X = self._design(X, groups)
         shares = self._summarised(summaries.probabilities, X, n_classes=len(self.classes_))
         return shares[:, self._labels.argsort()]
 
-    def predict(self, X: TableLike) -> np.ndarray:
+    def predict(self, X: TableLike, *, groups: TableLike | None = None) -> np.ndarray:
         """The likeliest class. After `certify`, the class that most networks vote for.
 
         Parameters
         ----------
         X : array or DataFrame of shape (rows, features)
+        groups : labels of shape (rows,) or (rows, groupings), optional
+            As in `fit`. A group that is unknown or not given is drawn afresh.
 
         Returns
         -------
@@ -144,11 +149,17 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
         """
         check_is_fitted(self)
         summary = summaries.probabilities if self.certified_loss_ is None else summaries.vote_shares
-        shares = self._summarised(summary, self._design(X), n_classes=len(self.classes_))
+        shares = self._summarised(summary, self._design(X, groups), n_classes=len(self.classes_))
         return self._labels[shares.argmax(1)]
 
     def sample_predictive(
-        self, X: TableLike, n_draws: int, noise: bool = True, *, seed: int = 0
+        self,
+        X: TableLike,
+        n_draws: int,
+        noise: bool = True,
+        *,
+        seed: int = 0,
+        groups: TableLike | None = None,
     ) -> np.ndarray:
         """Joint draws of the labels. Within a draw, all rows share one network.
 
@@ -159,6 +170,8 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
         noise : bool
             If False, a draw is the class that its network finds likeliest.
         seed : int
+        groups : labels of shape (rows,) or (rows, groupings), optional
+            As in `fit`. A group that is unknown or not given is drawn afresh.
 
         Returns
         -------
@@ -169,12 +182,14 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
         >>> classifier.sample_predictive([[2, 0, 0], [-2, 0, 0]], 2, noise=False).tolist()
         [['high', 'low'], ['high', 'low']]
         """
-        X = self._design(X)
+        X = self._design(X, groups)
         options = {"seed": seed, "n_draws": checks.whole_number("n_draws", n_draws), "noise": noise}
         numbers = self._summarised(summaries.draws, X, np.arange(len(X)), **options)
         return self._labels[numbers.T.astype(int)]
 
-    def log_predictive_density(self, X: TableLike, y: ArrayLike) -> np.ndarray:
+    def log_predictive_density(
+        self, X: TableLike, y: ArrayLike, *, groups: TableLike | None = None
+    ) -> np.ndarray:
         """The log probability of each row's label, with the untempered likelihood.
 
         Parameters
@@ -182,6 +197,8 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
         X : array or DataFrame of shape (rows, features)
         y : array of shape (rows,)
             Labels among `classes_`.
+        groups : labels of shape (rows,) or (rows, groupings), optional
+            As in `fit`. A group that is unknown or not given is drawn afresh.
 
         Returns
         -------
@@ -193,6 +210,35 @@ class SparseBNNClassifier(ClassifierMixin, SparseEstimator):
         >>> np.exp(scores).round(1).tolist()
         [1.0, 0.0]
         """
-        X = self._design(X)
+        X = self._design(X, groups)
         self._fitted.require_density("log_predictive_density")
         return self._summarised(summaries.log_density, X, self._targets(y, len(X)))
+
+    def score(
+        self,
+        X: TableLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: TableLike | None = None,
+    ) -> float:
+        """The share of the rows whose class is predicted.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (rows, features)
+        y : array of shape (rows,)
+        sample_weight : array of shape (rows,), optional
+        groups : labels of shape (rows,) or (rows, groupings), optional
+            As in `fit`. A group that is unknown or not given is drawn afresh.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> classifier.score(X, y) > 0.8
+        True
+        """
+        return float(accuracy_score(y, self.predict(X, groups=groups), sample_weight=sample_weight))

@@ -1,16 +1,22 @@
 """The one model that an estimator's parameters stand for."""
 
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ssdl_ppl._runtime import checks
-from ssdl_ppl.likelihoods import Likelihood
+from ssdl_ppl.errors import InputError
+from ssdl_ppl.likelihoods import HeteroscedasticMixture, HeteroscedasticStudentT, Likelihood
 from ssdl_ppl.models.activations import Activation
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.gates import InputGates
+from ssdl_ppl.models.groups import GroupEffects, moved_outputs
 from ssdl_ppl.models.levels import LevelEffects
+from ssdl_ppl.models.monotonic import Monotonic
+from ssdl_ppl.models.row_arguments import RowArguments
 from ssdl_ppl.models.slabs.base import Slab
 from ssdl_ppl.models.slabs.gaussian import GaussianSlab
 from ssdl_ppl.models.slabs.uniform import UniformSlab
@@ -43,6 +49,8 @@ class Params(TypedDict):
     repeats: str
     weighting: str
     precision: float
+    always_include: Sequence[str | int]
+    monotonic_cst: Mapping[str, int] | ArrayLike | None
     target_transform: str | None
 
 
@@ -66,11 +74,13 @@ def is_auto(value: object) -> "TypeIs[Auto]":
     return isinstance(value, str) and value == "auto"
 
 
-def activation_of(params: Params) -> Activation:
-    """The paper's prior keeps to the theory, which does not cover SiLU."""
+def activation_of(params: Params, *, is_monotonic: bool) -> Activation:
+    """The paper's prior keeps to the theory, which does not cover SiLU. Nor is SiLU monotone."""
     if not is_auto(params["activation"]):
         return params["activation"]
-    return "relu" if is_papers(params) else "silu"
+    if is_papers(params):
+        return "relu"
+    return "softplus" if is_monotonic else "silu"
 
 
 def is_papers(params: Params) -> bool:
@@ -95,10 +105,61 @@ def papers_params(params: Params, n_rows: int, n_inputs: int) -> dict[str, objec
     return {"hidden": hidden, "n_active": n_active, "n_members": 1}
 
 
+def monotone_signs(inputs: Inputs, params: Params) -> np.ndarray:
+    """1, -1 or 0 for each of the table's columns."""
+    given, columns = params["monotonic_cst"], inputs.encoding.columns
+    signs = np.zeros(len(columns), object) if isinstance(given, Mapping | None) else np.array(given)
+    for name, sign in given.items() if isinstance(given, Mapping) else ():
+        if name not in inputs.names:
+            raise InputError(f"monotonic_cst names {name!r}, which is no column of X.")
+        signs[inputs.names.index(name)] = sign
+    if signs.shape != (len(columns),) or not all(sign in (-1, 0, 1) for sign in signs.tolist()):
+        raise InputError(
+            f"monotonic_cst must give 1, -1 or 0 for each of the {len(columns)} columns, or map "
+            f"their names to those, not {given!r}."
+        )
+    for column in (columns[j] for j in np.flatnonzero(signs)):
+        if column.kind != "number":
+            raise InputError(f"monotonic_cst is for numbers, and {column.name!r} holds none.")
+    return signs.astype(int)
+
+
+def _monotonic(inputs: Inputs, signs: np.ndarray, likelihood: Likelihood) -> Monotonic | None:
+    if not signs.any():
+        return None
+    if len(moved_outputs(likelihood)) > 1 and likelihood.target == "label":
+        raise InputError("monotonic_cst needs two classes, or ordered ones.")
+    # The values and their ranks, but not the flags of their gaps.
+    places = np.arange(len(inputs.owners))
+    is_value = (places < len(inputs.encoding.plain)) | (places >= len(inputs.encoding.owners))
+    # Under these laws the second output is the noise's alone, and leaves the mean as it is.
+    is_free = isinstance(likelihood, HeteroscedasticMixture | HeteroscedasticStudentT)
+    return Monotonic(signs[inputs.owners] * is_value, is_free)
+
+
+def _always(inputs: Inputs, params: Params) -> list[int]:
+    given = params["always_include"]
+    names = [given] if isinstance(given, str | int) else list(given)
+    columns = [inputs.position(name, "Each of always_include") for name in names]
+    for column in (inputs.encoding.columns[j] for j in columns):
+        if column.kind == "unused":
+            raise InputError(f"always_include has {column.name!r}, which is left out of the fit.")
+    return np.flatnonzero(np.isin(inputs.owners, columns)).tolist()
+
+
 def model_for(
-    inputs: Inputs, n_rows: int, weights: np.ndarray | None, likelihood: Likelihood, params: Params
+    inputs: Inputs,
+    n_rows: int,
+    given: RowArguments,
+    likelihood: Likelihood,
+    params: Params,
+    *,
+    is_mirrored: bool = False,
 ) -> SparseBNN:
-    owners, total_weight = inputs.owners, len(repeated(np.arange(n_rows), weights))
+    """With `is_mirrored`, the model's y is minus the user's."""
+    owners, total_weight = inputs.owners, len(repeated(np.arange(n_rows), given.sample_weight))
+    signs, always = monotone_signs(inputs, params), _always(inputs, params)
+    monotonic = _monotonic(inputs, -signs if is_mirrored else signs, likelihood)
     hidden, slab = params["hidden"], params["slab"]
     method = checks.one_of("method", params["method"], ("auto", "svi", "mcmc"))
     usual = _WIDER if total_weight > _LONG_TABLE else _HIDDEN
@@ -109,9 +170,16 @@ def model_for(
         likelihood_power=params["likelihood_power"],
         slab=slab or GaussianSlab(),
         likelihood=likelihood,
-        activation=activation_of(params),
+        activation=activation_of(params, is_monotonic=bool(monotonic)),
+        groups=None if given.groups is None else GroupEffects(given.groups.max(0) + 1),
         levels=LevelEffects.if_any(inputs.encoding.n_effects),
     )
+    needs_chains = bool(always or monotonic)
+    if needs_chains and (is_papers(params) or method == "svi" or isinstance(slab, UniformSlab)):
+        raise InputError(
+            "always_include and monotonic_cst need the default's chains. Leave out n_active, "
+            "method='svi' and UniformSlab."
+        )
     if is_papers(params):
         budget = checks.whole_number("n_active", params["n_active"])
         return model.varied(
@@ -121,11 +189,12 @@ def model_for(
         n_active=None,
         active_share=0.5 if model.hidden else 1.0,
         slab=slab or GaussianSlab("learned"),
-        gates=InputGates(groups=owners.tolist()),
+        gates=InputGates(groups=owners.tolist(), always=always),
+        monotonic=monotonic,
         n_terms=_n_terms(total_weight, len(owners)) if model.hidden else 0,
     )
     is_beyond_chains = n_rows > _MOST_CHAIN_ROWS or isinstance(slab, UniformSlab)
-    if method == "svi" or (method == "auto" and is_beyond_chains):
+    if method == "svi" or (method == "auto" and is_beyond_chains and not needs_chains):
         # A guide's masks have one size, so it fits the model given the expected count.
         return model.varied(n_active=model.network.n_active, active_share=None)
     return model

@@ -131,7 +131,8 @@ class GibbsClassifier(ClassifierMixin, BaseEstimator):
         table = checked_rows(X, y, groups)
         classes, numbers = labels.learn_two_classes(table.y)
         rows = Rows(_with_ones(table.inputs.standardised(table.codes)), 2.0 * numbers - 1)
-        seed, groups = tabular.seed_of(self.random_state), table.groups
+        seed, groups = tabular.seed_of(self.random_state), table.given.groups
+        groups = None if groups is None else groups[:, 0]
         settings, rng = (self.inverse_temperature, self.prior_variance), np.random.default_rng(seed)
         total = 1 + (self.method != "vb")
         with progress_bar("Fitting", total, show=self.verbose) as advance, one_blas_thread():

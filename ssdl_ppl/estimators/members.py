@@ -115,7 +115,9 @@ def fitted_record(task: Task, posteriors: list[Posterior], mixture: Mixture) -> 
         imputation = Imputation.of(
             inputs.encoding, inputs.ranges, rows.codes, inclusion, rows.weights
         )
-    predictor = Predictor(inputs, task.target, list(members), mixture, inclusion, imputation)
+    predictor = Predictor(
+        inputs, task.target, list(members), mixture, inclusion, imputation, rows.groupings
+    )
     return recorded(
         predictor, Observed(rows.codes, task.observed, rows.given.exposure), rows.weights
     )

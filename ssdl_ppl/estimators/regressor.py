@@ -83,6 +83,11 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         numbers could be either, and are refused.
     precision : float
         The `monte_carlo_error` to reach. Each inclusion's error must be within 0.28 times this.
+    always_include : sequence of str or int
+        Columns whose gates are open and whose lines are not shrunk, such as a treatment.
+    monotonic_cst : dict or array, optional
+        From names, or for every column: 1 if the mean must rise with it, -1 if it must fall, or 0.
+        The default activation is then "softplus".
 
     Attributes
     ----------
@@ -98,6 +103,10 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         `method`, which is "svi+mcmc" for the short chains, "mcmc", or "svi" if no chains ran.
     feature_importances_ : array of shape (features,)
         The `importance` in `summary()`.
+    group_sd_ : DataFrame
+        After a fit with groups, a row for each grouping: the `estimate` of its sd, and the `lower`
+        and `upper` ends of a 90% interval. It is in the target's units, or on the scale of the
+        logarithm or the log odds where the likelihood has such a link.
     feature_range_ : array of shape (2, features)
         The least and the greatest training value of each input; for a date, in days since 1970.
     provenance_ : dict
@@ -130,7 +139,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         self,
         X: TableLike,
         y: ArrayLike,
-        groups: ArrayLike | None = None,
+        groups: TableLike | None = None,
         *,
         sample_weight: ArrayLike | None = None,
         exposure: ArrayLike | None = None,
@@ -141,8 +150,9 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         ----------
         X : array or DataFrame of shape (rows, features)
         y : array of shape (rows,)
-        groups : array of shape (rows,), optional
-            Rows of different groups are not taken for copies of each other.
+        groups : labels of shape (rows,) or (rows, groupings), optional
+            Each group gets an intercept, and each grouping an sd. A row without a label is a group
+            by itself. Nested groups need labels that no other outer group uses.
         sample_weight : array of shape (rows,), optional
             How much each row counts, as `weighting` reads it. A weight of 0 leaves it out.
         exposure : array of shape (rows,), optional
@@ -195,18 +205,38 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
 
     @overload
     def predict(
-        self, X: TableLike, return_std: Literal[False] = False, *, exposure: ArrayLike | None = None
+        self,
+        X: TableLike,
+        return_std: Literal[False] = False,
+        *,
+        exposure: ArrayLike | None = None,
+        groups: TableLike | None = None,
     ) -> np.ndarray: ...
     @overload
     def predict(
-        self, X: TableLike, return_std: Literal[True], *, exposure: ArrayLike | None = None
+        self,
+        X: TableLike,
+        return_std: Literal[True],
+        *,
+        exposure: ArrayLike | None = None,
+        groups: TableLike | None = None,
     ) -> tuple[np.ndarray, np.ndarray]: ...
     @overload
     def predict(
-        self, X: TableLike, return_std: bool, *, exposure: ArrayLike | None = None
+        self,
+        X: TableLike,
+        return_std: bool,
+        *,
+        exposure: ArrayLike | None = None,
+        groups: TableLike | None = None,
     ) -> np.ndarray | tuple[np.ndarray, np.ndarray]: ...
     def predict(
-        self, X: TableLike, return_std: bool = False, *, exposure: ArrayLike | None = None
+        self,
+        X: TableLike,
+        return_std: bool = False,
+        *,
+        exposure: ArrayLike | None = None,
+        groups: TableLike | None = None,
     ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
         """The predictive mean and, if asked, the predictive sd, which includes the noise.
 
@@ -216,6 +246,8 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         return_std : bool
         exposure : float or array of shape (rows,), optional
             For a count; by default 1.
+        groups : labels of shape (rows,) or (rows, groupings), optional
+            As in `fit`. A group that is unknown or not given is drawn afresh.
 
         Returns
         -------
@@ -229,7 +261,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         >>> mean.round().tolist(), sd.shape
         ([2.0, -1.0], (2,))
         """
-        X, scaling = self._design(X, exposure), self._target.scaling
+        X, scaling = self._design(X, groups, exposure), self._target.scaling
         if return_std:
             self._fitted.require_density("return_std")
         moments = partial(self._summarised, summaries.mean_and_sd, log_units=scaling.log_units)
@@ -249,6 +281,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         noise: bool = True,
         *,
         exposure: ArrayLike | None = None,
+        groups: TableLike | None = None,
     ) -> np.ndarray:
         """Central intervals of the predictive law.
 
@@ -261,6 +294,8 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
             If False, the intervals are for the mean of y.
         exposure : float or array of shape (rows,), optional
             For a count; by default 1.
+        groups : labels of shape (rows,) or (rows, groupings), optional
+            As in `fit`. A group that is unknown or not given is drawn afresh.
 
         Returns
         -------
@@ -272,7 +307,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         >>> regressor.predict_interval([[1, 0, 0]]).round().tolist()
         [[1.0, 3.0]]
         """
-        X, levels = self._design(X, exposure), summaries.central_levels(level)
+        X, levels = self._design(X, groups, exposure), summaries.central_levels(level)
         if not noise:
             bounds = self._target.of_means(
                 self.fitted_.mixture, summaries.mean_quantiles, X, levels=levels
@@ -292,6 +327,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         *,
         seed: int = 0,
         exposure: ArrayLike | None = None,
+        groups: TableLike | None = None,
     ) -> np.ndarray:
         """Joint draws of y. Within a draw, all rows share one network.
 
@@ -304,6 +340,8 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         seed : int
         exposure : float or array of shape (rows,), optional
             For a count; by default 1.
+        groups : labels of shape (rows,) or (rows, groupings), optional
+            As in `fit`. A group that is unknown or not given is drawn afresh.
 
         Returns
         -------
@@ -314,7 +352,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         >>> regressor.sample_predictive(X, 5).shape
         (5, 100)
         """
-        X = self._design(X, exposure)
+        X = self._design(X, groups, exposure)
         n_draws = checks.whole_number("n_draws", n_draws)
         options: dict[str, Any] = {"seed": seed, "n_draws": n_draws, "noise": noise}
         arguments = summaries.draws, X, np.arange(len(X))
@@ -324,7 +362,12 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         return self._target.scaling.undo(self._summarised(*arguments, **options).T)
 
     def log_predictive_density(
-        self, X: TableLike, y: ArrayLike, *, exposure: ArrayLike | None = None
+        self,
+        X: TableLike,
+        y: ArrayLike,
+        *,
+        exposure: ArrayLike | None = None,
+        groups: TableLike | None = None,
     ) -> np.ndarray:
         """Each row's log density in the target's units, with the untempered likelihood.
 
@@ -334,6 +377,8 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         y : array of shape (rows,)
         exposure : float or array of shape (rows,), optional
             For a count. It must be given if the fit had one.
+        groups : labels of shape (rows,) or (rows, groupings), optional
+            As in `fit`. A group that is unknown or not given is drawn afresh.
 
         Returns
         -------
@@ -346,7 +391,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         True
         """
         self._fitted.require_exposure(exposure)
-        X = self._design(X, exposure)
+        X = self._design(X, groups, exposure)
         self._fitted.require_density("log_predictive_density")
         scaled, log_slope = self._target.standardised(self.fitted_.law, self._targets(y, len(X)))
         return self._summarised(summaries.log_density, X, scaled) + log_slope
@@ -358,6 +403,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         sample_weight: ArrayLike | None = None,
         *,
         exposure: ArrayLike | None = None,
+        groups: TableLike | None = None,
     ) -> float:
         """R² of the predictive mean.
 
@@ -368,6 +414,8 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         sample_weight : array of shape (rows,), optional
         exposure : float or array of shape (rows,), optional
             For a count. It must be given if the fit had one.
+        groups : labels of shape (rows,) or (rows, groupings), optional
+            As in `fit`. A group that is unknown or not given is drawn afresh.
 
         Returns
         -------
@@ -379,7 +427,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
         True
         """
         self._fitted.require_exposure(exposure)
-        mean = self.predict(X, exposure=exposure)
+        mean = self.predict(X, exposure=exposure, groups=groups)
         weights = None if sample_weight is None else row_checks.weights(sample_weight, len(mean))
         return float(r2_score(y, mean, sample_weight=weights))
 

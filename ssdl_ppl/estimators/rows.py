@@ -14,6 +14,7 @@ from ssdl_ppl.estimators.defaults import Params, is_papers
 from ssdl_ppl.models.row_arguments import NO_ARGUMENTS, RowArguments
 from ssdl_ppl.tables import data_warnings
 from ssdl_ppl.tables.copies import is_copy
+from ssdl_ppl.tables.groups import Groupings, group_table
 from ssdl_ppl.tables.inputs import Inputs
 from ssdl_ppl.tables.weights import as_counts, weighting_of
 
@@ -24,7 +25,8 @@ class Rows(NamedTuple):
     inputs: Inputs
     codes: np.ndarray
     y: np.ndarray
-    groups: np.ndarray | None
+    groupings: Groupings | None
+    """Each row's numbers in them are `given.groups`."""
     target: str | None
     labels: pd.Index
     """Of the rows, as the user knows them."""
@@ -39,12 +41,12 @@ class Rows(NamedTuple):
     @property
     def is_copy(self) -> np.ndarray:
         """Whether each row equals an earlier one in all that the fit is told of it."""
-        extras = [x for x in (self.groups, *self.given) if x is not None]
+        extras = [own for x in self.given.given.values() for own in x.reshape(len(x), -1).T]
         return is_copy([*extras, *self.codes.T, self.y])
 
 
 def prepared_rows(
-    X: TableLike, y: ArrayLike, groups: ArrayLike | None, given: RowArguments, params: Params
+    X: TableLike, y: ArrayLike, groups: TableLike | None, given: RowArguments, params: Params
 ) -> Rows:
     """For a sparse network: with the weights as counts of rows, and far values held in."""
     weighting_of(None, params["weighting"])
@@ -82,7 +84,6 @@ def checked_rows(
         given, is_kept = _counted(y, given, weighting, labels)
     if is_kept is not None and not is_kept.all():
         kept = np.flatnonzero(is_kept)
-        groups = None if groups is None else _by_row("groups", groups, len(is_kept))[kept]
         X, y, given = (
             _safe_indexing(X, kept),
             _by_row("y", y, len(is_kept))[kept],
@@ -94,8 +95,12 @@ def checked_rows(
     data_warnings.of_columns(inputs.encoding.notes)
     is_kept = np.ones(len(y), bool) if is_kept is None else is_kept
     labels = pd.RangeIndex(len(is_kept)) if labels is None else labels
-    groups = _group_numbers(groups, len(y))
-    return Rows(inputs, codes, y, groups, target, labels[is_kept], is_kept, given)
+    groupings = None
+    if groups is not None:
+        groupings, numbers = Groupings.learn(group_table(groups, len(is_kept))[is_kept])
+        data_warnings.of_weights_as_groups(groups)
+        given = given._replace(groups=numbers)
+    return Rows(inputs, codes, y, groupings, target, labels[is_kept], is_kept, given)
 
 
 def _counted(
@@ -126,12 +131,3 @@ def _by_row(name: str, values: object, n_rows: int) -> np.ndarray:
     if (array := np.asarray(values)).shape[:1] != (n_rows,):
         raise InputError(f"X has {n_rows} rows but {name} has shape {array.shape}.")
     return array
-
-
-def _group_numbers(groups: ArrayLike | None, n_rows: int) -> np.ndarray | None:
-    if groups is None:
-        return None
-    if np.shape(groups) != (n_rows,):
-        raise InputError(f"X has {n_rows} rows but groups has shape {np.shape(groups)}.")
-    data_warnings.of_weights_as_groups(groups)
-    return pd.factorize(np.asarray(groups), use_na_sentinel=False)[0]

@@ -56,7 +56,7 @@ class SparseBNNSurvival(SparseEstimator):
         self,
         X: TableLike,
         y: ArrayLike,
-        groups: ArrayLike | None = None,
+        groups: TableLike | None = None,
         *,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
@@ -93,12 +93,14 @@ class SparseBNNSurvival(SparseEstimator):
     def _target(self) -> Times:
         return cast(Times, self._fitted.target)
 
-    def predict(self, X: TableLike) -> np.ndarray:
+    def predict(self, X: TableLike, *, groups: TableLike | None = None) -> np.ndarray:
         """The median time, at which `predict_survival` is one half.
 
         Parameters
         ----------
         X : array or DataFrame of shape (rows, features)
+        groups : labels of shape (rows,) or (rows, groupings), optional
+            As in `fit`. A group that is unknown or not given is drawn afresh.
 
         Returns
         -------
@@ -109,9 +111,18 @@ class SparseBNNSurvival(SparseEstimator):
         >>> survival.predict([[0, 0, 0]]).round().tolist()
         [10.0]
         """
-        return self._quantiles(self._fitted.for_points(self._design(X)), np.array([0.5]))[:, 0]
+        return self._quantiles(self._fitted.for_points(self._design(X, groups)), np.array([0.5]))[
+            :, 0
+        ]
 
-    def predict_interval(self, X: TableLike, level: float = 0.95, noise: bool = True) -> np.ndarray:
+    def predict_interval(
+        self,
+        X: TableLike,
+        level: float = 0.95,
+        noise: bool = True,
+        *,
+        groups: TableLike | None = None,
+    ) -> np.ndarray:
         """Central intervals for the time of the event.
 
         Parameters
@@ -121,6 +132,8 @@ class SparseBNNSurvival(SparseEstimator):
             The probability inside an interval, in (0, 1).
         noise : bool
             If False, the intervals are for the median time.
+        groups : labels of shape (rows,) or (rows, groupings), optional
+            As in `fit`. A group that is unknown or not given is drawn afresh.
 
         Returns
         -------
@@ -132,7 +145,7 @@ class SparseBNNSurvival(SparseEstimator):
         >>> bool(5 < lower < 10 < upper < 20)
         True
         """
-        X, levels = self._design(X), summaries.central_levels(level)
+        X, levels = self._design(X, groups), summaries.central_levels(level)
         if noise:
             return self._quantiles(X, levels)
         return self._target.scaling.undo(
@@ -142,13 +155,17 @@ class SparseBNNSurvival(SparseEstimator):
     def _quantiles(self, X: Design, levels: np.ndarray) -> np.ndarray:
         return self._target.scaling.undo(self._summarised(summaries.quantiles, X, levels=levels))
 
-    def predict_survival(self, X: TableLike, times: ArrayLike) -> np.ndarray:
+    def predict_survival(
+        self, X: TableLike, times: ArrayLike, *, groups: TableLike | None = None
+    ) -> np.ndarray:
         """The probability that the event has not happened by each time.
 
         Parameters
         ----------
         X : array or DataFrame of shape (rows, features)
         times : array of shape (times,)
+        groups : labels of shape (rows,) or (rows, groupings), optional
+            As in `fit`. A group that is unknown or not given is drawn afresh.
 
         Returns
         -------
@@ -159,11 +176,16 @@ class SparseBNNSurvival(SparseEstimator):
         >>> survival.predict_survival([[0, 0, 0]], [0, 5, 20]).round(1).tolist()
         [[1.0, 1.0, 0.0]]
         """
-        X = self._design(X)
+        X = self._design(X, groups)
         return self._summarised(survival_summaries.curves, X, times=self._standard_times(times))
 
     def predict_survival_interval(
-        self, X: TableLike, times: ArrayLike, level: float = 0.95
+        self,
+        X: TableLike,
+        times: ArrayLike,
+        level: float = 0.95,
+        *,
+        groups: TableLike | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """A credible band for `predict_survival`, which holds at each time taken alone.
 
@@ -173,6 +195,8 @@ class SparseBNNSurvival(SparseEstimator):
         times : array of shape (times,)
         level : float
             In (0, 1).
+        groups : labels of shape (rows,) or (rows, groupings), optional
+            As in `fit`. A group that is unknown or not given is drawn afresh.
 
         Returns
         -------
@@ -184,7 +208,7 @@ class SparseBNNSurvival(SparseEstimator):
         >>> bool(lower[0, 0] < survival.predict_survival([[0, 0, 0]], [10])[0, 0] < upper[0, 0])
         True
         """
-        X, levels = self._design(X), summaries.central_levels(level)
+        X, levels = self._design(X, groups), summaries.central_levels(level)
         at = self._standard_times(times)
         bands = self._summarised(survival_summaries.bands, X, times=at, levels=levels)
         return bands[..., 0], bands[..., 1]
@@ -196,7 +220,13 @@ class SparseBNNSurvival(SparseEstimator):
         return self._target.standard_times(times)
 
     def sample_predictive(
-        self, X: TableLike, n_draws: int, noise: bool = True, *, seed: int = 0
+        self,
+        X: TableLike,
+        n_draws: int,
+        noise: bool = True,
+        *,
+        seed: int = 0,
+        groups: TableLike | None = None,
     ) -> np.ndarray:
         """Joint draws of the times, uncensored. Within a draw, all rows share one network.
 
@@ -207,6 +237,8 @@ class SparseBNNSurvival(SparseEstimator):
         noise : bool
             If False, the draws are of the median time.
         seed : int
+        groups : labels of shape (rows,) or (rows, groupings), optional
+            As in `fit`. A group that is unknown or not given is drawn afresh.
 
         Returns
         -------
@@ -217,12 +249,14 @@ class SparseBNNSurvival(SparseEstimator):
         >>> survival.sample_predictive(X, 5).shape
         (5, 100)
         """
-        X = self._design(X)
+        X = self._design(X, groups)
         options = {"seed": seed, "n_draws": checks.whole_number("n_draws", n_draws), "noise": noise}
         drawn = self._summarised(summaries.draws, X, np.arange(len(X)), **options)
         return self._target.scaling.undo(drawn.T)
 
-    def log_predictive_density(self, X: TableLike, y: ArrayLike) -> np.ndarray:
+    def log_predictive_density(
+        self, X: TableLike, y: ArrayLike, *, groups: TableLike | None = None
+    ) -> np.ndarray:
         """The log density of each event's time, or the log probability to outlive a censored one.
 
         Either is given that the row lasted until its `entry`.
@@ -232,6 +266,8 @@ class SparseBNNSurvival(SparseEstimator):
         X : array or DataFrame of shape (rows, features)
         y : structured array or DataFrame of shape (rows,)
             As in `fit`.
+        groups : labels of shape (rows,) or (rows, groupings), optional
+            As in `fit`. A group that is unknown or not given is drawn afresh.
 
         Returns
         -------
@@ -243,11 +279,18 @@ class SparseBNNSurvival(SparseEstimator):
         >>> np.exp(survival.log_predictive_density([[0, 0, 0]], early)).round(2).tolist()
         [1.0]
         """
-        X = self._design(X)
+        X = self._design(X, groups)
         scaled, log_slope = self._target.standardised(self.fitted_.law, self._targets(y, len(X)))
         return self._summarised(survival_summaries.log_density, X, scaled) + log_slope
 
-    def score(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    def score(
+        self,
+        X: TableLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: TableLike | None = None,
+    ) -> float:
         """Harrell's concordance of the median times with y.
 
         Parameters
@@ -255,6 +298,8 @@ class SparseBNNSurvival(SparseEstimator):
         X : array or DataFrame of shape (rows, features)
         y : structured array or DataFrame of shape (rows,)
         sample_weight : array of shape (rows,), optional
+        groups : labels of shape (rows,) or (rows, groupings), optional
+            As in `fit`. A group that is unknown or not given is drawn afresh.
 
         Returns
         -------
@@ -267,7 +312,7 @@ class SparseBNNSurvival(SparseEstimator):
         >>> survival.score(X, y) > 0.9
         True
         """
-        predicted = self.predict(X)
+        predicted = self.predict(X, groups=groups)
         times = _of_rows(y, n_rows := len(predicted))
         weights = None if sample_weight is None else row_checks.weights(sample_weight, n_rows)
         return concordance(times, predicted, weights)

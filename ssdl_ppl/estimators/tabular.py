@@ -66,6 +66,13 @@ def cells_of(inputs: Inputs, X: TableLike) -> pd.DataFrame:
     return cells.set_axis(inputs.names, axis=1).set_axis(index)
 
 
+def column_of(inputs: Inputs, X: TableLike, by: str | int) -> pd.Series:
+    """Any column of a DataFrame, or one of the model's."""
+    if isinstance(frame := checks.as_pandas(X), pd.DataFrame) and by in frame.columns:
+        return frame[by]
+    return cells_of(inputs, X).iloc[:, inputs.position(by, "by")]
+
+
 def table_record(estimator: BaseEstimator) -> Record:
     check_is_fitted(estimator)
     settings, inputs = estimator.get_params(deep=False), estimator.inputs_

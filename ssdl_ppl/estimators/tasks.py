@@ -1,5 +1,6 @@
 """The second step of a fit: the law of the target, and the units in which the model sees it."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 from ssdl_ppl._runtime import checks
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.estimators import likelihood_choice
-from ssdl_ppl.estimators.defaults import Params, has_spare_coefficients
+from ssdl_ppl.estimators.defaults import Params, has_spare_coefficients, monotone_signs
 from ssdl_ppl.estimators.rows import Rows
 from ssdl_ppl.explain.targets import Classes, Numbers, Target, Times
 from ssdl_ppl.likelihoods import (
@@ -54,7 +55,7 @@ def regression_task(rows: Rows, params: Params) -> Task:
         data_warnings.of_outlying_targets(is_far, rows.labels, is_absorbed=is_chosen)
     if scaled.likelihood.target != "count":
         _warn_of_copies(rows)
-    rows = _with_value_effects(rows, given.plain_target(y))._replace(y=scaled.values)
+    rows = _with_final_inputs(rows, params, given.plain_target(y))._replace(y=scaled.values)
     return Task(rows, scaled.likelihood, Numbers(scaling=scaled.scaling), y)
 
 
@@ -82,7 +83,7 @@ def classification_task(rows: Rows, order: list[object] | None, params: Params) 
             f"{likelihood!r} needs the order of {classes.tolist()}. Pass y as "
             "pandas.Categorical(y, categories=[...], ordered=True)."
         )
-    rows = _with_value_effects(rows, numbers, is_label=True)._replace(y=numbers)
+    rows = _with_final_inputs(rows, params, numbers, is_label=True)._replace(y=numbers)
     return Task(rows, likelihood, Classes(labels=classes), numbers)
 
 
@@ -112,7 +113,7 @@ def survival_task(rows: Rows, params: Params) -> Task:
     _warn_of_copies(rows)
     target = Times(scaling=scaled.scaling, shortest=shortest)
     late = target.standard_times(given.entry) if given.entry.any() else None
-    rows = _with_value_effects(rows, given.plain_target(scaled.values))
+    rows = _with_final_inputs(rows, params, given.plain_target(scaled.values))
     rows = rows._replace(y=scaled.values, given=given._replace(entry=late))
     return Task(rows, scaled.likelihood, target, np.c_[time, given.event, given.entry])
 
@@ -129,9 +130,29 @@ def _time_likelihood(params: Params) -> Likelihood:
     return likelihood
 
 
-def _with_value_effects(rows: Rows, y: np.ndarray, *, is_label: bool = False) -> Rows:
+def _with_final_inputs(
+    rows: Rows, params: Params, y: np.ndarray, *, is_label: bool = False
+) -> Rows:
+    """With any level effects for a number's values, and with monotone columns kept in order."""
+    signs = monotone_signs(rows.inputs, params)
     about = rows.inputs, rows.codes, y, rows.weights
-    return rows._replace(inputs=pilot_regression.with_value_effects(*about, is_label=is_label))
+    # A number that is the same throughout each group would get that group's effect twice.
+    without = [j for j in rows.inputs.encoding.plain if signs[j] or _marks_groups(rows, j)]
+    inputs = pilot_regression.with_value_effects(*about, is_label=is_label, without=without)
+    if inputs.ranges is None or not signs.any():
+        return rows._replace(inputs=inputs)
+    codes, plain, ranges = rows.codes.copy(), inputs.encoding.plain, inputs.ranges
+    is_monotone, numbers = signs[plain] != 0, codes[:, plain]
+    codes[:, plain] = np.where(
+        ranges.is_gross_outlier(numbers) & is_monotone, ranges.medians, numbers
+    )
+    inputs = replace(inputs, ranges=replace(ranges, is_monotone=is_monotone))
+    return rows._replace(inputs=inputs, codes=codes)
+
+
+def _marks_groups(rows: Rows, column: int) -> bool:
+    values, groups = pd.Series(rows.codes[:, column]), rows.given.groups
+    return groups is not None and any(values.groupby(own).nunique().max() < 2 for own in groups.T)
 
 
 def _warn_of_copies(rows: Rows) -> None:

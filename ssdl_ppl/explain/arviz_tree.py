@@ -11,6 +11,7 @@ from ssdl_ppl.explain.fitted import Fitted
 from ssdl_ppl.posterior.arviz_export import Variable, datatree
 from ssdl_ppl.posterior.posterior import bnn_of
 from ssdl_ppl.posterior.predictive import Mixture
+from ssdl_ppl.tables.design import Design
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -21,12 +22,12 @@ _DIMS = ("chain", "draw", "row", "label")
 def tree_of(
     fitted: Fitted,
     codes: np.ndarray,
+    X: Design,
     y: np.ndarray | None,
-    exposure: np.ndarray | None,
     n_draws: int,
     seed: int,
 ) -> "DataTree":
-    X, target, encoding = fitted.design(codes, exposure), fitted.target, fitted.inputs.encoding
+    target, encoding = fitted.target, fitted.inputs.encoding
     if np.ptp(fitted.mixture.weights) > 0:  # Such members cannot stand as chains.
         mixture, members = fitted.mixture.resampled(n_draws, np.random.default_rng(seed))
         order = np.random.default_rng(seed).permutation(n_draws)[None]

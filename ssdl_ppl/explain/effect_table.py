@@ -26,7 +26,7 @@ def tabulated(
 ) -> pd.DataFrame:
     """`band` is the mean and its ends, each (points, outputs). The column itself leads `moved`."""
     (column, grid), *others = moved
-    beside = {f"with {own.name}": _values(own, codes) for own, codes in others}
+    beside = {f"with {own.name}": values_of(own, codes) for own, codes in others}
     order, omitted, notes = np.arange(len(grid)), [], []
     if twins:
         notes.append(_twin_note(twins, have_moved=bool(others)))
@@ -38,14 +38,14 @@ def tabulated(
         order = np.argsort(-band[0][:, leading], kind="stable")
         rest = np.argsort(-counts, kind="stable")
         rest = rest[~np.isin(rest, places) & (counts[rest] > 0)]
-        if omitted := _values(column, rest).tolist():
+        if omitted := values_of(column, rest).tolist():
             notes.append(
                 f"Not shown: the {len(rest):,} rarest of {len(rest) + len(grid):,} levels, with "
                 f"{count_text(counts[rest].sum())} training row(s): {listed(omitted)}."
             )
     tables = []
     for output, (mean, lower, upper) in enumerate(np.moveaxis(np.array(band), 2, 0)):
-        own = {"value": _values(column, grid), "mean": mean, "lower": lower, "upper": upper}
+        own = {"value": values_of(column, grid), "mean": mean, "lower": lower, "upper": upper}
         label = {} if classes is None else {"label": classes[output]}
         tables.append(pd.DataFrame(own | label | beside).iloc[order])
     table = pd.concat(tables, ignore_index=True)
@@ -56,7 +56,7 @@ def tabulated(
     return table
 
 
-def _values(column: Column, codes: np.ndarray) -> np.ndarray:
+def values_of(column: Column, codes: np.ndarray) -> np.ndarray:
     if column.kind != "category":
         return column.values(codes)
     return np.array([*column.levels, _MISSING], object)[np.nan_to_num(codes, nan=-1).astype(int)]

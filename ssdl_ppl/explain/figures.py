@@ -33,12 +33,20 @@ def plot_importance(table: pd.DataFrame, loss: str) -> Figure:
 
 
 def plot_effect(
-    table: pd.DataFrame, name: str, quantity: str, deciles: np.ndarray | None
+    table: pd.DataFrame,
+    name: str,
+    quantity: str,
+    deciles: np.ndarray | None,
+    second_name: str | None = None,
 ) -> Figure:
     """Without `deciles` the input is a category, and each level gets a point with a bar."""
     curves = list(table.groupby("label", sort=False)) if "label" in table else [("", table)]
     # Of two classes, one curve says it all.
     curves, lines = curves[1:] if len(curves) == 2 else curves, []
+    if "label" in table:
+        quantity = "mean probability" + f" of {short(curves[0][0], 20)}" * (len(curves) == 1)
+    if second_name is not None:
+        curves = _by_second_value(curves, is_category=deciles is None)
     notes = [line for note in table.attrs["notes"] for line in textwrap.wrap(printable(note), 85)]
     height = max(4, 1 + 0.22 * len(curves[0][1])) if deciles is None else 4
     figure, axes = plt.subplots(figsize=(6, height + 0.15 * len(notes)), layout="constrained")
@@ -52,14 +60,13 @@ def plot_effect(
             axes.fill_between(curve["value"], curve["lower"], curve["upper"], alpha=0.25, lw=0)
     if len(curves) > 1:
         labels = [short(label) for label, _ in curves]
-        legend = figure.legend(lines, labels, loc="outside upper center", ncols=4, frameon=False)
-        for text in legend.get_texts():
+        legend = figure.legend(lines, labels, loc="outside upper center", ncols=5, frameon=False)
+        legend.set_title(None if second_name is None else short(second_name, 50))
+        for text in (legend.get_title(), *legend.get_texts()):
             text.set_parse_math(False)
     if notes:
         figure.supxlabel("\n".join(notes), x=0.02, ha="left", fontsize="small", parse_math=False)
     effect, own = (axes.xaxis, axes.yaxis) if deciles is None else (axes.yaxis, axes.xaxis)
-    if "label" in table:
-        quantity = "mean probability" + f" of {short(curves[0][0], 20)}" * (len(curves) == 1)
     effect.set_label_text(printable(quantity), parse_math=False)
     effect.set_major_formatter(PercentFormatter(1) if "label" in table else tick_text)
     own.set_label_text(short(name, 50), parse_math=False)
@@ -78,6 +85,21 @@ def plot_effect(
     else:
         axes.locator_params("x", nbins=6, integer=bool((table["value"] % 1 == 0).all()))
     return figure
+
+
+def _by_second_value(
+    curves: list[tuple[Any, pd.DataFrame]], *, is_category: bool
+) -> list[tuple[str, pd.DataFrame]]:
+    """Each class's curves, with a category's levels in one order."""
+    found, order = [], curves[0][1]["value"].unique()
+    for label, own in curves:
+        for value, curve in own.groupby("second_value", sort=False):
+            text = (
+                f"{value:.3g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")
+            )
+            curve = curve.set_index("value").loc[order].reset_index() if is_category else curve
+            found.append((f"{label}: " * (len(curves) > 1) + text, curve))
+    return found
 
 
 def plot_network(

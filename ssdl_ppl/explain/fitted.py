@@ -21,6 +21,7 @@ from ssdl_ppl.posterior.records import posterior_from_record
 from ssdl_ppl.posterior.results import MCMCPosterior
 from ssdl_ppl.posterior.stored_draws import thinned
 from ssdl_ppl.tables.design import Design
+from ssdl_ppl.tables.groups import Groupings, group_table
 from ssdl_ppl.tables.imputation import Imputation
 from ssdl_ppl.tables.inputs import Inputs
 
@@ -37,6 +38,7 @@ class Predictor:
     inclusion: np.ndarray
     """Of the table's columns."""
     imputation: Imputation | None
+    groupings: Groupings | None
 
     @property
     def law(self) -> Likelihood:
@@ -58,9 +60,20 @@ class Predictor:
     def as_explained(self) -> "partial[np.ndarray]":
         return partial(self.target.as_explained, self.law)
 
-    def design(self, codes: np.ndarray, exposure: np.ndarray | None = None) -> Design:
+    def design(
+        self, codes: np.ndarray, exposure: np.ndarray | None = None, groups: object = None
+    ) -> Design:
+        """`groups` are the user's labels."""
+        places = None
+        if groups is not None:
+            places = self.required_groupings().places(group_table(groups, len(codes)))
         design = Design.of(codes, self.inputs, self.imputation, self.inclusion > 0)
-        return replace(design, exposure=exposure)
+        return replace(design, exposure=exposure, groups=places)
+
+    def required_groupings(self) -> Groupings:
+        if self.groupings is None:
+            raise InputError("The model was fitted without groups. Give them to fit.")
+        return self.groupings
 
     def for_points(self, X: Design) -> Design:
         """Under a logarithmic link the steepest draws would decide a far row's prediction."""
@@ -116,6 +129,7 @@ class Fitted(Predictor):
             "mixture": self.mixture.to_record(),
             "feature_inclusion": self.inclusion,
             "imputation": self.imputation and self.imputation.to_record(),
+            "groupings": self.groupings and vars(self.groupings),
             "feature_importances": self.importances,
             "correlated": self.correlated,
             "anchors": self.anchors,
@@ -132,6 +146,7 @@ class Fitted(Predictor):
             Mixture.from_record(record["mixture"]),
             record["feature_inclusion"],
             None if ranges is None else Imputation(inputs.encoding, ranges, **record["imputation"]),
+            record["groupings"] and Groupings(**record["groupings"]),
             record["feature_importances"],
             record["correlated"],
             record["anchors"],

@@ -1,6 +1,6 @@
 """How a fitted estimator's prediction varies with one input."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import batched
 
 import numpy as np
@@ -25,6 +25,8 @@ _BLOCK_ROWS = 128
 """Of one job. A layer of so many rows stays in the cache."""
 _POINTS_AT_ONCE = 16
 """More make fewer calls of the likelihood, and take more memory."""
+_MOST_CURVES = 5
+"""Of a pair's second column. More cannot be told apart in a figure."""
 _LEAST_SHOWN = 50_000
 """Rows × points, from which the work is long enough to show its progress."""
 
@@ -39,13 +41,8 @@ def effect_of(
     n_jobs: int | None,
     show: bool | None,
 ) -> pd.DataFrame:
-    encoding, expectations, counts = fitted.inputs.encoding, fitted.expectations, None
-    columns = encoding.columns
-    if columns[position].kind == "category":
-        counts = fitted.sketch.counts_of(encoding, position)
-        grid = effect_table.commonest_levels(counts, n_points)
-    else:
-        grid = grid_for(columns[position], codes[:, position], n_points)
+    encoding, expectations = fitted.inputs.encoding, fitted.expectations
+    columns, (grid, counts) = encoding.columns, _grid(fitted, codes, position, n_points)
     twins = fitted.sketch.twins_of(encoding, position, codes).along(columns, grid)
     settings = {position: grid} | (twins if move_twins else {})
     mean, curves = partial_dependence(expectations, fitted.inputs, codes, settings, n_jobs, show)
@@ -56,6 +53,44 @@ def effect_of(
         counts,
         fitted.target.labels,
     )
+
+
+def _grid(
+    fitted: Fitted, codes: np.ndarray, position: int, n_points: int
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Also the counts of a category's levels."""
+    if (column := fitted.inputs.encoding.columns[position]).kind != "category":
+        return grid_for(column, codes[:, position], n_points), None
+    counts = fitted.sketch.counts_of(fitted.inputs.encoding, position)
+    return effect_table.commonest_levels(counts, n_points), counts
+
+
+def joint_effect_of(
+    fitted: Fitted,
+    codes: np.ndarray,
+    pair: Sequence[int],
+    n_points: int,
+    level: float,
+    move_twins: bool,
+    n_jobs: int | None,
+    show: bool | None,
+) -> pd.DataFrame:
+    """The first column's effect at each of a few values of the second."""
+    if len(pair) != 2 or pair[0] == pair[1]:
+        raise InputError("A pair must have two different columns.")
+    encoding, (first, second) = fitted.inputs.encoding, pair
+    values, _ = _grid(fitted, codes, second, min(n_points, _MOST_CURVES))
+    twins = fitted.sketch.twins_of(encoding, second, codes).along(encoding.columns, values)
+    moved, tables = (twins if move_twins else {}) | {second: values}, []
+    for k, name in enumerate(effect_table.values_of(encoding.columns[second], values)):
+        (held := codes.copy())[:, list(moved)] = [own[k] for own in moved.values()]
+        held[:, first] = codes[:, first]
+        is_free = move_twins and first not in twins
+        tables.append(effect_of(fitted, held, first, n_points, level, is_free, n_jobs, show))
+        tables[-1].insert(1, "second_value", name)
+    table = pd.concat(tables, ignore_index=True)
+    table.attrs = tables[0].attrs
+    return table
 
 
 def deciles_of(column: Column, codes: np.ndarray) -> np.ndarray | None:

@@ -13,6 +13,8 @@ _N_ANCHORS = 2048
 
 def upgraded(kind: str, record: Record, version: int) -> tuple[str, Record]:
     """Format 3 gained entries as it went, so each step fills in only what a record lacks."""
+    if version <= 4 and "posteriors" in record:
+        record = record | {"groupings": None}
     if version >= 4:
         return kind, record
     if "setting" in record:

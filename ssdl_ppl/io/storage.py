@@ -19,7 +19,7 @@ from ssdl_ppl.errors import InputError
 from ssdl_ppl.io.archive import HEADER, Archive, packed
 from ssdl_ppl.io.migrations import upgraded
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 type PathLike = str | os.PathLike[str]
 

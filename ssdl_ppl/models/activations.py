@@ -45,6 +45,7 @@ NAMED: dict[str, Callable[[Any, ModuleType], Array]] = {
 }
 
 KINKED = ("relu", "leaky_relu")
+RISING = ("relu", "leaky_relu", "tanh", "identity", "sigmoid", "softplus")
 ODD = ("tanh", "identity")
 
 

@@ -19,7 +19,9 @@ from ssdl_ppl.likelihoods.base import check_likelihood
 from ssdl_ppl.models.activations import Activation
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.gates import InputGates, check_gates
+from ssdl_ppl.models.groups import GroupEffects
 from ssdl_ppl.models.levels import SITE, LevelEffects, check_level_effects
+from ssdl_ppl.models.monotonic import Monotonic, check_monotonic
 from ssdl_ppl.models.network import Network, checked_sparsity, sparse_network
 from ssdl_ppl.models.row_arguments import RowArguments
 from ssdl_ppl.models.slabs.base import Slab, check_slab
@@ -73,6 +75,10 @@ class SparseBNN:
         of rising frequency, made for standardised inputs. Its coefficients count in T and S.
     levels : LevelEffects, optional
         The inputs that hold a category's level numbers. It adds the site `level_effect`.
+    groups : GroupEffects, optional
+        An intercept for each group of rows. The model then needs the keyword `groups` with y.
+    monotonic : Monotonic, optional
+        The inputs in which the first output rises or falls.
 
     Examples
     --------
@@ -95,6 +101,8 @@ class SparseBNN:
     gates: InputGates | None = None
     n_terms: int = 0
     levels: LevelEffects | None = None
+    groups: GroupEffects | None = None
+    monotonic: Monotonic | None = None
 
     def __call__(
         self,
@@ -106,9 +114,12 @@ class SparseBNN:
         exposure: Array | None = None,
         event: Array | None = None,
         entry: Array | None = None,
+        groups: Array | None = None,
     ) -> None:
         X, y = self.checked(X, y)
-        given = RowArguments(sample_weight, exposure, event, entry).checked(self.likelihood, len(X))
+        given = self.checked_rows(
+            RowArguments(sample_weight, exposure, event, entry, groups), len(X)
+        )
         X, y = jnp.asarray(X), None if y is None else jnp.ravel(y)
         if batch_size is not None:
             checks.whole_number("batch_size", batch_size)
@@ -117,7 +128,7 @@ class SparseBNN:
         with rows:
             X = numpyro.subsample(X, event_dim=1)
             y = None if y is None else numpyro.subsample(y, event_dim=0)
-            batch = jax.tree.map(lambda x: numpyro.subsample(jnp.asarray(x), event_dim=0), given)
+            batch = jax.tree.map(lambda x: numpyro.subsample(jnp.asarray(x), x.ndim - 1), given)
         if self.levels is not None:
             X = self.levels.substituted(X, numpyro.sample(SITE, self.levels.prior()), jnp)
         f = sparse_network(
@@ -131,11 +142,19 @@ class SparseBNN:
             activation=self.activation,
             gates=self.gates,
             n_terms=self.n_terms,
+            monotonic=self.monotonic,
         )
         latents = {
             name: numpyro.sample(name, law) for name, law in self.likelihood.priors().items()
         }
         numpyro.deterministic("f", f)
+        if self.groups is not None:
+            priors = self.groups.priors(self.likelihood)
+            sites = {name: numpyro.sample(name, law) for name, law in priors.items()}
+            if batch.groups is not None:
+                f = self.groups.shifted(f, sites, batch.groups, self.likelihood)
+            elif y is not None:
+                raise InputError("The model has group effects, so it needs groups beside y.")
         with rows:
             total = given.total_weight(n_rows)
             batch.observe(self.likelihood, f, latents, y, total, self.likelihood_power)
@@ -153,6 +172,9 @@ class SparseBNN:
         check_gates(self.gates, architecture.n_features)
         check_level_effects(self.levels, architecture.n_features)
         n_active, share = checked_sparsity(architecture, self.n_active, self.active_share)
+        check_monotonic(self.monotonic, architecture, share)
+        if not isinstance(self.groups, GroupEffects | None):
+            raise InputError(f"groups must be None or GroupEffects(n_groups), not {self.groups!r}.")
         vars(self).update(
             n_terms=architecture.n_terms,
             n_features=architecture.n_features,
@@ -185,13 +207,22 @@ class SparseBNN:
         shape, n_active = self.architecture, self.n_active
         if n_active is None:
             n_active = checked_sparsity(shape, None, self.active_share)[0]
-        return Network(None, shape, n_active, self.slab, self.gates, self.active_share)
+        return Network(
+            None, shape, n_active, self.slab, self.gates, self.active_share, self.monotonic
+        )
 
     @property
     def is_as_in_paper(self) -> bool:
-        """Whether S is fixed, with no gates, learned or layer scales, additive path or levels."""
+        """Whether S is fixed, with no gates, learned or layer scales, additive path or effects."""
         has_scales = self.slab.is_learned or self.slab.layer_scales
-        return not (self.active_share or self.gates or has_scales or self.n_terms or self.levels)
+        has_effects = self.levels or self.groups
+        return not (self.active_share or self.gates or has_scales or self.n_terms or has_effects)
+
+    @property
+    def special_inputs(self) -> list[int]:
+        """Those that are always included or monotonic, and so have another prior than the rest."""
+        monotone = np.flatnonzero(self.monotonic.signs).tolist() if self.monotonic else []
+        return sorted({*monotone, *(self.gates.always if self.gates else ())})
 
     @property
     def n_coefficients(self) -> int:
@@ -232,6 +263,14 @@ class SparseBNN:
                 f"but has shape {theta.shape}."
             )
         return self.architecture.forward(theta, X, xp)
+
+    def checked_rows(self, given: RowArguments, n_rows: int) -> RowArguments:
+        given = given.checked(self.likelihood, n_rows)
+        if given.groups is not None and self.groups is None:
+            raise InputError("To take groups, the model needs groups=GroupEffects(n_groups).")
+        if self.groups is not None and isinstance(given.groups, np.ndarray):
+            self.groups.check(given.groups)
+        return given
 
     def checked(self, X: object, y: object) -> tuple[Array, Array | None]:
         """The data as arrays, or an error if they do not suit the model."""

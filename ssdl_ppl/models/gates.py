@@ -33,6 +33,10 @@ class InputGates:
     groups : sequence, optional
         A label for each input. Inputs with the same label share a gate, as the indicators of one
         category should. Gates are numbered in the order in which their labels first appear.
+    always : sequence of int
+        The positions of inputs whose gates are always open. Their lines to the outputs are not
+        shrunk: each is twice its slab value, whatever the gate and any learned scale. Under an
+        `active_share` they are always active too.
 
     Examples
     --------
@@ -42,8 +46,16 @@ class InputGates:
 
     share: float | None = None
     groups: Sequence[Hashable] | None = None
+    always: Sequence[int] = ()
+
+    def __repr__(self) -> str:
+        """Checkpoints know their model by this text, so an empty `always` is left out."""
+        always = f", always={self.always}" * bool(self.always)
+        return f"InputGates(share={self.share}, groups={self.groups}{always})"
 
     def __post_init__(self) -> None:
+        positions = (checks.whole_number("Each of always", j, minimum=0) for j in self.always)
+        vars(self)["always"] = tuple(positions)
         if self.share is not None:
             vars(self)["share"] = checks.fraction("share", self.share)
         if self.groups is not None:
@@ -59,6 +71,11 @@ class InputGates:
 
     def n_gates(self, n_features: int) -> int:
         return int(self.gate_of(n_features).max()) + 1
+
+    def can_close(self, n_features: int) -> np.ndarray:
+        """For each gate."""
+        gate_of = self.gate_of(n_features)
+        return ~np.isin(range(gate_of.max() + 1), gate_of[list(self.always)])
 
     def share_prior(self, n_features: int) -> dist.Beta:
         return dist.Beta(*self.share_counts(n_features), validate_args=False)
@@ -91,3 +108,5 @@ def check_gates(gates: object, n_features: int) -> None:
         raise InputError(
             f"groups has {len(gates.groups or ())} labels, but there are {n_features} inputs."
         )
+    if gates is not None and max(gates.always, default=0) >= n_features:
+        raise InputError(f"always has input {max(gates.always)}, but there are {n_features}.")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import ModuleType
-from typing import cast
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -23,12 +23,15 @@ from ssdl_ppl.models.activations import Activation
 from ssdl_ppl.models.additive import bands
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.gates import InputGates, check_gates, gate_site_of, strengths_of
+from ssdl_ppl.models.monotonic import Monotonic, check_monotonic
 from ssdl_ppl.models.slabs.base import Slab, check_slab
 from ssdl_ppl.models.slabs.gaussian import LOG_SCALE_MEAN, LOG_SCALE_SD, STANDARD_SLAB
 
 type Multipliers = Array | int
 """What gates and scales multiply the coefficients by, of shape (T,). 1 without them."""
 
+_UNSHRUNK_SCALE = 2.0
+"""A standardised slope seldom exceeds 1, so the data decide under a prior this wide."""
 _IN_A_PLATE = (
     "Call sparse_network outside every plate, because all rows share its coefficients. "
     "To use minibatches, pass it X[index]."
@@ -47,6 +50,7 @@ class Network:
     slab: Slab
     gates: InputGates | None = None
     active_share: float | None = None
+    monotonic: Monotonic | None = None
 
     def site(self, role: str) -> str:
         return role if self.name is None else f"{self.name}_{role}"
@@ -62,14 +66,31 @@ class Network:
         return self.slab.distribution().expand([self.n_coefficients]).to_event(1)
 
     def unthresholded_prior(self) -> Distribution:
-        assert self.active_share is not None
-        law = FlatTop(self.slab.distribution(), self.active_share)
+        law = FlatTop(self.slab.distribution(), self._active_shares)
         return law.expand([self.n_coefficients]).to_event(1)
 
     @property
     def half_width(self) -> jax.Array:
         """Of the flat part in the prior of the site `unthresholded`."""
-        return half_width_of(self.slab.distribution(), self.active_share)
+        return half_width_of(self.slab.distribution(), self._active_shares)
+
+    @property
+    def _active_shares(self) -> float | np.ndarray:
+        assert self.active_share is not None
+        return self.at_unshrunk(1.0, self.active_share, np)
+
+    def at_unshrunk(self, value: float, others: Any, xp: ModuleType) -> Any:
+        """`value` at the lines of the inputs that are always included, and `others` elsewhere."""
+        if self.gates is None or not self.gates.always:
+            return others
+        shape, is_line = self.architecture, np.zeros(self.n_coefficients, bool)
+        lines = shape.readers()[shape.hidden[0] if shape.hidden else 0 :][: shape.n_outputs]
+        is_line[lines[:, list(self.gates.always)]] = True
+        return xp.where(is_line, value, others)
+
+    def signed[A: Array](self, slab: A, xp: ModuleType = np) -> A:
+        """Values of mask × slab, with the signs that any monotonic constraint gives them."""
+        return self.monotonic.signed(self.architecture, slab, xp) if self.monotonic else slab
 
     def hyperpriors(self) -> dict[str, Distribution]:
         """The priors of the sites that make up the `multipliers`. The paper's prior has none."""
@@ -109,14 +130,15 @@ class Network:
             1 + np.repeat(bands(shape.n_terms), shape.n_features)[source[on_path]]
         )
         is_scaled = self.slab.is_learned & (source < shape.fan_ins[layer])
-        return np.where(is_scaled, number, self.n_scales)
+        return self.at_unshrunk(self.n_scales, np.where(is_scaled, number, self.n_scales), np)
 
     def fixed_multipliers(self) -> np.ndarray | int:
         """The scale of each coefficient's layer, or 1 if the slab has one scale for all."""
         if (scales := self.slab.layer_scales) is None:
-            return 1
+            return self.at_unshrunk(_UNSHRUNK_SCALE, 1, np)
         # The additive path ends at the outputs, so it has their scale.
-        return np.array([*scales, scales[-1]])[self.architecture.positions()[0]]
+        by_layer = np.array([*scales, scales[-1]])[self.architecture.positions()[0]]
+        return self.at_unshrunk(_UNSHRUNK_SCALE, by_layer, np)
 
     def strengths[A: Array](self, sites: Mapping[str, A], xp: ModuleType = np) -> A:
         """Each gate's strength, which is 0 where it is closed."""
@@ -130,7 +152,9 @@ class Network:
 
     def _gate_share(self, sites: Mapping[str, Array], xp: ModuleType) -> float | Array:
         assert self.gates is not None
-        return self.gates.share or xp.asarray(sites[self.site("gate_share")])[..., None]
+        share = self.gates.share or xp.asarray(sites[self.site("gate_share")])[..., None]
+        can_close = self.gates.can_close(self.architecture.n_features)
+        return share if can_close.all() else xp.where(can_close, share, 1)
 
     def multipliers[A: (np.ndarray, jax.Array)](
         self, sites: Mapping[str, A], xp: ModuleType = np
@@ -148,20 +172,25 @@ class Network:
 
     def spread[A: Array](self, scales: A | None, by_input: A | None, xp: ModuleType) -> A:
         """The multipliers (..., T), given any learned scales, and any strength for each input."""
-        product = xp.asarray(self.fixed_multipliers()) if self.slab.layer_scales else 1
-        for values, owners in ((scales, self.scale_of), (by_input, self.architecture.input_of)):
+        product = fixed if isinstance(fixed := self.fixed_multipliers(), int) else xp.asarray(fixed)
+        for values, owners in ((scales, self.scale_of), (by_input, self._gated_input_of)):
             if values is not None:
                 one = xp.ones((*values.shape[:-1], 1), values.dtype)
                 product = product * xp.concatenate([values, one], axis=-1)[..., owners()]
         return cast(A, product)
 
+    def _gated_input_of(self) -> np.ndarray:
+        return self.at_unshrunk(self.architecture.n_features, self.architecture.input_of(), np)
+
     def coefficients(self, sites: Mapping[str, np.ndarray]) -> np.ndarray:
         """mask × slab × multipliers, of shape (..., T)."""
-        return sites[self.site("mask")] * sites[self.site("slab")] * self.multipliers(sites)
+        return self.signed(sites[self.site("mask")] * sites[self.site("slab")]) * self.multipliers(
+            sites
+        )
 
     def connections(self, sites: Mapping[str, np.ndarray]) -> np.ndarray:
         """Whether each input's gate is open, and active weights join the input to an output."""
-        reach = self.architecture.reaches_output(sites[self.site("mask")])[0]
+        reach = self.architecture.reaches_output(self.signed(sites[self.site("mask")]))[0]
         if self.gates is None:
             return reach
         return reach & (self.strengths(sites)[..., self.gates.gate_of(reach.shape[-1])] > 0)
@@ -180,7 +209,7 @@ class Network:
             mask = numpyro.deterministic(self.site("mask"), (slab != 0).astype(int))
         if jnp.ndim(mask) != 1:
             raise InputError(_IN_A_PLATE)
-        return self.architecture.forward(mask * slab * multipliers, X)
+        return self.architecture.forward(self.signed(mask * slab, jnp) * multipliers, X)
 
 
 def sparse_network(
@@ -195,6 +224,7 @@ def sparse_network(
     activation: Activation = "relu",
     gates: InputGates | None = None,
     n_terms: int = 0,
+    monotonic: Monotonic | None = None,
 ) -> jax.Array:
     """Sample a network with a spike-and-slab prior, and return its outputs.
 
@@ -214,7 +244,7 @@ def sparse_network(
         Give one of them: see `SparseBNN`.
     n_outputs : int
         The width of the last layer.
-    slab, activation, gates, n_terms
+    slab, activation, gates, n_terms, monotonic
         See `SparseBNN`.
 
     Returns
@@ -236,7 +266,8 @@ def sparse_network(
         n_active, active_share = checked_sparsity(architecture, n_active, active_share)
     check_slab(slab, architecture.hidden)
     check_gates(gates, architecture.n_features)
-    network = Network(name, architecture, n_active, slab, gates, active_share)
+    check_monotonic(monotonic, architecture, active_share)
+    network = Network(name, architecture, n_active, slab, gates, active_share, monotonic)
     priors = network.hyperpriors()
     sites = {site: numpyro.sample(site, prior) for site, prior in priors.items()}
     if any(jnp.shape(sites[site]) != prior.shape() for site, prior in priors.items()):

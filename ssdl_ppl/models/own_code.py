@@ -45,7 +45,7 @@ def model_digest(
 
         def forward(network: Network, X: jax.Array, multipliers: Multipliers) -> jax.Array:
             settings.append((network.name, network.n_active, network.slab, network.gates))
-            settings.extend(filter(None, [network.active_share]))
+            settings.extend(filter(None, [network.active_share, network.monotonic]))
             theta = jnp.full(network.n_coefficients, unknown - len(outputs))
             outputs.append(network.architecture.forward(theta * multipliers, X))
             return outputs[-1]

@@ -68,7 +68,7 @@ class Problem:
         arrays, constants, model_kwargs = {}, {}, dict(model_kwargs or {})
         if isinstance(model, SparseBNN):
             of_rows = {name: model_kwargs.pop(name, None) for name in RowArguments._fields}
-            model_kwargs |= RowArguments.among(of_rows).checked(model.likelihood, len(X)).given
+            model_kwargs |= model.checked_rows(RowArguments.among(of_rows), len(X)).given
         for name, value in model_kwargs.items():
             if isinstance(value, list) or getattr(value, "ndim", 0) > 0:
                 is_flag = np.asarray(value).dtype == bool
@@ -168,8 +168,8 @@ class Problem:
         outputs = []
 
         def forward(network: Network, X: jax.Array, multipliers: Multipliers) -> jax.Array:
-            theta = sites[network.site("mask")] * sites[network.site("slab")] * multipliers
-            outputs.append(_in_chunks(network, theta, X))
+            slab = sites[network.site("mask")] * sites[network.site("slab")]
+            outputs.append(_in_chunks(network, network.signed(slab, jnp) * multipliers, X))
             return outputs[-1]
 
         # The seed only serves an unobserved y, whose draw is discarded.

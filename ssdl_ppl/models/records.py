@@ -17,10 +17,12 @@ from ssdl_ppl.likelihoods.base import Likelihood, check_likelihood
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.gates import InputGates
+from ssdl_ppl.models.groups import GroupEffects
 from ssdl_ppl.models.levels import LevelEffects
+from ssdl_ppl.models.monotonic import Monotonic
 from ssdl_ppl.models.slabs.base import Slab
 
-_MODEL_PARTS = (Likelihood, Slab, SparseBNN, InputGates, LevelEffects)
+_MODEL_PARTS = (Likelihood, Slab, SparseBNN, InputGates, LevelEffects, GroupEffects, Monotonic)
 _SCALARS = (type(None), bool, int, float, str)
 
 type OwnLikelihood = type[Likelihood] | Likelihood

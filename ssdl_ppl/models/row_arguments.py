@@ -1,4 +1,4 @@
-"""What a row may have beside its inputs and target: a weight, exposure, event and entry."""
+"""What a row may have beside its inputs and target: a weight, exposure, event, entry, groups."""
 
 from collections.abc import Mapping
 from types import ModuleType
@@ -29,6 +29,7 @@ class RowArguments(NamedTuple):
     exposure: Any = None
     event: Any = None
     entry: Any = None
+    groups: Any = None
 
     @classmethod
     def among(cls, kwargs: Mapping[str, object]) -> Self:
@@ -59,6 +60,7 @@ class RowArguments(NamedTuple):
             "exposure": row_checks.exposures,
             "event": row_checks.events,
             "entry": _entries,
+            "groups": _group_numbers,
         }
         given = {k: x for k, x in self.given.items() if not isinstance(x, jax.core.Tracer)}
         return self._replace(**{name: checks[name](x, n_rows) for name, x in given.items()})
@@ -129,6 +131,13 @@ def _entries(values: object, n_rows: int) -> np.ndarray:
     values = np.where(np.asarray(values) == -np.inf, NO_ENTRY, np.asarray(values))
     wanted = "or minus infinity for a row that was seen from the start"
     return row_checks.numbers("entry", values, n_rows, wanted, np.isfinite)
+
+
+def _group_numbers(values: object, n_rows: int) -> np.ndarray:
+    numbers = np.asarray(values)
+    if numbers.dtype.kind not in "iu" or numbers.shape[:1] != (n_rows,) or numbers.min() < 0:
+        raise InputError(f"groups must hold whole numbers from 0, for each of the {n_rows} rows.")
+    return numbers.reshape(n_rows, -1)
 
 
 def check_takes_exposure(likelihood: Likelihood) -> None:

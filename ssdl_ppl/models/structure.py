@@ -17,11 +17,14 @@ from ssdl_ppl._runtime.pytrees import traced
 from ssdl_ppl._runtime.types import Array, Message, Model
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.groups import SD_SITE
 from ssdl_ppl.models.levels import SITE
 from ssdl_ppl.models.network import Multipliers, Network, replace_networks
 
 _MEDIAN_DRAWS = 101
 """Draws that estimate a prior's median. It only starts a guide, so a rough one serves."""
+_FIRST_GROUP_SD = 0.7
+"""About its prior's median."""
 _PROBE = "is_probe"
 """In the `infer` of a message that only asks what the handlers would do, and is no site."""
 
@@ -81,6 +84,9 @@ def structure_of(model: SparseBNN) -> Structure:
         Latent(name, prior.support, _median(prior), 0, ())
         for name, prior in model.likelihood.priors().items()
     ]
+    for name, prior in (model.groups.priors(model.likelihood) if model.groups else {}).items():
+        typical = np.full(prior.shape(), _FIRST_GROUP_SD * (name == SD_SITE))
+        latents.append(Latent(name, prior.support, typical, 0, ()))
     return Structure((network,), tuple(latents), ("y",), model.likelihood.has_density)
 
 

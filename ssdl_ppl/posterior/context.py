@@ -14,6 +14,7 @@ from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.columns import Names, in_order, names_of
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.records import decode, encode
+from ssdl_ppl.models.row_arguments import RowArguments
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,7 +92,7 @@ class FitContext:
 
     def _without_row_arguments(self, y: object, given: Mapping[str, object]) -> "FitContext":
         """For new rows of a `SparseBNN`. They need no weights, and without y nothing else."""
-        needed = [name for name in ("exposure", "event", "entry") if name in self.model_kwargs]
+        needed = [name for name in RowArguments._fields[1:] if name in self.model_kwargs]
         if y is not None and (absent := [name for name in needed if name not in given]):
             raise InputError(f"The fit had {absent}. Pass them for these rows in model_kwargs.")
         return dataclasses.replace(self, model_kwargs={})

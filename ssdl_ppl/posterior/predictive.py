@@ -7,6 +7,8 @@ of the fit.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -24,8 +26,10 @@ from ssdl_ppl.likelihoods.base import has_point_prediction
 from ssdl_ppl.models import records
 from ssdl_ppl.models.architecture import Architecture, ladder_width
 from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.groups import SD_SITE, shifted
 from ssdl_ppl.models.levels import SITE, LevelEffects, forward_filled
 from ssdl_ppl.posterior.device_networks import DeviceNetworks
+from ssdl_ppl.posterior.group_draws import GroupDraws
 from ssdl_ppl.posterior.posterior import Posterior, bnn_of
 from ssdl_ppl.posterior.stored_draws import pooled, thinned
 from ssdl_ppl.tables import imputation
@@ -67,6 +71,9 @@ class MemberDraws:
     levels: LevelEffects | None = None
     effects: np.ndarray | None = None
     """Of the levels, a draw to a row."""
+    group_effects: np.ndarray | None = None
+    group_sds: np.ndarray | None = None
+    """Of shape (draws, groups or groupings, moved outputs)."""
 
     @classmethod
     def of(cls, posterior: Posterior, sites: Sites, weight: float) -> "MemberDraws":
@@ -81,16 +88,18 @@ class MemberDraws:
         likelihood = model.likelihood
         latents = {name: sites[name].astype(np.float64)[:, None] for name in likelihood.priors()}
         self = cls(architecture, columns, coefficients, likelihood, latents, float(weight))
+        if model.groups is not None:
+            effects = model.groups.effects(sites).astype(np.float32)
+            self = replace(self, group_effects=effects, group_sds=sites[SD_SITE].astype(np.float64))
         if model.levels is None or not np.isin(model.levels.inputs, columns).any():
             return self
         return replace(self, levels=model.levels, effects=sites[SITE].astype(np.float32))
 
     def subset(self, draws: np.ndarray | slice) -> "MemberDraws":
         latents = {name: values[draws] for name, values in self.latents.items()}
-        effects = None if self.effects is None else self.effects[draws]
-        return replace(
-            self, coefficients=self.coefficients[draws], latents=latents, effects=effects
-        )
+        names = "coefficients", "effects", "group_effects", "group_sds"
+        arrays = {name: x[draws] for name in names if (x := getattr(self, name)) is not None}
+        return replace(self, latents=latents, **arrays)
 
     def used_inputs(self) -> np.ndarray:
         return self.columns[self.architecture.reaches_output(self.coefficients)[0].any(0)]
@@ -234,6 +243,12 @@ class Mixture:
         counts = [len(member.coefficients) for member in self.members]
         return np.repeat(np.divide(self.weights, counts), counts)
 
+    @cached_property
+    def groups(self) -> GroupDraws | None:
+        effects = [own.group_effects for own in self.members if own.group_effects is not None]
+        sds = [own.group_sds for own in self.members if own.group_sds is not None]
+        return GroupDraws.of(np.concatenate(effects), np.concatenate(sds)) if sds else None
+
     def thinned(self, n_draws: int) -> "Mixture":
         """The same members with about `n_draws` in all. Each member's are in a random order."""
         each = slice(-(-n_draws // len(self.members)))
@@ -257,7 +272,7 @@ class Mixture:
         *,
         show: bool | None = False,
         n_jobs: int | None = None,
-        **options: object,
+        **options: Any,
     ) -> np.ndarray:
         """`summary(laws, per_row, **options)` on chunks of one size; its first axis is the rows."""
         is_long = len(X) > _LONG_TABLE
@@ -268,9 +283,17 @@ class Mixture:
             chunk_rows = _ACCELERATOR_CHUNK_ROWS if accelerators() else _LONG_CHUNK_ROWS
         block_rows = _BLOCK_CHUNKS * chunk_rows
 
+        groups, ends = self.groups, np.cumsum([len(own.coefficients) for own in self.members])[:-1]
+
         def of_chunk(rows: np.ndarray) -> jax.Array:
             inputs = X.X[rows]
             outputs = self._completed([forward(inputs) for forward in forwards], X, rows)
+            if groups is not None:
+                places = None if X.groups is None else X.groups[rows]
+                shifts = np.split(groups.shifts(places, rows, options.get("seed")), ends)
+                outputs = [
+                    shifted(*own, self.likelihood) for own in zip(outputs, shifts, strict=True)
+                ]
             with jax.enable_x64(True):
                 laws = self._laws(outputs)
                 if X.exposure is not None:

@@ -169,7 +169,7 @@ def _with_hidden(
             own[rng.choice(places, count, replace=False, shuffle=False)] = True
         return {site("mask"): mask.astype(np.int32), site("slab"): np.where(slab != 0, slab, fresh)}
     slab = np.where(is_hidden & (rng.random(slab.shape) < network.active_share), fresh, slab)
-    whole = unthresholded(slab, float(network.half_width), rng.random(slab.shape), np)
+    whole = unthresholded(slab, np.asarray(network.half_width, float), rng.random(slab.shape), np)
     return {
         site("mask"): (slab != 0).astype(np.int32),
         site("slab"): slab,

@@ -61,14 +61,14 @@ def of_columns(notes: Sequence[str]) -> None:
 def of_weights_as_groups(groups: ArrayLike) -> None:
     """Other libraries' `fit` takes weights as its third argument, where ours takes groups."""
     values = np.asarray(groups)
-    if values.dtype.kind not in "iuf" or not (values >= 0).all():
+    if values.ndim > 1 or values.dtype.kind not in "iuf" or not (values >= 0).all():
         return
     is_named = "weight" in str(getattr(groups, "name", "")).lower()
     are_counts = len(np.unique(values)) <= _MOST_COUNTS and values.min() >= 1
     if is_named or are_counts or (values % 1).any():
         _warn(
             "The third argument of fit is groups, but these look like weights. They only say which "
-            "rows are held out together, and every row counts the same. Pass weights as "
+            "rows belong together, and every row counts the same. Pass weights as "
             "sample_weight=, and groups as text."
         )
 

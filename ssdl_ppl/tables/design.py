@@ -27,6 +27,8 @@ class Design:
     completions: Callable[[np.ndarray], Iterable[np.ndarray]] = lambda rows: ()
     """Gives each of the imputation's versions of these rows of X."""
     exposure: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    """As `Groupings.places` gives them. Without them, every row is of new groups."""
     levelled: "Design | None" = None
     """If the draws differ in how far a trend goes on to some row: the same, where it levels off."""
 
@@ -34,7 +36,11 @@ class Design:
         return len(self.X)
 
     def with_levelled_trends(self) -> "Design":
-        return self if self.levelled is None else replace(self.levelled, exposure=self.exposure)
+        return (
+            self
+            if self.levelled is None
+            else replace(self.levelled, exposure=self.exposure, groups=self.groups)
+        )
 
     @classmethod
     def of(

@@ -104,14 +104,14 @@ class Inputs:
     def design_names(self) -> list[str]:
         return self.encoding.names + [f"{self.names[j]} (rank)" for j in self._ranked]
 
-    def position(self, column: object) -> int:
+    def position(self, column: object, argument: str = "column") -> int:
         """Of a column that is given by its name or position."""
         if isinstance(column, str) and column in self.names:
             return self.names.index(column)
         if isinstance(column, Integral) and 0 <= int(column) < len(self.names):
             return int(column)
         last = len(self.names) - 1
-        raise InputError(f"column must be a name or lie in 0..{last}, not {column!r}.")
+        raise InputError(f"{argument} must be a name or lie in 0..{last}, not {column!r}.")
 
     def table(self, X: TableLike) -> Table:
         """Columns are matched by name if they had and have names, and otherwise by position."""

@@ -1,5 +1,7 @@
 """Choices about the model that a quick regression makes before the fit."""
 
+from collections.abc import Container
+
 import numpy as np
 from scipy import stats
 from sklearn.ensemble import RandomForestRegressor
@@ -34,6 +36,7 @@ def with_value_effects(
     weights: np.ndarray | None = None,
     *,
     is_label: bool = False,
+    without: Container[int] = (),
 ) -> Inputs:
     """With level effects for the values of a number that also marks groups, as a day's does."""
     if inputs.ranges is None:
@@ -44,6 +47,7 @@ def with_value_effects(
     values = {
         j: found
         for j in inputs.encoding.plain
+        if j not in without
         if MOST_INDICATORS < len(found := np.unique(codes[~np.isnan(codes[:, j]), j])) <= most
     }
     if not values:

@@ -45,6 +45,8 @@ class Ranges:
     """Whether its largest values hide the differences between the others, so that ranks help."""
     knees: np.ndarray | None = None
     """If given, a column levels off beyond these, within a quarter of their distance."""
+    is_monotone: np.ndarray | bool = False
+    """Whether a larger value must never be read as a smaller one, however far out it is."""
 
     @classmethod
     def of(cls, X: np.ndarray, weights: np.ndarray | None = None) -> Self:
@@ -78,7 +80,8 @@ class Ranges:
 
     def is_gross_outlier(self, X: np.ndarray) -> np.ndarray:
         """Too far out to be the same measurement. In a skewed column nothing is."""
-        return self.is_beyond(X, _GROSS_REACHES) & ~self.is_skewed & (self.reaches[0] > 0)
+        is_exempt = self.is_skewed | self.is_monotone
+        return self.is_beyond(X, _GROSS_REACHES) & ~is_exempt & (self.reaches[0] > 0)
 
     def clipped(self, X: np.ndarray) -> np.ndarray:
         """Unchanged up to one reach past the ends, and levelling off smoothly within another."""
@@ -97,7 +100,10 @@ class Ranges:
         excess = X - X.clip(*self.ends)
         reach = np.where(excess < 0, *self.reaches)
         distance = np.divide(np.abs(excess), reach, np.zeros(X.shape), where=reach > 0)
-        return np.nan_to_num(excess * ((distance - _SURE_REACHES) / (1 - _SURE_REACHES)).clip(0, 1))
+        doubted = excess * ((distance - _SURE_REACHES) / (1 - _SURE_REACHES)).clip(0, 1)
+        if np.any(self.is_monotone):
+            doubted = np.where(self.is_monotone, X - self.clipped(X), doubted)
+        return np.nan_to_num(doubted)
 
     def transformed(self, design: np.ndarray, continuation: np.ndarray | None = None) -> np.ndarray:
         """Hold in the design's first columns, which these ranges describe, and append any ranks.

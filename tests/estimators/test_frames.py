@@ -51,7 +51,7 @@ def test_no_column_goes_in_silence_or_for_its_name_alone():
 def test_weights_are_no_groups(groups, are_weights):
     with pytest.warns(DataWarning, match="look like weights") if are_weights else nullcontext():
         training = checked_rows(np.eye(40), np.arange(40), groups)
-    assert training.groups.max() + 1 == len(set(groups))
+    assert training.given.groups.max() + 1 == len(set(groups))
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,8 @@ def of_gates(network: Network, values: jax.Array, otherwise: float) -> jax.Array
         values = values[network.gates.gate_of(shape.n_features)]
     first, path = jnp.repeat(values, shape.widths[1]), jnp.repeat(values, shape.n_outputs)
     between = jnp.full(shape.n_coefficients - len(first) - shape.n_terms * len(path), otherwise)
-    return jnp.concatenate([first, between, jnp.tile(path, shape.n_terms)])
+    gated = jnp.concatenate([first, between, jnp.tile(path, shape.n_terms)])
+    return network.at_unshrunk(otherwise, gated, jnp)
 
 
 def of_scales(network: Network, values: jax.Array, otherwise: float) -> jax.Array:
@@ -85,7 +86,9 @@ class Density:
         for network in self.networks:
             widths[network.site("unthresholded")] = network.half_width
             if network.gates is not None:
-                widths[network.site("gate")] = 1 / shares[network.site("gate_share")] - 1
+                odds = 1 / shares[network.site("gate_share")] - 1
+                can_close = network.gates.can_close(network.architecture.n_features)
+                widths[network.site("gate")] = jnp.where(can_close, odds, 0)
         return {name: jnp.full_like(x, widths.get(name, 0)) for name, x in values.items()}
 
     def split(self, values: Values) -> tuple[tuple[dict[str | None, jax.Array], Values], jax.Array]:
@@ -93,7 +96,7 @@ class Density:
         thetas, free, log_prior = {}, dict(values), jnp.zeros(())
         for network in self.networks:
             slab = free.pop(network.site("unthresholded"))
-            thetas[network.name] = slab * multipliers(network, values)
+            thetas[network.name] = network.signed(slab, jnp) * multipliers(network, values)
             log_prior += network.slab.distribution().log_prob(slab).sum()
             if network.slab.is_learned:
                 log_prior += log_scale_prior(free.pop(network.site("slab_scale"))).sum()

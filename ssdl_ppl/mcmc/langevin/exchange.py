@@ -52,6 +52,11 @@ def twins_in(X: Array, network: Network, xp: ModuleType) -> Twins:
     likeness = (
         xp.abs(firsts.T @ firsts) * (sizes[:, None] == sizes) * ~np.eye(len(sizes), dtype=bool)
     )
+    # These columns have a prior of their own.
+    is_plain = network.gates.can_close(len(gate_of)) if network.gates else np.ones(len(sizes), bool)
+    if network.monotonic is not None:
+        is_plain &= np.bincount(gate_of, np.abs(network.monotonic.signs)) == 0
+    likeness = likeness * np.outer(is_plain, is_plain)
     places = xp.asarray(starts)[likeness.argmax(1)][gate_of] + np.argsort(order) - starts[gate_of]
     partners = xp.asarray(order)[places.clip(max=len(order) - 1)]
     signs = xp.where((sample * sample[:, partners]).sum(0) < 0, -1, 1)

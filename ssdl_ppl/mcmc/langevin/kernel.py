@@ -19,6 +19,7 @@ from ssdl_ppl.mcmc.langevin import moves
 from ssdl_ppl.mcmc.langevin.density import Density, Values, of_gates
 from ssdl_ppl.mcmc.langevin.dynamics import travel
 from ssdl_ppl.mcmc.langevin.exchange import Twins, exchanged
+from ssdl_ppl.mcmc.langevin.table import Table
 from ssdl_ppl.mcmc.metropolis import choose
 
 N_STEPS = 20
@@ -67,7 +68,8 @@ class State(NamedTuple):
         for network in density.networks:
             if (gates := network.gates) is not None:
                 a, b = gates.share_counts(network.architecture.n_features)
-                is_open = values[network.site("gate")] != 0
+                can_close = gates.can_close(network.architecture.n_features)
+                is_open = values[network.site("gate")][can_close] != 0
                 share = (a + is_open.sum()) / (a + b + len(is_open))
                 shares[network.site("gate_share")] = (gates.share or share) + np.zeros((), dtype)
         information = {name: np.ones(x.shape, dtype) for name, x in values.items()}
@@ -182,6 +184,8 @@ class Chain:
                 values, information = exchanged(
                     self.density, network, twins, values, information, randoms
                 )
+        if isinstance(table := self.density.data, Table) and table.model.groups is not None:
+            values = moves.regrouped(table.model, values, randoms)
         return state._replace(values=values, shares=shares, information=information)
 
 

@@ -4,10 +4,13 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.special import expit, logit
 
 from ssdl_ppl.mcmc.langevin.density import Values, log_scale_prior, of_gates, of_scales
 from ssdl_ppl.mcmc.metropolis import is_accepted
+from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.groups import EFFECT_SITE, SD_SITE, moved_outputs
 from ssdl_ppl.models.network import Network
 
 
@@ -32,6 +35,7 @@ def moved_share(
     """A Metropolis step in the log odds that a gate is open."""
     assert network.gates is not None
     counts = network.gates.share_counts(network.architecture.n_features)
+    gates = gates[network.gates.can_close(network.architecture.n_features)]
     a, b = counts[0] + (gates != 0).sum(), counts[1] + (gates == 0).sum()
     new = expit(logit(share) + 2.4 * jnp.sqrt(1 / a + 1 / b) * randoms.normal(1)[0])
     gain = a * jnp.log(new / share) + b * jnp.log((1 - new) / (1 - share))
@@ -74,3 +78,35 @@ def rescaled(network: Network, values: Values, randoms: Randoms) -> Values:
             of_scales, scales, lambda logs: log_scale_prior(scales + logs) - log_scale_prior(scales)
         )
     return values
+
+
+def regrouped(model: SparseBNN, values: Values, randoms: Randoms) -> Values:
+    """Trade each grouping's effects against the outputs' biases, and then against their sd.
+
+    Groups with many rows fix only the sum and the product. The first move proposes the effects'
+    mean from its prior, and the second inverts their mean square, as `rescaled` does.
+    """
+    assert model.groups is not None
+    groups, network, law = model.groups, model.network, model.slab.distribution()
+    slab, effects, log_sds = values["unthresholded"], values[EFFECT_SITE], values[SD_SITE]
+    biases = network.architecture.layers(np.arange(len(slab)))[-1][1][
+        moved_outputs(model.likelihood)
+    ]
+    gains = np.broadcast_to(network.fixed_multipliers(), len(slab))[biases]
+    parts, new_log_sds, width = [], [], len(biases)
+    for own, log_sd in zip(jnp.split(effects, groups.starts[1:]), log_sds, strict=True):
+        excess = own.mean(0) - randoms.normal(width) / len(own) ** 0.5
+        old, new = slab[biases], slab[biases] + excess * jnp.exp(log_sd) / gains
+        moves = is_accepted(randoms.uniform(width), law.log_prob(new) - law.log_prob(old)) & (
+            old != 0
+        )
+        slab, own = slab.at[biases].set(jnp.where(moves, new, old)), own - moves * excess
+
+        square = (own**2).mean(0)
+        of_effects = len(own) * ((square - 1 / square) / 2 - jnp.log(square))
+        of_sd = jnp.log(square) - jnp.exp(2 * log_sd) * (square**2 - 1) / 2
+        factor = jnp.where(is_accepted(randoms.uniform(width), of_effects + of_sd), square, 1)
+        parts.append(own / factor)
+        new_log_sds.append(log_sd + jnp.log(factor))
+    moved = {EFFECT_SITE: jnp.concatenate(parts), SD_SITE: jnp.stack(new_log_sds)}
+    return values | moved | {"unthresholded": slab}

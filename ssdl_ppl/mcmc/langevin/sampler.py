@@ -22,6 +22,7 @@ from ssdl_ppl.mcmc.langevin.table import Table
 from ssdl_ppl.mcmc.sampler import Run, Sampler, by_chain, refuse_if_not_finite
 from ssdl_ppl.mcmc.tempered.density import JointDensity
 from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.groups import SD_SITE
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.structure import Structure
 from ssdl_ppl.posterior.context import FitContext
@@ -47,7 +48,7 @@ class Kept(NamedTuple):
     stats: Sites
     predictions: np.ndarray
     others: np.ndarray
-    """The latents of a user's model that lie outside its networks."""
+    """The sds of groups, or the latents of a user's model that lie outside its networks."""
     connections: np.ndarray
 
     def diagnostics(self) -> Diagnostics:
@@ -146,7 +147,8 @@ class LangevinSampler(Sampler):
         thetas, live = [], dict[str, sparse.csr_array]()
         for network in self.structure.networks:
             scales, strengths = (draws.get(network.site(x)) for x in ("slab_scale", "strengths"))
-            thetas.append(draws[network.site("slab")] * network.spread_gates(scales, strengths, np))
+            signed = network.signed(draws[network.site("slab")])
+            thetas.append(signed * network.spread_gates(scales, strengths, np))
             draws[network.site("slab")] = draws[network.site("slab")] * (thetas[-1] != 0)
             draws[network.site("connections")] = network.architecture.reaches_output(thetas[-1])[0]
             sites = [site for site in map(network.site, LIVE_ROLES) if site in draws]
@@ -157,6 +159,7 @@ class LangevinSampler(Sampler):
         others = [np.zeros((n_draws, 0))]
         if type(model) is SparseBNN:
             predictions = MemberDraws.at(model, thetas[0], draws, 1.0).identified(X[rows])
+            others += [draws[SD_SITE].reshape(n_draws, -1)] if model.groups else []
         else:
             source = LiveDraws(
                 self.structure, live, *jax.tree.map(lambda x: x[None], (draws, stats))

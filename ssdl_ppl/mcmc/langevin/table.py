@@ -91,7 +91,8 @@ class Table:
 
     def _constrained(self, free: Free) -> tuple[dict[str, jax.Array], Scalar]:
         """On their own scale, with the log prior density of `free`."""
-        priors, levels = self.model.likelihood.priors(), self.model.levels
+        priors, levels = dict(self.model.likelihood.priors()), self.model.levels
+        priors |= self.model.groups.priors(self.model.likelihood) if self.model.groups else {}
         latents, log_prior = {}, 0.0
         for name, prior in (priors | ({SITE: levels.prior()} if levels else {})).items():
             transform = biject_to(prior.support)
@@ -169,9 +170,11 @@ class Table:
                     path += product(parts.level_terms, terms, 0, None)
             if parts.layers:
                 f = propagate(parts.layers, shape.activate(f), rows_last, shape.activation, jnp)
-            f += path
+            f = by_row(f + path)
+            if model.groups is not None:
+                f = model.groups.shifted(f, parts.latents, rows.given.groups, model.likelihood)
             scores = rows.given.scores(
-                model.likelihood, by_row(f), parts.latents, rows.y, self.total_weight
+                model.likelihood, f, parts.latents, rows.y, self.total_weight
             )
             return rows.powers @ scores
 

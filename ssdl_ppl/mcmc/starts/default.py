@@ -36,7 +36,8 @@ class Starts:
         model, X, y, given = problem.model, problem.X, problem.targets, problem.row_arguments
         assert isinstance(model, SparseBNN)
         groups = RareGroups.of(model, X, y)
-        components = None if groups.rows else Components.if_collinear(model, X)
+        is_plain = not (groups.rows or model.special_inputs)
+        components = Components.if_collinear(model, X) if is_plain else None
         if groups.rows:
             rows = np.flatnonzero(groups.is_ordinary)
             X, y, given = X[rows], y[rows], given.of_rows(rows)

@@ -36,6 +36,7 @@ class RareGroups:
             is_high, is_low = X.max(0) == X, X.min(0) == X
             is_flag = (is_high ^ is_low).all(0)
             is_flag[list(model.levels.inputs if model.levels else ())] = False
+            is_flag[model.special_inputs] = False
             centre, spread = np.median(y[has_size]), stats.iqr(y[has_size], scale="normal")
             for j in np.flatnonzero(is_flag).tolist():
                 is_rare = min(is_high[:, j], is_low[:, j], key=np.sum)
@@ -59,7 +60,7 @@ class RareGroups:
         scales = np.exp(values["slab_scale"]) if model.slab.is_learned else None
         gate_of, width = model.gates.gate_of(model.n_features), model.slab.width
         for j, rows in self.rows.items():
-            theta = slab * model.network.spread_gates(scales, gates, np)
+            theta = model.network.signed(slab) * model.network.spread_gates(scales, gates, np)
             X = self.X[rows]
             X = X if model.levels is None else model.levels.substituted(X, values[SITE], np)
             usual = np.median(self.X[:, j])

@@ -89,7 +89,7 @@ def shortlist(X: np.ndarray, y: np.ndarray, *, is_label: bool) -> tuple[np.ndarr
 
 @dataclass(frozen=True)
 class Shortlist:
-    """A gated model on some of its inputs. They include those with level effects."""
+    """A gated model on some of its inputs. They include the special ones, and those with levels."""
 
     model: SparseBNN
     columns: np.ndarray
@@ -104,9 +104,9 @@ class Shortlist:
         columns, clear = shortlist(
             X, y if is_label else Ranges.of(plain).clipped(plain)[:, 0], is_label=is_label
         )
-        levels = list(model.levels.inputs if model.levels else ())
+        kept = [*(model.levels.inputs if model.levels else ()), *model.special_inputs]
         return cls(
-            model, np.setdiff1d(np.union1d(columns, levels), without).astype(int), clear + levels
+            model, np.setdiff1d(np.union1d(columns, kept), without).astype(int), clear + kept
         )
 
     @property
@@ -123,10 +123,17 @@ class Shortlist:
     def narrow(self) -> SparseBNN:
         model, columns = self.model, self.columns
         assert model.gates is not None
-        gates = replace(model.gates, groups=model.gates.gate_of(model.n_features)[columns])
+        groups, always = model.gates.gate_of(model.n_features)[columns], model.gates.always
+        gates = replace(
+            model.gates, groups=groups, always=np.searchsorted(columns, always).tolist()
+        )
+        if (monotonic := model.monotonic) is not None:
+            monotonic = replace(monotonic, signs=np.take(monotonic.signs, columns))
         if (levels := model.levels) is not None:
             levels = replace(levels, inputs=np.searchsorted(columns, levels.inputs).tolist())
-        return model.varied(n_features=len(columns), gates=gates, levels=levels)
+        return model.varied(
+            n_features=len(columns), gates=gates, levels=levels, monotonic=monotonic
+        )
 
     def widened(self, values: Sites, rng: np.random.Generator) -> Sites:
         """Values of the whole model, with the function that these of the `narrow` one give."""

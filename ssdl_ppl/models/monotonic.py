@@ -1,0 +1,84 @@
+"""Signs for a network's weights, under which its first output is monotone in some inputs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from types import ModuleType
+
+import numpy as np
+
+from ssdl_ppl._runtime.types import Array
+from ssdl_ppl.errors import InputError
+from ssdl_ppl.models.activations import RISING
+from ssdl_ppl.models.architecture import Architecture
+
+_FREE = 2
+"""A weight of either sign, or a unit that may depend on the monotone inputs in any way."""
+_UNIT_DIRECTIONS = (1, -1, 0)
+"""In turn. Rising units give convex shapes, falling ones concave, and the rest serve other inputs."""
+
+
+@dataclass(frozen=True)
+class Monotonic:
+    """Inputs in which the first output rises, or falls, in every draw.
+
+    Each hidden unit either rises with those inputs, falls with them or does not read them. A weight
+    is the size of its slab value, with the sign that keeps this so. Of the additive path such an
+    input keeps only the line and the first wave. It needs an `active_share`, and an activation that
+    never falls.
+
+    Parameters
+    ----------
+    signs : sequence of int
+        For each input: 1 to rise, -1 to fall, and 0 for no constraint.
+    frees_other_outputs : bool
+        Whether those, such as the noise's, may depend on these inputs. By default they do not.
+
+    Examples
+    --------
+    >>> Monotonic([1, 0]).signed(Architecture(2, ()), np.array([-2.0, -3.0, -1.0]), np).tolist()
+    [2.0, -3.0, -1.0]
+    """
+
+    signs: Sequence[int]
+    frees_other_outputs: bool = False
+
+    def __post_init__(self) -> None:
+        if np.ndim(self.signs) != 1 or not np.isin(self.signs, (-1, 0, 1)).all():
+            raise InputError(f"signs must hold 1, -1 or 0 for each input, not {self.signs!r}.")
+        vars(self)["signs"] = tuple(map(int, self.signs))
+
+    def signed[A: Array](self, shape: Architecture, slab: A, xp: ModuleType) -> A:
+        signs = _coefficient_signs(self, shape)
+        return xp.where(signs == _FREE, slab, signs * xp.abs(slab))
+
+
+@lru_cache(16)
+def _coefficient_signs(monotonic: Monotonic, shape: Architecture) -> np.ndarray:
+    outputs = np.full(shape.n_outputs, _FREE * monotonic.frees_other_outputs)
+    outputs[0], inputs = 1, np.array(monotonic.signs)
+    units = [inputs, *(np.resize(_UNIT_DIRECTIONS, width) for width in shape.hidden), outputs]
+
+    def between(sources: np.ndarray, destinations: np.ndarray, slope: int = 1) -> np.ndarray:
+        is_free = (sources == 0)[:, None] | (destinations == _FREE)
+        return np.where(is_free, _FREE, slope * np.outer(sources, destinations)).ravel()
+
+    parts = []
+    for sources, destinations in zip(units, units[1:], strict=False):
+        parts += [between(sources, destinations), np.full(len(destinations), _FREE)]
+    # The line rises, the first wave falls, and the others do both.
+    parts += [between(inputs, outputs, {0: 1, 1: -1}.get(m, 0)) for m in range(shape.n_terms)]
+    return np.concatenate(parts).astype(np.float32)
+
+
+def check_monotonic(monotonic: object, shape: Architecture, active_share: float | None) -> None:
+    if monotonic is None:
+        return
+    if not isinstance(monotonic, Monotonic) or len(monotonic.signs) != shape.n_features:
+        raise InputError(f"monotonic must be Monotonic(signs) with {shape.n_features} sign(s).")
+    if active_share is None:
+        raise InputError("A monotonic network needs an active_share in place of n_active.")
+    if shape.hidden and shape.activation not in RISING:
+        raise InputError(
+            f"A monotonic network needs an activation that never falls: {', '.join(RISING)}."
+        )

@@ -1,0 +1,37 @@
+"""What groups add to a prediction: a known one its own effect, and a new one a draw of the prior."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import ndtri
+
+
+class GroupDraws(NamedTuple):
+    """Each array has the draws on its first axis, and the moved outputs on its last."""
+
+    effects: np.ndarray
+    sds: np.ndarray
+    new_effects: np.ndarray
+    """Of one new group in each grouping. They are evenly spread, which keeps a mean precise."""
+
+    @classmethod
+    def of(cls, effects: np.ndarray, sds: np.ndarray) -> Self:
+        scores = ndtri((np.arange(len(sds)) + 0.5) / len(sds))[:, None, None]
+        normals = np.broadcast_to(scores / (scores.std() or 1), sds.shape)
+        return cls(effects, sds, sds * np.random.default_rng(0).permuted(normals, axis=0))
+
+    def shifts(self, places: np.ndarray | None, rows: np.ndarray, seed: int | None) -> np.ndarray:
+        """(draws, rows, moved outputs). With a `seed`, different new groups are independent.
+
+        Without one they are alike, which no summary of a single row can show.
+        """
+        n_draws, n_groupings, width = self.sds.shape
+        places = np.tile(-1 - rows[:, None], n_groupings) if places is None else places
+        new = self.new_effects[:, None]
+        if seed is not None:
+            normals = np.zeros((n_draws, *places.shape, width))
+            for row, grouping in np.argwhere(places < 0):
+                rng = np.random.default_rng([seed, grouping, -places[row, grouping]])
+                normals[:, row, grouping] = rng.standard_normal((n_draws, width))
+            new = self.sds[:, None] * normals
+        return np.where((places < 0)[..., None], new, self.effects[:, places.clip(0)]).sum(2)
