@@ -93,12 +93,12 @@ def studies(seed):
 
 
 def bart_studies(seed):
-    from peers import PEERS
+    from peers import bart
 
     X, y = study(seed)
     both = np.vstack([np.c_[np.full(len(X), t), X[:, 1:]] for t in (0, 1)])
-    error = np.diff(PEERS["bart"](X, y, both, np.tile(y, 2), seed)[0].reshape(2, -1).mean(1)).item()
-    return {"error": error - 0.5, "squared_error": (error - 0.5) ** 2}
+    error = np.diff(bart(X, y, both, seed)[0].mean(0).reshape(2, -1).mean(1)).item() - 0.5
+    return {"error": error, "squared_error": error**2}
 
 
 def subgroups(seed):

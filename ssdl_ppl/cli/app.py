@@ -9,7 +9,17 @@ import typer
 
 from ssdl_ppl._version import __version__
 from ssdl_ppl.cli import cache
-from ssdl_ppl.cli.commands import certify, compare, demo, explain, fit, predict, select, show
+from ssdl_ppl.cli.commands import (
+    certify,
+    compare,
+    contrast,
+    demo,
+    explain,
+    fit,
+    predict,
+    select,
+    show,
+)
 from ssdl_ppl.cli.interrupts import exiting_on_interrupt
 from ssdl_ppl.cli.terminal import note
 from ssdl_ppl.errors import DivergenceError, InputError
@@ -36,6 +46,7 @@ app.command()(demo.demo)
 app.command()(fit.fit)
 app.command()(predict.predict)
 app.command()(explain.explain)
+app.command()(contrast.contrast)
 app.command()(show.show)
 app.command()(compare.compare)
 app.command()(select.select)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ssdl_ppl.cli import terminal
-from ssdl_ppl.cli.options import Columns, Reading
+from ssdl_ppl.cli.options import Columns, Knowledge, Reading
 from ssdl_ppl.errors import InputError
 from ssdl_ppl.io import storage
 from ssdl_ppl.tables import training
@@ -36,7 +36,7 @@ def training_data(
     columns: Columns,
     *,
     task: str | None,
-    group: str | None = None,
+    knowledge: Knowledge | None = None,
     outcome: Outcome | None = None,
 ) -> training.TrainingData:
     """Read the table and choose its columns, with each decision noted on standard error."""
@@ -44,7 +44,9 @@ def training_data(
     for message in found.notes:
         terminal.note(message)
     given = {name: value for name, value in vars(columns).items() if value is not None}
-    data = training.training_data(found, **given, task=task, group=group, outcome=outcome)
+    marked = {name: value or [] for name, value in vars(knowledge or Knowledge()).items()}
+    given |= {"groups": marked.pop("group"), "marked": marked}
+    data = training.training_data(found, **given, task=task, outcome=outcome)
     for message in data.notes[len(found.notes) :]:
         terminal.note(message)
     mark_as_read(data.X, data.reading)

@@ -15,6 +15,7 @@ from ssdl_ppl.errors import DataWarning
 from ssdl_ppl.estimators.base import SparseEstimator
 from ssdl_ppl.estimators.measures import MEASURES, Measure, leading_measure
 from ssdl_ppl.estimators.scores import measured, outcome_of, probabilities_in_order, scores_of
+from ssdl_ppl.tables.groups import Groupings, group_table
 from ssdl_ppl.tables.training import TrainingData
 
 _SHARE = 0.2
@@ -44,6 +45,8 @@ class HeldOutFit(NamedTuple):
     """Means, median times, or the probabilities of the classes."""
     linear: np.ndarray
     """The same of a linear model that was fitted to the same rows."""
+    n_units: int
+    """The groups, or else the distinct rows. Only these are independent."""
 
     @property
     def outcome(self) -> str:
@@ -90,7 +93,9 @@ def scored(
     for prefix, predictions in others.items():
         own = measured(outcome, truth, predictions, test.weights)
         scores |= {f"{prefix}_{name}": value for name, value in own.items()}
-    held_out = HeldOutFit(estimator, test, scores, truth, predicted, others["linear"])
+    held_out = HeldOutFit(
+        estimator, test, scores, truth, predicted, others["linear"], len(set(units))
+    )
     if name := leading_measure(scores):
         scores["gain"], scores["gain_se"] = _gain(held_out, MEASURES[name], units)
     return held_out
@@ -154,11 +159,22 @@ def _units(data: TrainingData) -> np.ndarray:
     copies = np.where(is_pasted, firsts[rows], np.arange(len(rows)))
     if n_copies := len(copies) - len(np.unique(copies)):
         _add_note(data, f"{n_copies} row(s) repeat an earlier one; copies are held out together.")
-    if data.groups is None or not n_copies:
-        return copies if data.groups is None else data.groups
-    groups = _row_numbers([data.groups])
+    if data.groups is None:
+        return copies
+    groups = _groups_to_hold_out(data)
     links = sparse.coo_array((np.ones(len(groups)), (groups, groups[copies])), [len(groups)] * 2)
     return connected_components(links, directed=False)[1][groups]
+
+
+def _groups_to_hold_out(data: TrainingData) -> np.ndarray:
+    """Those of the coarsest grouping that has enough. Crossed ones cannot all be kept whole."""
+    groupings, numbers = Groupings.learn(group_table(data.groups, len(data.y)))
+    counts = np.array(groupings.n_groups)
+    chosen = np.where(counts < _FEWEST_GROUPS, np.inf, counts).argmin()
+    if counts[chosen] >= _FEWEST_GROUPS:
+        name = groupings.names[chosen]
+        _add_note(data, f"Whole groups of {name!r} are held out, so the scores are for new groups.")
+    return numbers[:, chosen]
 
 
 def _row_numbers(columns: Iterable[np.ndarray | pd.Series]) -> np.ndarray:

@@ -8,10 +8,13 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
+from ssdl_ppl.cli import terminal
 from ssdl_ppl.errors import InputError
+from ssdl_ppl.estimators.base import SparseEstimator
 from ssdl_ppl.tables.cells import Table
 from ssdl_ppl.tables.conventions import Conventions
 from ssdl_ppl.tables.encoding import UNSEEN, Column, mark_as_read
+from ssdl_ppl.tables.groups import group_table
 from ssdl_ppl.tables.reading import read_table
 
 _LEAST_INCLUSION = 0.05
@@ -71,8 +74,10 @@ def model_inputs(estimator: BaseEstimator, table: Table) -> pd.DataFrame:
     return X
 
 
-def row_notes(estimator: BaseEstimator, codes: np.ndarray) -> list[str]:
-    """For each row, the inputs that are out of range, imputed or an unseen category."""
+def row_notes(
+    estimator: BaseEstimator, codes: np.ndarray, groups: pd.DataFrame | None = None
+) -> list[str]:
+    """For each row, the inputs that are out of range, imputed or unseen, and the new groups."""
     kinds = np.array([column.kind for column in estimator.inputs_.encoding.columns])
     is_category, (low, high) = kinds == "category", estimator.feature_range_
     matters = getattr(estimator, "feature_inclusion_", 1) > _LEAST_INCLUSION
@@ -81,8 +86,25 @@ def row_notes(estimator: BaseEstimator, codes: np.ndarray) -> list[str]:
         "imputed": np.isnan(codes),
         "unseen category": (codes == UNSEEN) & is_category,
     }
-    names, notes = np.array(estimator.input_names_, dtype=object), [""] * len(codes)
+    names, notes = dict.fromkeys(flags, np.array(estimator.input_names_, object)), [""] * len(codes)
+    if groups is not None:
+        groupings = estimator.fitted_.groupings
+        flags["new group"] = groupings.places(group_table(groups, len(codes))) < 0
+        names["new group"] = np.array(groupings.names, object)
     for row in np.flatnonzero(np.any([flag.any(1) for flag in flags.values()], axis=0)):
-        found = {label: names[flag[row]] for label, flag in flags.items()}
+        found = {label: names[label][flag[row]] for label, flag in flags.items()}
         notes[row] = "; ".join(f"{k}: {', '.join(own)}" for k, own in found.items() if len(own))
     return notes
+
+
+def group_labels(estimator: BaseEstimator, table: Table) -> pd.DataFrame | None:
+    """Those of the model's groupings that the table has, with a note of any that it lacks."""
+    if not isinstance(estimator, SparseEstimator) or not (groupings := estimator.fitted_.groupings):
+        return None
+    found = {}
+    for name, labels in zip(groupings.names, groupings.labels, strict=True):
+        if column := table.find(name):
+            found[name] = table.read(column, "category", list(filter(None, labels)))
+        else:
+            terminal.note(f"{table.source} has no column {name!r}, so each row is of a new group.")
+    return pd.DataFrame(found) if found else None

@@ -78,6 +78,28 @@ class Columns:
     ] = None
 
 
+def _of_knowledge(help: str) -> OptionInfo:
+    return typer.Option(
+        metavar="COL", help=help, rich_help_panel="What you know: repeat for several"
+    )
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    group: Annotated[
+        list[str] | None, _of_knowledge("Rows with one value here share an effect.")
+    ] = None
+    always: Annotated[
+        list[str] | None, _of_knowledge("Keep it in the model, as a treatment or a confounder.")
+    ] = None
+    increasing: Annotated[
+        list[str] | None, _of_knowledge("The prediction never falls as it rises.")
+    ] = None
+    decreasing: Annotated[
+        list[str] | None, _of_knowledge("The prediction never rises as it rises.")
+    ] = None
+
+
 def _of_outcome(metavar: str, help: str) -> OptionInfo:
     return typer.Option(metavar=metavar, help=help, rich_help_panel="The outcome")
 
@@ -107,7 +129,7 @@ class OutcomeOptions:
     ] = None
 
 
-def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+def with_option_sets(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer the fields of each dataclass argument as options of their own."""
     own = inspect.signature(command).parameters
     groups = {

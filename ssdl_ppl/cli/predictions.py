@@ -1,6 +1,7 @@
 """The columns that `ssdl predict` writes, and how they score where the table has the target."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,36 +24,44 @@ from ssdl_ppl.tables.training import class_labels
 
 
 def probability_intervals(
-    estimator: SparseEstimator, X: pd.DataFrame, level: float = 0.95
+    estimator: SparseEstimator,
+    X: pd.DataFrame,
+    level: float = 0.95,
+    groups: pd.DataFrame | None = None,
 ) -> np.ndarray:
     """Central credible intervals for `probabilities_in_order`, of shape (rows, classes, 2)."""
     estimator.fitted_.require_density("An interval for a probability")
     levels, n_classes = summaries.central_levels(level), len(estimator.classes_)
     return estimator._summarised(
-        summaries.probability_quantiles, estimator._design(X), levels=levels, n_classes=n_classes
+        summaries.probability_quantiles,
+        estimator._design(X, groups),
+        levels=levels,
+        n_classes=n_classes,
     )
 
 
-def of_classes(estimator: BaseEstimator, X: pd.DataFrame, level: float | None) -> pd.DataFrame:
-    """With a `level`, each probability has an interval."""
-    columns = {"label": estimator.predict(X).astype(str)}
+def of_classes(
+    estimator: BaseEstimator, X: pd.DataFrame, level: float | None, **rows: Any
+) -> pd.DataFrame:
+    """With a `level`, each probability has an interval. `rows` may have the groups."""
+    columns = {"label": estimator.predict(X, **rows).astype(str)}
     if isinstance(estimator, SparseEstimator):
         names = [f"p_{label}" for label in classes_in_order(estimator)]
-        columns |= dict(zip(names, probabilities_in_order(estimator, X).T, strict=True))
+        columns |= dict(zip(names, probabilities_in_order(estimator, X, **rows).T, strict=True))
         if level is not None:
-            bounds = probability_intervals(estimator, X, level)
+            bounds = probability_intervals(estimator, X, level, **rows)
             for number, label in enumerate(classes_in_order(estimator)):
                 columns[f"lower_{label}"], columns[f"upper_{label}"] = bounds[:, number].T
     return pd.DataFrame(columns, X.index)
 
 
 def of_numbers(
-    estimator: BaseEstimator, X: pd.DataFrame, level: float, exposure: np.ndarray | None
+    estimator: BaseEstimator, X: pd.DataFrame, level: float, **rows: Any
 ) -> pd.DataFrame:
     if not estimator.likelihood_.has_density:
-        return pd.DataFrame({"mean": estimator.predict(X, exposure=exposure)}, X.index)
-    mean, sd = estimator.predict(X, return_std=True, exposure=exposure)
-    bounds = estimator.predict_interval(X, level, exposure=exposure)
+        return pd.DataFrame({"mean": estimator.predict(X, **rows)}, X.index)
+    mean, sd = estimator.predict(X, return_std=True, **rows)
+    bounds = estimator.predict_interval(X, level, **rows)
     if outcome_of(estimator) == "count" and (bounds < 2**53).all():
         bounds = bounds.astype(int)
     columns = {"mean": mean, "sd": sd, "lower": bounds[:, 0], "upper": bounds[:, 1]}
@@ -60,14 +69,14 @@ def of_numbers(
 
 
 def of_times(
-    estimator: BaseEstimator, X: pd.DataFrame, level: float, times: Mapping[str, float]
+    estimator: BaseEstimator, X: pd.DataFrame, level: float, times: Mapping[str, float], **rows: Any
 ) -> pd.DataFrame:
     """`times` has those for the survival columns, under their names."""
-    lower, upper = estimator.predict_interval(X, level).T
-    columns = {"median": estimator.predict(X), "lower": lower, "upper": upper}
+    lower, upper = estimator.predict_interval(X, level, **rows).T
+    columns = {"median": estimator.predict(X, **rows), "lower": lower, "upper": upper}
     if at := list(times.values()):
-        survival = estimator.predict_survival(X, at)
-        lower, upper = estimator.predict_survival_interval(X, at, level)
+        survival = estimator.predict_survival(X, at, **rows)
+        lower, upper = estimator.predict_survival_interval(X, at, level, **rows)
         for j, name in enumerate(times):
             columns[f"survival_{name}"] = survival[:, j]
             columns[f"lower_{name}"], columns[f"upper_{name}"] = lower[:, j], upper[:, j]

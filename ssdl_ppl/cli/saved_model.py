@@ -1,4 +1,4 @@
-"""Telling a model file whose parts do not fit together from a fault of ours."""
+"""Opening a model file, and telling one whose parts do not fit together from a fault of ours."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +14,7 @@ from ssdl_ppl.errors import DataWarning, InputError
 from ssdl_ppl.estimators.base import SparseEstimator
 from ssdl_ppl.estimators.tabular import codes_of
 from ssdl_ppl.io import storage
+from ssdl_ppl.loading import load
 
 
 @contextmanager
@@ -32,3 +33,9 @@ def checked_on_failure(estimator: BaseEstimator, path: Path) -> Iterator[None]:
             if isinstance(estimator, SparseEstimator):
                 estimator.explain(X)
         raise
+
+
+def sparse_estimator(path: Path) -> SparseEstimator:
+    if not isinstance(estimator := load(path), SparseEstimator):
+        raise InputError(f"{path} holds no sparse estimator, such as ssdl fit saves.")
+    return estimator

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ssdl_ppl.models.bnn import SparseBNN
 
 MEMBER_HEADER = ("Members", "Hidden units", "Likelihood", "Active", "Weight")
+GROUP_HEADER = ("Grouping", "Groups", "Standard deviation", "90% interval")
 SCORE_HEADER = ("", "This model", "Linear model", "No inputs")
 
 _MOST_INPUTS_SHOWN = 25
@@ -98,6 +99,32 @@ def show_fit(estimator: "SparseEstimator", scores: Mapping[str, float] | None) -
     if scores is not None:
         show_table(f"On {scores['n_rows']:,} held-out rows", SCORE_HEADER, score_rows(scores))
     show_inputs(estimator)
+    if estimator.fitted_.groupings is not None:
+        show_table(
+            f"The sd between groups, {group_units(estimator)}", GROUP_HEADER, group_rows(estimator)
+        )
+
+
+def group_units(estimator: "SparseEstimator") -> str:
+    law = estimator.likelihood_
+    if law.target == "label":
+        return "in log odds"
+    if law.target == "real" and estimator.fitted_.link != "exp":
+        return "in the target's units"
+    return (
+        "on the scale of a logit" if type(law).__name__ == "Bounded" else "on a logarithmic scale"
+    )
+
+
+def group_rows(estimator: "SparseEstimator") -> list[tuple[str, ...]]:
+    """Under `GROUP_HEADER`."""
+    groupings, rows = estimator.fitted_.required_groupings(), []
+    counts = dict(zip(groupings.names, groupings.n_groups, strict=True))
+    for name, estimate, *ends in estimator.group_sd_.itertuples():
+        label = f"{name} ({ends.pop()})" if len(ends) > 2 else name
+        middle, low, high = (readable.number(x, like=estimate) for x in (estimate, *ends))
+        rows.append((label, f"{counts[name]:,}", middle, f"{low} to {high}"))
+    return rows
 
 
 def shared_sets(estimator: "SparseEstimator") -> list[tuple[str, float]]:
@@ -139,7 +166,8 @@ def input_facts(estimator: "SparseEstimator") -> "Record":
     """The inclusion probabilities, selected inputs and diagnostics, for `--json`."""
     names, diagnostics = estimator.input_names_, estimator.diagnostics_
     figures = {name: getattr(diagnostics, name) for name in _JSON_DIAGNOSTICS}
-    return {
+    groups = estimator.group_sd_.reset_index() if estimator.fitted_.groupings else None
+    return ({} if groups is None else {"group_sd": groups.to_dict("records")}) | {
         "features": dict(zip(names, estimator.feature_inclusion_.tolist(), strict=True)),
         "feature_se": dict(zip(names, estimator.feature_inclusion_se_.tolist(), strict=True)),
         "selected": estimator.select_features(),

@@ -26,7 +26,7 @@ from ssdl_ppl.explain.explanation import Explanation
 from ssdl_ppl.explain.fitted import Fitted
 from ssdl_ppl.explain.importance import Observed, importance_table
 from ssdl_ppl.explain.interactions import interaction_table
-from ssdl_ppl.explain.partial_dependence import deciles_of, effect_of, joint_effect_of
+from ssdl_ppl.explain.partial_dependence import effect_of, joint_effect_of
 from ssdl_ppl.explain.shapley import explanation_of
 from ssdl_ppl.explain.sparse_export import sparse_model
 from ssdl_ppl.io import storage
@@ -118,7 +118,7 @@ class SparseEstimator(BaseEstimator):
 
     @property
     def group_sd_(self) -> pd.DataFrame:
-        """Each grouping's sd: its `estimate`, and the `lower` and `upper` ends of a 90% interval."""
+        """Each grouping's sd: its `estimate`, and a 90% interval from `lower` to `upper`."""
         if self._fitted.groupings is None:
             raise AttributeError("group_sd_ needs a fit with groups.")
         return group_tables.sd_table(self.fitted_, 0.9)
@@ -397,15 +397,11 @@ class SparseEstimator(BaseEstimator):
         >>> regressor.plot_partial_dependence(X, 0, n_points=3).axes[0].get_xlabel()
         'x0'
         """
-        from ssdl_ppl.explain.figures import plot_effect
+        from ssdl_ppl.explain.figures import effect_figure
 
-        table, (j, *second) = self.partial_dependence(X, column, **options), self._positions(column)
-        own, fitted = self.inputs_.encoding.columns[j], self.fitted_
-        quantity = fitted.target.quantity(fitted.law, self.provenance_.get("target"))
-        deciles = deciles_of(own, codes_of(self, X)[:, j])
-        return plot_effect(
-            table, own.name, f"mean {quantity}", deciles, *(self.input_names_[k] for k in second)
-        )
+        table = self.partial_dependence(X, column, **options)
+        about = codes_of(self, X), self._positions(column), self.provenance_.get("target")
+        return effect_figure(self.fitted_, table, *about)
 
     def contrast(
         self,
@@ -418,6 +414,7 @@ class SparseEstimator(BaseEstimator):
         scale: str = "difference",
         level: float = 0.95,
         groups: TableLike | None = None,
+        sample_weight: ArrayLike | None = None,
     ) -> pd.DataFrame:
         """How the mean prediction over X's rows changes when a column goes from `a` to `b` in all.
 
@@ -439,6 +436,8 @@ class SparseEstimator(BaseEstimator):
             Of the credible intervals, in (0, 1).
         groups : labels of shape (rows,) or (rows, groupings), optional
             As in `fit`. A group that is unknown or not given is drawn afresh.
+        sample_weight : array of shape (rows,), optional
+            How much each row counts in the means.
 
         Returns
         -------
@@ -456,13 +455,17 @@ class SparseEstimator(BaseEstimator):
         codes, position = codes_of(self, X), self.inputs_.position(column)
         is_ratio = checks.one_of("scale", scale, ("difference", "ratio")) == "ratio"
         first, second = (contrasts.code_of(self.fitted_, position, value) for value in (a, b))
-        parts = {} if by is None else contrasts.subgroups_of(tabular.column_of(self.inputs_, X, by))
+        weights = np.ones(len(codes))
+        if sample_weight is not None:
+            weights = row_checks.weights(sample_weight, len(codes))
+        values = None if by is None else tabular.column_of(self.inputs_, X, by)
+        parts = contrasts.parts_of(weights, values)
         labels = None if groups is None else group_table(groups, len(codes))
         asked = position, (first, second), parts, is_ratio, checks.fraction("level", level)
         return contrasts.contrast_table(self.fitted_, codes, labels, *asked, self.verbose)
 
     def interactions(self, X: TableLike | None = None, *, level: float = 0.95) -> pd.DataFrame:
-        """For each pair of included columns, the share of the prediction's variance that needs both.
+        """For each pair of included columns, the share of the predicted variance that needs both.
 
         It is on the scale of `explain`, but for counts and times on that of their logarithm. The
         columns are varied independently. A column is included if its inclusion is above one half.
@@ -610,9 +613,9 @@ class SparseEstimator(BaseEstimator):
         if y is not None:
             self.fitted_.require_exposure(exposure)
             y = self._targets(y, n_rows)
-        return tree_of(
-            self.fitted_, codes, y, exposure, checks.whole_number("n_draws", n_draws), seed
-        )
+        design = self.fitted_.design(codes, exposure, groups)
+        n_draws = checks.whole_number("n_draws", n_draws)
+        return tree_of(self.fitted_, codes, design, y, n_draws, seed)
 
     def save(self, path: storage.PathLike) -> None:
         """Write one file, which `ssdl_ppl.load` opens without the training data.

@@ -12,16 +12,19 @@ from ssdl_ppl._runtime.own_warnings import held_back, warn
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl.errors import ConvergenceWarning, InputError
 from ssdl_ppl.estimators.defaults import Params, is_auto
+from ssdl_ppl.estimators.rows import Rows
 from ssdl_ppl.estimators.tasks import Task
 from ssdl_ppl.explain.fitted import Fitted, Predictor, column_draws
 from ssdl_ppl.explain.importance import Observed
 from ssdl_ppl.explain.recording import recorded
+from ssdl_ppl.explain.wording import listed
 from ssdl_ppl.likelihoods import Poisson
 from ssdl_ppl.mcmc.fit import fit_mcmc
 from ssdl_ppl.mcmc.many_chains import fit_many_chains
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.posterior.diagnostics import INCLUSION_PRECISION, enough_chains
+from ssdl_ppl.posterior.group_draws import even_normals
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.predictive import Mixture
 from ssdl_ppl.posterior.stored_draws import LiveDraws
@@ -103,20 +106,32 @@ def _seeds(seed: int, count: int) -> list[int]:
     return np.random.default_rng(seed).integers(2**31, size=count).tolist()
 
 
+def _with_empty_levels_drawn(mixture: Mixture, rows: Rows) -> Mixture:
+    """A level without rows keeps its prior, of which a short chain would give few draws."""
+    levels = next((own.levels for own in mixture.members if own.levels), None)
+    if levels is None:
+        return mixture
+    empty = np.setdiff1d(range(levels.size), levels.places(rows.inputs.standardised(rows.codes)))
+    members = list(mixture.members)
+    for number, own in enumerate(members):
+        if own.effects is not None:
+            effects = own.effects.copy()
+            effects[:, empty] = even_normals((len(effects), len(empty)), number)
+            members[number] = replace(own, effects=effects)
+    return replace(mixture, members=tuple(members))
+
+
 def fitted_record(task: Task, posteriors: list[Posterior], mixture: Mixture) -> Fitted:
     """`mixture` has the members' draws that predictions use."""
     rows, inputs = task.rows, task.rows.inputs
-    inclusion, members = (
-        column_draws(posteriors, inputs).mean((0, 1)),
-        map(_without_rows, posteriors),
-    )
-    imputation = None
+    inclusion, imputation = column_draws(posteriors, inputs).mean((0, 1)), None
     if inputs.ranges is not None:
         imputation = Imputation.of(
             inputs.encoding, inputs.ranges, rows.codes, inclusion, rows.weights
         )
+    members, mixture = list(map(_without_rows, posteriors)), _with_empty_levels_drawn(mixture, rows)
     predictor = Predictor(
-        inputs, task.target, list(members), mixture, inclusion, imputation, rows.groupings
+        inputs, task.target, members, mixture, inclusion, imputation, rows.groupings
     )
     return recorded(
         predictor, Observed(rows.codes, task.observed, rows.given.exposure), rows.weights
@@ -130,19 +145,30 @@ def _without_rows(member: Posterior) -> Posterior:
 
 
 def warn_unless_converged(fitted: Fitted, precision: float) -> None:
+    """The message says which answers are touched, since a report shows it to a client."""
     found = fitted.diagnostics
-    error, most = fitted.inclusion_se.max(), INCLUSION_PRECISION * precision
-    if found.method != "svi+mcmc" and not found.converged:
-        setting = "n_draws in mcmc_options" if found.method == "mcmc" else "n_steps"
-        message = f"The fit has not converged: {'; '.join(found.problems)}. Raise {setting}."
-        warn(message, ConvergenceWarning)
-    elif found.method == "svi+mcmc" and not (
-        found.monte_carlo_error <= precision and error <= most
-    ):
+    if found.method != "svi+mcmc":
+        if not found.converged:
+            setting = "n_draws in mcmc_options" if found.method == "mcmc" else "n_steps"
+            warn(
+                "The fit has not converged, so any of its answers may be off: "
+                f"{'; '.join(found.problems)}. Raise {setting}.",
+                ConvergenceWarning,
+            )
+        return
+    errors, moves = fitted.inclusion_se, []
+    is_unsteady = ~(errors <= INCLUSION_PRECISION * precision)
+    if not found.monte_carlo_error <= precision:
+        moves.append(f"a prediction by about {found.monte_carlo_error:.0%} of its uncertainty")
+    if names := [fitted.inputs.names[j] for j in np.argsort(-errors) if is_unsteady[j]]:
+        moves.append(
+            f"the probability that an input acts by up to {100 * errors.max():.0f} percentage "
+            f"points, for {listed(names)}"
+        )
+    if moves:
         warn(
-            f"Another seed would move a prediction by about {found.monte_carlo_error:.2f} "
-            f"posterior sds (precision={precision:g}), and an inclusion by up to {error:.2f} "
-            f"(limit {most:.2g}). Raise n_members to {enough_chains(precision)}: no more chains "
-            "are run than are needed.",
+            f"Another seed would move {', and '.join(moves)}. The other answers are as repeatable "
+            f"as precision={precision:g} asks. Raise n_members to {enough_chains(precision)} for "
+            "a longer run.",
             ConvergenceWarning,
         )

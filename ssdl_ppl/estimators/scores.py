@@ -106,11 +106,10 @@ def classes_in_order(estimator: BaseEstimator) -> np.ndarray:
     return estimator.classes_ if ordered is None else ordered
 
 
-def probabilities_in_order(estimator: BaseEstimator, X: TableLike) -> np.ndarray:
+def probabilities_in_order(estimator: BaseEstimator, X: TableLike, **rows: Any) -> np.ndarray:
     """With a column for each of `classes_in_order`."""
-    return estimator.predict_proba(X)[
-        :, estimator.classes_.searchsorted(classes_in_order(estimator))
-    ]
+    order = estimator.classes_.searchsorted(classes_in_order(estimator))
+    return estimator.predict_proba(X, **rows)[:, order]
 
 
 def classification_scores(

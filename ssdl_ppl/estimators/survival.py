@@ -111,9 +111,8 @@ class SparseBNNSurvival(SparseEstimator):
         >>> survival.predict([[0, 0, 0]]).round().tolist()
         [10.0]
         """
-        return self._quantiles(self._fitted.for_points(self._design(X, groups)), np.array([0.5]))[
-            :, 0
-        ]
+        X = self._fitted.for_points(self._design(X, groups))
+        return self._quantiles(X, np.array([0.5]))[:, 0]
 
     def predict_interval(
         self,

@@ -31,12 +31,19 @@ def code_of(fitted: Fitted, position: int, value: object) -> float:
     return float(code)
 
 
-def subgroups_of(values: pd.Series) -> dict[str, np.ndarray]:
-    """Whether each row is in each, by a label such as "sex = f". The gaps make one too."""
+def parts_of(weights: np.ndarray, values: pd.Series | None) -> dict[str, np.ndarray]:
+    """The rows' shares in "all", and in each subgroup, such as "sex = f". The gaps make one too."""
+    parts = {"all": weights}
+    if values is not None:
+        parts |= {name: weights * is_in for name, is_in in _subgroups_of(values).items()}
+    return {name: own / own.sum() for name, own in parts.items() if own.any()}
+
+
+def _subgroups_of(values: pd.Series) -> dict[str, np.ndarray]:
     numbers, levels = pd.factorize(values, sort=values.dtype != object, use_na_sentinel=False)
     if len(levels) > _MOST_SUBGROUPS:
         raise InputError(
-            f"by={values.name!r} makes {len(levels)} subgroups, and the limit is {_MOST_SUBGROUPS}. "
+            f"by={values.name!r} makes {len(levels)} subgroups; the limit is {_MOST_SUBGROUPS}. "
             "Add a column of bands to X, as pandas.cut makes, and give its name."
         )
     names = ["missing" if pd.isna(level) else label_of(level) for level in levels]
@@ -50,16 +57,13 @@ def contrast_table(
     groups: pd.DataFrame | None,
     position: int,
     values: tuple[float, float],
-    subgroups: dict[str, np.ndarray],
+    parts: dict[str, np.ndarray],
     is_ratio: bool,
     level: float,
     show: bool | None,
 ) -> pd.DataFrame:
-    parts = {"all": np.ones(len(codes), bool)} | subgroups
-    shares = np.array([own / own.sum() for own in parts.values()])
-    with progress_bar(
-        "Contrasting", 2 * len(codes), show=show if codes[_BLOCK_ROWS:].size else False
-    ) as advance:
+    shares, show = np.array(list(parts.values())), show if len(codes) > _BLOCK_ROWS else False
+    with progress_bar("Contrasting", 2 * len(codes), show=show) as advance:
 
         def means(value: float) -> np.ndarray:
             """Of shape (parts, draws, outputs)."""
@@ -80,7 +84,7 @@ def contrast_table(
         raise InputError("A ratio needs means of one sign in every draw. Use scale='difference'.")
     compared, sign = (np.divide, "/") if is_ratio else (np.subtract, "-")
     changes = dict(zip(parts, compared(after, before), strict=True))
-    for first, second in combinations(subgroups, 2):
+    for first, second in combinations(list(parts)[1:], 2):
         changes[f"({second}) {sign} ({first})"] = compared(changes[second], changes[first])
 
     draws, expectations = np.array(list(changes.values())), fitted.expectations

@@ -9,6 +9,7 @@ import pandas as pd
 
 from ssdl_ppl._runtime import checks
 from ssdl_ppl.errors import InputError
+from ssdl_ppl.explain.wording import cell_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -140,7 +141,8 @@ class Explanation:
         values, lower, upper = np.atleast_3d(self.values, self.lower, self.upper)
         parts = {"contribution": values, "lower": lower, "upper": upper}
         table = pd.DataFrame({name: own[row, :, output] for name, own in parts.items()})
-        table = table.assign(column=self.columns, value=self.data.to_numpy(object)[row])
+        cells = [cell_text(own.iloc[row], own) for _, own in self.data.items()]
+        table = table.assign(column=self.columns, value=cells)
         return plot_waterfall(
             table,
             float(np.ravel(self.base_values[row])[output]),

@@ -14,7 +14,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
 from ssdl_ppl._runtime.printable import printable
-from ssdl_ppl.explain.wording import count_text, short, tick_text
+from ssdl_ppl.explain.fitted import Fitted
+from ssdl_ppl.explain.partial_dependence import deciles_of
+from ssdl_ppl.explain.wording import cell_text, count_text, short, tick_text
 from ssdl_ppl.models.sparse_model import PlainNetwork
 
 _MOST_BARS = 20
@@ -30,6 +32,22 @@ def plot_importance(table: pd.DataFrame, loss: str) -> Figure:
     if len(shown) < len(table):
         axes.set_title(f"The {len(shown)} most important of {len(table)} inputs")
     return figure
+
+
+def effect_figure(
+    fitted: Fitted,
+    table: pd.DataFrame,
+    codes: np.ndarray,
+    places: Sequence[int],
+    target: str | None,
+) -> Figure:
+    """`table` is the partial dependence on the columns at these one or two `places`."""
+    first, *second = (fitted.inputs.encoding.columns[j] for j in places)
+    quantity, deciles = (
+        fitted.target.quantity(fitted.law, target),
+        deciles_of(first, codes[:, places[0]]),
+    )
+    return plot_effect(table, first.name, f"mean {quantity}", deciles, *(x.name for x in second))
 
 
 def plot_effect(
@@ -94,9 +112,7 @@ def _by_second_value(
     found, order = [], curves[0][1]["value"].unique()
     for label, own in curves:
         for value, curve in own.groupby("second_value", sort=False):
-            text = (
-                f"{value:.3g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")
-            )
+            text = cell_text(value, own["second_value"])
             curve = curve.set_index("value").loc[order].reset_index() if is_category else curve
             found.append((f"{label}: " * (len(curves) > 1) + text, curve))
     return found

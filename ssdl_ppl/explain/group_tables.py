@@ -9,7 +9,8 @@ from ssdl_ppl.likelihoods import Hurdle
 
 def sd_table(fitted: Fitted, level: float) -> pd.DataFrame:
     names = pd.DataFrame({"grouping": fitted.required_groupings().names})
-    assert (draws := fitted.mixture.groups) is not None
+    draws = fitted.mixture.groups
+    assert draws is not None
     sds = draws.sds * np.abs(_units(fitted))
     return _tabulated(fitted, names, np.median(sds, 0), sds, level).set_index("grouping")
 
@@ -21,7 +22,8 @@ def effect_table(fitted: Fitted, level: float) -> pd.DataFrame:
         "group": [label for labels in groupings.labels for label in labels],
         "rows": np.concatenate(groupings.sizes),
     }
-    assert (draws := fitted.mixture.groups) is not None
+    draws = fitted.mixture.groups
+    assert draws is not None
     effects = draws.effects * _units(fitted)
     table = _tabulated(fitted, pd.DataFrame(groups), effects.mean(0), effects, level)
     return table[table["group"] != ""].reset_index(drop=True)

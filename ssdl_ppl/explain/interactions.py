@@ -26,8 +26,14 @@ _LEAST_INCLUSION = 0.5
 
 
 def interaction_table(
-    fitted: Fitted, codes: np.ndarray | None, level: float, n_jobs: int | None, show: bool | None
+    fitted: Fitted,
+    codes: np.ndarray | None,
+    level: float,
+    n_jobs: int | None,
+    show: bool | None,
+    most_columns: int | None = None,
 ) -> pd.DataFrame:
+    """With `most_columns`, only so many of the most important are paired."""
     codes = fitted.sketch.background_codes(fitted.inputs.encoding) if codes is None else codes
     if len(codes) < 2:
         raise InputError("interactions needs at least 2 rows. Give them as X.")
@@ -49,7 +55,8 @@ def interaction_table(
         advance(1)
         return ((joint**2).mean(0).sum(-1) / 4 / variance).clip(max=1)
 
-    columns = np.flatnonzero(fitted.inclusion > _LEAST_INCLUSION).tolist()
+    order = np.argsort(-fitted.importances, kind="stable")
+    columns = sorted(order[fitted.inclusion[order] > _LEAST_INCLUSION][:most_columns].tolist())
     pairs = list(combinations(columns, 2))
     show = show if len(pairs) > 20 else False
     with progress_bar("Pairing", len(pairs), show=show) as advance, held_back(DataWarning):
@@ -58,7 +65,7 @@ def interaction_table(
         found = np.reshape(run_all(shares, pairs, n_jobs, local=True), (-1, len(variance)))
     share, names = (
         found[:, -1],
-        np.array(fitted.inputs.names, object)[np.reshape(pairs, (-1, 2)).astype(int)],
+        np.array(fitted.inputs.names, object)[np.array(pairs, int).reshape(-1, 2)],
     )
     lower, upper = few.interval(found[:, :-1], level) if pairs else (share, share)
     # Draws differ in their interactions, which partly cancel in the prediction.

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy.special import expit
 
-from ssdl_ppl.explain.wording import cell_text, rounded, short, tick_text
+from ssdl_ppl.explain.wording import rounded, short, tick_text
 
 
 def plot_waterfall(
@@ -20,7 +20,7 @@ def plot_waterfall(
     *,
     is_log_odds: bool,
 ) -> Figure:
-    """`table` has each `column`, with its `value`, `contribution`, `lower` and `upper`."""
+    """`table` has each `column`, with its `value` as text, `contribution`, `lower` and `upper`."""
     table = table[table["contribution"] != 0]
     table = table.sort_values("contribution", key=np.abs, ascending=False, kind="stable")
     n_shown = len(table) if len(table) <= n_columns + 1 else n_columns
@@ -40,9 +40,7 @@ def plot_waterfall(
     axes.xaxis.set_major_formatter(tick_text)
     axes.set_xlabel(short(quantity, 50), parse_math=False)
 
-    names = [
-        f"{short(row.column, 24)} = {short(cell_text(row.value), 24)}" for row in shown.itertuples()
-    ]
+    names = [f"{short(row.column, 24)} = {short(row.value, 24)}" for row in shown.itertuples()]
     names = [baseline, *names, *[f"{len(rest)} other columns"] * bool(len(rest)), "this row"]
     axes.set_yticks(range(len(names)), names, parse_math=False)
     # The base value gets no probability, since that of mean log odds is not the mean probability.

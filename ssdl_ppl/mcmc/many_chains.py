@@ -14,11 +14,12 @@ import numpy as np
 from ssdl_ppl._runtime import checks, limits
 from ssdl_ppl._runtime.jobs import run_all
 from ssdl_ppl._runtime.progress import progress_bar
-from ssdl_ppl._runtime.types import Advance
+from ssdl_ppl._runtime.types import Advance, Sites
 from ssdl_ppl.mcmc.cost import WORK_PER_SECOND, gradient_work
 from ssdl_ppl.mcmc.langevin.kernel import N_STEPS, energy_error_for
 from ssdl_ppl.mcmc.langevin.sampler import LangevinSampler
 from ssdl_ppl.mcmc.sampler import Run, by_chain
+from ssdl_ppl.mcmc.starts import sharp_peak
 from ssdl_ppl.mcmc.starts.default import Starts
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.posterior import diagnostics
@@ -133,8 +134,15 @@ def fit_many_chains(
 
     def new_chain(advance: Advance, plan: Plan, number: int) -> Run:
         own = int(np.random.default_rng([seed, number]).integers(2**31))
-        run = sampler.warmed_up(advance, sampler.state_at(own, starts.values(own)))
-        return sampler.extended(advance, plan.length, plan.stride, run)
+
+        def run_from(values: Sites, advance: Advance) -> Run:
+            run = sampler.warmed_up(advance, sampler.state_at(own, values))
+            return sampler.extended(advance, plan.length, plan.stride, run)
+
+        run = run_from(starts.values(own), advance)
+        if sharp_peak.is_climbing(run.kept.stats["lp"], values := run.state[0].values):
+            return run_from(sharp_peak.climbed(sampler.chain.density, values), lambda _: None)
+        return run
 
     def carried_out(plan: Plan, runs: list[Run]) -> list[Run]:
         if not (numbers := range(len(runs), plan.n_chains)):

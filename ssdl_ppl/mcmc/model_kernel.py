@@ -60,7 +60,7 @@ class ModelKernel[State](MCMCKernel):
         self, method: Callable[..., State], key: jax.Array, args: _Args, kwargs: _Kwargs
     ) -> Callable[..., State]:
         # Not kept on the kernel: with parallel chains it holds tracers, which cannot be pickled.
-        structure = inspect_model(self.model, args, kwargs)
+        structure = inspect_model(all_rows(self.model), args, kwargs)
         joint = JointDensity.of(Problem.closed(self.model, args, kwargs), structure)
         bound = partial(method, structure, joint)
         return jax.vmap(bound) if jax.random.key_data(key).ndim > 1 else bound

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from types import ModuleType
 
 import numpy as np
@@ -15,7 +16,7 @@ from ssdl_ppl.models.architecture import Architecture
 _FREE = 2
 """A weight of either sign, or a unit that may depend on the monotone inputs in any way."""
 _UNIT_DIRECTIONS = (1, -1, 0)
-"""In turn. Rising units give convex shapes, falling ones concave, and the rest serve other inputs."""
+"""In turn. Rising units give convex shapes, falling ones concave, and the rest serve the others."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def _coefficient_signs(monotonic: Monotonic, shape: Architecture) -> np.ndarray:
         return np.where(is_free, _FREE, slope * np.outer(sources, destinations)).ravel()
 
     parts = []
-    for sources, destinations in zip(units, units[1:], strict=False):
+    for sources, destinations in pairwise(units):
         parts += [between(sources, destinations), np.full(len(destinations), _FREE)]
     # The line rises, the first wave falls, and the others do both.
     parts += [between(inputs, outputs, {0: 1, 1: -1}.get(m, 0)) for m in range(shape.n_terms)]

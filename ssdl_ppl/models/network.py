@@ -184,9 +184,8 @@ class Network:
 
     def coefficients(self, sites: Mapping[str, np.ndarray]) -> np.ndarray:
         """mask × slab × multipliers, of shape (..., T)."""
-        return self.signed(sites[self.site("mask")] * sites[self.site("slab")]) * self.multipliers(
-            sites
-        )
+        active = sites[self.site("mask")] * sites[self.site("slab")]
+        return self.signed(active) * self.multipliers(sites)
 
     def connections(self, sites: Mapping[str, np.ndarray]) -> np.ndarray:
         """Whether each input's gate is open, and active weights join the input to an output."""

@@ -1,9 +1,16 @@
-"""What groups add to a prediction: a known one its own effect, and a new one a draw of the prior."""
+"""What groups add to a prediction: a known one its effect, and a new one a draw of the prior."""
 
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import ndtri
+
+
+def even_normals(shape: tuple[int, ...], seed: int) -> np.ndarray:
+    """Along the first axis each has the normal law's quantiles, in an order of its own."""
+    scores = ndtri((np.arange(shape[0]) + 0.5) / shape[0])
+    normals = np.broadcast_to(scores / (scores.std() or 1), shape[::-1]).T
+    return np.random.default_rng(seed).permuted(normals, axis=0)
 
 
 class GroupDraws(NamedTuple):
@@ -16,9 +23,7 @@ class GroupDraws(NamedTuple):
 
     @classmethod
     def of(cls, effects: np.ndarray, sds: np.ndarray) -> Self:
-        scores = ndtri((np.arange(len(sds)) + 0.5) / len(sds))[:, None, None]
-        normals = np.broadcast_to(scores / (scores.std() or 1), sds.shape)
-        return cls(effects, sds, sds * np.random.default_rng(0).permuted(normals, axis=0))
+        return cls(effects, sds, sds * even_normals(sds.shape, 0))
 
     def shifts(self, places: np.ndarray | None, rows: np.ndarray, seed: int | None) -> np.ndarray:
         """(draws, rows, moved outputs). With a `seed`, different new groups are independent.

@@ -36,11 +36,9 @@ class Design:
         return len(self.X)
 
     def with_levelled_trends(self) -> "Design":
-        return (
-            self
-            if self.levelled is None
-            else replace(self.levelled, exposure=self.exposure, groups=self.groups)
-        )
+        if self.levelled is None:
+            return self
+        return replace(self.levelled, exposure=self.exposure, groups=self.groups)
 
     @classmethod
     def of(

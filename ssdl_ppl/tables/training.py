@@ -29,7 +29,7 @@ class TrainingData(NamedTuple):
     X: pd.DataFrame
     """Floats, dates and categoricals."""
     y: pd.Series
-    groups: np.ndarray | None
+    groups: pd.DataFrame | None
     task: str
     notes: list[str]
     """Every decision, with the option that overrides it."""
@@ -46,12 +46,15 @@ class TrainingData(NamedTuple):
     """The names of the "weight", "exposure", "event" and "entry" columns that it has."""
     row_word: str = "row"
     """What the index of X counts in the file."""
+    marked: Mapping[str, list[str]] = {}
+    """The names of the columns that each of some options gave, such as "always"."""
 
     def of_rows(self, rows: np.ndarray | slice) -> "TrainingData":
-        names = "groups", "weights", "exposure", "event", "entry"
+        names = "weights", "exposure", "event", "entry"
         arrays = {name: getattr(self, name) for name in names}
         parts = {name: values[rows] for name, values in arrays.items() if values is not None}
-        return self._replace(X=self.X.iloc[rows], y=self.y.iloc[rows], **parts)
+        groups = None if self.groups is None else self.groups.iloc[rows]
+        return self._replace(X=self.X.iloc[rows], y=self.y.iloc[rows], groups=groups, **parts)
 
     @property
     def target(self) -> pd.Series | np.ndarray:
@@ -106,7 +109,8 @@ def training_data(
     use: Sequence[str] = (),
     drop: Sequence[str] = (),
     categorical: Sequence[str] = (),
-    group: str | None = None,
+    groups: Sequence[str] = (),
+    marked: Mapping[str, Sequence[str]] | None = None,
     task: str | None = None,
     outcome: outcomes.Outcome | None = None,
 ) -> TrainingData:
@@ -114,16 +118,22 @@ def training_data(
 
     `outcome` is None for a command that fits only plain numbers and classes.
     """
-    target, group = table.column(target), None if group is None else table.column(group)
+    target, groups = table.column(target), list(dict.fromkeys(map(table.column, groups)))
+    named = {option: list(map(table.column, own)) for option, own in (marked or {}).items()}
     chosen, used, dropped, labelled = (
         set(map(table.column, names)) for names in (only, use, drop, categorical)
     )
-    for name in (chosen | used) & (dropped | {target}) | dropped & (labelled | {target}):
+    used = used.union(*named.values())
+    for name in (
+        (chosen | used) & (dropped | {target})
+        | dropped & (labelled | {target})
+        | {target} & {*groups}
+    ):
         raise InputError(f"The options give the column {name!r} two roles; choose one.")
     notes, roles = list(table.notes), {target: "target"}
     outcome_columns = outcome.columns(table) if outcome else {}
     for role, name in outcome_columns.items():
-        if name in chosen | used | labelled | {group, *roles}:
+        if name in chosen | used | labelled | {*groups, *roles}:
             raise InputError(f"The options give the column {name!r} two roles; choose one.")
         roles[name] = _OUTCOME_ROLES[role]
     task = task or ("classification" if target in labelled else None)
@@ -139,8 +149,8 @@ def training_data(
         for place, name in enumerate(tracked(table.cells, width, advance)):
             if name in roles:
                 continue
-            if name not in asked_for and (name in dropped or name == group or chosen):
-                roles[name] = "groups the rows" if name == group else "left out, as asked"
+            if name not in asked_for and (name in dropped or name in groups or chosen):
+                roles[name] = "groups the rows" if name in groups else "left out, as asked"
                 continue
             values = table.read(name, "category" if name in labelled else None).reindex(rows)
             if name not in asked_for and (reason := column_checks.why_left_out(values)):
@@ -163,11 +173,17 @@ def training_data(
         )
     if task == "regression":
         notes += _leaks(X, y)
-    groups = None if group is None else table.text(group).loc[rows].to_numpy()
+    grouped = (
+        pd.DataFrame({name: table.read(name, "category") for name in groups}, rows)
+        if groups
+        else None
+    )
     roles = {name: roles[name] for name in table.cells}
     reading = table.reading(X.select_dtypes("datetime"))
-    data = TrainingData(X, y, groups, task, notes, roles, Path(table.source).name, reading)
-    return data._replace(outcome_columns=outcome_columns, row_word=table.row_word, **extras)
+    data = TrainingData(X, y, grouped, task, notes, roles, Path(table.source).name, reading)
+    return data._replace(
+        outcome_columns=outcome_columns, row_word=table.row_word, marked=named, **extras
+    )
 
 
 def _qualified_target(

@@ -15,7 +15,7 @@ from ssdl_ppl.cli.options import (
     TablePath,
     Task,
     settings_option,
-    with_groups,
+    with_option_sets,
 )
 from ssdl_ppl.cli.settings import parse_settings
 from ssdl_ppl.errors import InputError
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from ssdl_ppl.tables.training import TrainingData
 
 
-@with_groups
+@with_option_sets
 def certify(
     table: TablePath,
     columns: Columns,

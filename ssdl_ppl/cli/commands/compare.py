@@ -15,7 +15,7 @@ from ssdl_ppl.cli.options import (
     Seed,
     TablePath,
     settings_option,
-    with_groups,
+    with_option_sets,
 )
 from ssdl_ppl.cli.settings import MODEL_SETTINGS, Arguments, parse_settings
 from ssdl_ppl.errors import TemperingWarning
@@ -50,7 +50,7 @@ _COLUMNS = {
 }
 
 
-@with_groups
+@with_option_sets
 def compare(
     table: TablePath,
     columns: Columns,

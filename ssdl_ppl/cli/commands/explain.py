@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ssdl_ppl.cli import terminal
-from ssdl_ppl.cli.options import ModelPath, Reading, TablePath, with_groups
+from ssdl_ppl.cli.options import ModelPath, Reading, TablePath, with_option_sets
 from ssdl_ppl.errors import InputError
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _FIGURES = (".png", ".jpg", ".svg", ".pdf")
 
 
-@with_groups
+@with_option_sets
 def explain(
     model: ModelPath,
     table: TablePath,
@@ -42,17 +42,13 @@ def explain(
     """For rows of a table, write what each column adds to the prediction, with an interval."""
     from ssdl_ppl._runtime import checks
     from ssdl_ppl.cli import files, new_rows, result_table, saved_model
-    from ssdl_ppl.estimators.base import SparseEstimator
-    from ssdl_ppl.loading import load
 
     files.check_outputs([out], [model, table])
     conventions, suffix = files.conventions(reading), out.suffix.lower() if out else ""
     checks.fraction("--level", level)
     if suffix in (".html", ".htm"):
         raise InputError(f"Cannot write {suffix} files; name it .csv, .xlsx, .png or .pdf.")
-    estimator = load(model)
-    if not isinstance(estimator, SparseEstimator):
-        raise InputError(f"{model} holds no sparse estimator, such as ssdl fit saves.")
+    estimator = saved_model.sparse_estimator(model)
     with saved_model.checked_on_failure(estimator, model):
         found = new_rows.read_as_trained(estimator, table, conventions)
         for message in found.notes:

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -15,13 +15,14 @@ from ssdl_ppl.cli import summaries, terminal
 from ssdl_ppl.cli.options import (
     AsJson,
     Columns,
+    Knowledge,
     OutcomeOptions,
     Reading,
     Seed,
     TablePath,
     Task,
     settings_option,
-    with_groups,
+    with_option_sets,
 )
 from ssdl_ppl.cli.settings import parse_likelihood, parse_settings
 
@@ -30,10 +31,11 @@ if TYPE_CHECKING:
     from ssdl_ppl.tables.training import TrainingData
 
 
-@with_groups
+@with_option_sets
 def fit(
     table: TablePath,
     columns: Columns,
+    knowledge: Knowledge,
     outcome: OutcomeOptions,
     reading: Reading,
     out: Annotated[
@@ -49,10 +51,6 @@ def fit(
         bool, typer.Option("--dry-run", help="Show how the table is read, and fit nothing.")
     ] = False,
     task: Task = None,
-    group: Annotated[
-        str | None,
-        typer.Option(metavar="COL", help="Keep rows with one value here together in splits."),
-    ] = None,
     settings: Annotated[
         list[str] | None, settings_option("An estimator argument, as in hidden=16,16.")
     ] = None,
@@ -70,7 +68,9 @@ def fit(
     asked = Outcome(
         outcome.weight, outcome.exposure, outcome.event, outcome.levels, law, outcome.entry
     )
-    data = files.training_data(table, reading, columns, group=group, task=task, outcome=asked)
+    data = files.training_data(
+        table, reading, columns, knowledge=knowledge, task=task, outcome=asked
+    )
     if out is not None and not dry_run:
         estimator = _estimator(data, outcome, settings or [], seed)
         _fit_and_save(estimator, data, out, report, seed, as_json=as_json, examples=examples)
@@ -92,6 +92,7 @@ def _estimator(
     kinds = {"regression": SparseBNNRegressor, "survival": SparseBNNSurvival}
     estimator = kinds.get(data.task, SparseBNNClassifier)(random_state=seed, verbose=True)
     estimator.set_params(**parse_settings(settings, estimator.get_params()))
+    estimator.set_params(**_known(data.marked, estimator))
     # Decided once, since the rows of the held-out fit might have looked otherwise.
     weighting = weighting_of(data.weights, outcome.weighting or estimator.weighting, "--weighting ")
     if data.weights is not None:
@@ -106,6 +107,17 @@ def _estimator(
     if isinstance(law, Ordinal) and data.y.dtype == object:
         raise errors.InputError("Ordered classes of text need their order, as in --levels A,B,C.")
     return estimator.set_params(likelihood=law)
+
+
+def _known(marked: Mapping[str, list[str]], estimator: "SparseEstimator") -> dict[str, object]:
+    rising, falling = marked["increasing"], marked["decreasing"]
+    for name in set(rising) & set(falling):
+        raise errors.InputError(f"{name!r} is given to both --increasing and --decreasing.")
+    signs = dict.fromkeys(rising, 1) | dict.fromkeys(falling, -1)
+    known = {"always_include": marked["always"], "monotonic_cst": signs}
+    for name in (name for name, x in known.items() if x and getattr(estimator, name)):
+        raise errors.InputError(f"Give {name} once: by its own options, or by --set.")
+    return {name: value for name, value in known.items() if value}
 
 
 def _fit_and_save(

@@ -11,7 +11,7 @@ import typer
 
 from ssdl_ppl._runtime.own_warnings import held_back
 from ssdl_ppl.cli import terminal
-from ssdl_ppl.cli.options import ModelPath, Reading, TablePath, with_groups
+from ssdl_ppl.cli.options import ModelPath, Reading, TablePath, with_option_sets
 from ssdl_ppl.errors import DataWarning, InputError
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ssdl_ppl.tables.cells import Table
 
 
-@with_groups
+@with_option_sets
 def predict(
     model: ModelPath,
     table: TablePath,
@@ -76,16 +76,18 @@ def predict(
         remedy = "correct the cell, or name it with --missing"
         X = new_rows.model_inputs(estimator, replace(found, remedy=remedy))
         exposures = _exposures(estimator, found, exposure)
+        groups = new_rows.group_labels(estimator, found)
+        rows = {} if groups is None else {"groups": groups}
         estimator.set_params(verbose=True)
         # Each row's note says the same.
         with held_back(DataWarning):
             if is_classifier(estimator):
-                result = predictions.of_classes(estimator, X, level if intervals else None)
+                result = predictions.of_classes(estimator, X, level if intervals else None, **rows)
             elif estimator.kind == "survival":
-                result = predictions.of_times(estimator, X, level, at)
+                result = predictions.of_times(estimator, X, level, at, **rows)
             else:
-                result = predictions.of_numbers(estimator, X, level, exposures)
-        result["note"] = new_rows.row_notes(estimator, codes_of(estimator, X))
+                result = predictions.of_numbers(estimator, X, level, exposure=exposures, **rows)
+        result["note"] = new_rows.row_notes(estimator, codes_of(estimator, X), groups)
     kept.columns = [f"input_{name}" if name in result else name for name in kept]
     result_table.write_table(pd.concat([kept, result], axis=1), out)
     if out is not None:

@@ -16,7 +16,7 @@ from ssdl_ppl.cli.options import (
     Seed,
     TablePath,
     settings_option,
-    with_groups,
+    with_option_sets,
 )
 from ssdl_ppl.cli.settings import MODEL_SETTINGS, Arguments, parse_settings
 from ssdl_ppl.errors import InputError
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _SEARCH_SETTINGS = ("masks", "n_starts", "n_steps")
 
 
-@with_groups
+@with_option_sets
 def select(
     table: TablePath,
     columns: Columns,

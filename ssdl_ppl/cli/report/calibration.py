@@ -3,7 +3,7 @@
 The figure and the verdict are both made from one `Calibration`, so they cannot disagree.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -53,6 +53,13 @@ class Calibration:
 
 def calibration_of(held_out: HeldOutFit) -> Calibration | None:
     """None if the model states no probabilities, or too few rows were followed to check any."""
+    if (points := _of_rows(held_out)) is None or held_out.rows.groups is None:
+        return points
+    # A group's rows miss together, so it is safe to count them as one.
+    return replace(points, sizes=np.minimum(points.sizes, held_out.n_units))
+
+
+def _of_rows(held_out: HeldOutFit) -> Calibration | None:
     truth, predicted, weights = held_out.truth, held_out.predicted, held_out.weights
     if held_out.outcome == "two classes":
         return of_probabilities("positive class", predicted[:, 1], truth == 1, weights)

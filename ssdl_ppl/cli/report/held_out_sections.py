@@ -86,9 +86,15 @@ def honesty(held_out: HeldOutFit) -> dict[str, object] | None:
         return None
     estimator, is_binary = held_out.estimator, held_out.outcome == "two classes"
     label = f"“{classes_in_order(estimator)[1]}”" if is_binary else ""
+    is_grouped, evidence = (
+        held_out.rows.groups is not None,
+        f"{len(held_out.truth):,} held-out rows",
+    )
+    if is_grouped:
+        evidence = f"{held_out.n_units:,} held-out groups"
     part: dict[str, object] = {
         "kind": points.kind,
-        "verdict": verdicts.of_calibration(points, len(held_out.truth), label),
+        "verdict": verdicts.of_calibration(points, evidence, label),
         "figure": data_uri(figures.calibration(points, label)),
     }
     stated, found, low, high = (
@@ -98,7 +104,7 @@ def honesty(held_out: HeldOutFit) -> dict[str, object] | None:
     if points.levels and not np.array_equal(points.levels, points.stated):
         part["levels"] = [f"{level:.0%}" for level in points.levels]
     part["points"] = list(zip(stated, found, low, high, points.sides, strict=True))
-    if held_out.predicted.ndim == 2 and held_out.rows.weights is None:
+    if held_out.predicted.ndim == 2 and held_out.rows.weights is None and not is_grouped:
         part["sizes"] = list(map(count_text, points.sizes))
     if is_binary and estimator.likelihood_.has_density:
         bounds = probability_intervals(estimator, held_out.rows.X)[:, 1]

@@ -6,12 +6,11 @@ from pathlib import Path
 
 import jinja2
 import matplotlib.pyplot as plt
-import pandas as pd
 
 from ssdl_ppl._version import __version__
 from ssdl_ppl.cli import readable, summaries
 from ssdl_ppl.cli.held_out import HeldOutFit
-from ssdl_ppl.cli.report import figures, held_out_sections, verdicts
+from ssdl_ppl.cli.report import effects, figures, held_out_sections, knowledge, verdicts
 from ssdl_ppl.cli.report.images import data_uri
 from ssdl_ppl.cli.report.sample_rows import sample_rows
 from ssdl_ppl.errors import DataWarning
@@ -20,10 +19,6 @@ from ssdl_ppl.estimators.scores import outcome_of
 from ssdl_ppl.io import storage
 from ssdl_ppl.tables.training import TrainingData
 
-_MOST_EFFECTS = 6
-"""Partial dependence plots. Each takes many predictions, and lengthens the page."""
-_ROWS_FOR_TWINS = 200
-"""Of the short partial dependence that only asks which columns move with an input."""
 _FIRST_INPUTS = 12
 """Rows of the table of inputs that are in view. The others unfold."""
 _MOST_INPUTS = 200
@@ -49,6 +44,10 @@ def write_report(
             "accuracy": held_out and held_out_sections.accuracy(held_out),
             "honesty": held_out and held_out_sections.honesty(held_out),
             "drivers": _drivers(estimator, data),
+            "pairs": effects.pairs(estimator, data.X),
+            "groups": knowledge.groups(estimator),
+            "changes": knowledge.changes(estimator, data),
+            "directions": knowledge.directions(estimator),
             "samples": sample_rows(estimator, data) if has_inputs and with_examples else [],
             "technical": _technical(estimator, with_network=has_inputs),
         }
@@ -56,6 +55,7 @@ def write_report(
     page = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True).render(
         about=estimator.provenance_,
         outcome=outcome_of(estimator),
+        link=estimator.fitted_.link,
         classes=list(getattr(estimator, "classes_", ())),
         diagnostics=estimator.diagnostics_,
         longest=data.event is not None and readable.plain(data.y.max()),
@@ -81,19 +81,8 @@ def _drivers(estimator: SparseEstimator, data: TrainingData) -> dict[str, object
         "others": rows[_FIRST_INPUTS:],
         "unlisted": summary["inclusion"].iloc[_MOST_INPUTS:].tolist(),
         "sets": summaries.shared_sets(estimator),
-        "effects": _effects(estimator, data.X, acting),
+        "effects": effects.single_effects(estimator, data.X, acting),
     }
-
-
-def _effects(estimator: SparseEstimator, X: pd.DataFrame, names: list[str]) -> dict[str, str]:
-    """A near twin of an input that is drawn would only repeat its figure."""
-    images: dict[str, str] = {}
-    twins, few = set(), X.iloc[:: -(-len(X) // _ROWS_FOR_TWINS)]
-    for name in names:
-        if name not in twins and len(images) < _MOST_EFFECTS:
-            images[name] = data_uri(estimator.plot_partial_dependence(X, name))
-            twins.update(estimator.partial_dependence(few, name, n_points=2).attrs["twins"])
-    return images
 
 
 def _technical(estimator: SparseEstimator, *, with_network: bool) -> dict[str, object]:

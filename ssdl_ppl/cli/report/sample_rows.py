@@ -96,6 +96,7 @@ def _reasons(explanation: Explanation, j: int) -> str:
     longest = np.argsort(-np.abs(values), kind="stable")[:_N_BARS]
     for column in longest[np.sort(np.unique(np.sign(values[longest]), return_index=True)[1])]:
         if abs(values[column]) > 0.05 * np.abs(values).max():
-            cell = f"{explanation.columns[column]} = {cell_text(explanation.data.iloc[j, column])}"
+            cells = explanation.data.iloc[:, column]
+            cell = f"{explanation.columns[column]} = {cell_text(cells.iloc[j], cells)}"
             parts.append(f"{'raised' if values[column] > 0 else 'lowered'} most by {cell}")
     return f" The prediction is {', and '.join(parts)}." if parts else ""

@@ -83,7 +83,7 @@ def of_gain(scores: Mapping[str, float]) -> str:
     return f"Its gain over the linear model is {middle}{unit} (95% interval {low} to {high})."
 
 
-def of_calibration(points: Calibration, n_rows: int, label: str) -> tuple[str, str]:
+def of_calibration(points: Calibration, evidence: str, label: str) -> tuple[str, str]:
     """A headline, and the point of the figure that says most. `label` is any positive class."""
     subject = f"Its {_SUBJECTS.get(points.kind, 'probabilities')} are"
     stated, sides = points.stated.clip(1e-9, 1 - 1e-9), points.sides
@@ -91,7 +91,7 @@ def of_calibration(points: Calibration, n_rows: int, label: str) -> tuple[str, s
     worst = int(np.argmax(distances * (sides != 0 if sides.any() else 1)))
     point = _of_point(points, worst, label)
     if not sides.any():
-        headline = f"{subject} honest, as far as {n_rows:,} held-out rows can tell."
+        headline = f"{subject} honest, as far as {evidence} can tell."
         if points.kind == "intervals":
             return headline, _of_point(points, -1, label)
         return headline, f"Even the largest departure is within chance. {point}"

@@ -89,17 +89,15 @@ def regrouped(model: SparseBNN, values: Values, randoms: Randoms) -> Values:
     assert model.groups is not None
     groups, network, law = model.groups, model.network, model.slab.distribution()
     slab, effects, log_sds = values["unthresholded"], values[EFFECT_SITE], values[SD_SITE]
-    biases = network.architecture.layers(np.arange(len(slab)))[-1][1][
-        moved_outputs(model.likelihood)
-    ]
+    _, output_biases = network.architecture.layers(np.arange(len(slab)))[-1]
+    biases = output_biases[moved_outputs(model.likelihood)]
     gains = np.broadcast_to(network.fixed_multipliers(), len(slab))[biases]
     parts, new_log_sds, width = [], [], len(biases)
     for own, log_sd in zip(jnp.split(effects, groups.starts[1:]), log_sds, strict=True):
         excess = own.mean(0) - randoms.normal(width) / len(own) ** 0.5
         old, new = slab[biases], slab[biases] + excess * jnp.exp(log_sd) / gains
-        moves = is_accepted(randoms.uniform(width), law.log_prob(new) - law.log_prob(old)) & (
-            old != 0
-        )
+        gain = law.log_prob(new) - law.log_prob(old)
+        moves = is_accepted(randoms.uniform(width), gain) & (old != 0)
         slab, own = slab.at[biases].set(jnp.where(moves, new, old)), own - moves * excess
 
         square = (own**2).mean(0)
