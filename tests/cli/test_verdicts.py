@@ -33,7 +33,7 @@ def intervals(found, n_rows, stated=(0.5, 0.95)):
     ],
 )
 def test_the_headline_on_coverage_says_what_the_figure_marks(points, words):
-    assert words in verdicts.of_calibration(points, 0, "")[0]
+    assert words in verdicts.of_calibration(points, "rows", "")[0]
     figure = figures.calibration(points, "")
     assert ("beyond chance" in figure.axes[0].get_legend_handles_labels()[1]) != ("honest" in words)
     plt.close(figure)

@@ -12,9 +12,11 @@ from scipy import stats
 
 from ssdl_ppl import (
     GaussianSlab,
+    GroupEffects,
     InputGates,
     LaplaceSlab,
     LevelEffects,
+    Monotonic,
     SparseBNN,
     SparseLangevin,
     SparseNUTS,
@@ -58,16 +60,21 @@ def test_a_flat_tops_threshold_is_a_spike_and_the_slab(slab, law):
 
 @pytest.mark.usefixtures("float64")
 def test_the_laid_out_table_has_the_models_density_and_gradient_however_many_gates_are_open():
-    """With chunks, weights, level effects, shared gates and inputs of two values."""
+    """With chunks, weights, level and group effects, and shared, open and monotone inputs."""
     rng, d = np.random.default_rng(0), 52
     X, y = rng.normal(size=(70, d)), rng.normal(size=70)
     X[:, :3], X[:, 3], X[:, 4] = 3.0 * (X[:, :3] > 0) - 1, rng.integers(5, size=70), 2.0
-    model = replace(LINEAR, n_features=d, hidden=(3,), activation="silu", n_terms=4)
+    model = replace(LINEAR, n_features=d, hidden=(3,), activation="softplus", n_terms=4)
     model = replace(
         model, slab=GaussianSlab("learned"), likelihood=likelihoods.HeteroscedasticMixture()
     )
-    model = replace(model, gates=InputGates(0.5, [0, *range(d - 1)]), levels=LevelEffects([3], [5]))
-    given = {"sample_weight": rng.uniform(0.5, 2, 70)}
+    model = model.varied(
+        gates=InputGates(0.5, [0, *range(d - 1)], always=[7]),
+        levels=LevelEffects([3], [5]),
+        groups=GroupEffects([4, 3]),
+        monotonic=Monotonic(np.arange(d) == 6),
+    )
+    given = {"sample_weight": rng.uniform(0.5, 2, 70), "groups": rng.integers(3, size=(70, 2))}
     problem = Problem.observed(model, X, y, given)
     structure, network = problem.structure(), model.network
     density = Density.of(structure, Table.of(model, X, y, problem.row_arguments, 40))
@@ -80,17 +87,17 @@ def test_the_laid_out_table_has_the_models_density_and_gradient_however_many_gat
         slab, gates = values["unthresholded"], values["gate"]
         gate = network.gate_site(gates, {}, jnp.full(d - 1, 0.5), jnp)
         share = jax.nn.sigmoid(values["tail_share"])
-        scales = {name: jnp.exp(values[name]) for name in ("slab_scale", "noise_scale")}
+        scales = {name: jnp.exp(values[name]) for name in ("slab_scale", "noise_scale", "group_sd")}
         own = {"unthresholded": slab + network.half_width * jnp.sign(slab), "gate": gate}
         own = values | own | scales | {"tail_share": share}
         jacobian = values["slab_scale"].sum() + values["noise_scale"] + jnp.log(share * (1 - share))
-        jacobian -= jax.nn.log_sigmoid(gate).sum()
+        jacobian += values["group_sd"].sum() - jax.nn.log_sigmoid(gate).sum()
         return log_density(model, (X, y), given, own)[0] + jacobian
 
     ours = jax.jit(density.value_and_slopes)
     for n_open in (4, 12, 40):
         is_open, gaps = rng.permutation(d - 1) < n_open, []
-        is_open[[0, 2]] = True
+        is_open[[0, 2, 5, 6]] = True
         for _ in range(2):
             values = {name: rng.normal(0, 0.5, own.shape) for name, own in blank.items()}
             values["gate"] = np.abs(values["gate"]) * is_open

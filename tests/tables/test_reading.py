@@ -318,13 +318,13 @@ def test_dates_that_lost_their_format_are_not_taken_for_numbers_unasked(read):
 
 
 def test_each_decision_can_be_overridden(read):
-    data = read(SURVEY, use=["name"], drop=["4"], categorical=["grade"], group="sample number")
+    data = read(SURVEY, use=["name"], drop=["4"], categorical=["grade"], groups=["sample number"])
     assert data.X.dtypes.astype(str).to_dict() == {
         "name": "category",
         "grade": "category",
         "age": "float64",
     }
-    assert len(set(data.groups)) == 15
+    assert len(data.groups.drop_duplicates()) == 15
     assert list(read(SURVEY, only=["patientid", "age"]).X) == ["PatientID", "age"]
     assert read(column(1, 2, 2, "3+"), categorical=["x"]).X["x"].tolist() == ["1", "2", "2", "3+"]
 
