@@ -125,15 +125,23 @@ def interactions(seed):
     }
 
 
+MONOTONE = {
+    "step": lambda X: np.tanh(2 * X[:, 0]) - 0.3 * X[:, 1],
+    "joint": lambda X: np.tanh(2 * X[:, 0]) - np.logaddexp(X[:, 1] + X[:, 2], 0) / 2,
+    "lines": lambda X: 0.5 * X[:, 0] - 0.3 * X[:, 1] + np.sin(X[:, 2]),
+    "convex": lambda X: np.exp(X[:, 0]) / 3 - np.log(X[:, 1] + 2.1) / 2,
+}
+
+
 def monotone(seed):
-    """60 rows of five columns. The truth saturates in one, and falls in another with a third."""
-    rng = np.random.default_rng(seed)
-    X = rng.uniform(-2, 2, (2060, 5))
-    f = np.tanh(2 * X[:, 0]) - np.logaddexp(X[:, 1] + X[:, 2], 0) / 2
-    y, row = f[:60] + rng.normal(0, 0.5, 60), {}
-    for name, signs in (("rmse_with", [1, -1, 0, 0, 0]), ("rmse_without", None)):
-        fit = SparseBNNRegressor(monotonic_cst=signs, random_state=seed).fit(X[:60], y)
-        row[name] = np.sqrt(np.mean((fit.predict(X[60:]) - f[60:]) ** 2))
+    """60 rows of five columns. Each truth rises in the first, and falls in the second."""
+    rng, row = np.random.default_rng([1, seed]), {}
+    X, noise = rng.uniform(-2, 2, (2060, 5)), rng.normal(0, 0.5, 60)
+    for shape, truth in MONOTONE.items():
+        for name, signs in (("with", [1, -1, 0, 0, 0]), ("without", None)):
+            fit = SparseBNNRegressor(monotonic_cst=signs, random_state=seed)
+            errors = fit.fit(X[:60], truth(X[:60]) + noise).predict(X[60:]) - truth(X[60:])
+            row[f"{shape}_{name}"] = np.sqrt(np.mean(errors**2))
     return row
 
 
@@ -160,7 +168,7 @@ def main() -> None:
     for name in options.only:
         jobs = [{"seed": seed} for seed in range(options.runs or RUNS[parts[name]])]
         table: pd.DataFrame = resumed(options.out / f"{name}.csv", jobs, parts[name])
-        print(name, table.drop(columns="seed").astype(float).agg(["mean", "min", "max"]), sep="\n")
+        print(name, table.iloc[:, 1:].astype(float).agg(["mean", "min", "max"]).T, sep="\n")
 
 
 if __name__ == "__main__":

@@ -86,7 +86,7 @@ class SparseEstimator(BaseEstimator):
         params, seed = self.get_params(deep=False), tabular.seed_of(self.random_state)
         rows = prepared_rows(X, y, groups, given, params)
         task = task_of(rows, params)
-        about = task.rows.inputs, len(rows.y), rows.given, task.likelihood
+        about = task.rows.inputs, task.rows.codes, rows.given, task.likelihood
         model = model_for(*about, params, is_mirrored=task.target.scaling.scale < 0)
         posteriors = members_of(model, task, params, seed)
         fitted = fitted_record(task, posteriors, Mixture.of(posteriors, seed))

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from ssdl_ppl._runtime import checks
 from ssdl_ppl.errors import InputError
-from ssdl_ppl.likelihoods import HeteroscedasticMixture, HeteroscedasticStudentT, Likelihood
+from ssdl_ppl.likelihoods import HeteroscedasticMixture, HeteroscedasticStudentT, Hurdle, Likelihood
 from ssdl_ppl.models.activations import Activation
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.bnn import SparseBNN
@@ -21,6 +21,7 @@ from ssdl_ppl.models.slabs.base import Slab
 from ssdl_ppl.models.slabs.gaussian import GaussianSlab
 from ssdl_ppl.models.slabs.uniform import UniformSlab
 from ssdl_ppl.tables.inputs import Inputs
+from ssdl_ppl.tables.pilot_regression import predictors_of
 from ssdl_ppl.tables.weights import repeated
 
 if TYPE_CHECKING:
@@ -129,12 +130,15 @@ def _monotonic(inputs: Inputs, signs: np.ndarray, likelihood: Likelihood) -> Mon
         return None
     if len(moved_outputs(likelihood)) > 1 and likelihood.target == "label":
         raise InputError("monotonic_cst needs two classes, or ordered ones.")
-    # The values and their ranks, but not the flags of their gaps.
+    # The values, their ranks and their steps, but not the flags of their gaps.
     places = np.arange(len(inputs.owners))
     is_value = (places < len(inputs.encoding.plain)) | (places >= len(inputs.encoding.owners))
-    # Under these laws the second output is the noise's alone, and leaves the mean as it is.
-    is_free = isinstance(likelihood, HeteroscedasticMixture | HeteroscedasticStudentT)
-    return Monotonic(signs[inputs.owners] * is_value, is_free)
+    others: list[int | None] = [0] * (likelihood.n_outputs - 1)
+    if isinstance(likelihood, HeteroscedasticMixture | HeteroscedasticStudentT):
+        others = [None]  # It is the noise's alone, and leaves the mean as it is.
+    elif isinstance(likelihood, Hurdle):
+        others[-1] = 1
+    return Monotonic(signs[inputs.owners] * is_value, others)
 
 
 def _always(inputs: Inputs, params: Params) -> list[int]:
@@ -149,7 +153,7 @@ def _always(inputs: Inputs, params: Params) -> list[int]:
 
 def model_for(
     inputs: Inputs,
-    n_rows: int,
+    codes: np.ndarray,
     given: RowArguments,
     likelihood: Likelihood,
     params: Params,
@@ -157,7 +161,8 @@ def model_for(
     is_mirrored: bool = False,
 ) -> SparseBNN:
     """With `is_mirrored`, the model's y is minus the user's."""
-    owners, total_weight = inputs.owners, len(repeated(np.arange(n_rows), given.sample_weight))
+    owners, n_rows = inputs.owners, len(codes)
+    total_weight = len(repeated(np.arange(n_rows), given.sample_weight))
     signs, always = monotone_signs(inputs, params), _always(inputs, params)
     monotonic = _monotonic(inputs, -signs if is_mirrored else signs, likelihood)
     hidden, slab = params["hidden"], params["slab"]
@@ -189,7 +194,11 @@ def model_for(
         n_active=None,
         active_share=0.5 if model.hidden else 1.0,
         slab=slab or GaussianSlab("learned"),
-        gates=InputGates(groups=owners.tolist(), always=always),
+        gates=InputGates(
+            groups=owners.tolist(),
+            always=always,
+            likely=predictors_of(inputs, codes, always) if always else (),
+        ),
         monotonic=monotonic,
         n_terms=_n_terms(total_weight, len(owners)) if model.hidden else 0,
     )

@@ -23,6 +23,7 @@ from ssdl_ppl.likelihoods import (
 )
 from ssdl_ppl.likelihoods.base import check_likelihood
 from ssdl_ppl.tables import data_warnings, labels, pilot_regression
+from ssdl_ppl.tables.inputs import Inputs
 
 _MOST_DISCRETE_VALUES = 20
 """Of a target. With more, different rows seldom agree in it and in every input."""
@@ -146,7 +147,9 @@ def _with_final_inputs(
     codes[:, plain] = np.where(
         ranges.is_gross_outlier(numbers) & is_monotone, ranges.medians, numbers
     )
-    inputs = replace(inputs, ranges=replace(ranges, is_monotone=is_monotone))
+    about_table = inputs.encoding, codes, inputs.is_named
+    ranges = replace(ranges, is_monotone=is_monotone)
+    inputs = Inputs.of(*about_table, is_robust=True, weights=rows.weights, ranges=ranges)
     return rows._replace(inputs=inputs, codes=codes)
 
 

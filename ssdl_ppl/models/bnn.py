@@ -220,9 +220,10 @@ class SparseBNN:
 
     @property
     def special_inputs(self) -> list[int]:
-        """Those that are always included or monotonic, and so have another prior than the rest."""
+        """Those that are kept in, likely or monotonic, and so have another prior than the rest."""
         monotone = np.flatnonzero(self.monotonic.signs).tolist() if self.monotonic else []
-        return sorted({*monotone, *(self.gates.always if self.gates else ())})
+        favoured = [*self.gates.always, *self.gates.likely] if self.gates else []
+        return sorted({*monotone, *favoured})
 
     @property
     def n_coefficients(self) -> int:

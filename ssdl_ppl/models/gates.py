@@ -15,6 +15,9 @@ _EXPECTED_OPEN = 8
 """However many gates there are, a learned share expects fewer than this many to be open."""
 _PRIOR_OPEN = 3.0
 """The data hardly tell a weak gate from a closed one, so a flatter prior lets the share drift."""
+_LIKELY_SHARE = 0.9
+"""A faint confounder then stays in, and an idle column falls to about two thirds."""
+_LISTS = ("always", "likely")
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,9 @@ class InputGates:
         The positions of inputs whose gates are always open. Their lines to the outputs are not
         shrunk: each is twice its slab value, whatever the gate and any learned scale. Under an
         `active_share` they are always active too.
+    likely : sequence of int
+        The positions of inputs that may confound those. Their gates are open with probability 0.9,
+        and their lines are as unshrunk, but for the gate.
 
     Examples
     --------
@@ -47,15 +53,17 @@ class InputGates:
     share: float | None = None
     groups: Sequence[Hashable] | None = None
     always: Sequence[int] = ()
+    likely: Sequence[int] = ()
 
     def __repr__(self) -> str:
-        """Checkpoints know their model by this text, so an empty `always` is left out."""
-        always = f", always={self.always}" * bool(self.always)
-        return f"InputGates(share={self.share}, groups={self.groups}{always})"
+        """Checkpoints know their model by this text, so what is empty is left out."""
+        listed = "".join(f", {name}={x}" for name in _LISTS if (x := getattr(self, name)))
+        return f"InputGates(share={self.share}, groups={self.groups}{listed})"
 
     def __post_init__(self) -> None:
-        positions = (checks.whole_number("Each of always", j, minimum=0) for j in self.always)
-        vars(self)["always"] = tuple(positions)
+        for name in _LISTS:
+            each = (checks.whole_number(f"Each of {name}", j, minimum=0) for j in vars(self)[name])
+            vars(self)[name] = tuple(each)
         if self.share is not None:
             vars(self)["share"] = checks.fraction("share", self.share)
         if self.groups is not None:
@@ -72,10 +80,17 @@ class InputGates:
     def n_gates(self, n_features: int) -> int:
         return int(self.gate_of(n_features).max()) + 1
 
-    def can_close(self, n_features: int) -> np.ndarray:
-        """For each gate."""
-        gate_of = self.gate_of(n_features)
-        return ~np.isin(range(gate_of.max() + 1), gate_of[list(self.always)])
+    def is_ordinary(self, n_features: int) -> np.ndarray:
+        """Whether each gate has the common share."""
+        return self.shares(0.0, n_features, np) == np.zeros(self.n_gates(n_features))
+
+    def shares[A: float | Array](self, common: A, n_features: int, xp: ModuleType) -> A:
+        """Each gate's prior chance to be open, or just the `common` one if all have that."""
+        if not self.always and not self.likely:
+            return common
+        gate_of, own = self.gate_of(n_features), np.zeros(self.n_gates(n_features), np.float32)
+        own[gate_of[list(self.likely)]], own[gate_of[list(self.always)]] = _LIKELY_SHARE, 1
+        return xp.where(own > 0, own, common)
 
     def share_prior(self, n_features: int) -> dist.Beta:
         return dist.Beta(*self.share_counts(n_features), validate_args=False)
@@ -108,5 +123,5 @@ def check_gates(gates: object, n_features: int) -> None:
         raise InputError(
             f"groups has {len(gates.groups or ())} labels, but there are {n_features} inputs."
         )
-    if gates is not None and max(gates.always, default=0) >= n_features:
-        raise InputError(f"always has input {max(gates.always)}, but there are {n_features}.")
+    if gates is not None and (last := max([0, *gates.always, *gates.likely])) >= n_features:
+        raise InputError(f"The gates list input {last}, but there are {n_features}.")

@@ -15,7 +15,7 @@ from ssdl_ppl.models.architecture import Architecture
 
 _FREE = 2
 """A weight of either sign, or a unit that may depend on the monotone inputs in any way."""
-_UNIT_DIRECTIONS = (1, -1, 0)
+_UNIT_DIRECTIONS = (1, -1, 0, 0)
 """In turn. Rising units give convex shapes, falling ones concave, and the rest serve the others."""
 
 
@@ -25,15 +25,16 @@ class Monotonic:
 
     Each hidden unit either rises with those inputs, falls with them or does not read them. A weight
     is the size of its slab value, with the sign that keeps this so. Of the additive path such an
-    input keeps only the line and the first wave. It needs an `active_share`, and an activation that
+    input keeps only the line. It needs an `active_share`, and an activation that
     never falls.
 
     Parameters
     ----------
     signs : sequence of int
         For each input: 1 to rise, -1 to fall, and 0 for no constraint.
-    frees_other_outputs : bool
-        Whether those, such as the noise's, may depend on these inputs. By default they do not.
+    other_outputs : sequence
+        For each further output, such as the noise's: 1 to go the way of the first, None to depend
+        on these inputs in any way, and 0, which is the default, not to depend on them.
 
     Examples
     --------
@@ -42,12 +43,15 @@ class Monotonic:
     """
 
     signs: Sequence[int]
-    frees_other_outputs: bool = False
+    other_outputs: Sequence[int | None] = ()
 
     def __post_init__(self) -> None:
         if np.ndim(self.signs) != 1 or not np.isin(self.signs, (-1, 0, 1)).all():
             raise InputError(f"signs must hold 1, -1 or 0 for each input, not {self.signs!r}.")
         vars(self)["signs"] = tuple(map(int, self.signs))
+        vars(self)["other_outputs"] = tuple(self.other_outputs)
+        if not set(self.other_outputs) <= {0, 1, None}:
+            raise InputError(f"other_outputs must hold 1, 0 or None, not {self.other_outputs!r}.")
 
     def signed[A: Array](self, shape: Architecture, slab: A, xp: ModuleType) -> A:
         signs = _coefficient_signs(self, shape)
@@ -56,8 +60,9 @@ class Monotonic:
 
 @lru_cache(16)
 def _coefficient_signs(monotonic: Monotonic, shape: Architecture) -> np.ndarray:
-    outputs = np.full(shape.n_outputs, _FREE * monotonic.frees_other_outputs)
-    outputs[0], inputs = 1, np.array(monotonic.signs)
+    given = [_FREE if way is None else way for way in monotonic.other_outputs]
+    outputs = np.array([1, *given, *[0] * shape.n_outputs][: shape.n_outputs])
+    inputs = np.array(monotonic.signs)
     units = [inputs, *(np.resize(_UNIT_DIRECTIONS, width) for width in shape.hidden), outputs]
 
     def between(sources: np.ndarray, destinations: np.ndarray, slope: int = 1) -> np.ndarray:
@@ -67,8 +72,7 @@ def _coefficient_signs(monotonic: Monotonic, shape: Architecture) -> np.ndarray:
     parts = []
     for sources, destinations in pairwise(units):
         parts += [between(sources, destinations), np.full(len(destinations), _FREE)]
-    # The line rises, the first wave falls, and the others do both.
-    parts += [between(inputs, outputs, {0: 1, 1: -1}.get(m, 0)) for m in range(shape.n_terms)]
+    parts += [between(inputs, outputs, int(m == 0)) for m in range(shape.n_terms)]
     return np.concatenate(parts).astype(np.float32)
 
 

@@ -79,13 +79,15 @@ class Network:
         assert self.active_share is not None
         return self.at_unshrunk(1.0, self.active_share, np)
 
-    def at_unshrunk(self, value: float, others: Any, xp: ModuleType) -> Any:
-        """`value` at the lines of the inputs that are always included, and `others` elsewhere."""
-        if self.gates is None or not self.gates.always:
+    def at_unshrunk(self, value: float, others: Any, xp: ModuleType, *, likely: bool = True) -> Any:
+        """`value` at the lines of the gates' `always` and `likely`, and `others` elsewhere."""
+        if not (
+            inputs := self.gates and [*self.gates.always, *(self.gates.likely if likely else ())]
+        ):
             return others
         shape, is_line = self.architecture, np.zeros(self.n_coefficients, bool)
         lines = shape.readers()[shape.hidden[0] if shape.hidden else 0 :][: shape.n_outputs]
-        is_line[lines[:, list(self.gates.always)]] = True
+        is_line[lines[:, inputs]] = True
         return xp.where(is_line, value, others)
 
     def signed[A: Array](self, slab: A, xp: ModuleType = np) -> A:
@@ -153,8 +155,7 @@ class Network:
     def _gate_share(self, sites: Mapping[str, Array], xp: ModuleType) -> float | Array:
         assert self.gates is not None
         share = self.gates.share or xp.asarray(sites[self.site("gate_share")])[..., None]
-        can_close = self.gates.can_close(self.architecture.n_features)
-        return share if can_close.all() else xp.where(can_close, share, 1)
+        return self.gates.shares(share, self.architecture.n_features, xp)
 
     def multipliers[A: (np.ndarray, jax.Array)](
         self, sites: Mapping[str, A], xp: ModuleType = np
@@ -180,7 +181,8 @@ class Network:
         return cast(A, product)
 
     def _gated_input_of(self) -> np.ndarray:
-        return self.at_unshrunk(self.architecture.n_features, self.architecture.input_of(), np)
+        shape = self.architecture
+        return self.at_unshrunk(shape.n_features, shape.input_of(), np, likely=False)
 
     def coefficients(self, sites: Mapping[str, np.ndarray]) -> np.ndarray:
         """mask × slab × multipliers, of shape (..., T)."""

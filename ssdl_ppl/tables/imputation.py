@@ -98,11 +98,15 @@ class Imputation:
         is_unknown, n_copies = self.is_unknown(codes), N_COMPLETIONS
         columns = np.flatnonzero(is_unknown.any(0)).tolist()
         strata = qmc.LatinHypercube(codes.shape[1], scramble=False, rng=0).random(n_copies)
+        # A monotone column tells nothing of a gap, or the prediction could go against it.
+        (given := codes.copy())[:, self.encoding.plain[np.flatnonzero(self.ranges.is_monotone)]] = (
+            np.nan
+        )
         # Each row starts at a place of its own, so that different rows' gaps are independent.
-        starts = pd.util.hash_pandas_object(pd.DataFrame(codes), index=False) % n_copies
+        starts = pd.util.hash_pandas_object(pd.DataFrame(given), index=False) % n_copies
         order = (np.arange(n_copies)[:, None] + starts.to_numpy(int)) % n_copies
         levels = {j: strata[order, j] for j in columns}
-        drawn = self._numbers(codes, is_unknown, levels)
+        drawn = self._numbers(given, is_unknown, levels)
         for j in set(columns) - set(drawn):
             shares = np.array(self.encoding.columns[j].shares[:-1])
             by_share = np.searchsorted(np.cumsum(shares)[:-1], levels[j] * shares.sum())

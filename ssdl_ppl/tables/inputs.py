@@ -63,11 +63,12 @@ class Inputs:
         *,
         is_robust: bool,
         weights: np.ndarray | None = None,
+        ranges: Ranges | None = None,
     ) -> Self:
-        design, ranges = encoding.design(codes), None
+        design = encoding.design(codes)
         if is_robust:
             plain = codes if encoding.is_numeric else codes[:, encoding.plain]
-            ranges = Ranges.of_inputs(plain, weights)
+            ranges = ranges or Ranges.of_inputs(plain, weights)
             design = ranges.transformed(design)
         if (is_huge := np.maximum(design.max(0), -design.min(0)) > _LARGEST_VALUE).any():
             name = encoding.names[is_huge.argmax()]
@@ -86,14 +87,15 @@ class Inputs:
         return [column.name for column in self.encoding.columns]
 
     @property
-    def _ranked(self) -> np.ndarray:
-        """The columns whose ranks end the design."""
-        return self.encoding.plain[[] if self.ranges is None else self.ranges.is_ranked]
+    def _derived(self) -> list[tuple[int, str]]:
+        """The column and the kind of each input that ends the design."""
+        derived = [] if self.ranges is None else self.ranges.derived
+        return [(self.encoding.plain[j], kind) for j, kind in derived]
 
     @property
     def owners(self) -> np.ndarray:
         """For each column of the design, the place of the one that it comes from."""
-        return np.append(self.encoding.owners, self._ranked)
+        return np.array([*self.encoding.owners, *(j for j, _ in self._derived)], int)
 
     @property
     def acting_owners(self) -> np.ndarray:
@@ -102,7 +104,7 @@ class Inputs:
 
     @property
     def design_names(self) -> list[str]:
-        return self.encoding.names + [f"{self.names[j]} (rank)" for j in self._ranked]
+        return self.encoding.names + [f"{self.names[j]} ({kind})" for j, kind in self._derived]
 
     def position(self, column: object, argument: str = "column") -> int:
         """Of a column that is given by its name or position."""

@@ -5,7 +5,8 @@ from collections.abc import Container
 import numpy as np
 from scipy import stats
 from sklearn.ensemble import RandomForestRegressor
-from sklearn.linear_model import RidgeCV
+from sklearn.linear_model import Lasso, RidgeCV
+from sklearn.preprocessing import scale
 
 from ssdl_ppl._runtime.limits import LIMITS
 from ssdl_ppl.tables.copies import is_copy
@@ -136,3 +137,16 @@ def _ridge(X: np.ndarray, targets: np.ndarray, weights: np.ndarray | None) -> Ri
     rows = slice(None, None, -(-len(X) // n_rows))
     weights = None if weights is None else weights[rows] / weights[rows].mean()
     return RidgeCV(np.logspace(-2, 4, 13)).fit(X[rows], targets[rows], weights)
+
+
+def predictors_of(inputs: Inputs, codes: np.ndarray, kept: list[int]) -> list[int]:
+    """The other inputs that a lasso finds to predict any of the `kept` ones. It never sees y."""
+    X = inputs.standardised(codes[:: -(-len(codes) // _MOST_ROWS)])
+    X[:, list(inputs.encoding.n_effects)] = 0
+    X, others = scale(X), np.setdiff1d(range(X.shape[1]), kept)
+    if not len(others):
+        return []
+    # An idle input passes this with a z of about √(log d), since missing a confounder costs more.
+    lasso = Lasso(np.sqrt(max(np.log(len(others)), 2) / len(X)), tol=1e-2)
+    slopes = lasso.fit(X[:, others], X[:, kept]).coef_.reshape(len(kept), -1)
+    return others[slopes.any(0)].tolist()

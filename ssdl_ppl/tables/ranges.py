@@ -1,6 +1,7 @@
 """Where a column's values usually lie, measured so that a few cells cannot move it."""
 
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Self
 
 import numpy as np
@@ -28,6 +29,8 @@ _SKEWED_IQRS = 10
 """A bulk of this many interquartile ranges hides the differences between most of its values."""
 _SURE_REACHES = 0.5
 """So far past the ends a trend surely goes on. New rows like the old ones seldom pass it."""
+_STEP_SCORES, _STEP_WIDTH = (-1.5, -0.6, 0, 0.6, 1.5), 0.12
+"""Where a monotone column's soft steps lie, and their width as a share of the outer two's span."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +95,19 @@ class Ranges:
         knots, tie = np.unique(self.quantiles[:, column], return_inverse=True)
         return np.interp(values, knots, np.bincount(tie, SCORES) / np.bincount(tie))
 
+    @property
+    def derived(self) -> list[tuple[int, str]]:
+        """The column and the name of each input that `transformed` appends."""
+        ranks = [(j, "rank") for j in np.flatnonzero(self.is_ranked).tolist()]
+        steps = product(np.flatnonzero(self.is_monotone).tolist(), range(len(_STEP_SCORES)))
+        return ranks + [(j, f"step {k + 1}") for j, k in steps]
+
+    def _steps(self, values: np.ndarray, column: int | np.integer) -> np.ndarray:
+        """Rising shapes, in place of the additive path's waves, which rise and fall."""
+        knots = np.interp(_STEP_SCORES, SCORES, self.quantiles[:, column])
+        span = np.ptp(knots) or np.ptp(self.ends[:, column]) or 1
+        return np.tanh((values[:, None] - knots) / (_STEP_WIDTH * span))
+
     def doubted(self, X: np.ndarray) -> np.ndarray:
         """How much of each value lies where no training row shows whether a trend goes on.
 
@@ -106,7 +122,7 @@ class Ranges:
         return np.nan_to_num(doubted)
 
     def transformed(self, design: np.ndarray, continuation: np.ndarray | None = None) -> np.ndarray:
-        """Hold in the design's first columns, which these ranges describe, and append any ranks.
+        """Hold in the design's first columns, which these describe, and append the `derived`.
 
         A gross outlier becomes its column's median. A far value is clipped, or keeps the share of
         its `doubted` part that its row's `continuation` says.
@@ -114,16 +130,17 @@ class Ranges:
         own, rest = np.split(design, [len(self.medians)], axis=1)
         if self.is_beyond(own, _SURE_REACHES).any():
             own = np.where(self.is_gross_outlier(own), self.medians, own)
-        elif not self.is_ranked.any() and self.knees is None:
+        elif not self.derived and self.knees is None:
             return design
         ranks = [self.scores(own[:, j], j)[:, None] for j in np.flatnonzero(self.is_ranked)]
+        steps = [self._steps(own[:, j], j) for j in np.flatnonzero(self.is_monotone)]
         if continuation is None:
             own = self.clipped(own)
         else:
             own = own + (continuation[:, None] - 1) * self.doubted(own)
         if self.knees is not None:
             own = _levelled(own, self.knees, np.ptp(self.knees, axis=0) / [[4], [4]])
-        return np.hstack([own, rest, *ranks])
+        return np.hstack([own, rest, *ranks, *steps])
 
     def _limits(self, n_reaches: float) -> np.ndarray:
         return self.ends + n_reaches * self.reaches * [[-1], [1]]

@@ -179,7 +179,9 @@ def test_only_an_integer_n_active_gives_the_papers_prior(
     settings, n_rows, n_active, active_share, is_gated
 ):
     params = SparseBNNRegressor(**settings).get_params()
-    model = model_for(Inputs.learn(np.eye(2)[:, :1])[0], n_rows, RowArguments(), Normal(), params)
+    model = model_for(
+        Inputs.learn(np.eye(2)[:, :1])[0], np.zeros((n_rows, 1)), RowArguments(), Normal(), params
+    )
     assert (model.n_active, model.active_share) == (n_active, active_share)
     assert (model.gates is not None, model.is_as_in_paper) == (is_gated, not is_gated)
     assert model.activation == ("silu" if is_gated else "relu")

@@ -86,7 +86,7 @@ def test_labels_are_matched_by_their_groupings_name_and_a_gap_is_a_group_by_itse
     groupings, numbers = Groupings.learn(group_table(given, 5))
     assert numbers.T.tolist() == [[0, 1, 2, 3, 0], [0, 0, 1, 1, 1]]
     new = pd.DataFrame({"year": [2.0, 7, 7], "school": ["a", None, "c"]})
-    assert groupings.places(group_table(new, 3)).tolist() == [[1, 5], [-2, -2], [-1, -2]]
+    assert groupings.places(group_table(new, 3)).tolist() == [[1, 5], [-3, -2], [-2, -2]]
     assert (groupings.places(group_table(new["year"], 3))[:, 0] < 0).all()
     with pytest.raises(InputError, match="must have the columns"):
         groupings.places(group_table([1, 2], 2))

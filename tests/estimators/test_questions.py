@@ -69,11 +69,12 @@ def test_contrasts_hold_the_true_effects_in_a_confounded_study(study):
     assert (found["probability_positive"] > 0.99).all()
 
 
-def test_a_column_that_is_kept_in_has_the_interval_of_least_squares(study):
+def test_a_column_that_is_kept_in_is_no_surer_than_under_least_squares(study):
     fit, X = study
     assert fit.summary()["inclusion"]["idle"] == 1
     found = fit.contrast(X, "idle", -1, 1).iloc[0]
-    assert found["upper"] - found["lower"] == pytest.approx(2 * 3.92 * 0.5 / 600**0.5, rel=0.3)
+    # Its curve and its interactions add a little.
+    assert 0.9 < (found["upper"] - found["lower"]) / (2 * 3.92 * 0.5 / 600**0.5) < 1.5
 
 
 def test_no_draw_goes_the_wrong_way_however_far_out_even_after_a_save(study, tmp_path):
@@ -120,7 +121,7 @@ def test_every_outcome_is_monotone_even_against_its_data(kind):
     }[kind]
     fit = cls(monotonic_cst=[1, 0], n_members=2, random_state=0).fit(X, y)
     draws = fit.fitted_.expectations.at(fit._design(np.c_[GRID, 0 * GRID]))[..., -1]
-    assert (np.diff(draws, axis=0) >= -1e-9 * np.abs(draws[1:]) - 1e-12).all()
+    assert ((draws[1:] >= draws[:-1]) | np.isclose(draws[1:], draws[:-1], 1e-9, 1e-12)).all()
     assert (draws[-1] > draws[0]).all()
 
 

@@ -69,7 +69,7 @@ def test_the_laid_out_table_has_the_models_density_and_gradient_however_many_gat
         model, slab=GaussianSlab("learned"), likelihood=likelihoods.HeteroscedasticMixture()
     )
     model = model.varied(
-        gates=InputGates(0.5, [0, *range(d - 1)], always=[7]),
+        gates=InputGates(0.5, [0, *range(d - 1)], always=[7], likely=[8]),
         levels=LevelEffects([3], [5]),
         groups=GroupEffects([4, 3]),
         monotonic=Monotonic(np.arange(d) == 6),

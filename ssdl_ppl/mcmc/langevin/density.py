@@ -43,7 +43,7 @@ def of_gates(network: Network, values: jax.Array, otherwise: float) -> jax.Array
     first, path = jnp.repeat(values, shape.widths[1]), jnp.repeat(values, shape.n_outputs)
     between = jnp.full(shape.n_coefficients - len(first) - shape.n_terms * len(path), otherwise)
     gated = jnp.concatenate([first, between, jnp.tile(path, shape.n_terms)])
-    return network.at_unshrunk(otherwise, gated, jnp)
+    return network.at_unshrunk(otherwise, gated, jnp, likely=False)
 
 
 def of_scales(network: Network, values: jax.Array, otherwise: float) -> jax.Array:
@@ -86,9 +86,8 @@ class Density:
         for network in self.networks:
             widths[network.site("unthresholded")] = network.half_width
             if network.gates is not None:
-                odds = 1 / shares[network.site("gate_share")] - 1
-                can_close = network.gates.can_close(network.architecture.n_features)
-                widths[network.site("gate")] = jnp.where(can_close, odds, 0)
+                common, d = shares[network.site("gate_share")], network.architecture.n_features
+                widths[network.site("gate")] = 1 / network.gates.shares(common, d, jnp) - 1
         return {name: jnp.full_like(x, widths.get(name, 0)) for name, x in values.items()}
 
     def split(self, values: Values) -> tuple[tuple[dict[str | None, jax.Array], Values], jax.Array]:

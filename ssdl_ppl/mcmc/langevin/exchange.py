@@ -53,7 +53,9 @@ def twins_in(X: Array, network: Network, xp: ModuleType) -> Twins:
         xp.abs(firsts.T @ firsts) * (sizes[:, None] == sizes) * ~np.eye(len(sizes), dtype=bool)
     )
     # These columns have a prior of their own.
-    is_plain = network.gates.can_close(len(gate_of)) if network.gates else np.ones(len(sizes), bool)
+    is_plain = (
+        network.gates.is_ordinary(len(gate_of)) if network.gates else np.ones(len(sizes), bool)
+    )
     if network.monotonic is not None:
         is_plain &= np.bincount(gate_of, np.abs(network.monotonic.signs)) == 0
     likeness = likeness * np.outer(is_plain, is_plain)

@@ -68,8 +68,8 @@ class State(NamedTuple):
         for network in density.networks:
             if (gates := network.gates) is not None:
                 a, b = gates.share_counts(network.architecture.n_features)
-                can_close = gates.can_close(network.architecture.n_features)
-                is_open = values[network.site("gate")][can_close] != 0
+                is_ordinary = gates.is_ordinary(network.architecture.n_features)
+                is_open = values[network.site("gate")][is_ordinary] != 0
                 share = (a + is_open.sum()) / (a + b + len(is_open))
                 shares[network.site("gate_share")] = (gates.share or share) + np.zeros((), dtype)
         information = {name: np.ones(x.shape, dtype) for name, x in values.items()}

@@ -35,7 +35,7 @@ def moved_share(
     """A Metropolis step in the log odds that a gate is open."""
     assert network.gates is not None
     counts = network.gates.share_counts(network.architecture.n_features)
-    gates = gates[network.gates.can_close(network.architecture.n_features)]
+    gates = gates[network.gates.is_ordinary(network.architecture.n_features)]
     a, b = counts[0] + (gates != 0).sum(), counts[1] + (gates == 0).sum()
     new = expit(logit(share) + 2.4 * jnp.sqrt(1 / a + 1 / b) * randoms.normal(1)[0])
     gain = a * jnp.log(new / share) + b * jnp.log((1 - new) / (1 - share))

@@ -123,10 +123,12 @@ class Shortlist:
     def narrow(self) -> SparseBNN:
         model, columns = self.model, self.columns
         assert model.gates is not None
-        groups, always = model.gates.gate_of(model.n_features)[columns], model.gates.always
-        gates = replace(
-            model.gates, groups=groups, always=np.searchsorted(columns, always).tolist()
+        always, likely = (
+            np.searchsorted(columns, own).tolist()
+            for own in (model.gates.always, model.gates.likely)
         )
+        groups = model.gates.gate_of(model.n_features)[columns]
+        gates = replace(model.gates, groups=groups, always=always, likely=likely)
         if (monotonic := model.monotonic) is not None:
             monotonic = replace(monotonic, signs=np.take(monotonic.signs, columns))
         if (levels := model.levels) is not None:
