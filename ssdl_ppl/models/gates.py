@@ -82,7 +82,7 @@ class InputGates:
 
     def is_ordinary(self, n_features: int) -> np.ndarray:
         """Whether each gate has the common share."""
-        return self.shares(0.0, n_features, np) == np.zeros(self.n_gates(n_features))
+        return self.shares(np.zeros(self.n_gates(n_features)), n_features, np) == 0
 
     def shares[A: float | Array](self, common: A, n_features: int, xp: ModuleType) -> A:
         """Each gate's prior chance to be open, or just the `common` one if all have that."""

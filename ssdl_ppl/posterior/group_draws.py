@@ -36,7 +36,7 @@ class GroupDraws(NamedTuple):
         if seed is not None:
             normals = np.zeros((n_draws, *places.shape, width))
             for row, grouping in np.argwhere(places < 0):
-                rng = np.random.default_rng([seed, grouping, -places[row, grouping]])
+                rng = np.random.default_rng([seed, int(grouping), -int(places[row, grouping])])
                 normals[:, row, grouping] = rng.standard_normal((n_draws, width))
             new = self.sds[:, None] * normals
         return np.where((places < 0)[..., None], new, self.effects[:, places.clip(0)]).sum(2)

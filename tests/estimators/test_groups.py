@@ -101,7 +101,8 @@ def test_crossed_sds_have_the_posterior_that_quadrature_gives():
     y = X[:, 0] + rng.normal(0, 0.8, 12)[groups[:, 0]] + rng.normal(0, 0.5, 72)
     model = SparseBNN(1, (), active_share=1, likelihood_power=0.9, slab=GaussianSlab())
     model = model.varied(likelihood=likelihoods.Normal(0.5), groups=GroupEffects([12, 6]))
-    options = {"n_warmup": 300, "n_draws": 2000, "progress": False}
+    # Short steps, so that the moves are tested and not the kernel's known bias.
+    options = {"n_warmup": 300, "n_draws": 4000, "target_accept": 0.99, "progress": False}
     sds = fit_mcmc(model, X, y, model_kwargs={"groups": groups}, **options).pooled["group_sd"]
 
     grid = np.dstack(np.meshgrid(np.linspace(0.2, 2.2, 30), np.linspace(0.01, 0.79, 40)))
@@ -111,7 +112,7 @@ def test_crossed_sds_have_the_posterior_that_quadrature_gives():
     logs = [stats.multivariate_normal(cov=rest + shared @ x**2).logpdf(y) - x @ x / 2 for x in grid]
     weights = np.exp(logs - np.max(logs))
     mean = np.average(grid, 0, weights)
-    assert_allclose(sds.mean(0).ravel(), mean, rtol=0.08)
+    assert_allclose(sds.mean(0).ravel(), mean, rtol=0.05)
     assert_allclose(
         sds.std(0).ravel(), np.average((grid - mean) ** 2, 0, weights) ** 0.5, rtol=0.15
     )

@@ -5,6 +5,7 @@ go. Counts of billions, or a tiny fixed noise, can leave a guide's draw a millio
 """
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 from scipy.optimize import minimize
@@ -37,9 +38,9 @@ def climbed(density: Density, values: Values) -> Sites:
     is_free = np.asarray(ravel_pytree(can_move)[0])
 
     def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-        value, slopes = _value_and_slopes(density, unravel(point.astype(start.dtype)))
+        value, slopes = _value_and_slopes(density, unravel(jnp.asarray(point, start.dtype)))
         return -float(value), -np.asarray(ravel_pytree(slopes)[0], float) * is_free
 
     options = {"maxfun": _MOST_ITERATIONS, "ftol": 0}
     found = minimize(loss, np.asarray(start, float), jac=True, method="L-BFGS-B", options=options)
-    return jax.device_get(unravel(found.x.astype(start.dtype)))
+    return jax.device_get(unravel(jnp.asarray(found.x, start.dtype)))
