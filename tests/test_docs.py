@@ -50,7 +50,7 @@ def api_reference():
     shown = {}
     for page in (ROOT / "docs" / "api").glob("*.rst"):
         module = re.search(r"currentmodule:: (\S+)", text := page.read_text())[1]
-        entry = r"auto(?:class|function|exception):: ([\w.]+)(?:\(\))?(?:\s+:members: (\w+(?:,\s+\w+)*))?"
+        entry = r"auto(?:class|function|exception):: ([\w.]+)\S*(?:\s+:members: (\w+(?:,\s+\w+)*))?"
         for name, members in re.findall(entry, text):
             item = pkgutil.resolve_name(name if "." in name else f"{module}.{name}")
             shown[item] = re.findall(r"\w+", members)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ssdl_ppl._runtime import checks
 from ssdl_ppl._runtime.own_warnings import warn
-from ssdl_ppl._runtime.types import Record, TableLike
+from ssdl_ppl._runtime.types import Record, Sites, TableLike
 from ssdl_ppl.analysis.function_draws import FunctionDraws
 from ssdl_ppl.analysis.sources import N_DRAWS, Fit, draws_of
 from ssdl_ppl.errors import ConvergenceWarning, InputError, MismatchWarning
@@ -42,6 +42,10 @@ class Comparison:
         The smallest such ratio, which is at the position `worst_sd_row` of X.
     wasserstein : float
         The mean over rows of the Wasserstein-1 distance between the two laws of f.
+    worst_site : str or None
+        Of the other sites that both sides have, the one with the smallest ratio of sds.
+    site_mean_error, site_sd_ratio : float
+        The largest `worst_mean_error` and the smallest `worst_sd_ratio` of those sites, or NaN.
     noise_floor : float
         The `mean_error` that the Monte Carlo noise of both sides would give on its own, as a root
         mean square over repeated draws. An error of about this size means nothing.
@@ -55,6 +59,8 @@ class Comparison:
         known for its model and data.
     inclusion : DataFrame
         Each input's inclusion probability under the `fit` and the `reference`, or NaN.
+    sites : DataFrame
+        A row for each of those sites, with the first four measures over its entries.
     rows : DataFrame
         The `mean`, `sd`, `reference_mean` and `reference_sd` of f at each row.
     worst_rows : DataFrame
@@ -88,6 +94,9 @@ class Comparison:
     worst_sd_ratio: float
     worst_sd_row: int
     wasserstein: float
+    worst_site: str | None
+    site_mean_error: float
+    site_sd_ratio: float
     noise_floor: float
     converged: bool
     reference_converged: bool
@@ -98,6 +107,7 @@ class Comparison:
     seconds: float
     reference_seconds: float
     inclusion: pd.DataFrame = field(repr=False)
+    sites: pd.DataFrame = field(repr=False)
     rows: pd.DataFrame = field(repr=False)
     worst_rows: pd.DataFrame = field(repr=False)
 
@@ -157,7 +167,9 @@ def compare(
     seed: int = 0,
     model_kwargs: Mapping[str, object] | None = None,
 ) -> Comparison:
-    """Compare the laws of f at the rows of X. Weights are not compared: they are not identified.
+    """Compare the laws of f at the rows of X, and those of every site outside the networks.
+
+    A network's weights are not compared, since they are not identified.
 
     Parameters
     ----------
@@ -240,6 +252,7 @@ def compare_draws(
     differences = np.quantile(ours, _QUANTILES, 0) - np.quantile(theirs, _QUANTILES, 0)
     noise = (fit.variance_of_mean + reference.variance_of_mean) / scale**2
     gap, gap_se = _elbo_gap(fit, evidence or reference)
+    sites = _site_table(fit.sites, reference.sites)
     return Comparison(
         guide=fit.label,
         likelihood_power=fit.identity.likelihood_power,
@@ -252,6 +265,10 @@ def compare_draws(
         worst_sd_ratio=float(ratios.min()),
         worst_sd_row=int(ratios.idxmin()) // n_outputs,
         wasserstein=float((np.abs(differences).mean(0) / scale).mean()),
+        worst_site=str(sites["worst_sd_ratio"].idxmin()) if len(sites) else None,
+        site_mean_error=float(sites["worst_mean_error"].max()),
+        site_sd_ratio=float(sites["worst_sd_ratio"].min()),
+        sites=sites,
         noise_floor=math.sqrt(noise.mean()),
         converged=fit.convergence_problem is None,
         reference_converged=reference.convergence_problem is None,
@@ -265,6 +282,27 @@ def compare_draws(
         rows=rows,
         worst_rows=_worst_rows(rows.assign(error=errors, sd_ratio=ratios), n_outputs),
     )
+
+
+def _site_table(fit: Sites, reference: Sites) -> pd.DataFrame:
+    """An entry at which the reference is certain has no scale, and is left out."""
+    found = {}
+    for name, ours in fit.items():
+        theirs = reference.get(name)
+        if theirs is not None and theirs.shape[1:] == ours.shape[1:]:
+            ours, theirs = (x.reshape(len(x), -1).astype(float) for x in (ours, theirs))
+            if (varies := np.ptp(theirs, axis=0) > 0).any():
+                ours, theirs = ours[:, varies], theirs[:, varies]
+                errors = np.abs(ours.mean(0) - theirs.mean(0)) / theirs.std(0)
+                ratios = ours.std(0) / theirs.std(0)
+                found[name] = (
+                    np.sqrt(np.mean(errors**2)),
+                    errors.max(),
+                    np.median(ratios),
+                    ratios.min(),
+                )
+    columns = ["mean_error", "worst_mean_error", "sd_ratio", "worst_sd_ratio"]
+    return pd.DataFrame(list(found.values()), pd.Index(list(found), name="site"), columns, float)
 
 
 def _worst_rows(rows: pd.DataFrame, n_outputs: int) -> pd.DataFrame:

@@ -40,6 +40,17 @@ class FunctionDraws:
     divergent_share: float = 0.0
     n_effective_runs: float | None = None
     """Of SMC, which pools its runs by their evidence. By default they all count alike."""
+    sites: dict[str, np.ndarray] = field(default_factory=dict)
+    """Those outside the networks, with the pooled draws on the first axis."""
+    known_rhat: float = math.nan
+    held_out: dict[str, float] = field(default_factory=dict)
+    """A study's scores on its test rows."""
+
+    @property
+    def max_rhat(self) -> float:
+        if self.dependence != "chains" or not math.isnan(self.known_rhat):
+            return self.known_rhat
+        return worst_case(self._diagnosed)[0]
 
     @property
     def pooled(self) -> np.ndarray:
@@ -92,6 +103,7 @@ class FunctionDraws:
         """Of all that a comparison reads but the time, which no two runs share."""
         record = self.to_record() | {"seconds": None}
         arrays = [record.pop(name) for name in ("f", "inclusion")]
+        arrays += record.pop("sites").values()
         return digest_of((record, [x is None or joblib.hash(x.tobytes()) for x in arrays]))
 
     def to_record(self) -> Record:

@@ -294,7 +294,9 @@ class _Search:
         effort["rewire"] = can_rewire(model) and work <= _MOST_REWIRING_WORK
         try:
             X, y = self.problem.X, self.problem.targets
-            fit = fit_svi(model, X, y, seed=self.seed, progress=False, n_jobs=1, **effort)
+            fit = fit_svi(
+                model, X, y, seed=self.seed, progress=False, n_jobs=1, n_components=1, **effort
+            )
         except Exception as error:  # One failed candidate must not end the search.
             return f"{type(error).__name__}: {error}"
         return self._named(fit)

@@ -32,6 +32,8 @@ N_DRAWS = 8000
 
 _FEWEST_DRAWS = 4
 """In each chain. ArviZ has no ESS for fewer."""
+_NOT_COMPARED = {"row", "coefficient", "layer", "feature", "input"}
+"""Dimensions of `Posterior.to_arviz`. Weights are not identified, and inclusion has its table."""
 
 _INPUTS_OF = {
     "posterior": "constant_data",
@@ -103,6 +105,7 @@ def _of_posterior(
     n_chains, problem = posterior.source.n_chains, posterior.problem(X, None, model_kwargs)
     sites, stats = posterior.chains(max(-(-n_draws // n_chains), _FEWEST_DRAWS), seed)
     f = posterior.source.evaluate(outputs_of, problem, pooled(sites))
+    others, structure = pooled(sites) | posterior.free_of_data(pooled(sites)), posterior.structure
     inclusion = None
     with suppress(InputError):  # Networks with different inputs have none.
         inclusion = posterior.feature_inclusion
@@ -123,6 +126,8 @@ def _of_posterior(
         log_evidence_se=getattr(posterior, "log_evidence_se", math.nan),
         verdict=posterior.convergence_problem() or "",
         n_effective_runs=float(1 / (weights @ weights)),
+        sites={name: x for name, x in others.items() if name not in structure.network_sites},
+        known_rhat=getattr(posterior.report, "max_rhat", math.nan),
     )
 
 
@@ -152,11 +157,28 @@ def _of_tree(tree: xr.DataTree, name: str, X: TableLike, n_draws: int) -> Functi
     if "identity" in group.attrs:
         identity = Identity(**json.loads(group.attrs["identity"]))
     draws = FunctionDraws(f, str(group.attrs.get("method", "DataTree")), identity=identity)
+    if "posterior" in tree.children:
+        draws = replace(draws, sites=_other_variables(tree["posterior"], n_draws))
     if "included" in group and group["included"].dims == ("chain", "draw", "feature"):
         draws = replace(draws, inclusion=np.asarray(group["included"]).mean((0, 1)))
     if "sample_stats" in tree.children and "diverging" in tree["sample_stats"]:
         draws = replace(draws, divergent_share=np.asarray(tree["sample_stats/diverging"]).mean())
     return draws
+
+
+def _other_variables(group: xr.DataTree, n_draws: int) -> dict[str, np.ndarray]:
+    """Without those that run along the rows, or are a network's."""
+    found = {}
+    for name, values in group.data_vars.items():
+        dims = [str(dim).rpartition("_")[2] for dim in values.dims]
+        if (
+            dims[:2] == ["chain", "draw"]
+            and name not in ("f", "member")
+            and not _NOT_COMPARED & {*dims}
+        ):
+            draws = np.asarray(values).reshape(-1, *values.shape[2:])
+            found[str(name)] = draws[thinned(len(draws), n_draws)]
+    return found
 
 
 def _find_f(

@@ -113,6 +113,7 @@ def of_mcmc(
             f"its model takes inputs with {X.shape[1]} column(s). {_REMEDY}"
         )
     networks, fields = [network for network, _ in calls], mcmc.get_extra_fields()
+    own = {"f", *(name for network in networks for name in network.sites)}
     diverging = fields.get("diverging", fields.get("hmc_state.diverging", 0))
     return FunctionDraws(
         checks.finite_array(f"The f of {name}", f).reshape(n_chains, len(kept), len(X), -1),
@@ -121,6 +122,7 @@ def of_mcmc(
         inclusion=_inclusion(networks, pooled(every_draw)),
         n_active=sum(network.n_active for network in networks) or None,
         divergent_share=float(np.mean(diverging)),
+        sites={name: values for name, values in sites.items() if name not in own},
     )
 
 

@@ -27,12 +27,14 @@ from ssdl_ppl._runtime.types import Advance, Model, Record, TableLike
 from ssdl_ppl.analysis import study_folder
 from ssdl_ppl.analysis.comparison import COLUMNS, compare_draws
 from ssdl_ppl.analysis.function_draws import FunctionDraws
+from ssdl_ppl.analysis.held_out import SCORES, held_out_scores
 from ssdl_ppl.analysis.sources import Fit, draws_of
 from ssdl_ppl.errors import ConvergenceWarning, InputError, MismatchWarning
 from ssdl_ppl.io.storage import PathLike
 from ssdl_ppl.mcmc.fit import fit_mcmc
 from ssdl_ppl.models.columns import in_order, names_of
 from ssdl_ppl.models.problem import Problem
+from ssdl_ppl.posterior.posterior import Posterior
 
 type Method = Callable[..., Fit]
 """`method(model, X, y, seed)`."""
@@ -51,6 +53,9 @@ def run_study(
     y: ArrayLike,
     *,
     X_test: TableLike,
+    y_test: ArrayLike | None = None,
+    model_kwargs: Mapping[str, object] | None = None,
+    test_kwargs: Mapping[str, object] | None = None,
     reference: Method | Mapping[Hashable, Fit] = fit_mcmc,
     seeds: Iterable[int] = (0,),
     folder: PathLike | None = None,
@@ -70,6 +75,12 @@ def run_study(
         The training data.
     X_test : array or DataFrame of shape (rows, features)
         The rows at which f is compared.
+    y_test : array of shape (rows,), optional
+        It adds each `Posterior`'s held-out `rmse`, mean `log_density` and the `coverage` of its 95%
+        intervals, and the reference's own, as `reference_rmse` and so on.
+    model_kwargs, test_kwargs : dict, optional
+        The models' other arguments, which every method then gets as the keyword `model_kwargs`, and
+        those of them that are different for the rows of `X_test`.
     reference : callable or mapping
         A method, which is run once for each model with the seed 0. `fit_smc` also gives the ELBO
         gaps. A mapping has a finished reference under each model's label.
@@ -87,7 +98,9 @@ def run_study(
     -------
     DataFrame
         A row for each `model`, `method` and `seed`, in that order, with the columns of
-        `Comparison.to_frame` and `error`. That is None, or the exception of a fit that failed.
+        `Comparison.to_frame`, `reference_rhat` and `error`. That is None, or the exception of a fit
+        that failed. `fit` and `reference_fit` hold each `Posterior`, or with a `folder` the path
+        that `load` opens.
 
     Warns
     -----
@@ -119,7 +132,7 @@ def run_study(
     _check_callables("models", models)
     _check_callables("methods", methods)
     seeds = _checked_seeds(seeds)
-    data = _Data(X, y, in_order(X_test, names_of(X)))
+    data = _Data(X, y, in_order(X_test, names_of(X)), y_test, model_kwargs, test_kwargs)
     study = _Study(data, data.digest(), None if folder is None else study_folder.prepared(folder))
     cells = list(product(models, methods, seeds))
     # Taken first, because running a method may change what it refers to.
@@ -129,7 +142,7 @@ def run_study(
         progress_bar("Study", total, show=progress) as advance,
         held_back(ConvergenceWarning),
     ):
-        references = study.references(models, reference, n_jobs, advance)
+        references, exact_fits = study.references(models, reference, n_jobs, advance)
         jobs = [
             _Job((model, method, seed), recipes[model, method], seed, exact)
             for model, method, seed in cells
@@ -142,12 +155,17 @@ def run_study(
             outcomes.get((model, method, seed)) or f"The reference failed. {references[model]}"
         )
         result = {"error": outcome} if isinstance(outcome, str) else outcome
+        if not isinstance(exact := references[model], str):
+            result = result | {f"reference_{name}": x for name, x in exact.held_out.items()}
+            result |= {"reference_rhat": exact.max_rhat, "reference_fit": exact_fits[model]}
         return result | {"model": model, "method": method, "seed": seed}
 
     rows = [row(*cell) for cell in cells]
-    names = dict.fromkeys(("model", "method", "seed", *COLUMNS))
+    scores = [] if y_test is None else [p + name for p in ("", "reference_") for name in SCORES]
+    names = dict.fromkeys(("model", "method", "seed", *COLUMNS, *scores, "reference_rhat"))
     table = pd.DataFrame(rows, columns=list(names))
-    table["error"] = pd.Series([row.get("error") for row in rows], dtype=object)
+    for name in ("fit", "reference_fit", "error"):
+        table[name] = pd.Series([row.get(name) for row in rows], dtype=object)
     _warn_of(table)
     return table
 
@@ -157,19 +175,34 @@ class _Data:
     X: TableLike
     y: ArrayLike
     X_test: TableLike
+    y_test: ArrayLike | None
+    model_kwargs: Mapping[str, object] | None
+    test_kwargs: Mapping[str, object] | None
+
+    def draws_of(self, fit: Fit, name: str) -> FunctionDraws:
+        draws = draws_of(fit, name, self.X_test, model_kwargs=self.test_kwargs)
+        if self.y_test is None or not isinstance(fit, Posterior):
+            return draws
+        scores = held_out_scores(fit, self.X_test, self.y_test, self.test_kwargs)
+        return replace(draws, held_out=scores)
 
     def digest(self) -> str:
         X, X_test = checks.inputs(self.X), checks.finite_array("X_test", self.X_test)
         if X_test.shape[1:] != X.shape[1:] or not len(X_test):
             raise InputError(f"X_test must have shape (rows, {X.shape[1]}), not {X_test.shape}.")
         arrays = [np.ascontiguousarray(x) for x in (X, checks.targets(self.y, len(X)), X_test)]
-        names = list(getattr(self.X, "columns", ()))
+        if self.y_test is not None:
+            arrays.append(np.ascontiguousarray(checks.targets(self.y_test, len(X_test))))
+        names = [
+            *getattr(self.X, "columns", ()),
+            joblib.hash((self.model_kwargs, self.test_kwargs)),
+        ]
         return digest_of((list(map(joblib.hash, arrays)), names, jax.config.jax_enable_x64))
 
     def code_digest(self, model: Model) -> str:
-        """Empty for a model without code of the user's, or one that needs more than X and y."""
+        """Empty for a model without code of the user's, or one that needs further arguments."""
         with suppress(Exception):
-            return Problem.of(model, self.X, self.y).code_digest() or ""
+            return Problem.of(model, self.X, self.y, self.model_kwargs).code_digest() or ""
         return ""
 
 
@@ -207,22 +240,28 @@ class _Study:
         reference: Method | Mapping[Hashable, Fit],
         n_jobs: int | None,
         advance: Advance,
-    ) -> dict[Hashable, FunctionDraws | str]:
+    ) -> tuple[dict[Hashable, FunctionDraws | str], Mapping[Hashable, object]]:
+        """Each model's draws or error, and its fit or the path of that."""
         if isinstance(reference, Mapping) and set(models) <= set(reference):
             advance(len(models))
             return {
-                m: draws_of(reference[m], f"reference[{m!r}]", self.data.X_test) for m in models
-            }
+                m: self.data.draws_of(reference[m], f"reference[{m!r}]") for m in models
+            }, reference
         if not callable(reference):
             raise InputError(
                 "reference must be a callable (model, X, y, seed), or a mapping with a fit for "
                 f"each of the labels {list(models)}."
             )
         jobs = [_Job((m, "reference"), _Recipe.of(models[m], reference), 0) for m in models]
-        return {
-            label: outcome if isinstance(outcome, str) else FunctionDraws.from_record(outcome)
-            for (label, _), outcome in self.run(jobs, n_jobs, advance).items()
-        }
+        draws: dict[Hashable, FunctionDraws | str] = {}
+        fits = {}
+        for (label, _), outcome in self.run(jobs, n_jobs, advance).items():
+            if not isinstance(outcome, str):
+                fits[label] = outcome.pop("fit")
+            draws[label] = (
+                outcome if isinstance(outcome, str) else FunctionDraws.from_record(outcome)
+            )
+        return draws, fits
 
     def run(
         self, jobs: Sequence[_Job], n_jobs: int | None, advance: Advance
@@ -238,7 +277,7 @@ class _Study:
         for job, outcome in self._as_finished(missing, n_jobs):
             outcomes[job.labels] = outcome
             if entries and not isinstance(outcome, str):
-                entries[job.labels].write(outcome)
+                outcomes[job.labels] = entries[job.labels].write(outcome)
             advance(1)
         return outcomes
 
@@ -278,11 +317,12 @@ def _outcome(data: _Data, job: _Job) -> _Outcome:
         if isinstance(fit, MCMC):  # Its `run` returns before the work is done.
             jax.block_until_ready(fit.last_state)
         seconds = time.perf_counter() - started
-        draws = draws_of(fit, "The method's result", data.X_test)
+        draws = data.draws_of(fit, "The method's result")
         draws = replace(draws, seconds=seconds) if math.isnan(draws.seconds) else draws
+        kept = {"fit": fit if isinstance(fit, Posterior) else None}
         if job.reference is None:
-            return draws.to_record()
-        return compare_draws(draws, job.reference, data.X_test).to_record()
+            return draws.to_record() | kept
+        return compare_draws(draws, job.reference, data.X_test).to_record() | draws.held_out | kept
     except Exception as error:  # One failed fit must not end the study.
         return f"{type(error).__name__}: {error}"
 
@@ -291,10 +331,11 @@ def _call(method: Method, model: Model, data: _Data, seed: int) -> Fit:
     """Our fitters take the seed by keyword, and their own bars would overwrite the study's."""
     parameters = inspect.signature(method).parameters.values()
     keywords = {p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
-    quiet = {"progress": False} if "progress" in keywords else {}
+    given: dict[str, object] = {"progress": False} if "progress" in keywords else {}
+    given |= {"model_kwargs": data.model_kwargs} if data.model_kwargs else {}
     if "seed" in keywords:
-        return method(model, data.X, data.y, seed=seed, **quiet)
-    return method(model, data.X, data.y, seed, **quiet)
+        return method(model, data.X, data.y, seed=seed, **given)
+    return method(model, data.X, data.y, seed, **given)
 
 
 def _check_callables(name: str, labelled: object) -> None:

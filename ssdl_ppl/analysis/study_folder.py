@@ -1,6 +1,7 @@
 """The files from which an interrupted `run_study` resumes."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,10 +47,26 @@ class Entry:
             kind, record = storage.read(self.path)
         except InputError:  # What is missing or damaged is computed again.
             return None
-        is_current = kind == KIND and record["parts"].items() <= self.parts.items()
-        return record["result"] if is_current else None
+        is_current = (
+            kind == KIND and "has_fit" in record and record["parts"].items() <= self.parts.items()
+        )
+        if not is_current or (record["has_fit"] and not self._fit_path.exists()):
+            return None
+        return record["result"] | {"fit": self._fit_path if record["has_fit"] else None}
 
-    def write(self, result: Record) -> None:
+    @property
+    def _fit_path(self) -> Path:
+        return self.path.parent / "fits" / self.path.name
+
+    def write(self, result: Record) -> Record:
+        """Returns the result with the path of its `fit` in the place of that."""
+        result, path = dict(result), None
+        if (fit := result.pop("fit")) is not None:
+            with suppress(InputError):  # A fit with the user's own activation cannot be saved.
+                self._fit_path.parent.mkdir(exist_ok=True)
+                fit.save(self._fit_path)
+                path = self._fit_path
         # A variable that running has changed, such as a log or a cache, is not a setting.
         settings = dict(self.parts.items() & Fingerprint(self.code).parts.items())
-        storage.write(self.path, KIND, {"parts": settings, "result": result})
+        storage.write(self.path, KIND, {"parts": settings, "result": result, "has_fit": bool(path)})
+        return result | {"fit": path or fit}

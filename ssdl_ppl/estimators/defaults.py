@@ -67,8 +67,6 @@ _MOST_TERMS = 256
 """More resolve finer detail, and each is a coefficient for every input and output."""
 _MOST_TERM_CELLS = 4e7
 """Rows × inputs × terms. Every draw behind an ELBO computes them all."""
-_MOST_CHAIN_ROWS = 50_000
-"""A chain's every step reads all the rows. Beyond this many, "auto" uses guides alone."""
 
 
 def is_auto(value: object) -> "TypeIs[Auto]":
@@ -179,8 +177,9 @@ def model_for(
         groups=None if given.groups is None else GroupEffects(given.groups.max(0) + 1),
         levels=LevelEffects.if_any(inputs.encoding.n_effects),
     )
-    needs_chains = bool(always or monotonic)
-    if needs_chains and (is_papers(params) or method == "svi" or isinstance(slab, UniformSlab)):
+    if (always or monotonic) and (
+        is_papers(params) or method == "svi" or isinstance(slab, UniformSlab)
+    ):
         raise InputError(
             "always_include and monotonic_cst need the default's chains. Leave out n_active, "
             "method='svi' and UniformSlab."
@@ -202,8 +201,7 @@ def model_for(
         monotonic=monotonic,
         n_terms=_n_terms(total_weight, len(owners)) if model.hidden else 0,
     )
-    is_beyond_chains = n_rows > _MOST_CHAIN_ROWS or isinstance(slab, UniformSlab)
-    if method == "svi" or (method == "auto" and is_beyond_chains and not needs_chains):
+    if method == "svi" or (method == "auto" and isinstance(slab, UniformSlab)):
         # A guide's masks have one size, so it fits the model given the expected count.
         return model.varied(n_active=model.network.n_active, active_share=None)
     return model

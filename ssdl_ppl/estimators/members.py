@@ -83,7 +83,9 @@ def _guides(problem: Problem, params: Params, seeds: list[int]) -> list[Posterio
     options |= {"progress": False, "n_jobs": params["n_jobs"], "model_kwargs": problem.kwargs}
 
     def guide(seed: int) -> Posterior:
-        fit = fit_svi(problem.model, problem.X, problem.targets, seed=seed, **options)
+        fit = fit_svi(
+            problem.model, problem.X, problem.targets, seed=seed, n_components=1, **options
+        )
         advance(1)
         return fit
 

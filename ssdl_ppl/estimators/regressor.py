@@ -58,7 +58,7 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
     method : {"auto", "svi", "mcmc"}
         With "svi", guides are used alone. With "mcmc", chains start from the prior and run until
         they agree, which makes a slow reference. "auto" runs the short chains, but uses guides
-        alone under the paper's prior or a `UniformSlab`, and above 50,000 rows.
+        alone under the paper's prior or a `UniformSlab`.
     n_members : "auto" or int
         The most chains; by default as many as a minute or two of work allow. Of guides there are
         exactly so many, by default 4, and with "mcmc" so many runs of `fit_mcmc`, by default 1.

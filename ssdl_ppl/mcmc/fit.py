@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ssdl_ppl._runtime import checks, limits
-from ssdl_ppl._runtime.jobs import run_all
 from ssdl_ppl._runtime.own_warnings import warn
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl._runtime.types import Model, Sites, TableLike
@@ -21,7 +20,7 @@ from ssdl_ppl.errors import ConvergenceWarning, InputError
 from ssdl_ppl.mcmc.cost import MOST_WORK, gradient_work, refuse_if_too_large, work
 from ssdl_ppl.mcmc.langevin.kernel import energy_error_for
 from ssdl_ppl.mcmc.langevin.sampler import LangevinSampler
-from ssdl_ppl.mcmc.sampler import Sampler
+from ssdl_ppl.mcmc.sampler import Sampler, in_batches
 from ssdl_ppl.mcmc.tempered.density import JointDensity
 from ssdl_ppl.mcmc.tempered.hinges import has_hinges
 from ssdl_ppl.mcmc.tempered.kernel import KernelOptions
@@ -152,11 +151,13 @@ def fit_mcmc(
     starts = zip(seeds, _starts(init, structure, seeds), strict=True)
     total = n_chains * (n_warmup + stages[-1][0])
     with progress_bar("Sampling", total, show=progress) as advance:
-        runs = run_all(
-            lambda start: sampler.warmed_up(advance, sampler.first_state(*start)), starts, n_jobs
+        runs = in_batches(
+            lambda own: sampler.warmed_up(advance, [sampler.first_state(*x) for x in own]),
+            starts,
+            n_jobs,
         )
         for length, stride in stages:
-            runs = run_all(partial(sampler.extended, advance, length, stride), runs, n_jobs)
+            runs = in_batches(partial(sampler.extended, advance, length, stride), runs, n_jobs)
             posterior = sampler.posterior(runs, stride)
             if _meets_goals(posterior.diagnostics):
                 advance(n_chains * (stages[-1][0] - length))
@@ -166,7 +167,7 @@ def fit_mcmc(
             break
         with progress_bar("Sampling on", n_chains * length, show=progress) as advance:
             length, stride = 2 * length, _stride(2 * length, structure.n_coefficients)
-            runs = run_all(partial(sampler.extended, advance, length, stride), runs, n_jobs)
+            runs = in_batches(partial(sampler.extended, advance, length, stride), runs, n_jobs)
             posterior = sampler.posterior(runs, stride)
     posterior.context = posterior.context.at_fit(X)
     posterior.seconds = time.perf_counter() - started

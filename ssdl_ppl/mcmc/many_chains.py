@@ -11,14 +11,14 @@ from typing import Self
 
 import numpy as np
 
-from ssdl_ppl._runtime import checks, limits
+from ssdl_ppl._runtime import checks, devices, limits
 from ssdl_ppl._runtime.jobs import run_all
-from ssdl_ppl._runtime.progress import progress_bar
+from ssdl_ppl._runtime.progress import ignore, progress_bar
 from ssdl_ppl._runtime.types import Advance, Sites
 from ssdl_ppl.mcmc.cost import WORK_PER_SECOND, gradient_work
 from ssdl_ppl.mcmc.langevin.kernel import N_STEPS, energy_error_for
 from ssdl_ppl.mcmc.langevin.sampler import LangevinSampler
-from ssdl_ppl.mcmc.sampler import Run, by_chain
+from ssdl_ppl.mcmc.sampler import Run, by_chain, in_batches
 from ssdl_ppl.mcmc.starts import sharp_peak
 from ssdl_ppl.mcmc.starts.default import Starts
 from ssdl_ppl.models.problem import Problem
@@ -132,35 +132,37 @@ def fit_many_chains(
     sampler = LangevinSampler.of(problem, structure, plan.n_warmup, 0, energy_error, seed)
     starts = Starts.of(problem, n_steps)
 
-    def new_chain(advance: Advance, plan: Plan, number: int) -> Run:
-        own = int(np.random.default_rng([seed, number]).integers(2**31))
+    def new_chains(advance: Advance, plan: Plan, numbers: list[int]) -> list[Run]:
+        seeds = [int(np.random.default_rng([seed, number]).integers(2**31)) for number in numbers]
 
-        def run_from(values: Sites, advance: Advance) -> Run:
-            run = sampler.warmed_up(advance, sampler.state_at(own, values))
-            return sampler.extended(advance, plan.length, plan.stride, run)
+        def run_from(seeds: list[int], values: list[Sites], advance: Advance) -> list[Run]:
+            runs = sampler.warmed_up(advance, list(map(sampler.state_at, seeds, values)))
+            return sampler.extended(advance, plan.length, plan.stride, runs)
 
-        run = run_from(starts.values(own), advance)
-        if sharp_peak.is_climbing(run.kept.stats["lp"], values := run.state[0].values):
-            return run_from(sharp_peak.climbed(sampler.chain.density, values), lambda _: None)
-        return run
+        runs = run_from(seeds, starts.values(seeds), advance)
+        for k, (own, run) in enumerate(zip(seeds, runs, strict=True)):
+            if sharp_peak.is_climbing(run.kept.stats["lp"], values := run.state[0].values):
+                peak = sharp_peak.climbed(sampler.chain.density, values)
+                (runs[k],) = run_from([own], [peak], ignore)
+        return runs
 
     def carried_out(plan: Plan, runs: list[Run]) -> list[Run]:
         if not (numbers := range(len(runs), plan.n_chains)):
             with progress_bar("Sampling on", len(runs) * plan.length / 2, show=show) as advance:
-                return run_all(
+                return in_batches(
                     partial(sampler.extended, advance, plan.length, plan.stride), runs, n_jobs
                 )
         label = f"Sampling {len(numbers)}{' more' * bool(runs)} chain(s)"
         with progress_bar(
             label, len(numbers) * (plan.n_warmup + plan.length), show=show
         ) as advance:
-            if not runs:  # The two programs compile side by side.
+            if not runs and not devices.accelerators():  # The two programs compile side by side.
                 jobs = (
                     lambda: sampler.advanced(sampler.state_at(0, starts.blank()), 0),
                     starts.compile,
                 )
                 run_all(lambda job: job(), jobs, n_jobs, local=True)
-            return runs + run_all(partial(new_chain, advance, plan), numbers, n_jobs)
+            return runs + in_batches(partial(new_chains, advance, plan), numbers, n_jobs)
 
     runs: list[Run] = []
     following: Plan | None = plan

@@ -1,13 +1,16 @@
 """Running a kernel's chains in compiled blocks, and thinning and pooling what they leave."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import jax
 import numpy as np
 from scipy import sparse
 
+from ssdl_ppl._runtime import devices, vectorising
+from ssdl_ppl._runtime.jobs import run_all
 from ssdl_ppl._runtime.types import Advance, Array, Sites
 from ssdl_ppl.errors import DivergenceError
 from ssdl_ppl.posterior.results import MCMCPosterior
@@ -53,28 +56,56 @@ class Sampler(ABC):
         """What is kept of some draws."""
         return draws
 
-    def warmed_up(self, advance: Advance, state: Any) -> Run:
+    def warmed_up(self, advance: Advance, states: Sequence[Any]) -> list[Run]:
+        """Several chains are one vectorised program: see `in_batches`."""
+        state = _joined(states)
         for done in range(0, n_warmup := int(self.chain.n_warmup), self.block):
             length = min(self.block, n_warmup - done)
-            state = jax.block_until_ready(self.advanced(state, length)[0])
-            advance(length)
-        return Run(state, 0, np.zeros(0, int), None)
+            state = jax.block_until_ready(self._all_advanced(state, length, len(states))[0])
+            advance(length * len(states))
+        return [Run(own, 0, np.zeros(0, int), None) for own in _parted(state, len(states))]
 
-    def extended(self, advance: Advance, length: int, stride: int, run: Run) -> Run:
+    def extended(
+        self, advance: Advance, length: int, stride: int, runs: Sequence[Run]
+    ) -> list[Run]:
         """Go on to `length` transitions after the warm-up, keeping every `stride`-th."""
-        state, blocks = run.state, []
-        for done in range(run.n_done, length, self.block):
+        state, blocks, count = _joined([run.state for run in runs]), [], len(runs)
+        for done in range(runs[0].n_done, length, self.block):
             made = np.arange(done, min(done + self.block, length))
-            state, draws = self.advanced(state, len(made))
+            state, draws = self._all_advanced(state, len(made), count)
             at = np.flatnonzero(made % stride == 0)
-            blocks.append((made[at], jax.tree.map(lambda x, at=at: np.asarray(x)[at], draws)))
-            advance(len(made))
-        iterations, draws = jax.tree.map(_stacked, *blocks)
-        new = iterations, self.reduced(draws)
-        if run.n_done:
-            old = run.thinned(stride)
-            new = jax.tree.map(_stacked, (old.iterations, old.kept), new)
-        return Run(state, length, *new)
+            kept = jax.tree.map(lambda x, at=at: np.asarray(x)[at], _parted(draws, count))
+            blocks.append((made[at], kept))
+            advance(len(made) * count)
+        (iterations, by_run), longer = jax.tree.map(_stacked, *blocks), []
+        for run, last, draws in zip(runs, _parted(state, count), by_run, strict=True):
+            new = iterations, self.reduced(draws)
+            if run.n_done:
+                old = run.thinned(stride)
+                new = jax.tree.map(_stacked, (old.iterations, old.kept), new)
+            longer.append(Run(last, length, *new))
+        return longer
+
+    def _all_advanced(self, state: Any, length: int, count: int) -> tuple[Any, Any]:
+        step = partial(self.advanced, length=length)
+        return step(state) if count == 1 else jax.vmap(step)(state)
+
+
+def in_batches[Item](
+    job: Callable[[list[Item]], list[Run]], items: Iterable[Item], n_jobs: int | None
+) -> list[Run]:
+    """On a CPU each chain is a job for one core. An accelerator takes them all at once."""
+    if devices.accelerators():
+        return job(list(items))
+    return [run for (run,) in run_all(job, ([item] for item in items), n_jobs)]
+
+
+def _joined(states: Sequence[Any]) -> Any:
+    return states[0] if len(states) == 1 else vectorising.stacked(states)
+
+
+def _parted(tree: Any, count: int) -> list[Any]:
+    return [tree] if count == 1 else vectorising.unstacked(tree, count)
 
 
 def by_chain(runs: Sequence[Run], stride: int) -> Any:

@@ -56,6 +56,11 @@ class Network:
         return role if self.name is None else f"{self.name}_{role}"
 
     @property
+    def sites(self) -> list[str]:
+        """All that it may have."""
+        return [*map(self.site, ("mask", "slab", "unthresholded")), *self.hyperpriors()]
+
+    @property
     def n_coefficients(self) -> int:
         return self.architecture.n_coefficients
 

@@ -63,6 +63,10 @@ class Structure:
         return {name for network in self.networks for name in network.hyperpriors()}
 
     @property
+    def network_sites(self) -> set[str]:
+        return {name for network in self.networks for name in network.sites}
+
+    @property
     def site_names(self) -> list[str]:
         """Every latent site: the networks', then the others."""
         own = [network.site(role) for network in self.networks for role in ("mask", "slab")]

@@ -73,6 +73,13 @@ def tree_of(
         dims = tuple(plates.get(axis, f"{latent.name}_dim_{axis}") for axis in axes)
         variables[latent.name] = (_DRAWN + dims, draws[latent.name])
 
+    for name, values in source.deterministic(problem, sites).items():
+        dims = [
+            "row" if not axis and size == problem.n_rows else f"{name}_dim_{axis}"
+            for axis, size in enumerate(values.shape[1:])
+        ]
+        variables.setdefault(name, ((*_DRAWN, *dims), values.reshape(*shape, *values.shape[1:])))
+
     log_likelihood = replicates = None
     if source.structure.has_density and problem.y is not None:
         log_likelihood, replicates = per_row(log_likelihood_of), per_row(replicate_of)

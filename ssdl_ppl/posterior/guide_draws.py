@@ -68,12 +68,15 @@ class GuideDraws(DrawSource):
         return sites | self._draw_latents(rng, n_draws)
 
     def _draw_latents(self, rng: np.random.Generator, n_draws: int) -> Sites:
-        sites, normals = {}, self.factorised.latent_normals(self.params, rng, n_draws)
-        for (factor, own), normal in zip(
-            self.factorised.by_latent(self.params), normals, strict=True
-        ):
-            sites[factor.latent.name] = np.asarray(factor.value(own, normal), float)
-        return sites
+        return self.latents_at(self.factorised.latent_normals(self.params, rng, n_draws))
+
+    def latents_at(self, normals: Sequence[np.ndarray]) -> Sites:
+        pairs = zip(self.factorised.by_latent(self.params), normals, strict=True)
+        return {x.latent.name: np.asarray(x.value(own, z), float) for (x, own), z in pairs}
+
+    @property
+    def components(self) -> list["GuideDraws"]:
+        return [self]
 
     def _draw_masks(self, rng: np.random.Generator, n_draws: int) -> Sites:
         masks = {
@@ -137,11 +140,21 @@ class CustomGuideDraws(DrawSource):
         return StoredDraws(self.structure, *self.chains(_SAVED_DRAWS, 0), self.params).to_record()
 
 
+class StandIn(SpikeSlabGuide):
+    """A fitted guide's family, whose call draws from the whole fit instead, for `Predictive`."""
+
+    def __init__(self, family: SpikeSlabGuide, draw: Model) -> None:
+        vars(self).update(vars(family), _draw=draw)
+
+    def __call__(self, *args: object, **kwargs: object) -> None:
+        vars(self)["_draw"](*args, **kwargs)
+
+
 class MixtureDraws(DrawSource):
     """The components are of one family, and the heaviest is first."""
 
     def __init__(self, components: Sequence[GuideDraws], weights: np.ndarray) -> None:
-        super().__init__(components[0].structure)
+        super().__init__(components[0].structure, components[0].params)
         self.components, self.weights = list(components), weights
 
     @property
@@ -162,11 +175,18 @@ class MixtureDraws(DrawSource):
         order = rng.permutation(n_draws)
         return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
 
-    def guide(self, *args: object, **kwargs: object) -> None:
-        """A NumPyro guide for `Predictive`. Its density is one component's, and no mixture's."""
+    @property
+    def guide(self) -> SpikeSlabGuide:
+        return StandIn(self.components[0].guide, self._draw_component)
+
+    def _draw_component(self, *args: object, **kwargs: object) -> None:
         chosen = jax.random.choice(numpyro.prng_key(), len(self.weights), p=self.weights)
         stacked = jax.tree.map(lambda *x: jnp.stack(x), *(own.params for own in self.components))
-        with handlers.substitute(data={name: x[chosen] for name, x in stacked.items()}):
+        # Hidden, so that `Predictive` does not put the first component's parameters in their place.
+        with (
+            handlers.block(hide=list(stacked)),
+            handlers.substitute(data={name: x[chosen] for name, x in stacked.items()}),
+        ):
             self.components[0].guide(*args, **kwargs)
 
     def to_record(self) -> Record:

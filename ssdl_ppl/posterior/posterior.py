@@ -116,7 +116,7 @@ class Posterior(ABC):
         return self.report.convergence_problem()
 
     def sample(self, n_draws: int, seed: int = 0) -> Sites:
-        """Joint draws of every latent site.
+        """Joint draws of every latent site, and of the deterministic ones that do not read X or y.
 
         Parameters
         ----------
@@ -133,9 +133,32 @@ class Posterior(ABC):
         >>> {name: values.shape for name, values in posterior.sample(5).items()}
         {'mask': (5, 4), 'slab': (5, 4), 'noise_sd': (5,)}
         """
-        return self.source.draw(
-            np.random.default_rng(seed), checks.whole_number("n_draws", n_draws)
-        )
+        sites = self._latents(n_draws, seed)
+        return sites | self.free_of_data(sites)
+
+    def _latents(self, n_draws: int, seed: int) -> Sites:
+        n_draws = checks.whole_number("n_draws", n_draws)
+        return self.source.draw(np.random.default_rng(seed), n_draws)
+
+    def free_of_data(self, sites: Sites) -> Sites:
+        """The deterministic sites that stay the same when X and y are unknown."""
+        if type(self.model) is SparseBNN or self.context.has_changed():
+            return {}
+        blank = self.context.blank_problem().current()
+        problems = [
+            replace(
+                blank,
+                X=blank.X + fill,
+                y=blank.y + fill if blank.targets.dtype.kind == "f" else blank.y,
+            )
+            for fill in (1.0, np.nan)
+        ]
+        first = {name: values[:1] for name, values in sites.items()}
+        known, unknown = (self.source.deterministic(own, first) for own in problems)
+        if not (names := [name for name in known if np.array_equal(known[name], unknown[name])]):
+            return {}
+        found = self.source.deterministic(problems[0], sites)
+        return {name: found[name] for name in names}
 
     def sample_coefficients(self, n_draws: int, seed: int = 0) -> np.ndarray:
         """Draws of θ, in which the inactive coefficients are 0.
@@ -156,7 +179,7 @@ class Posterior(ABC):
         >>> posterior.sample_coefficients(100).mean(0).round().astype(int).tolist()
         [2, -1, 0, 0]
         """
-        sites = self.sample(n_draws, seed)
+        sites = self._latents(n_draws, seed)
         return np.hstack([network.coefficients(sites) for network in self.structure.networks])
 
     def sample_outputs(
@@ -188,7 +211,7 @@ class Posterior(ABC):
         (5, 100)
         """
         problem = self.problem(X, None, model_kwargs)
-        return self.source.evaluate(outputs_of, problem, self.sample(n_draws, seed))
+        return self.source.evaluate(outputs_of, problem, self._latents(n_draws, seed))
 
     def log_predictive_density(
         self,
@@ -328,7 +351,7 @@ class Posterior(ABC):
         """α, as the model applies it to its target. With row weights, the farthest from 1."""
         if not self.structure.has_density:
             return getattr(self.model, "likelihood_power", 1.0)
-        powers = self.source.evaluate(powers_of, problem, self.sample(1)).ravel()
+        powers = self.source.evaluate(powers_of, problem, self._latents(1, 0)).ravel()
         return float(powers[np.abs(powers - 1).argmax()])
 
     def identity(self) -> Identity:

@@ -26,6 +26,12 @@ def outputs_of(problem: Problem, sites: Mapping[str, Array]) -> jax.Array:
     return trace["f"]["value"] if "f" in trace else outputs[0]
 
 
+def deterministic_of(problem: Problem, sites: Mapping[str, Array]) -> dict[str, jax.Array]:
+    """The model's deterministic sites but f."""
+    trace = problem.trace(sites)[0]
+    return {n: x["value"] for n, x in trace.items() if x["type"] == "deterministic" and n != "f"}
+
+
 def log_likelihood_of(problem: Problem, sites: Mapping[str, Array]) -> jax.Array:
     """Each row's untempered log-likelihood."""
     return _row_sums(problem, sites, tempered=False)
@@ -57,11 +63,11 @@ def replicate_of(problem: Problem, sites: Mapping[str, Array]) -> jax.Array:
 
 @jax.jit(static_argnums=0)
 @full_precision()
-def at_each_draw(
-    quantity: Quantity,
+def at_each_draw[T](
+    quantity: Callable[[Problem, Mapping[str, Array]], T],
     problem: Problem,
     params: dict[str, Array],
     sites: Sites,
-) -> jax.Array:
+) -> T:
     with handler_lock:
         return jax.lax.map(lambda draw: quantity(problem, params | draw), sites)

@@ -14,6 +14,7 @@ from ssdl_ppl.posterior.stored_draws import LiveDraws, StoredDraws
 KINDS: dict[str, type[Posterior]] = {
     "variational": results.GuidePosterior,
     "mixture": results.MixturePosterior,
+    "moved": results.RefinedPosterior,
     "sampled": results.VariationalPosterior,
     "mcmc": results.MCMCPosterior,
     "gated": results.MCMCPosterior,
@@ -24,7 +25,9 @@ KINDS: dict[str, type[Posterior]] = {
 def posterior_from_record(kind: str, record: Record, model: Model | None = None) -> Posterior:
     context = FitContext.from_record(record["setting"], model)
     if start := record["variational"]:
-        start = posterior_from_record("variational", start, model)
+        start = posterior_from_record(
+            "mixture" if "weights" in start else "variational", start, model
+        )
     source, report = _source(kind, context, record), _report(context, record)
     return KINDS[kind](context, source, report, record["seed"], record["seconds"], start)
 
@@ -32,7 +35,7 @@ def posterior_from_record(kind: str, record: Record, model: Model | None = None)
 def _source(kind: str, context: FitContext, record: Record) -> DrawSource:
     structure = context.blank_problem().structure()
     if "guide" not in record:
-        return (LiveDraws if kind == "gated" else StoredDraws).from_record(structure, record)
+        return (LiveDraws if "held" in record else StoredDraws).from_record(structure, record)
     guide = SpikeSlabGuide(context.model, **record["guide"])
     guide.build(structure).check_params(record["params"])
     source = GuideDraws(structure, guide, record["params"])

@@ -3,11 +3,15 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+import numpyro
+from numpyro.distributions import Delta
 
 from ssdl_ppl._runtime.types import Array, Model, Record, Sites
 from ssdl_ppl.posterior.diagnostics import Diagnostics
-from ssdl_ppl.posterior.guide_draws import CustomGuideDraws, GuideDraws, MixtureDraws
+from ssdl_ppl.posterior.guide_draws import CustomGuideDraws, GuideDraws, MixtureDraws, StandIn
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.reports import HISTORY_COLUMNS, ELBOReport, EvidenceReport
 from ssdl_ppl.posterior.stored_draws import LiveDraws, StoredDraws, pooled
@@ -123,7 +127,7 @@ class MixturePosterior(GuidePosterior):
     Attributes
     ----------
     weights : array of shape (components,)
-        The heaviest first. The `history` is that component's.
+        The heaviest first. `history` and `params` are that component's, and `guide` draws from all.
     """
 
     source: MixtureDraws
@@ -135,6 +139,51 @@ class MixturePosterior(GuidePosterior):
     @property
     def weights(self) -> np.ndarray:
         return self.source.weights
+
+
+@dataclass(eq=False, repr=False)
+class RefinedPosterior(VariationalPosterior):
+    """Draws of fitted guides that short chains of the exact kernel have moved.
+
+    Its `elbo` is that of the draws before the moves. `params`, `kl` and `history` are the start's.
+
+    Attributes
+    ----------
+    start : GuidePosterior
+        The guide or the mixture.
+    guide : callable
+        For `numpyro.infer.Predictive`. It picks one of the moved draws.
+    """
+
+    source: StoredDraws
+    start: GuidePosterior = None  # type: ignore[assignment]
+
+    @property
+    def kind(self) -> str:
+        return "moved"
+
+    @property
+    def label(self) -> str:
+        return f"refined {self.start.label}"
+
+    @property
+    def params(self) -> dict[str, Array]:
+        return self.start.params
+
+    @property
+    def kl(self) -> float:
+        return self.start.kl
+
+    @property
+    def guide(self) -> Model:
+        draws = pooled(self.source.draws)
+
+        def pick(*args: object, **kwargs: object) -> None:
+            chosen = jax.random.choice(numpyro.prng_key(), len(next(iter(draws.values()))))
+            for name, values in draws.items():
+                numpyro.sample(name, Delta(jnp.asarray(values)[chosen], event_dim=values.ndim - 1))
+
+        return StandIn(self.start.source.components[0].guide, pick)
 
 
 @dataclass(eq=False, repr=False)

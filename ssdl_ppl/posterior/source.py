@@ -4,14 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import cached_property
 
+import jax
 import numpy as np
 
 from ssdl_ppl._runtime.types import Array, Record, Sites
 from ssdl_ppl.errors import InputError
+from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.network import Network
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.structure import Structure
-from ssdl_ppl.posterior.quantities import Quantity, at_each_draw
+from ssdl_ppl.posterior.quantities import Quantity, at_each_draw, deterministic_of
 
 _BLOCK_ENTRIES = 2**22
 """Draws are made in blocks of about this many numbers, which bounds the memory."""
@@ -64,6 +66,12 @@ class DrawSource(ABC):
         """`quantity(problem, draw)` for each draw in `sites`."""
         values = np.asarray(at_each_draw(quantity, problem, self.params, sites))
         return values.astype(float) if values.dtype.kind == "f" else values
+
+    def deterministic(self, problem: Problem, sites: Sites) -> Sites:
+        """A `SparseBNN` has none but f."""
+        if type(problem.model) is SparseBNN:
+            return {}
+        return jax.device_get(at_each_draw(deterministic_of, problem, self.params, sites))
 
     def connection_draws(self) -> np.ndarray:
         """Whether each input is used, as (chains, draws, inputs)."""

@@ -10,6 +10,7 @@ from typing import cast
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.stats import binom
 
 from ssdl_ppl._runtime import checks, limits
 from ssdl_ppl._runtime.devices import accelerators, over_rows
@@ -21,6 +22,7 @@ from ssdl_ppl.guides.factorised import FactorisedGuide
 from ssdl_ppl.guides.families.base import Family
 from ssdl_ppl.guides.spike_slab import SpikeSlabGuide
 from ssdl_ppl.io.storage import PathLike
+from ssdl_ppl.mcmc.cost import work
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.site_checks import checked_structure
@@ -29,13 +31,14 @@ from ssdl_ppl.posterior.context import FitContext
 from ssdl_ppl.posterior.guide_draws import GuideDraws, MixtureDraws
 from ssdl_ppl.posterior.posterior import Posterior
 from ssdl_ppl.posterior.reports import ELBOReport
-from ssdl_ppl.posterior.results import GuidePosterior, MixturePosterior
-from ssdl_ppl.svi import mixture, search
+from ssdl_ppl.posterior.results import GuidePosterior, MixturePosterior, RefinedPosterior
+from ssdl_ppl.svi import mixture, refinement, search
 from ssdl_ppl.svi.batches import choose_batch_size, for_training
 from ssdl_ppl.svi.best_start import best_of
 from ssdl_ppl.svi.checkpoint import Checkpoint
 from ssdl_ppl.svi.elbo import exact_elbo
 from ssdl_ppl.svi.mixture_bound import credited, symmetry_credit
+from ssdl_ppl.svi.refinement import has_entangled_latents
 from ssdl_ppl.svi.rewiring.warm_start import can_rewire
 from ssdl_ppl.svi.schedule import Schedule
 from ssdl_ppl.svi.starts import Run, Runner, Start
@@ -52,6 +55,10 @@ A weak KL at first finds more structure, and a strong one the smallest network f
 """
 _UNLISTED_AT_1 = ("shrink_power", "n_components")
 """A saved checkpoint knows its fit by a hash of the settings, which leaves these out."""
+_TOO_LARGE_TO_MOVE = (
+    "The problem is too large for the moves that give the model's own latents their true spread, "
+    "so their intervals are too narrow. Give the network an active_share, and use fit_mcmc."
+)
 
 
 def fit_svi(
@@ -73,9 +80,10 @@ def fit_svi(
     n_jobs: int | None = None,
     rewire: bool | None = None,
     devices: Sequence[jax.Device] | None = None,
-    n_components: int = 1,
-) -> GuidePosterior:
-    """Fit a `SpikeSlabGuide` on the dense-to-sparse schedule, and keep the best of several starts.
+    n_components: int | None = None,
+    quality: str = "default",
+) -> GuidePosterior | RefinedPosterior:
+    """Fit a `SpikeSlabGuide` on the dense-to-sparse schedule from several starts, and mix the best.
 
     The data are used as they are. The defaults suit inputs and targets of about unit scale.
 
@@ -96,7 +104,7 @@ def fit_svi(
         Rows per step. Your own model gets minibatches if it has a `batch_size` argument.
     n_starts : int, optional
         By default 8 on a small problem, falling to 1 on a large one and with `init`; and then up
-        to 32, until two of them reach the best ELBO. A mixture makes two for each component.
+        to 32, until two of them reach the best ELBO. A given `n_components` makes two for each.
     init : posterior, optional
         An earlier fit of the same architecture to start from. Its S may differ.
     checkpoint : path, optional
@@ -118,15 +126,21 @@ def fit_svi(
     devices : list of JAX devices, optional
         They split the rows of each batch, which changes the result only by rounding. By default
         that is all the GPUs or TPUs if there is one start; several starts take one each.
-    n_components : int
-        Above 1, the result is a mixture of up to this many guides from different starts, with the
-        weights that maximise its ELBO. Unless you give `guide`, they have full covariance where
-        the slab is Gaussian and S is at most 200.
+    n_components : int, optional
+        The most guides in the mixture, whose weights maximise its ELBO. By default it mixes up to 6
+        of the starts, if the network has hidden layers. 1 gives the best single guide, as it is.
+        Unless you give `guide`, components get full covariance if the slab is Gaussian and S ≤ 200.
+    quality : {"default", "best"}
+        "best" mixes more starts, resamples their draws by importance, and moves those by short
+        chains of the exact kernel. It also takes a `SparseBNN` with an `active_share`. By default
+        the draws are moved only if the model has effects beside the network's, whose spread a guide
+        would miss, and you give neither `guide` nor `n_components=1`.
 
     Returns
     -------
-    GuidePosterior
-        With `elbo`, `elbo_se`, `elbo_credit`, `kl`, `guide`, `params` and `history`.
+    GuidePosterior, MixturePosterior or RefinedPosterior
+        With `elbo`, `elbo_se`, `elbo_credit`, `kl`, `guide`, `params` and `history`. `elbo`
+        is always a lower bound on log Z_α.
 
     Raises
     ------
@@ -150,14 +164,82 @@ def fit_svi(
     >>> posterior.sample_outputs(X[:3], 50).shape
     (50, 3)
     """
-    started = time.perf_counter()
     seed = checks.whole_number("seed", seed, minimum=0)
+    is_best = checks.one_of("quality", quality, ("default", "best")) == "best"
     problem = Problem.observed(model, X, y, model_kwargs)
     structure = checked_structure(problem)
-    context = FitContext.of(problem).at_fit(X)
+    counted, log_chance = with_expected_count(problem) if is_best else (problem, 0.0)
+    is_moved = is_best or (
+        guide is None and n_components != 1 and has_entangled_latents(model, structure)
+    )
+    if is_moved and work(problem.n_rows, structure.networks) > refinement.MOST_WORK:
+        if is_best:
+            raise InputError("The problem is too large for quality='best'. Leave that out.")
+        warn(_TOO_LARGE_TO_MOVE, ConvergenceWarning)
+        is_moved = False
+    if is_best and n_components is None and n_starts is None and init is None:
+        n_components = mixture.BEST_COMPONENTS
+    effort = optimizer, schedule, n_steps, batch_size, n_starts, n_components, rewire
+    running = checkpoint, seed, progress, n_jobs, devices
+    fit = fitted_guides(counted, FitContext.of(counted).at_fit(X), guide, init, *effort, *running)
+    if message := fit.convergence_problem():
+        warn(message, ConvergenceWarning)
+    if (own := _own_params(fit.params, fit.source.components[0].factorised)) and is_best:
+        raise InputError(f"quality='best' needs priors for the numpyro.param site(s) {own}.")
+    if not is_moved or own:
+        return fit
+    moved = refinement.refined(fit, problem, counted, quality, n_jobs, progress)
+    return replace(moved, report=replace(moved.report, elbo=moved.elbo + log_chance))
+
+
+def with_expected_count(problem: Problem) -> tuple[Problem, float]:
+    """The problem given that S is as an `active_share` expects, and the log chance of that.
+
+    A bound on its evidence, plus that log chance, is a bound on the whole model's.
+    """
+    model = problem.model
+    if not isinstance(model, SparseBNN) or not model.active_share or model.special_inputs:
+        return problem, 0.0
+    count = model.network.n_active
+    log_chance = float(binom.logpmf(count, model.n_coefficients, model.active_share))
+    return replace(problem, program=model.varied(n_active=count, active_share=None)), log_chance
+
+
+def _own_params(params: Mapping[str, object], guide: FactorisedGuide) -> list[str]:
+    """The model's `numpyro.param` sites."""
+    return sorted(set(params) - set(guide.initial_params(np.zeros)))
+
+
+def fitted_guides(
+    problem: Problem,
+    context: FitContext,
+    guide: SpikeSlabGuide | None,
+    init: Posterior | None,
+    optimizer: Optimizer | None,
+    schedule: Schedule | None,
+    n_steps: int | None,
+    batch_size: int | None,
+    n_starts: int | None,
+    n_components: int | None,
+    rewire: bool | None,
+    checkpoint: PathLike | None,
+    seed: int,
+    progress: bool,
+    n_jobs: int | None,
+    devices: Sequence[jax.Device] | None,
+) -> GuidePosterior:
+    """A guide or a mixture. The arguments are those of `fit_svi`."""
+    started, model, structure = time.perf_counter(), problem.model, problem.structure()
+    mixes_its_starts, n_components = (
+        n_components is None,
+        1 if n_components is None else n_components,
+    )
     is_mixture = limits.effort("n_components", n_components, "runs") > 1
-    gets_covariance = is_mixture and guide is None and mixture.can_correlate(structure)
-    guide = _guide_for(model, guide)
+    can_correlate = guide is None and mixture.can_correlate(structure)
+    guide, init = (
+        _guide_for(model, guide),
+        init.start if isinstance(init, RefinedPosterior) else init,
+    )
     factorised = guide.build(structure)
     if rewire:
         _check_rewiring(problem, guide, init)
@@ -197,20 +279,31 @@ def fit_svi(
     n_most = n_most if is_search else n_first
     plan = search.Search(runner, later_schedules, n_first, n_most, n_rewired, n_jobs)
 
-    total = plan.most_steps + gets_covariance * n_components * n_steps
+    n_mixed, n_more = n_components, n_steps
+    if mixes_its_starts and n_first > 1 and _has_local_optima(factorised):
+        n_mixed = mixture.DEFAULT_COMPONENTS
+        n_more = math.ceil(mixture.DEFAULT_STEP_SHARE * n_steps)
+    total = plan.most_steps + (can_correlate and n_mixed > 1) * n_mixed * n_more
     with progress_bar("Fitting", total, show=progress) as advance:
         runner = replace(runner, advance=advance)
         found = replace(plan, runner=runner).until_recurrence()
         if not (runs := [own.run for own in found if not own.run.diverged]):
             raise _diverged(int(found[0].run.history[-1, 0]))
-        if gets_covariance:
+        if own_params := _own_params(runs[0].params, factorised):
+            if is_mixture:
+                raise InputError(
+                    f"The model has the numpyro.param site(s) {own_params}, which each component "
+                    "would set differently. Give them priors, or use n_components=1."
+                )
+            n_mixed = 1
+        if can_correlate and n_mixed > 1:
             guide = SpikeSlabGuide(model, covariance="full")
             full = guide.build(structure)
-            runs = mixture.continued(runs[:n_components], runner, full, 2 * n_most + 2, n_jobs)
+            runs = mixture.continued(runs[:n_mixed], runner, full, n_more, 2 * n_most + 2, n_jobs)
 
     rng = np.random.default_rng([seed, n_first])
-    if is_mixture:
-        result = mixture.mixed(runs[:n_components], uploaded, guide.factorised(), rng)
+    if n_mixed > 1:
+        result = mixture.mixed(runs[:n_mixed], uploaded, guide.factorised(), rng)
     else:
         result = _alone(best_of(runs, uploaded, factorised, rng), uploaded, factorised, rng)
     if result is None or not math.isfinite(result.elbo.value):
@@ -225,12 +318,9 @@ def fit_svi(
         np.array([own.elbo for own in found] if is_search and len(found) > 1 else []),
     )
     rest = report, seed, time.perf_counter() - started
-    posterior = GuidePosterior(context, components[0], *rest)
-    if is_mixture:
-        posterior = MixturePosterior(context, MixtureDraws(components, result.weights), *rest)
-    if message := posterior.convergence_problem():
-        warn(message, ConvergenceWarning)
-    return posterior
+    if n_mixed > 1:
+        return MixturePosterior(context, MixtureDraws(components, result.weights), *rest)
+    return GuidePosterior(context, components[0], *rest)
 
 
 def _alone(
@@ -298,7 +388,8 @@ def _check_rewiring(problem: Problem, guide: SpikeSlabGuide, init: object) -> No
     if not (
         can_rewire(problem.model, problem.kwargs)
         and isinstance(earlier, SpikeSlabGuide)
-        and _is_default(guide, earlier)
+        and earlier.mask == "moments"
+        and _is_default(guide)
     ):
         raise InputError(
             "rewire needs a SparseBNN with Normal noise and a named activation, and the default "
@@ -306,8 +397,8 @@ def _check_rewiring(problem: Problem, guide: SpikeSlabGuide, init: object) -> No
         )
 
 
-def _is_default(*guides: SpikeSlabGuide) -> bool:
-    return all((guide.mask, guide.covariance) == ("moments", "diagonal") for guide in guides)
+def _is_default(guide: SpikeSlabGuide) -> bool:
+    return (guide.mask, guide.covariance) == ("moments", "diagonal")
 
 
 def _start_from(

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ssdl_ppl._runtime.jobs import run_all
-from ssdl_ppl.errors import InputError
 from ssdl_ppl.guides.factorised import FactorisedGuide
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.slabs.gaussian import GaussianSlab
@@ -19,6 +18,10 @@ from ssdl_ppl.svi.starts import Run, Runner, Start
 
 STARTS_PER_COMPONENT = 2
 """The better half are kept. A good optimum is rare, and a poor one gets no weight."""
+DEFAULT_COMPONENTS, BEST_COMPONENTS = 6, 12
+"""The most of the starts that are mixed, by default and for the best guide."""
+DEFAULT_STEP_SHARE = 0.25
+"""Of a start's steps, in which a component of the default learns its covariance."""
 _MOST_CORRELATED = 200
 """Up to this S the components get full covariance, whose steps cost S²."""
 _N_BLOCKS = 2
@@ -44,13 +47,18 @@ def can_correlate(structure: Structure) -> bool:
 
 
 def continued(
-    runs: list[Run], runner: Runner, guide: FactorisedGuide, first_number: int, n_jobs: int | None
+    runs: list[Run],
+    runner: Runner,
+    guide: FactorisedGuide,
+    n_steps: int,
+    first_number: int,
+    n_jobs: int | None,
 ) -> list[Run]:
     """Each run trained further as a `guide` of another family."""
     schedule = Schedule.default(guide.harden_at, warm=True)
     later = replace(
         runner,
-        trainer=replace(runner.trainer, guide=guide),
+        trainer=replace(runner.trainer, guide=guide, n_steps=n_steps),
         schedules=(schedule,),
         measure=partial(exact_elbo, runner.uploaded, guide, n_blocks=1),
     )
@@ -66,17 +74,14 @@ def mixed(
     runs: list[Run], problem: Problem, guide: FactorisedGuide, rng: np.random.Generator
 ) -> Weighted | None:
     """None if every run has diverged."""
-    if own_params := set(runs[0].params) - set(guide.initial_params(np.zeros)):
-        raise InputError(
-            f"The model has the numpyro.param site(s) {sorted(own_params)}, which each component "
-            "would set differently. Give them priors, or use n_components=1."
-        )
     rough = [exact_elbo(problem, guide, run.params, rng, _N_BLOCKS).value for run in runs]
     if not len(finite := np.flatnonzero(np.isfinite(rough))):
         return None
     runs, even = [runs[k] for k in finite], np.full(len(finite), 1 / len(finite))
     laws = [guide.fitted_laws(run.params) for run in runs]
-    weights = Overlaps(guide.architectures, laws, even, rng).best_weights(np.take(rough, finite))
+    weights = Overlaps.drawn(guide.architectures, laws, even, rng).best_weights(
+        np.take(rough, finite)
+    )
     kept = [k for k in np.argsort(-weights) if weights[k] >= _LEAST_WEIGHT * weights.max()]
     runs, laws = [runs[k] for k in kept], [laws[k] for k in kept]
     weights = weights[kept] / weights[kept].sum()
@@ -85,5 +90,5 @@ def mixed(
     elbos = [exact_elbo(problem, guide, run.params, rng) for run in runs]
     for run, elbo in zip(runs, elbos, strict=True):
         run.history[-1, -2:] = elbo
-    credit = Overlaps(guide.architectures, laws, weights, rng).credit(weights)
+    credit = Overlaps.drawn(guide.architectures, laws, weights, rng).credit(weights)
     return Weighted(runs, weights, weighted(elbos, weights), credit)

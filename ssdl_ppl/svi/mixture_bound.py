@@ -10,11 +10,12 @@ and the best r makes this the mixture's ELBO. Ours is in proportion to w_k s_k(�
 
 import math
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from ssdl_ppl.guides.exact_law import FittedLaw, Marginals
+from ssdl_ppl.guides.exact_law import ActiveDraws, FittedLaw, Marginals
 from ssdl_ppl.guides.symmetry import LabellingScore, log_n_symmetries
 from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.svi.elbo import Estimate
@@ -38,26 +39,39 @@ class Overlaps:
         self,
         architectures: Sequence[Architecture],
         components: Sequence[Sequence[FittedLaw]],
-        shares: np.ndarray,
+        draws: Sequence[Sequence[ActiveDraws]],
         rng: np.random.Generator,
         marginals: Sequence[Sequence[Marginals]] | None = None,
     ) -> None:
-        """Each component has a law for each network, and gets its share of the draws."""
+        """Each component has a law and some draws for each network."""
         marginals = marginals or [[law.marginals() for law in laws] for laws in components]
         scores = [list(map(LabellingScore, architectures, own)) for own in marginals]
-        n_draws, n_particles = _effort(architectures, components[0])
+        n_particles = _effort(architectures, components[0])[1]
         self._log_n_symmetries = sum(map(log_n_symmetries, architectures))
         self._log_sums: list[np.ndarray] = []
         """For each component, (its draws, components): log Σ_g s_j(gθ) - log s_k(θ)."""
-        for k, (laws, share) in enumerate(zip(components, shares, strict=True)):
-            count = max(round(share * n_draws), _FEWEST_DRAWS)
-            log_sums = np.zeros((count, len(components)))
-            for number, law in enumerate(laws):
-                draws = law.draw(rng, count)
-                log_sums -= scores[k][number].log_score(draws)[:, None]
+        for k, by_network in enumerate(draws):
+            log_sums = np.zeros((len(by_network[0].positions), len(components)))
+            for number, drawn in enumerate(by_network):
+                log_sums -= scores[k][number].log_score(drawn)[:, None]
                 for j, own in enumerate(scores):
-                    log_sums[:, j] += own[number].log_sum(draws, n_particles, rng, is_own=j == k)
+                    log_sums[:, j] += own[number].log_sum(drawn, n_particles, rng, is_own=j == k)
             self._log_sums.append(log_sums)
+
+    @classmethod
+    def drawn(
+        cls,
+        architectures: Sequence[Architecture],
+        components: Sequence[Sequence[FittedLaw]],
+        shares: np.ndarray,
+        rng: np.random.Generator,
+        marginals: Sequence[Sequence[Marginals]] | None = None,
+    ) -> Self:
+        """Each component gets its share of the draws, which come from its own laws."""
+        n_draws = _effort(architectures, components[0])[0]
+        counts = [max(round(share * n_draws), _FEWEST_DRAWS) for share in shares]
+        draws = [[x.draw(rng, n) for x in laws] for laws, n in zip(components, counts, strict=True)]
+        return cls(architectures, components, draws, rng, marginals)
 
     def credits(self, weights: np.ndarray) -> list[Estimate]:
         """What the bound adds to each component's own ELBO."""
@@ -106,7 +120,7 @@ def symmetry_credit(
     marginals = [law.marginals() for law in laws]
     if is_live_only:
         marginals = list(map(_with_dead_units_alike, architectures, marginals))
-    return Overlaps(architectures, [laws], one, rng, [marginals]).credit(one)
+    return Overlaps.drawn(architectures, [laws], one, rng, [marginals]).credit(one)
 
 
 def _with_dead_units_alike(architecture: Architecture, marginals: Marginals) -> Marginals:

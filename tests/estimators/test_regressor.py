@@ -197,9 +197,8 @@ def test_many_members_share_out_the_versions_of_an_incomplete_row(fitted):
     assert_allclose(found, expected, rtol=0.08)
 
 
-def test_a_table_too_long_for_chains_says_so(monkeypatch):
-    monkeypatch.setattr("ssdl_ppl.estimators.defaults._MOST_CHAIN_ROWS", 599)
-    estimator = quick().fit(*frame(600, 0))
+def test_a_fit_by_guides_alone_says_so():
+    estimator = quick().set_params(method="svi").fit(*frame(600, 0))
     assert estimator.diagnostics_.method == "svi"
     assert "No chains ran" in str(estimator.diagnostics_)
     assert "guides alone" in str(estimator.summary())

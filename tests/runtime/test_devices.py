@@ -124,8 +124,45 @@ assert fits[0].elbo == fits[1].elbo == one.elbo
 """
 
 
-@pytest.mark.exhaustive
-def test_several_devices_give_the_result_of_one():
+VECTORISED_CHAINS = """
+import warnings, jax, numpy as np
+from ssdl_ppl import SparseBNN, SparseBNNRegressor, fit_mcmc
+from ssdl_ppl._runtime import devices
+from ssdl_ppl.mcmc.sampler import Sampler
+
+warnings.simplefilter("ignore")
+rng = np.random.default_rng(0)
+X = rng.normal(size=(100, 3))
+y = X[:, 0] + rng.normal(0, 0.5, 100)
+least_squares = X[:, 0] * np.polyfit(X[:, 0], y, 1)[0]
+devices.accelerators, advanced, seen = jax.devices, Sampler._all_advanced, set()
+
+def watched(self, state, length, count):
+    seen.add((count, len(jax.tree.leaves(state)[0].sharding.device_set)))
+    return advanced(self, state, length, count)
+
+Sampler._all_advanced = watched
+fit = SparseBNNRegressor((), n_members=4, random_state=0).fit(X, y)
+assert seen == {(4, 4)} and fit.select_features() == ["x0"], seen
+np.testing.assert_allclose(fit.predict(X), least_squares, atol=0.15)
+
+model = SparseBNN(3, (), 1, likelihood_power=1.0)
+chains = fit_mcmc(model, X, y, n_chains=200, n_warmup=100, n_draws=50, progress=False)
+assert (200, 4) in seen and chains.draws["mask"].shape == (200, 50, 4)
+slopes = chains.draws["slab"][..., 0]
+assert len(np.unique(slopes.mean(1))) == 200
+np.testing.assert_allclose(slopes.mean(), X[:, 0] @ y / (X[:, 0] @ X[:, 0]), atol=0.01)
+"""
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        pytest.param(SEVERAL_DEVICES, id="batches", marks=pytest.mark.exhaustive),
+        pytest.param(VECTORISED_CHAINS, id="chains", marks=pytest.mark.slow),
+    ],
+)
+def test_several_devices_give_the_result_of_one(script):
     settings = {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
-    command, folder = [sys.executable, "-c", SEVERAL_DEVICES], FILES.parent
+    command, folder = [sys.executable, "-c", script], FILES.parent
     subprocess.run(command, env=os.environ | settings, cwd=folder, check=True)

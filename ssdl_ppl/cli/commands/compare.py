@@ -177,7 +177,7 @@ def _fit_all(
         ("diagonal", "full") if isinstance(model.slab, GaussianSlab) else ("diagonal",)
     ):
         guide = SpikeSlabGuide(model, covariance=covariance)
-        guides[f"svi_{covariance}"] = fit_svi(model, X, y, guide=guide, seed=seed)
+        guides[f"svi_{covariance}"] = fit_svi(model, X, y, guide=guide, seed=seed, n_components=1)
     return reference, smc, guides
 
 

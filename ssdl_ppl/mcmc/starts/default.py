@@ -1,13 +1,15 @@
 """The starts of the default fit's chains."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import jax
 import numpy as np
 
 from ssdl_ppl._runtime.types import Sites
+from ssdl_ppl._runtime.vectorising import at_once
 from ssdl_ppl.mcmc.langevin.density import Density
 from ssdl_ppl.mcmc.langevin.sites import free_of
 from ssdl_ppl.mcmc.langevin.table import Table
@@ -47,7 +49,7 @@ class Starts:
         return cls(view, groups, structure, Density.of(structure, table), math.ceil(n_free))
 
     def compile(self) -> None:
-        replace(self, n_free=0).values(0)
+        replace(self, n_free=0).values([0])
 
     def blank(self) -> Sites:
         """Values of the right shapes, for compiling."""
@@ -57,11 +59,22 @@ class Starts:
         means = mean_field.first_means(self.view.narrow, self.view.is_clear, rng)
         return free | self.view.widened(means, rng)
 
-    def values(self, seed: int) -> Sites:
-        rng, narrow = np.random.default_rng([seed, 1]), self.view.narrow
-        means = mean_field.first_means(narrow, self.view.is_clear, rng)
-        key = rng.integers(2**32, size=2, dtype="uint32")
-        factors = mean_field.fitted_factors(self.density, self.structure, means, key, self.n_free)
-        means, sds = jax.device_get(factors)
-        draw = mean_field.drawn(narrow, means, sds, rng)
-        return self.groups.put_in(self.view.widened(draw, rng))
+    def values(self, seeds: Sequence[int]) -> list[Sites]:
+        """Several guides train as one vectorised program."""
+        rngs, narrow = [np.random.default_rng([seed, 1]) for seed in seeds], self.view.narrow
+        firsts = [
+            (
+                mean_field.first_means(narrow, self.view.is_clear, rng),
+                rng.integers(2**32, size=2, dtype="uint32"),
+            )
+            for rng in rngs
+        ]
+
+        def fitted(first: tuple[Sites, np.ndarray]) -> Any:
+            return mean_field.fitted_factors(self.density, self.structure, *first, self.n_free)
+
+        factors = at_once(fitted, firsts) if seeds[1:] else [jax.device_get(fitted(firsts[0]))]
+        return [
+            self.groups.put_in(self.view.widened(mean_field.drawn(narrow, *own, rng), rng))
+            for own, rng in zip(factors, rngs, strict=True)
+        ]
