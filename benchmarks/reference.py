@@ -2,7 +2,7 @@
 
 python benchmarks/reference.py OUT [--activations tanh relu] [--seeds 5] [--methods NAME ...]
 
-Each seed has its own reference. Fits are kept in the folder OUT, so a second run resumes.
+Fits are kept in the folder OUT, so a second run resumes.
 """
 
 import argparse
@@ -32,13 +32,14 @@ COLUMNS = ["mean_error", "sd_ratio", "worst_sd_ratio", "noise_floor", "elbo", "e
 def one_guide(mask, covariance):
     def fit(model, X, y, seed):
         guide = SpikeSlabGuide(model, mask=mask, covariance=covariance)
-        return fit_svi(model, X, y, guide=guide, seed=seed)
+        return fit_svi(model, X, y, guide=guide, seed=seed, n_components=1)
 
     return fit
 
 
 METHODS = {
-    "mixture": partial(fit_svi, n_components=16),
+    "default": fit_svi,
+    "best": partial(fit_svi, quality="best"),
     **{
         f"{mask}_{covariance}": one_guide(mask, covariance)
         for mask in ("moments", "relaxed")
@@ -71,8 +72,8 @@ def main() -> None:
             5, (6, 6), 20, likelihood_power=0.9, likelihood=noise, activation=activation
         )
         smc = kept(options.out, "smc", fit_smc, model, 0)
+        reference = kept(options.out, "mcmc", fit_mcmc, model, 0)
         for seed in range(options.seeds):
-            reference = kept(options.out, "mcmc", fit_mcmc, model, seed)
             fits = {n: kept(options.out, n, METHODS[n], model, seed) for n in options.methods}
             for name, fit in (fits | {"smc": smc}).items():
                 result = compare(fit, reference, X, evidence=smc).to_frame()

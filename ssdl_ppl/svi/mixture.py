@@ -18,10 +18,10 @@ from ssdl_ppl.svi.starts import Run, Runner, Start
 
 STARTS_PER_COMPONENT = 2
 """The better half are kept. A good optimum is rare, and a poor one gets no weight."""
-DEFAULT_COMPONENTS, BEST_COMPONENTS = 6, 12
-"""The most of the starts that are mixed, by default and for the best guide."""
-DEFAULT_STEP_SHARE = 0.25
-"""Of a start's steps, in which a component of the default learns its covariance."""
+DEFAULT_COMPONENTS, BEST_COMPONENTS, BEST_STARTS = 6, 16, 24
+"""The most of the starts that are mixed by default, and the effort for the best guide."""
+DEFAULT_STEP_SHARE, BEST_STEP_SHARE = 0.75, 3
+"""Of a start's steps, in which a component learns its covariance. They are cheap, and pay well."""
 _MOST_CORRELATED = 200
 """Up to this S the components get full covariance, whose steps cost S²."""
 _N_BLOCKS = 2

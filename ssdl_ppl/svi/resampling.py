@@ -22,7 +22,7 @@ from ssdl_ppl.posterior.guide_draws import GuideDraws
 from ssdl_ppl.svi.elbo import Estimate, block_size, score_draws
 from ssdl_ppl.svi.mixture_bound import Overlaps, weighted
 
-_N_BLOCKS = 4
+_N_BLOCKS = 12
 """Of particles, for each draw that is kept. The bound rises with the log of their number."""
 _N_KEPT, _FEWEST_KEPT = 48, 4
 """In all, and of a component, so that its part of the bound has a standard error."""
