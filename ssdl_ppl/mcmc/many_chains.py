@@ -5,9 +5,10 @@ spread of their means tells the error of the pooled answer, and more of them low
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -130,7 +131,14 @@ def fit_many_chains(
     care = 1 if target_accept else min(max(work / _FULL_WORK, _LEAST_ERROR_SHARE), 1)
     energy_error = care * energy_error_for(target_accept)
     sampler = LangevinSampler.of(problem, structure, plan.n_warmup, 0, energy_error, seed)
-    starts = Starts.of(problem, n_steps)
+    plain = Starts.of(problem, n_steps)
+    # The two programs compile side by side. An accelerator's chains are another program.
+    jobs: list[Callable[[], Any]] = [plain.piloted]
+    if not devices.accelerators():
+        jobs.append(lambda: sampler.advanced(sampler.state_at(0, plain.blank()), 0))
+    with progress_bar("Preparing", 1, show=show) as advance:
+        starts: Starts = run_all(lambda job: job(), jobs, n_jobs, local=True)[0]
+        advance(1)
 
     def new_chains(advance: Advance, plan: Plan, numbers: list[int]) -> list[Run]:
         seeds = [int(np.random.default_rng([seed, number]).integers(2**31)) for number in numbers]
@@ -156,12 +164,6 @@ def fit_many_chains(
         with progress_bar(
             label, len(numbers) * (plan.n_warmup + plan.length), show=show
         ) as advance:
-            if not runs and not devices.accelerators():  # The two programs compile side by side.
-                jobs = (
-                    lambda: sampler.advanced(sampler.state_at(0, starts.blank()), 0),
-                    starts.compile,
-                )
-                run_all(lambda job: job(), jobs, n_jobs, local=True)
             return runs + in_batches(partial(new_chains, advance, plan), numbers, n_jobs)
 
     runs: list[Run] = []

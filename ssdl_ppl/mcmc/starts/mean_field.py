@@ -22,6 +22,7 @@ from ssdl_ppl.mcmc.langevin.density import Density, Values
 from ssdl_ppl.mcmc.langevin.sites import first_strength, free_of
 from ssdl_ppl.mcmc.langevin.table import Table
 from ssdl_ppl.models.bnn import SparseBNN
+from ssdl_ppl.models.levels import SITE
 from ssdl_ppl.models.structure import Structure
 
 BATCH_ROWS = 128
@@ -35,6 +36,8 @@ _KEY_STRIDE = np.uint32(2654435761)
 """Between the keys of two steps. Folding the step in would take longer to compile."""
 _WEAK_GATE = 0.25
 """The first strength of an input that screening did not single out, against the usual one."""
+_STRONG_SD, _MOST_FAINTNESS = 0.5, 4.0
+"""Of the outputs. Below it the first scales fall with their variance, by at most so many nats."""
 
 
 def _free_share(n_gates: int) -> float:
@@ -45,18 +48,34 @@ def _free_share(n_gates: int) -> float:
     return 0.65 if n_gates <= _MOST_NARROW_GATES else 0.5
 
 
-def _log_scales(model: SparseBNN) -> np.ndarray:
+def _log_scales(model: SparseBNN, faintness: float) -> np.ndarray:
     """They stay fixed. Small ones for the noise keep it from absorbing what the mean should fit."""
     hidden = [0.0, *[-0.5] * len(model.hidden)][: len(model.hidden)]
     n_outputs = model.likelihood.n_outputs
     is_mean = (np.arange(n_outputs) == 0) | (model.likelihood.target == "label")
     n_bands = (model.network.n_scales - len(hidden)) // n_outputs - 1
-    return np.concatenate(
-        [hidden, np.where(is_mean, -1, -2.5), *[np.where(is_mean, -2, -2.5)] * n_bands]
+    of_outputs = [np.where(is_mean, -1, -2.5), *[np.where(is_mean, -2, -2.5)] * n_bands]
+    return np.concatenate([hidden, np.concatenate(of_outputs) - faintness])
+
+
+def faintness_of(model: SparseBNN, means: Sites, X: np.ndarray) -> float:
+    """By how much the log scales should fall, if the guide with these `means` varies so little.
+
+    Under scales that suit a strong signal, faint inputs lose their gates, and a short chain is too
+    slow to lower the scales and open them again.
+    """
+    network, scales = model.network, np.exp(means["slab_scale"])
+    theta = network.signed(means["unthresholded"]) * network.spread_gates(
+        scales, np.abs(means["gate"]), np
     )
+    X = X if model.levels is None else model.levels.substituted(X, means[SITE], np)
+    spread = model.architecture.forward(theta, X, np).std(0).max()
+    return float(np.clip(2 * np.log(_STRONG_SD / (spread + 1e-9)), 0, _MOST_FAINTNESS))
 
 
-def first_means(model: SparseBNN, is_clear: np.ndarray, rng: np.random.Generator) -> Sites:
+def first_means(
+    model: SparseBNN, is_clear: np.ndarray, rng: np.random.Generator, faintness: float = 0
+) -> Sites:
     """Of the network's own values."""
     size = 0.5 if model.slab.is_learned else 0.15
     strong, weak = (
@@ -65,7 +84,7 @@ def first_means(model: SparseBNN, is_clear: np.ndarray, rng: np.random.Generator
     )
     slab = rng.normal(0, size * model.slab.width, model.n_coefficients)
     means = {"unthresholded": slab, "gate": np.where(is_clear, strong, weak)}
-    return means | ({"slab_scale": _log_scales(model)} if model.slab.is_learned else {})
+    return means | ({"slab_scale": _log_scales(model, faintness)} if model.slab.is_learned else {})
 
 
 @jit_loop
