@@ -33,7 +33,7 @@ def fit_dense(sparse, X, y, seed):
 
 def fit_family(model, X, y, seed, **family):
     guide = SpikeSlabGuide(model, **family)
-    return fit_svi(model, X, y, guide=guide, seed=seed, progress=False, **EFFORT)
+    return fit_svi(model, X, y, guide=guide, seed=seed, n_components=1, progress=False, **EFFORT)
 
 
 powers = (0.5, 1.0) if QUICK else (0.25, 0.5, 1.0)
@@ -43,6 +43,7 @@ methods = {
     for mask, covariance in product(("moments", "relaxed", "enumerated"), ("diagonal", "full"))
 }
 methods["mixture"] = partial(fit_svi, n_components=4, n_steps=EFFORT.get("n_steps"))
+methods["best"] = partial(fit_svi, quality="best", n_steps=EFFORT.get("n_steps"))
 methods["dense AutoNormal"] = fit_dense
 # SMC gives log Z, and so each guide's KL from the posterior.
 reference = partial(fit_smc, n_particles=128 if QUICK else 1024)
@@ -52,6 +53,13 @@ with warnings.catch_warnings(action="ignore", category=MismatchWarning):
     table = run_study(models, methods, X, y, X_test=X, reference=reference)
 
 shown = ["model", "method", "mean_error", "sd_ratio", "worst_sd_ratio", "inclusion_error"]
-print(table[[*shown, "elbo_gap"]].rename(columns={"model": "α"}).round(2).to_string(index=False))
+# What a guide gains from being averaged over the network's symmetries, and from mixing.
+table["credit"] = [fit and fit.elbo_credit for fit in table["fit"]]
+print(
+    table[[*shown, "elbo_gap", "credit"]]
+    .rename(columns={"model": "α"})
+    .round(2)
+    .to_string(index=False)
+)
 for failed in table.dropna(subset="error").itertuples():
     print(f"{failed.method} failed at α = {failed.model}: {failed.error}")

@@ -64,12 +64,13 @@ def test_the_api_reference_has_every_public_name():
 
 
 def test_the_api_reference_has_every_method_with_an_example():
+    shown = api_reference()
     missing = [
         f"{item.__name__}.{name}"
-        for item, members in api_reference().items()
+        for item in shown
         for name, method in inspect.getmembers(item, inspect.isroutine)
         if ">>>" in (method.__doc__ or "") and method.__module__.startswith("ssdl_ppl")
-        if name not in members
+        if not any(name in shown.get(own, ()) for own in getattr(item, "__mro__", [item]))
     ]
     assert missing == []
 

@@ -30,7 +30,7 @@ def test_one_family(run, name):
 @pytest.mark.exhaustive
 def test_all_families(run):
     table = run("all_families")["table"]
-    assert len(table) == 16
+    assert len(table) == 18
     assert table.error.isna().all()
     assert (table.mismatch.notna() == (table.guide == "AutoNormal")).all()
     sparse = table[table.guide != "AutoNormal"]
@@ -73,3 +73,10 @@ def test_the_heavy_tailed_model(run):
 def test_the_gibbs_model(run):
     result = run("gibbs_classifier", MODELS)
     np.testing.assert_allclose(result["classifier"].guide_.mean, result["exact_mean"], atol=0.08)
+
+
+@pytest.mark.exhaustive
+def test_guides_against_chains(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    errors = run("against_chains")["table"].set_index("method")["mean_error"]
+    assert errors["16 chains"] < min(errors["1 chain"], errors["one guide"])

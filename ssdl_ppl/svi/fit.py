@@ -13,7 +13,6 @@ from ssdl_ppl._runtime.types import Model, TableLike
 from ssdl_ppl.errors import ConvergenceWarning, InputError
 from ssdl_ppl.guides.spike_slab import SpikeSlabGuide
 from ssdl_ppl.io.storage import PathLike
-from ssdl_ppl.mcmc.cost import work
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.site_checks import checked_structure
@@ -125,6 +124,7 @@ def fit_svi(
 
     Examples
     --------
+    >>> import numpy as np
     >>> rng = np.random.default_rng(0)
     >>> X = rng.normal(size=(100, 4))
     >>> y = X[:, 2] + rng.normal(0, 0.1, 100)
@@ -143,7 +143,7 @@ def fit_svi(
     is_moved = is_best or (
         guide is None and n_components != 1 and has_entangled_latents(model, structure)
     )
-    if is_moved and work(problem.n_rows, structure.networks) > refinement.MOST_WORK:
+    if is_moved and refinement.transition_work(problem.n_rows, structure) > refinement.MOST_WORK:
         if is_best:
             raise InputError("The problem is too large for quality='best'. Leave that out.")
         warn(_TOO_LARGE_TO_MOVE, ConvergenceWarning)

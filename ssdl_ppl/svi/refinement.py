@@ -17,7 +17,7 @@ from ssdl_ppl._runtime.own_warnings import held_back
 from ssdl_ppl._runtime.types import Sites
 from ssdl_ppl.errors import ConvergenceWarning
 from ssdl_ppl.mcmc.adaptive_tempering import systematic
-from ssdl_ppl.mcmc.cost import work
+from ssdl_ppl.mcmc.cost import gradient_work, work
 from ssdl_ppl.mcmc.fit import fit_mcmc
 from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.problem import Problem
@@ -28,6 +28,8 @@ from ssdl_ppl.svi.resampling import resampled_mixture, sites_of
 
 MOST_WORK = 1e7
 """Of one transition. Beyond it even the fewest moves would take many minutes."""
+_LANGEVIN_WORK = 0.16
+"""A Langevin transition takes about as long as this much work for each unit of a gradient's."""
 _BUDGETS = {"default": 1e8, "best": 6e8}
 """Transitions × their work, of all chains: a few seconds of a core, and about twenty."""
 _MOST_CHAINS, _FEWEST_CHAINS = 8, 2
@@ -36,6 +38,12 @@ _BLOCK, _MOST_BLOCKS = 50, 12
 """The sampler moves in blocks of this many transitions. The first is warm-up."""
 _N_TEMPERATURES = {"default": 1, "best": 3}
 """Hotter rungs find the modes that no start has."""
+
+
+def transition_work(n_rows: int, structure: Structure) -> float:
+    if any(network.active_share for network in structure.networks):
+        return _LANGEVIN_WORK * gradient_work(n_rows, structure.networks)
+    return work(n_rows, structure.networks)
 
 
 def has_entangled_latents(model: object, structure: Structure) -> bool:
@@ -57,10 +65,9 @@ def refined(
 ) -> RefinedPosterior:
     """`problem` may have an `active_share`, where `counted`, which `fit` is of, has an exact S."""
     started, rng = time.perf_counter(), np.random.default_rng([fit.seed or 0, 2**31])
-    n_temperatures = _N_TEMPERATURES[quality]
-    n_blocks = (
-        _BUDGETS[quality] / work(problem.n_rows, fit.structure.networks) / _BLOCK / n_temperatures
-    )
+    n_temperatures = _N_TEMPERATURES[quality] if counted is problem else 1
+    block_work = _BLOCK * n_temperatures * transition_work(problem.n_rows, problem.structure())
+    n_blocks = _BUDGETS[quality] / block_work
     n_chains = int(np.clip(n_blocks // 4, _FEWEST_CHAINS, _MOST_CHAINS))
     n_draws = _BLOCK * int(np.clip(n_blocks // n_chains - 1, 1, _MOST_BLOCKS))
     report = fit.report

@@ -63,7 +63,15 @@ def test_a_row_for_each_cell_with_failures_among_them(capsys):
     cells = [(model, method, seed) for model in MODELS for method in methods for seed in (2, 1)]
     assert list(zip(table.model, table.method, table.seed, strict=True)) == cells
     direct = compare(exact(MODEL, X, Y, 2, 0.5), exact(MODEL, X, Y, 0), TEST).to_frame()
-    assert set(table) == {"model", "method", "error", *direct}
+    assert set(table) == {
+        "model",
+        "method",
+        "error",
+        "fit",
+        "reference_fit",
+        "reference_rhat",
+        *direct,
+    }
     for column in ("mean_error", "worst_sd_ratio", "noise_floor"):
         assert table[column][0] == direct[column][0]
     assert_allclose(table.sd_ratio[table.method == "narrow"], 0.5, atol=0.05)

@@ -44,3 +44,15 @@ def test_the_compare_command(tmp_path):
     fits = json.loads(ssdl(*command, "--json")[1])["fits"]
     assert fits[0]["mean_error"] < 0.3
     assert all(fit["elbo_gap"] > 0 for fit in fits[1:])
+
+
+@pytest.mark.slow
+def test_guides_and_chains_are_timed_on_the_defaults_model(tmp_path):
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), columns=["a", "b", "y"])
+    X.assign(y=X["a"] + X["y"]).to_csv(tmp_path / "t.csv", index=False)
+    options = "--target y --default-model --set hidden=() --set n_steps=1500 --json"
+    out = ssdl("compare", tmp_path / "t.csv", "--out", tmp_path, *options.split())[1]
+    errors = {fit["method"]: fit["mean_error"] for fit in json.loads(out)["fits"]}
+    assert errors["16 chains"] < min(errors["1 chain"], 0.15)
+    assert len(errors) == len(pd.read_csv(tmp_path / "effort.csv")) == 6
+    assert (tmp_path / "effort.png").stat().st_size > 0

@@ -170,7 +170,7 @@ def test_chains_are_added_until_the_answer_is_precise_and_the_warnings_advice_en
         ({"hidden": (3,), "n_members": 1}, 100, None, 0.5, True),
         ({"method": "mcmc"}, 60_000, None, 0.5, True),
         ({"hidden": (2,), "method": "svi"}, 50, 8, None, True),
-        ({"hidden": (2,)}, 60_000, 132, None, True),
+        ({"hidden": (2,)}, 60_000, None, 0.5, True),
         ({"n_active": 5}, 100, 5, None, False),
         ({"n_active": 5, "n_members": 7, "method": "mcmc"}, 100, 5, None, False),
     ],

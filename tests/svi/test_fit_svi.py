@@ -37,7 +37,7 @@ def tiny_fit(letter):
 
 @cache
 def hinges_fit():
-    return fit_svi(HINGES, *two_hinges(1000, 0), n_starts=2, progress=False)
+    return fit_svi(HINGES, *two_hinges(1000, 0), n_starts=2, n_components=1, progress=False)
 
 
 @pytest.mark.parametrize(
@@ -134,7 +134,7 @@ def test_a_resumed_fit_equals_an_uninterrupted_one(stop_after, tmp_path, monkeyp
             raise KeyboardInterrupt
 
     def fit(seed=0):
-        options = {"n_starts": 2, "n_jobs": 1, "progress": False, "seed": seed}
+        options = {"n_starts": 2, "n_components": 1, "n_jobs": 1, "progress": False, "seed": seed}
         return fit_svi(HINGES, *two_hinges(1000, 0), checkpoint=tmp_path / "run", **options)
 
     whole = hinges_fit()
@@ -173,7 +173,7 @@ def test_progress_goes_to_standard_error(capsys):
 
 def test_a_users_own_model(tmp_path):
     X, y, kwargs = grouped_data()
-    posterior = fit_svi(grouped_model, X, y, model_kwargs=kwargs, progress=False)
+    posterior = fit_svi(grouped_model, X, y, model_kwargs=kwargs, n_components=1, progress=False)
     design = np.column_stack([X[:, 1], np.eye(3)[kwargs["group"]]])
     precision = np.diag([1, 0.25, 0.25, 0.25]) + 2 * design.T @ design
     draws = posterior.sample(20_000)

@@ -104,7 +104,7 @@ def test_the_credit_is_at_most_the_enumerated_one_and_close_to_it(shape, sharpne
         [random_law(shape, sharpness, k) for k in range(len(weights))],
         np.array(weights),
     )
-    overlaps = Overlaps([shape], [[law] for law in laws], weights, np.random.default_rng(0))
+    overlaps = Overlaps.drawn([shape], [[law] for law in laws], weights, np.random.default_rng(0))
     (found, error), (exact, exact_error) = (
         overlaps.credit(weights),
         exact_credit(shape, laws, weights),
@@ -132,7 +132,7 @@ def test_a_relabelled_copy_counts_once_and_other_modes_by_their_elbos():
         [law_of(shape, logits[order], signs * mean[order], 0.1)],
         [law_of(shape, logits, mean + 5, 0.1)],
     ]
-    elbos, overlaps = np.array([0.0, 0.0, -1.0]), Overlaps([shape], laws, np.ones(3) / 3, rng)
+    elbos, overlaps = np.array([0.0, 0.0, -1.0]), Overlaps.drawn([shape], laws, np.ones(3) / 3, rng)
     weights = overlaps.best_weights(elbos)
     assert_allclose([weights[:2].sum(), weights[2]], softmax([0, -1]), atol=0.01)
     bound = weights @ elbos + overlaps.credit(weights).value

@@ -59,6 +59,12 @@ def compare(
     settings: Annotated[
         list[str] | None, settings_option("A setting, as in n_active=8 or max_rows=400.")
     ] = None,
+    default_model: Annotated[
+        bool,
+        typer.Option(
+            "--default-model", help="Time guides and chains on the model that `fit` uses."
+        ),
+    ] = False,
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
@@ -71,6 +77,8 @@ def compare(
     from ssdl_ppl.io import storage
 
     data = files.training_data(table, reading, columns, task="regression")
+    if default_model:
+        return _against_time(data, settings or [], out, seed, as_json=as_json)
     given = parse_settings(settings or [], MODEL_SETTINGS + _RUN_SETTINGS)
     X, y, y_scale = _small_table(data, given, seed)
     model = _model(X.shape[1], y_scale, given)
@@ -113,6 +121,33 @@ def compare(
         print(json.dumps(result | {"fits": json.loads(scores.to_json(orient="records"))}, indent=2))
     else:
         _show(comparisons, reference, smc)
+
+
+def _against_time(
+    data: "TrainingData", settings: list[str], out: Path, seed: int, *, as_json: bool
+) -> None:
+    from ssdl_ppl.estimators import effort
+    from ssdl_ppl.estimators.regressor import SparseBNNRegressor
+    from ssdl_ppl.io import storage
+
+    estimator = SparseBNNRegressor(
+        verbose=True, **parse_settings(settings, (*MODEL_SETTINGS, "n_steps"))
+    )
+    out.mkdir(parents=True, exist_ok=True)
+    storage.check_writable(out / "effort.csv")
+    table = effort.error_against_time(estimator, data.X, data.y, seed)
+    with storage.replacing(out / "effort.csv") as temporary:
+        table.to_csv(temporary, index=False)
+    with storage.replacing(out / "effort.png") as temporary:
+        effort.plot_error_against_time(table).savefig(temporary, dpi=120)
+    terminal.note(f"Wrote effort.csv and effort.png to {out}")
+    if as_json:
+        print(json.dumps({**table.attrs, "fits": table.to_dict("records")}, indent=2))
+        return
+    print(f"The reference is many longer chains. {table.attrs['reference']}.")
+    header = "Fit", "Seconds", "Mean error", "Sd ratio", "Smallest sd ratio", "Inclusion error"
+    rows = [(name, *(f"{x:.2f}" for x in rest)) for name, *rest in table.itertuples(index=False)]
+    terminal.show_table("In the reference's posterior sds", header, rows)
 
 
 def _small_table(
