@@ -192,7 +192,7 @@ def model_for(
     model = model.varied(
         n_active=None,
         active_share=0.5 if model.hidden else 1.0,
-        slab=slab or GaussianSlab("learned"),
+        slab=slab or GaussianSlab("learned", _depth(total_weight)),
         gates=InputGates(
             groups=owners.tolist(),
             always=always,
@@ -205,6 +205,14 @@ def model_for(
         # A guide's masks have one size, so it fits the model given the expected count.
         return model.varied(n_active=model.network.n_active, active_share=None)
     return model
+
+
+def _depth(n_rows: int) -> float:
+    """The faintest effect that a table can show falls with the root of its rows.
+
+    In steps of a quarter, so that tables of about one length share their compiled code.
+    """
+    return max(round(2 * float(np.log(n_rows / _LONG_TABLE))) / 4, 0.0)
 
 
 def _n_terms(n_rows: int, n_inputs: int) -> int:

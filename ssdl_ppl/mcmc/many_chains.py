@@ -27,6 +27,8 @@ from ssdl_ppl.posterior import diagnostics
 from ssdl_ppl.posterior.results import MCMCPosterior
 
 _FIRST_CHAINS, _FEWEST_TRANSITIONS = 4, 30
+_FAINT, _FAINT_TRANSITIONS, _FAINT_WORK = 1.0, 90, 3.5e10
+"""From this faintness gates mix, but need time: so many transitions, or this over the work."""
 _FULL_WORK, _MOST_SHARE = 4e5, 0.75
 """A chain takes n_steps × √(this / `gradient_work`) gradients, but at most this share of them."""
 _LEAST_ERROR_SHARE = 0.25
@@ -67,9 +69,11 @@ class Plan:
         n_warmup: int | None = None,
         n_draws: int | None = None,
         thinning: int = 1,
+        is_faint: bool = False,
     ) -> Self:
         share = min((_FULL_WORK / work) ** 0.5, _MOST_SHARE)
         total = max(int(share * n_steps) // N_STEPS, _FEWEST_TRANSITIONS)
+        total = max(total, min(_FAINT_TRANSITIONS, int(_FAINT_WORK / work)) * is_faint)
         usual, stride = total * 2 // 5, checks.whole_number("thinning", thinning)
         n_warmup = limits.effort("n_warmup", usual if n_warmup is None else n_warmup, "steps", 0)
         length = (total - usual) * stride
@@ -122,7 +126,7 @@ def fit_many_chains(
     n_jobs: int | None,
     show: bool | None,
     target_accept: float | None = None,
-    **lengths: int,
+    **lengths: Any,
 ) -> MCMCPosterior:
     """`problem` has a gated `SparseBNN` with an `active_share`. The rest is as in `fit_mcmc`."""
     structure = problem.structure()
@@ -139,6 +143,9 @@ def fit_many_chains(
     with progress_bar("Preparing", 1, show=show) as advance:
         starts: Starts = run_all(lambda job: job(), jobs, n_jobs, local=True)[0]
         advance(1)
+    if starts.faintness > _FAINT:
+        plan = Plan.first(work, n_steps, most_chains, precision, is_faint=True, **lengths)
+        sampler = replace(sampler, chain=replace(sampler.chain, n_warmup=plan.n_warmup))
 
     def new_chains(advance: Advance, plan: Plan, numbers: list[int]) -> list[Run]:
         seeds = [int(np.random.default_rng([seed, number]).integers(2**31)) for number in numbers]

@@ -25,7 +25,7 @@ from ssdl_ppl.models.architecture import Architecture
 from ssdl_ppl.models.gates import InputGates, check_gates, gate_site_of, strengths_of
 from ssdl_ppl.models.monotonic import Monotonic, check_monotonic
 from ssdl_ppl.models.slabs.base import Slab, check_slab
-from ssdl_ppl.models.slabs.gaussian import LOG_SCALE_MEAN, LOG_SCALE_SD, STANDARD_SLAB
+from ssdl_ppl.models.slabs.gaussian import STANDARD_SLAB
 
 type Multipliers = Array | int
 """What gates and scales multiply the coefficients by, of shape (T,). 1 without them."""
@@ -103,7 +103,7 @@ class Network:
         """The priors of the sites that make up the `multipliers`. The paper's prior has none."""
         priors, n_features = {}, self.architecture.n_features
         if self.slab.is_learned:
-            law = dist.LogNormal(LOG_SCALE_MEAN, LOG_SCALE_SD, validate_args=False)
+            law = dist.LogNormal(*self.slab.log_scale_law, validate_args=False)
             priors["slab_scale"] = law.expand([self.n_scales]).to_event(1)
         if self.gates is not None:
             if self.gates.share is None:

@@ -66,7 +66,7 @@ def test_the_laid_out_table_has_the_models_density_and_gradient_however_many_gat
     X[:, :3], X[:, 3], X[:, 4] = 3.0 * (X[:, :3] > 0) - 1, rng.integers(5, size=70), 2.0
     model = replace(LINEAR, n_features=d, hidden=(3,), activation="softplus", n_terms=4)
     model = replace(
-        model, slab=GaussianSlab("learned"), likelihood=likelihoods.HeteroscedasticMixture()
+        model, slab=GaussianSlab("learned", 1.5), likelihood=likelihoods.HeteroscedasticMixture()
     )
     model = model.varied(
         gates=InputGates(0.5, [0, *range(d - 1)], always=[7], likely=[8]),

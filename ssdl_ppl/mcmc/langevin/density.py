@@ -18,7 +18,6 @@ from ssdl_ppl.errors import InputError
 from ssdl_ppl.mcmc.langevin.any_model import AnyModel
 from ssdl_ppl.mcmc.langevin.table import Table
 from ssdl_ppl.models.network import Network
-from ssdl_ppl.models.slabs.gaussian import LOG_SCALE_MEAN, LOG_SCALE_SD
 from ssdl_ppl.models.slabs.uniform import UniformSlab
 from ssdl_ppl.models.structure import Structure
 
@@ -26,8 +25,9 @@ type Values = dict[str, jax.Array]
 """A position after its soft thresholds."""
 
 
-def log_scale_prior(log_scales: jax.Array) -> jax.Array:
-    return -(((log_scales - LOG_SCALE_MEAN) / LOG_SCALE_SD) ** 2) / 2
+def log_scale_prior(network: Network, log_scales: jax.Array) -> jax.Array:
+    mean, sd = network.slab.log_scale_law
+    return -(((log_scales - mean) / sd) ** 2) / 2
 
 
 def _membership(owners: np.ndarray, n_owners: int) -> np.ndarray:
@@ -98,7 +98,7 @@ class Density:
             thetas[network.name] = network.signed(slab, jnp) * multipliers(network, values)
             log_prior += network.slab.distribution().log_prob(slab).sum()
             if network.slab.is_learned:
-                log_prior += log_scale_prior(free.pop(network.site("slab_scale"))).sum()
+                log_prior += log_scale_prior(network, free.pop(network.site("slab_scale"))).sum()
             if network.gates is not None:
                 log_prior -= jnp.abs(free.pop(network.site("gate"))).sum()
         return (thetas, free), log_prior

@@ -75,7 +75,9 @@ def rescaled(network: Network, values: Values, randoms: Randoms) -> Values:
         values[network.site("gate")] = gates * jnp.exp(logs)
     if (scales := values.get(network.site("slab_scale"))) is not None:
         values[network.site("slab_scale")] += log_factors(
-            of_scales, scales, lambda logs: log_scale_prior(scales + logs) - log_scale_prior(scales)
+            of_scales,
+            scales,
+            lambda logs: log_scale_prior(network, scales + logs) - log_scale_prior(network, scales),
         )
     return values
 

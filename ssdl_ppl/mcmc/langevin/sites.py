@@ -10,7 +10,6 @@ from ssdl_ppl._runtime.types import Array
 from ssdl_ppl.distributions.flat_top import soft_threshold
 from ssdl_ppl.mcmc.langevin.density import Density, Values
 from ssdl_ppl.mcmc.langevin.kernel import State
-from ssdl_ppl.models.slabs.gaussian import LOG_SCALE_MEAN
 from ssdl_ppl.models.structure import Structure
 
 
@@ -48,7 +47,9 @@ def prior_values(structure: Structure, key: jax.Array) -> Values:
         unthresholded = network.unthresholded_prior().sample(jax.random.fold_in(key, number))
         values[network.site("unthresholded")] = soft_threshold(unthresholded, network.half_width)
         if network.slab.is_learned:
-            values[network.site("slab_scale")] = jnp.full(network.n_scales, LOG_SCALE_MEAN)
+            values[network.site("slab_scale")] = jnp.full(
+                network.n_scales, network.slab.log_scale_law[0]
+            )
         if network.gates is not None:
             n_gates = network.gates.n_gates(network.architecture.n_features)
             values[network.site("gate")] = jnp.full(n_gates, first_strength(n_gates))

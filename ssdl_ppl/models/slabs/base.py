@@ -52,6 +52,11 @@ class Slab(ABC):
     """
 
     @property
+    def log_scale_law(self) -> tuple[float, float]:
+        """The mean and sd of the logarithm of a learned scale."""
+        raise NotImplementedError
+
+    @property
     def is_learned(self) -> bool:
         """Whether the site `slab_scale` multiplies it."""
         return False

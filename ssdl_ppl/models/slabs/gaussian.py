@@ -16,7 +16,7 @@ from ssdl_ppl.distributions.hashed_noise import Noise
 from ssdl_ppl.distributions.normal_divergence import log_scale, normal_kl, normal_log_ratio
 from ssdl_ppl.models.slabs.base import SPREAD_GAIN, Scale, Slab, checked_scale, site_scale
 
-LOG_SCALE_MEAN, LOG_SCALE_SD = -1.0, 1.0
+_LOG_SCALE_MEAN, _LOG_SCALE_SD = -1.0, 1.0
 """Of a learned scale's log-normal prior, which suits inputs and outputs of about unit size."""
 
 
@@ -34,6 +34,9 @@ class GaussianSlab(Slab):
         With "learned" the site `slab` is standard normal, and the site `slab_scale` multiplies the
         weights. It has a LogNormal(-1, 1) entry for each hidden layer, for each output's weights,
         and for each output and band of frequencies of the additive path. Biases stay N(0, 1).
+    depth : float
+        For learned scales, which may then be far smaller, as faint effects in a long table need.
+        Their prior is LogNormal(-1 - depth, 1 + depth / 3).
 
     Examples
     --------
@@ -44,8 +47,16 @@ class GaussianSlab(Slab):
     """
 
     scale: Scale | Literal["learned"] = 1.0
+    depth: float = 0.0
+
+    def __repr__(self) -> str:
+        """Checkpoints know their model by this text, so a depth of 0 is left out."""
+        return f"GaussianSlab(scale={self.scale!r}{f', depth={self.depth}' * bool(self.depth)})"
 
     def __post_init__(self) -> None:
+        if self.depth:
+            checks.one_of("With a depth, scale", self.scale, ("learned",))
+            object.__setattr__(self, "depth", checks.positive_number("depth", self.depth))
         if isinstance(self.scale, str):
             checks.one_of("A scale that is no number", self.scale, ("learned",))
         else:
@@ -54,6 +65,10 @@ class GaussianSlab(Slab):
     @property
     def is_learned(self) -> bool:
         return isinstance(self.scale, str)
+
+    @property
+    def log_scale_law(self) -> tuple[float, float]:
+        return _LOG_SCALE_MEAN - self.depth, _LOG_SCALE_SD + self.depth / 3
 
     @property
     def sd(self) -> float:
@@ -75,12 +90,16 @@ class GaussianSlab(Slab):
 
 def _flattened(slab: GaussianSlab) -> tuple[list[object], object]:
     """A number is traced, so that another one compiles nothing."""
-    return ([], slab.scale) if isinstance(slab.scale, str | tuple) else ([slab.scale], None)
+    return (
+        ([], (slab.scale, slab.depth))
+        if isinstance(slab.scale, str | tuple)
+        else ([slab.scale], None)
+    )
 
 
-def _unflattened(static_scale: object, children: Sequence[object]) -> GaussianSlab:
+def _unflattened(static: tuple[object, float] | None, children: Sequence[object]) -> GaussianSlab:
     slab = object.__new__(GaussianSlab)
-    vars(slab)["scale"] = static_scale or children[0]
+    vars(slab)["scale"], vars(slab)["depth"] = static or (children[0], 0.0)
     return slab
 
 
