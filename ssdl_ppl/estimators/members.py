@@ -33,6 +33,8 @@ from ssdl_ppl.tables.imputation import Imputation
 
 _N_GUIDES = 4
 """Enough to show whether guides agree. Each costs as much as the first."""
+_FAINT_HIDDEN = (4,)
+"""A very faint signal cannot inform more units, and each makes it dearer to open a gate."""
 _CHAIN_OPTIONS = ("n_warmup", "n_draws", "thinning", "target_accept")
 """The `mcmc_options` that the default's chains take."""
 _MOST_SINGLE_TOTAL = 1e10
@@ -68,6 +70,7 @@ def _short_chains(
             f"mcmc_options has {sorted(others)}, which is for method='mcmc'. The default's "
             f"chains take {', '.join(_CHAIN_OPTIONS)}, and their number is n_members."
         )
+    options["faint_hidden"] = _FAINT_HIDDEN if is_auto(params["hidden"]) else None
     effort = params["n_steps"], most_chains, params["precision"]
     chains = fit_many_chains(problem, *effort, seed, params["n_jobs"], params["verbose"], **options)
     source, report = chains.source, replace(chains.diagnostics, method="svi+mcmc")

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from ssdl_ppl.mcmc.langevin.sampler import LangevinSampler
 from ssdl_ppl.mcmc.sampler import Run, by_chain, in_batches
 from ssdl_ppl.mcmc.starts import sharp_peak
 from ssdl_ppl.mcmc.starts.default import Starts
+from ssdl_ppl.models.bnn import SparseBNN
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.posterior import diagnostics
 from ssdl_ppl.posterior.results import MCMCPosterior
@@ -29,6 +30,8 @@ from ssdl_ppl.posterior.results import MCMCPosterior
 _FIRST_CHAINS, _FEWEST_TRANSITIONS = 4, 30
 _FAINT, _FAINT_TRANSITIONS, _FAINT_WORK = 1.0, 90, 3.5e10
 """From this faintness gates mix, but need time: so many transitions, or this over the work."""
+_VERY_FAINT = 3.0
+"""The outputs then vary by a tenth of the noise's sd, or less."""
 _FULL_WORK, _MOST_SHARE = 4e5, 0.75
 """A chain takes n_steps × √(this / `gradient_work`) gradients, but at most this share of them."""
 _LEAST_ERROR_SHARE = 0.25
@@ -126,9 +129,13 @@ def fit_many_chains(
     n_jobs: int | None,
     show: bool | None,
     target_accept: float | None = None,
+    faint_hidden: tuple[int, ...] | None = None,
     **lengths: Any,
 ) -> MCMCPosterior:
-    """`problem` has a gated `SparseBNN` with an `active_share`. The rest is as in `fit_mcmc`."""
+    """`problem` has a gated `SparseBNN` with an `active_share`. The rest is as in `fit_mcmc`.
+
+    If a pilot finds the signal very faint, any `faint_hidden` replace the model's layers.
+    """
     structure = problem.structure()
     work = gradient_work(problem.n_rows, structure.networks)
     plan = Plan.first(work, n_steps, most_chains, precision, **lengths)
@@ -143,6 +150,12 @@ def fit_many_chains(
     with progress_bar("Preparing", 1, show=show) as advance:
         starts: Starts = run_all(lambda job: job(), jobs, n_jobs, local=True)[0]
         advance(1)
+    if faint_hidden and starts.faintness > _VERY_FAINT:
+        smaller = replace(
+            problem, program=cast(SparseBNN, problem.model).varied(hidden=faint_hidden)
+        )
+        effort = n_steps, most_chains, precision, seed, n_jobs, show
+        return fit_many_chains(smaller, *effort, target_accept, **lengths)
     if starts.faintness > _FAINT:
         plan = Plan.first(work, n_steps, most_chains, precision, is_faint=True, **lengths)
         sampler = replace(sampler, chain=replace(sampler.chain, n_warmup=plan.n_warmup))
