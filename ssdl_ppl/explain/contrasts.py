@@ -74,7 +74,7 @@ def contrast_table(
                 rows = slice(start, start + _BLOCK_ROWS)
                 with held_back(DataWarning):
                     X = fitted.design(moved[rows], None, None if groups is None else groups[rows])
-                by_draw = fitted.expectations.at(fitted.for_points(X))
+                by_draw = fitted.expectations.at(replace(fitted.for_points(X), is_averaged=True))
                 total = total + np.tensordot(shares[:, rows], by_draw, 1)
                 advance(len(X))
             return total

@@ -1,6 +1,7 @@
 """How a fitted estimator's prediction varies with one input."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import batched
 
 import numpy as np
@@ -150,6 +151,10 @@ def partial_dependence(
                     for member, rest, shares in zip(members, rests, moved, strict=True)
                 ]
                 known, numbers = own.given(outputs)
+                if own.mixture.groups is not None:  # A row keeps its new group at every point.
+                    new = np.tile(-1 - start - np.arange(len(X)), len(batch))
+                    new = np.repeat(new[:, None], own.mixture.groups.sds.shape[1], axis=1)
+                    numbers = replace(numbers, groups=new, is_averaged=True)
                 by_draw, predicted = known.with_predictions(numbers)
                 both = np.concatenate([by_draw, predicted[:, None]], axis=1)
                 sums += [part.sum(0) for part in np.split(both, len(batch))]

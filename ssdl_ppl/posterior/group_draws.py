@@ -25,15 +25,26 @@ class GroupDraws(NamedTuple):
     def of(cls, effects: np.ndarray, sds: np.ndarray) -> Self:
         return cls(effects, sds, sds * even_normals(sds.shape, 0))
 
-    def shifts(self, places: np.ndarray | None, rows: np.ndarray, seed: int | None) -> np.ndarray:
+    def shifts(
+        self,
+        places: np.ndarray | None,
+        rows: np.ndarray,
+        seed: int | None,
+        *,
+        in_turn: bool = False,
+    ) -> np.ndarray:
         """(draws, rows, moved outputs). With a `seed`, different new groups are independent.
 
-        Without one they are alike, which no summary of a single row can show.
+        Without one they are alike, which no summary of a single row can show. `in_turn`, they take
+        the even effects one after another, so that a mean over the rows is one over the groups.
         """
         n_draws, n_groupings, width = self.sds.shape
         places = np.tile(-1 - rows[:, None], n_groupings) if places is None else places
         new = self.new_effects[:, None]
-        if seed is not None:
+        if in_turn:
+            turns = (np.arange(n_draws)[:, None, None] - places) % n_draws
+            new = self.new_effects[turns, np.arange(n_groupings)]
+        elif seed is not None:
             normals = np.zeros((n_draws, *places.shape, width))
             for row, grouping in np.argwhere(places < 0):
                 rng = np.random.default_rng([seed, int(grouping), -int(places[row, grouping])])

@@ -290,7 +290,9 @@ class Mixture:
             outputs = self._completed([forward(inputs) for forward in forwards], X, rows)
             if groups is not None:
                 places = None if X.groups is None else X.groups[rows]
-                shifts = np.split(groups.shifts(places, rows, options.get("seed")), ends)
+                shifts = np.split(
+                    groups.shifts(places, rows, options.get("seed"), in_turn=X.is_averaged), ends
+                )
                 outputs = [
                     shifted(*own, self.likelihood) for own in zip(outputs, shifts, strict=True)
                 ]

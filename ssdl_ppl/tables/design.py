@@ -29,6 +29,8 @@ class Design:
     exposure: np.ndarray | None = None
     groups: np.ndarray | None = None
     """As `Groupings.places` gives them. Without them, every row is of new groups."""
+    is_averaged: bool = False
+    """Whether only means over the rows are wanted, in which new groups' effects cancel."""
     levelled: "Design | None" = None
     """If the draws differ in how far a trend goes on to some row: the same, where it levels off."""
 

@@ -71,6 +71,14 @@ def test_each_new_group_is_drawn_by_itself(fit):
     assert np.abs(np.corrcoef(draws.T)[0, 2:]).max() < 0.2
 
 
+def test_new_groups_cancel_in_a_mean_over_the_rows(fit):
+    X = pupils(np.arange(600) % 40, 1)[0]
+    curve = fit.partial_dependence(X, 0, n_points=3).iloc[1]
+    X[:, 0] = curve["value"]
+    assert curve["mean"] == pytest.approx(fit.predict(X).mean(), abs=0.1)
+    assert curve["upper"] - curve["lower"] < fit.group_sd_["estimate"].item()
+
+
 def test_a_saved_fit_knows_its_groups(fit, tmp_path):
     fit.save(tmp_path / "fit")
     opened, (X, y, school) = ssdl_ppl.load(tmp_path / "fit"), pupils(np.arange(30, 50), 3)
