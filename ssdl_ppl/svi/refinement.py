@@ -34,10 +34,10 @@ _BUDGETS = {"default": 1e8, "best": 6e8}
 """Transitions × their work, of all chains: a few seconds of a core, and about twenty."""
 _MOST_CHAINS, _FEWEST_CHAINS = 8, 2
 """More chains start in more modes, and each needs a warm-up."""
-_BLOCK, _MOST_BLOCKS = 50, 12
-"""The sampler moves in blocks of this many transitions. The first is warm-up."""
-_N_TEMPERATURES = {"default": 1, "best": 3}
-"""Hotter rungs find the modes that no start has."""
+_BLOCK, _MOST_BLOCKS = 50, {"default": 12, "best": 30}
+"""A chain moves in blocks of this many transitions, after one of warm-up."""
+_RUNGS = (3, 5)
+"""The fewest and the most temperatures for the best guide. Hot ones find the rare modes."""
 
 
 def transition_work(n_rows: int, structure: Structure) -> float:
@@ -65,11 +65,13 @@ def refined(
 ) -> RefinedPosterior:
     """`problem` may have an `active_share`, where `counted`, which `fit` is of, has an exact S."""
     started, rng = time.perf_counter(), np.random.default_rng([fit.seed or 0, 2**31])
-    n_temperatures = _N_TEMPERATURES[quality] if counted is problem else 1
-    block_work = _BLOCK * n_temperatures * transition_work(problem.n_rows, problem.structure())
-    n_blocks = _BUDGETS[quality] / block_work
+    n_blocks = _BUDGETS[quality] / _BLOCK / transition_work(problem.n_rows, problem.structure())
+    n_temperatures = 1
+    if quality == "best" and counted is problem:
+        n_temperatures = int(np.clip(n_blocks / _MOST_CHAINS / _MOST_BLOCKS[quality], *_RUNGS))
+    n_blocks /= n_temperatures
     n_chains = int(np.clip(n_blocks // 4, _FEWEST_CHAINS, _MOST_CHAINS))
-    n_draws = _BLOCK * int(np.clip(n_blocks // n_chains - 1, 1, _MOST_BLOCKS))
+    n_draws = _BLOCK * int(np.clip(n_blocks // n_chains - 1, 1, _MOST_BLOCKS[quality]))
     report = fit.report
     if quality == "best":
         components = fit.source.components
