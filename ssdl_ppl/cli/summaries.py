@@ -110,7 +110,7 @@ def group_units(estimator: "SparseEstimator") -> str:
     if law.target == "label":
         return "in log odds"
     if law.target == "real" and estimator.fitted_.link != "exp":
-        return "in the target's units"
+        return f"in the units of {estimator.provenance_.get('target') or 'the target'}"
     return (
         "on the scale of a logit" if type(law).__name__ == "Bounded" else "on a logarithmic scale"
     )

@@ -71,6 +71,9 @@ def described(name: str, table: pd.DataFrame) -> str:
             f"Of the values of {name} shown, {subject} is highest for “{values[top]}”, at "
             f"{written(mean[top])}, and lowest for “{values[bottom]}”, at {written(mean[bottom])}."
         )
+    if table["value"].dtype.kind == "f":  # Points of a grid, whose last digits mean nothing.
+        decimals = 1 - int(np.floor(np.log10(np.ptp(table["value"]) or 1)))
+        values = list(map(cell_text, table["value"].round(decimals)))
     stops, least = [0, len(mean) - 1], _LEAST_TURN * np.ptp(mean)
     stops += [top] * int(mean[top] - max(mean[[0, -1]]) > least)
     stops += [bottom] * int(min(mean[[0, -1]]) - mean[bottom] > least)
