@@ -101,9 +101,9 @@ class FunctionDraws:
 
     def digest(self) -> str:
         """Of all that a comparison reads but the time, which no two runs share."""
-        record = self.to_record() | {"seconds": None}
+        record = self.to_record() | {"seconds": None, "sites": list(self.sites)}
         arrays = [record.pop(name) for name in ("f", "inclusion")]
-        arrays += record.pop("sites").values()
+        arrays += self.sites.values()
         return digest_of((record, [x is None or joblib.hash(x.tobytes()) for x in arrays]))
 
     def to_record(self) -> Record:

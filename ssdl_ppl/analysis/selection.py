@@ -299,7 +299,7 @@ class _Search:
             )
         except Exception as error:  # One failed candidate must not end the search.
             return f"{type(error).__name__}: {error}"
-        return self._named(fit)
+        return self._named(cast(GuidePosterior, fit))
 
     def _named(self, fit: GuidePosterior) -> GuidePosterior:
         return replace(fit, context=replace(fit.context, columns=self.columns))

@@ -158,7 +158,7 @@ def _of_tree(tree: xr.DataTree, name: str, X: TableLike, n_draws: int) -> Functi
         identity = Identity(**json.loads(group.attrs["identity"]))
     draws = FunctionDraws(f, str(group.attrs.get("method", "DataTree")), identity=identity)
     if "posterior" in tree.children:
-        draws = replace(draws, sites=_other_variables(tree["posterior"], n_draws))
+        draws = replace(draws, sites=_other_variables(tree.children["posterior"], n_draws))
     if "included" in group and group["included"].dims == ("chain", "draw", "feature"):
         draws = replace(draws, inclusion=np.asarray(group["included"]).mean((0, 1)))
     if "sample_stats" in tree.children and "diverging" in tree["sample_stats"]:

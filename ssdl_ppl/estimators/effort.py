@@ -50,9 +50,9 @@ def error_against_time(
     shown, data = problem.X[:: -(-problem.n_rows // _MOST_ROWS)], (problem.X, problem.targets)
 
     def chains(count: int, length: int = 1, own_seed: int = seed) -> Posterior:
-        kept = {"n_draws": max(length * n_steps // 45, 4)}
+        n_draws = max(length * n_steps // 45, 4)  # With a length of 1, as the default has at most.
         effort = n_steps, count, _UNREACHABLE, own_seed
-        return fit_many_chains(problem, *effort, None, False, None, **kept)
+        return fit_many_chains(problem, *effort, None, False, n_draws=n_draws)
 
     def draws_of(fit: Posterior) -> FunctionDraws:
         f = fit.sample_outputs(shown, _N_DRAWS).reshape(1, _N_DRAWS, len(shown), -1)

@@ -79,7 +79,7 @@ def plot_effect(
     if len(curves) > 1:
         labels = [short(label) for label, _ in curves]
         legend = figure.legend(lines, labels, loc="outside upper center", ncols=5, frameon=False)
-        legend.set_title(None if second_name is None else short(second_name, 50))
+        legend.set_title("" if second_name is None else short(second_name, 50))
         for text in (legend.get_title(), *legend.get_texts()):
             text.set_parse_math(False)
     if notes:

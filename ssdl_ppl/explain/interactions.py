@@ -45,7 +45,8 @@ def interaction_table(
 
     def predicted(*traded: int) -> np.ndarray:
         """(rows, draws, outputs), with the prediction as one more draw."""
-        rows = np.where(np.isin(range(codes.shape[1]), traded), second, first)
+        rows = first.copy()
+        rows[:, list(traded)] = second[:, list(traded)]
         by_draw, pooled = few.with_predictions(Design(fitted.inputs.standardised(rows)))
         values = fitted.as_explained(np.concatenate([by_draw, pooled[:, None]], axis=1))
         return np.log(values) if fitted.link == "exp" else values

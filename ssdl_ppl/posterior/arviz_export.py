@@ -74,10 +74,10 @@ def tree_of(
         variables[latent.name] = (_DRAWN + dims, draws[latent.name])
 
     for name, values in source.deterministic(problem, sites).items():
-        dims = [
+        dims = tuple(
             "row" if not axis and size == problem.n_rows else f"{name}_dim_{axis}"
             for axis, size in enumerate(values.shape[1:])
-        ]
+        )
         variables.setdefault(name, ((*_DRAWN, *dims), values.reshape(*shape, *values.shape[1:])))
 
     log_likelihood = replicates = None

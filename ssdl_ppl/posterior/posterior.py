@@ -145,14 +145,8 @@ class Posterior(ABC):
         if type(self.model) is SparseBNN or self.context.has_changed():
             return {}
         blank = self.context.blank_problem().current()
-        problems = [
-            replace(
-                blank,
-                X=blank.X + fill,
-                y=blank.y + fill if blank.targets.dtype.kind == "f" else blank.y,
-            )
-            for fill in (1.0, np.nan)
-        ]
+        y, is_real = blank.targets, blank.targets.dtype.kind == "f"
+        problems = [replace(blank, X=blank.X + x, y=y + x if is_real else y) for x in (1.0, np.nan)]
         first = {name: values[:1] for name, values in sites.items()}
         known, unknown = (self.source.deterministic(own, first) for own in problems)
         if not (names := [name for name in known if np.array_equal(known[name], unknown[name])]):

@@ -93,6 +93,6 @@ class Starts:
             at_once(self._fitted, firsts) if seeds[1:] else [jax.device_get(self._fitted(*firsts))]
         )
         return [
-            self.groups.put_in(self.view.widened(mean_field.drawn(narrow, *own, rng), rng))
-            for own, rng in zip(factors, rngs, strict=True)
+            self.groups.put_in(self.view.widened(mean_field.drawn(narrow, means, sds, rng), rng))
+            for (means, sds), rng in zip(factors, rngs, strict=True)
         ]

@@ -88,7 +88,7 @@ class GaussianSlab(Slab):
         return mean, np.log(sd / self.sd) / SPREAD_GAIN
 
 
-def _flattened(slab: GaussianSlab) -> tuple[list[object], object]:
+def _flattened(slab: GaussianSlab) -> tuple[list[object], tuple[object, float] | None]:
     """A number is traced, so that another one compiles nothing."""
     return (
         ([], (slab.scale, slab.depth))
