@@ -101,9 +101,9 @@ class FunctionDraws:
 
     def digest(self) -> str:
         """Of all that a comparison reads but the time, which no two runs share."""
-        record = self.to_record() | {"seconds": None, "sites": list(self.sites)}
-        arrays = [record.pop(name) for name in ("f", "inclusion")]
-        arrays += self.sites.values()
+        arrays = [self.f, self.inclusion, *self.sites.values()]
+        record = self.to_record() | dict.fromkeys(("seconds", "f", "inclusion"))
+        record["sites"] = list(self.sites)
         return digest_of((record, [x is None or joblib.hash(x.tobytes()) for x in arrays]))
 
     def to_record(self) -> Record:

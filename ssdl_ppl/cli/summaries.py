@@ -118,7 +118,7 @@ def group_units(estimator: "SparseEstimator") -> str:
 
 def group_rows(estimator: "SparseEstimator") -> list[tuple[str, ...]]:
     """Under `GROUP_HEADER`."""
-    groupings, rows = estimator.fitted_.required_groupings(), []
+    groupings, rows = estimator.fitted_.required_groupings(), list[tuple[str, ...]]()
     counts = dict(zip(groupings.names, groupings.n_groups, strict=True))
     for name, estimate, *ends in estimator.group_sd_.itertuples():
         label = f"{name} ({ends.pop()})" if len(ends) > 2 else name

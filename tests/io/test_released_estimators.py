@@ -1,4 +1,4 @@
-"""Estimators that were saved in formats 3 and 4, and what they said of four rows then."""
+"""Estimators that were saved in formats 3 to 5, and what they said of four rows then."""
 
 import json
 
@@ -39,3 +39,9 @@ def test_the_default_of_format_3_is_still_the_default_when_fitted_again():
     opened = ssdl_ppl.load(FILES / "v3_default_regressor.ssdl")
     assert (opened.method, opened.precision) == ("auto", 0.25)
     assert np.isnan(opened.diagnostics_.monte_carlo_error)
+
+
+def test_a_file_of_format_5_knows_its_groups():
+    opened = ssdl_ppl.load(FILES / "v5_grouped_regressor.ssdl")
+    north, south = (opened.predict(ROWS, groups=[name] * 4) for name in ("north", "south"))
+    assert_allclose(north - south, 3, atol=0.3)

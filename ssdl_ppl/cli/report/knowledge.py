@@ -1,5 +1,7 @@
 """What the page says of groups, of the inputs that were kept in, and of those that act one way."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -57,7 +59,7 @@ def changes(estimator: SparseEstimator, data: TrainingData) -> list[list[str]]:
         column = data.X.iloc[:, place]
         first, *others = _values_to_compare(column.dropna())
         for other in others:
-            about = {"groups": data.groups, "sample_weight": data.weights}
+            about: dict[str, Any] = {"groups": data.groups, "sample_weight": data.weights}
             change = f"from {cell_text(first, column)} to {cell_text(other, column)}"
             for _, found in estimator.contrast(data.X, place, first, other, **about).iterrows():
                 label = f", for “{found['label']}”" if "label" in found else ""
