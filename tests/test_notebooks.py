@@ -43,7 +43,14 @@ def test_it_is_committed_with_its_figures(path):
 
 
 @pytest.mark.slow
-@each_notebook
+@pytest.mark.parametrize(
+    "path",
+    # These three take a minute or more each.
+    [
+        pytest.param(x, id=x.stem, marks=[pytest.mark.exhaustive] * (x.name[0] in "235"))
+        for x in NOTEBOOKS
+    ],
+)
 def test_it_runs(path, tmp_path):
     import nbformat
 

@@ -19,7 +19,7 @@ def run(monkeypatch):
     return lambda name, folder=GUIDES: runpy.run_path(str(folder / f"{name}.py"))
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", ["moments", "relaxed", "enumerated", "full_covariance"])
 def test_one_family(run, name):
     result = run(name)["result"]
@@ -56,7 +56,7 @@ def test_the_classification_model(run):
     assert result["error"] < 0.08
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_model_of_grouped_counts(run):
     result = run("grouped_counts", MODELS)
     assert used(result) == [0]

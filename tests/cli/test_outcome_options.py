@@ -136,7 +136,7 @@ def fitted(run, options):
     with open("r.html", encoding="utf-8") as file:
         page = BeautifulSoup(file, "html.parser")
     assert [heading.text.split()[0] for heading in page("h2")] == [
-        *("How", "Can", "What", "Why", "Technical")
+        *("How", "Can", "What", "Do", "Why", "Technical")
     ]
     assert not page("i") + page("yes")
     text = page.body.get_text()
@@ -182,6 +182,7 @@ def test_a_report_shows_no_row_unless_it_is_asked(run, table):
         "How",
         "Can",
         "What",
+        "Do",
         "Technical",
     ]
     assert "of the file" not in page.body.get_text()

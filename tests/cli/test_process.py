@@ -77,6 +77,7 @@ def predict(tmp_path, before="", **variables):
     return subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, check=True)
 
 
+@pytest.mark.exhaustive
 def test_a_command_needs_no_home_folder(tmp_path):
     no_account = "import atexit, pathlib, pwd; pwd.getpwuid = {}.__getitem__"
     # ArviZ asks for it as it is imported.
@@ -93,6 +94,7 @@ def test_the_cache_drops_old_entries_to_stay_within_its_limit(tmp_path):
     assert 0 < sum(entry.stat().st_size for entry in folder.glob("*-cache")) < 250_000_000
 
 
+@pytest.mark.exhaustive
 def test_a_damaged_cache_is_mended_in_silence(tmp_path):
     first = predict(tmp_path, JAX_COMPILATION_CACHE_DIR="cache")
     for entry in (entries := list((tmp_path / "cache").glob("*-cache"))):

@@ -115,7 +115,7 @@ def test_near_twins_share_their_probability_and_a_credible_set():
     assert estimator.credible_sets()["columns"].tolist() == [("c",), ("a", "b")]
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_column_that_the_shortlist_misses_still_enters(monkeypatch):
     monkeypatch.setattr(screening, "shortlist", lambda X, y, is_label: (np.arange(64), [3]))
     rng = np.random.default_rng(0)

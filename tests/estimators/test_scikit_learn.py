@@ -26,7 +26,14 @@ def _times(y):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", [SparseBNNRegressor, SparseBNNClassifier, AllObserved])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        SparseBNNRegressor,
+        SparseBNNClassifier,
+        pytest.param(AllObserved, marks=pytest.mark.exhaustive),
+    ],
+)
 @pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")
 def test_scikit_learns_checks(kind):
     estimator = kind(hidden=(), n_members=1, n_steps=600, mcmc_options={"n_draws": 20})

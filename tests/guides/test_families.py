@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 
 def fit(model, X, y, mask, covariance, **options):
     guide = SpikeSlabGuide(model, mask=mask, covariance=covariance)
-    return fit_svi(model, X, y, guide=guide, progress=False, **options)
+    return fit_svi(model, X, y, guide=guide, n_components=1, progress=False, **options)
 
 
 @cache

@@ -97,7 +97,7 @@ def test_limits_that_are_given():
         Bounded(1, 1)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.filterwarnings("ignore::ssdl_ppl.ConvergenceWarning")
 def test_a_percentage_that_is_heaped_at_100(tmp_path):
     rng = np.random.default_rng(0)

@@ -27,7 +27,7 @@ for kernel in (
 """
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_parallel_run_can_be_pickled():
     subprocess.run(
         [sys.executable, "-c", SCRIPT], env=os.environ | {"JAX_NUM_CPU_DEVICES": "2"}, check=True

@@ -139,6 +139,7 @@ def test_numpyro_measures_the_same_elbo(slab):
     assert_numpyro_elbo_agrees(fit, X, Y)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("slab", CASES, ids=repr)
 def test_mcmc_finds_the_posterior(slab):
     assert_is_the_posterior(fit_mcmc(linear(slab), X, Y, n_draws=2000, progress=False))

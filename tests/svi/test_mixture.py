@@ -31,7 +31,9 @@ def mixture(letter):
     return fit_svi(*tiny_case(letter)[:3], n_components=4, n_steps=3000, progress=False)
 
 
-@pytest.mark.parametrize("letter", "abcd")
+@pytest.mark.parametrize(
+    "letter", ["b", *(pytest.param(x, marks=pytest.mark.exhaustive) for x in "acd")]
+)
 def test_a_mixtures_elbo_is_a_bound_and_beats_one_guides(letter):
     model, X, y, truth = tiny_case(letter)
     found, single = mixture(letter), fit_svi(model, X, y, n_starts=2, n_steps=3000, progress=False)
@@ -57,6 +59,7 @@ def test_a_mixture_is_a_posterior_like_any_other(tmp_path):
     assert fit_svi(model, X, y, init=again, progress=False).elbo > found.elbo - 5
 
 
+@pytest.mark.exhaustive
 def test_a_mixture_resumes_from_its_checkpoint(tmp_path):
     options = {
         "n_components": 4,
