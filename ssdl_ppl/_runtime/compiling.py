@@ -13,11 +13,14 @@ handler_lock = threading.RLock()
 
 
 def jit_loop[R](
-    function: Callable[..., R], is_large: Callable[..., bool] = lambda first: False
+    function: Callable[..., R],
+    is_large: Callable[..., bool] = lambda first: False,
+    reads_much: Callable[..., bool] = lambda first: False,
 ) -> Callable[..., R]:
     """`jax.jit` with `loop_options`, safe to call from several threads. It cannot be nested.
 
-    `is_large` tells from the first argument whether a product is worth spreading over the cores.
+    From the first argument, `is_large` tells whether a product is worth spreading over the cores,
+    and `reads_much` whether each step goes through megabytes of data.
     """
 
     @functools.wraps(function)
@@ -27,15 +30,15 @@ def jit_loop[R](
 
     # Deferred, because importing the package must not start JAX's backend.
     @functools.cache
-    def compiled(large: bool) -> Callable[..., R]:
-        return jax.jit(traced, compiler_options=private_apis.loop_options(large))
+    def compiled(large: bool, much: bool) -> Callable[..., R]:
+        return jax.jit(traced, compiler_options=private_apis.loop_options(large, much))
 
     setup_lock = threading.Lock()
 
     @functools.wraps(function)
     def call(*args: object, **kwargs: object) -> R:
         with setup_lock:
-            jitted = compiled(is_large(args[0]))
+            jitted = compiled(is_large(args[0]), reads_much(args[0]))
         return jitted(*args, **kwargs)
 
     return call

@@ -15,18 +15,22 @@ from ssdl_ppl._runtime.types import Array, Message
 
 
 @functools.cache
-def loop_options(is_large: bool) -> dict[str, str | int]:
+def loop_options(is_large: bool, reads_much: bool) -> dict[str, str | int]:
     """Compiler options for a long loop of operations that are small unless `is_large`.
 
     By default XLA spreads one step over the CPU's cores, and the hand-overs take longer than the
     work: this order, on one thread, halves the time of a step. Level 1 compiles sooner and runs as
-    fast. The options are not public, so they are tried first.
+    fast. XLA's YNNPACK kernels save up to a quarter, but take aligned scratch memory at every call,
+    which glibc fails to reuse while two loops run at once. A loop that `reads_much` would lose
+    gigabytes to that, so it goes without. The options are not public, so they are tried first.
     """
     options: dict[str, str | int] = {
         "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
         "xla_cpu_multi_thread_eigen": is_large,
         "xla_backend_optimization_level": 1,
     }
+    if reads_much:
+        options["xla_cpu_experimental_ynn_fusion_type"] = ""
     try:
         jax.jit(lambda: None).lower().compile(options)
     except jax.errors.JaxRuntimeError:

@@ -15,7 +15,17 @@ from ssdl_ppl._runtime import private_apis
 
 @pytest.mark.parametrize("is_large", [False, True])
 def test_xla_still_takes_the_loop_options(is_large):
-    assert private_apis.loop_options(is_large), "XLA refuses an option: steps will be half as fast"
+    options = private_apis.loop_options(is_large, reads_much=False)
+    assert options, "XLA refuses an option: steps will be half as fast"
+
+
+def test_a_loop_that_reads_much_has_no_kernels_that_lose_memory():
+    options = private_apis.loop_options(False, reads_much=True)
+    lowered = jax.jit(lambda x: (x @ x.T, x.sum(1))).lower(jnp.ones((600, 1500)))
+    assert options, "XLA refuses an option"
+    assert "ynn_fusion" not in lowered.compile(options).as_text(), (
+        "long tables will fill the memory"
+    )
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, Self
 
 import jax
@@ -34,6 +35,8 @@ from ssdl_ppl.posterior.stored_draws import LIVE_ROLES, LiveDraws, pooled
 
 _CHUNK_ROWS = 1536
 """Few enough that their hidden units stay in a CPU's cache."""
+_MUCH_DATA = 2e6
+"""In bytes. A block of transitions reads them 200 times, and could lose as much each time."""
 _DIAGNOSED_ROWS = 100
 """At most this many rows' predictions enter R-hat, the ESS and the Monte Carlo error."""
 
@@ -64,7 +67,11 @@ class Kept(NamedTuple):
         )
 
 
-@jit_loop
+def _reads_much(chain: Chain) -> bool:
+    return sum(getattr(x, "nbytes", 0) for x in jax.tree.leaves(chain.density)) > _MUCH_DATA
+
+
+@partial(jit_loop, reads_much=_reads_much)
 @devices.full_precision()
 def _advance(
     chain: Chain, state: State, key: jax.Array, length: int
