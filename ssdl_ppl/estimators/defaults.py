@@ -207,6 +207,11 @@ def model_for(
     return model
 
 
+def for_faint_signal(model: SparseBNN) -> SparseBNN:
+    """It cannot inform more units or terms, and each would make it dearer to open a gate."""
+    return model.varied(hidden=(4,), n_terms=min(model.n_terms, _FEWEST_TERMS))
+
+
 def _depth(n_rows: int) -> float:
     """The faintest effect that a table can show falls with the root of its rows.
 

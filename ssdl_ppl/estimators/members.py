@@ -1,7 +1,7 @@
 """The last steps of a fit: the members of the posterior, their record, and a verdict on them."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -11,7 +11,7 @@ from ssdl_ppl._runtime.jobs import run_all
 from ssdl_ppl._runtime.own_warnings import held_back, warn
 from ssdl_ppl._runtime.progress import progress_bar
 from ssdl_ppl.errors import ConvergenceWarning, InputError
-from ssdl_ppl.estimators.defaults import Params, is_auto
+from ssdl_ppl.estimators.defaults import Params, for_faint_signal, is_auto
 from ssdl_ppl.estimators.rows import Rows
 from ssdl_ppl.estimators.tasks import Task
 from ssdl_ppl.explain.fitted import Fitted, Predictor, column_draws
@@ -33,8 +33,6 @@ from ssdl_ppl.tables.imputation import Imputation
 
 _N_GUIDES = 4
 """Enough to show whether guides agree. Each costs as much as the first."""
-_FAINT_HIDDEN = (4,)
-"""A very faint signal cannot inform more units, and each makes it dearer to open a gate."""
 _CHAIN_OPTIONS = ("n_warmup", "n_draws", "thinning", "target_accept")
 """The `mcmc_options` that the default's chains take."""
 _MOST_SINGLE_TOTAL = 1e10
@@ -70,7 +68,8 @@ def _short_chains(
             f"mcmc_options has {sorted(others)}, which is for method='mcmc'. The default's "
             f"chains take {', '.join(_CHAIN_OPTIONS)}, and their number is n_members."
         )
-    options["faint_hidden"] = _FAINT_HIDDEN if is_auto(params["hidden"]) else None
+    if is_auto(params["hidden"]):
+        options["faint_model"] = for_faint_signal(cast(SparseBNN, problem.model))
     effort = params["n_steps"], most_chains, params["precision"]
     chains = fit_many_chains(problem, *effort, seed, params["n_jobs"], params["verbose"], **options)
     source, report = chains.source, replace(chains.diagnostics, method="svi+mcmc")

@@ -38,7 +38,8 @@ class SparseBNNRegressor(RegressorMixin, SparseEstimator):
     Parameters
     ----------
     hidden : "auto" or sequence of int
-        The hidden widths; by default (16, 16), or (32, 16) above 4,000 rows.
+        The hidden widths; by default (16, 16), or (32, 16) above 4,000 rows. A very faint
+        signal in more than 2,000 rows gets (4,).
     n_active : "auto" or int
         With "auto" each coefficient is active with probability ½. An integer S asks for the paper's
         prior, which has exactly S, has no gates or additive path, and takes the table as it is.

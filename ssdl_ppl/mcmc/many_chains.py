@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 
@@ -36,6 +36,8 @@ _FULL_WORK, _MOST_SHARE = 4e5, 0.75
 """A chain takes n_steps × √(this / `gradient_work`) gradients, but at most this share of them."""
 _LEAST_ERROR_SHARE = 0.25
 """Of the usual energy error. It widens a small table's posterior most, whose steps are cheap."""
+_FAINT_FULL_WORK, _FAINT_ERROR_SHARE = 1e8, 1 / 16
+"""As those, for a faint signal. Long steps would throw a chain off an effect and close its gate."""
 _BUDGET, _CONVERGING_BUDGET = 90, 14
 """In a core's nominal seconds: for all chains, and for lengthening the first to convergence."""
 _MARGIN = 0.9
@@ -129,12 +131,12 @@ def fit_many_chains(
     n_jobs: int | None,
     show: bool | None,
     target_accept: float | None = None,
-    faint_hidden: tuple[int, ...] | None = None,
+    faint_model: SparseBNN | None = None,
     **lengths: Any,
 ) -> MCMCPosterior:
     """`problem` has a gated `SparseBNN` with an `active_share`. The rest is as in `fit_mcmc`.
 
-    If a pilot finds the signal very faint, any `faint_hidden` replace the model's layers.
+    If a pilot finds the signal very faint, any `faint_model` replaces the problem's.
     """
     structure = problem.structure()
     work = gradient_work(problem.n_rows, structure.networks)
@@ -150,15 +152,17 @@ def fit_many_chains(
     with progress_bar("Preparing", 1, show=show) as advance:
         starts: Starts = run_all(lambda job: job(), jobs, n_jobs, local=True)[0]
         advance(1)
-    if faint_hidden and starts.faintness > _VERY_FAINT:
-        smaller = replace(
-            problem, program=cast(SparseBNN, problem.model).varied(hidden=faint_hidden)
-        )
+    if faint_model is not None and starts.faintness > _VERY_FAINT:
+        smaller = replace(problem, program=faint_model)
         effort = n_steps, most_chains, precision, seed, n_jobs, show
         return fit_many_chains(smaller, *effort, target_accept, **lengths)
     if starts.faintness > _FAINT:
         plan = Plan.first(work, n_steps, most_chains, precision, is_faint=True, **lengths)
-        sampler = replace(sampler, chain=replace(sampler.chain, n_warmup=plan.n_warmup))
+        if not target_accept:
+            care = min(max(work / _FAINT_FULL_WORK, _FAINT_ERROR_SHARE), 1)
+        energy_error = care * energy_error_for(target_accept)
+        chain = replace(sampler.chain, n_warmup=plan.n_warmup, energy_error=energy_error)
+        sampler = replace(sampler, chain=chain)
 
     def new_chains(advance: Advance, plan: Plan, numbers: list[int]) -> list[Run]:
         seeds = [int(np.random.default_rng([seed, number]).integers(2**31)) for number in numbers]

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from numpyro.infer import MCMC, NUTS
 from support import friedman
 
-from ssdl_ppl import ConvergenceWarning, SparseBNNRegressor, compare
+from ssdl_ppl import ConvergenceWarning, SparseBNNRegressor, compare, load
 from ssdl_ppl.estimators import tabular
 from ssdl_ppl.estimators.defaults import model_for
 from ssdl_ppl.likelihoods import Normal
@@ -103,6 +103,20 @@ def test_defaults_find_nothing_in_noise():
         for mean in (estimator.predict(X[500:]), y[:500].mean())
     ]
     assert errors[0] < 1.02 * errors[1]
+
+
+@pytest.mark.slow
+def test_a_faint_effect_in_a_long_table_is_found_by_a_smaller_network(tmp_path):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(12_000, 4))
+    f = 0.06 * X[:, 0]
+    estimator = SparseBNNRegressor(n_members=2, random_state=0).fit(X, f + rng.normal(size=len(f)))
+    model = estimator.posteriors_[0].model
+    assert (model.hidden, model.slab.depth) == ((4,), 0.5)
+    assert estimator.feature_inclusion_[0] > 0.9 > 0.5 > estimator.feature_inclusion_[1:].mean()
+    assert np.std(estimator.predict(X) - f) < 0.03
+    estimator.save(tmp_path / "faint.ssdl")
+    assert_allclose(load(tmp_path / "faint.ssdl").predict(X[:9]), estimator.predict(X[:9]))
 
 
 @pytest.mark.slow
