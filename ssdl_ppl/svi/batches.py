@@ -57,6 +57,10 @@ def for_training(problem: Problem, batch_size: int, sharding: NamedSharding | No
     return devices.copied_to_each(batched, sharding)
 
 
+def is_sharded(problem: Problem) -> bool:
+    return isinstance(problem.program, _Sharded)
+
+
 def _in_batches(problem: Problem, batch_size: int) -> Problem:
     """The problem whose model takes `batch_size` rows at random, and scales up their likelihood."""
     if batch_size == problem.n_rows:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssdl_ppl._runtime.jobs import run_all
 from ssdl_ppl.guides.factorised import FactorisedGuide
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.models.slabs.gaussian import GaussianSlab
@@ -14,7 +13,7 @@ from ssdl_ppl.models.structure import Structure
 from ssdl_ppl.svi.elbo import Estimate, exact_elbo
 from ssdl_ppl.svi.mixture_bound import Overlaps, weighted
 from ssdl_ppl.svi.schedule import Schedule
-from ssdl_ppl.svi.starts import Run, Runner, Start
+from ssdl_ppl.svi.starts import Run, Runner, Start, Training, trained
 
 STARTS_PER_COMPONENT = 2
 """The better half are kept. A good optimum is rare, and a poor one gets no weight."""
@@ -63,11 +62,11 @@ def continued(
         measure=partial(exact_elbo, runner.uploaded, guide, n_blocks=1),
     )
 
-    def trained(rank: int) -> Run:
+    def begun(rank: int) -> Training:
         start = Start(runner.trainer.guide, runs[rank].params)
-        return replace(later, start=start).run(first_number + rank)
+        return replace(later, start=start).begun(first_number + rank)
 
-    return run_all(trained, range(len(runs)), n_jobs, local=True)
+    return trained(later, begun, range(len(runs)), n_jobs)
 
 
 def mixed(

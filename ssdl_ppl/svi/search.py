@@ -1,7 +1,7 @@
 """How many starts `fit_svi` makes, and which of them it rewires."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +11,7 @@ from ssdl_ppl.posterior.reports import has_recurred
 from ssdl_ppl.svi import starts
 from ssdl_ppl.svi.best_start import Scored, scored
 from ssdl_ppl.svi.schedule import Schedule
-from ssdl_ppl.svi.starts import Run, Runner
+from ssdl_ppl.svi.starts import Run, Runner, Training
 
 # The default search. More work makes a poor optimum rarer.
 _WORK_OF_FIRST_ROUND = 3e5
@@ -76,17 +76,19 @@ class Search:
         return sorted(found, key=lambda own: -own.elbo)
 
     def _round(self, runner: Runner, numbers: Sequence[int]) -> list[Scored]:
-        def started(number: int) -> Scored:
-            return self._scored(runner.run(number), number)
+        found = sorted(self._trained(runner.begun, numbers), key=lambda own: -own.elbo)
+        best = {
+            self.n_most + 1 + number: own
+            for number, own in zip(numbers, found[: self.n_rewired], strict=False)
+            if not own.run.diverged
+        }
+        again = self._trained(lambda number: runner.rewired(number, best[number].run), list(best))
+        pairs = zip(best.values(), again, strict=True)
+        return [max(pair, key=lambda own: own.elbo) for pair in pairs] + found[len(best) :]
 
-        def rewired(rank: int) -> Scored:
-            number = self.n_most + 1 + numbers[rank]
-            again = self._scored(runner.rewire(number, found[rank].run), number)
-            return max(found[rank], again, key=lambda own: own.elbo)
-
-        found = sorted(run_all(started, numbers, self.n_jobs, local=True), key=lambda x: -x.elbo)
-        ranks = [rank for rank, own in enumerate(found[: self.n_rewired]) if not own.run.diverged]
-        return run_all(rewired, ranks, self.n_jobs, local=True) + found[len(ranks) :]
+    def _trained(self, begin: Callable[[int], Training], numbers: Sequence[int]) -> list[Scored]:
+        runs = zip(starts.trained(self.runner, begin, numbers, self.n_jobs), numbers, strict=True)
+        return run_all(lambda pair: self._scored(*pair), runs, self.n_jobs, local=True)
 
     def _scored(self, run: Run, number: int) -> Scored:
         if self.n_most == 1 and not self.n_rewired:

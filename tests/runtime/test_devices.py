@@ -12,12 +12,13 @@ from support import FILES, two_hinges
 
 from ssdl_ppl import SparseBNN, SparseNUTS, SpikeSlabGuide, fit_svi
 from ssdl_ppl._runtime import devices
+from ssdl_ppl._runtime.vectorising import at_once
 from ssdl_ppl.likelihoods import Gibbs
 from ssdl_ppl.models.problem import Problem
 from ssdl_ppl.pac_bayes import samplers
 from ssdl_ppl.pac_bayes.linear_model import LinearGibbs
 from ssdl_ppl.posterior.quantities import at_each_draw, outputs_of
-from ssdl_ppl.svi import elbo
+from ssdl_ppl.svi import elbo, starts
 from ssdl_ppl.svi.elbo import score_draws
 
 
@@ -86,6 +87,22 @@ def test_the_elbos_of_a_fit_share_one_upload_of_the_table(n_components, monkeypa
     assert len({table.unsafe_buffer_pointer() for table in tables}) == 1
 
 
+@pytest.mark.slow
+def test_an_accelerator_trains_all_starts_at_once_to_the_same_result(monkeypatch, tmp_path):
+    model, data = SparseBNN(10, (3,), 6, likelihood_power=0.9), two_hinges(100, 0)
+    options = {"n_starts": 3, "n_components": 1, "n_steps": 100, "batch_size": 50}
+    in_turn, counts = fit_svi(model, *data, **options, progress=False), set()
+    monkeypatch.setattr(devices, "accelerators", lambda: jax.devices()[:1])
+    monkeypatch.setattr(
+        starts, "at_once", lambda job, items: counts.add(len(items)) or at_once(job, items)
+    )
+    for _ in ("afresh", "from the checkpoint"):
+        together = fit_svi(model, *data, **options, checkpoint=tmp_path / "fit", progress=False)
+        assert_allclose(together.history.objective, in_turn.history.objective, rtol=1e-2)
+        assert_allclose(together.params["slab_loc"], in_turn.params["slab_loc"], atol=0.02)
+    assert counts == {3}
+
+
 @pytest.mark.gpu
 def test_full_precision_keeps_the_digits_of_float32():
     a, b = np.random.default_rng(0).normal(size=(2, 512, 512)).astype(np.float32)
@@ -121,6 +138,7 @@ placed = jobs.run_all(lambda item: jax.numpy.zeros(1).device.id, range(6), 2)
 assert placed == [0, 1, 2, 3, 0, 1], placed
 fits = jobs.run_all(lambda item: fit_svi(model, X, y, **options), range(2), 2)
 assert fits[0].elbo == fits[1].elbo == one.elbo
+assert fit_svi(model, X, y, **options | {"n_starts": 4}).elbo > one.elbo - 5 * one.elbo_se
 """
 
 
