@@ -68,7 +68,7 @@ def _short_chains(
             f"mcmc_options has {sorted(others)}, which is for method='mcmc'. The default's "
             f"chains take {', '.join(_CHAIN_OPTIONS)}, and their number is n_members."
         )
-    if is_auto(params["hidden"]):
+    if is_auto(params["hidden"]) and params["slab"] is None:
         options["faint_model"] = for_faint_signal(cast(SparseBNN, problem.model))
     effort = params["n_steps"], most_chains, params["precision"]
     chains = fit_many_chains(problem, *effort, seed, params["n_jobs"], params["verbose"], **options)

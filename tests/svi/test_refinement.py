@@ -124,10 +124,10 @@ def test_each_effort_raises_the_bound_and_none_passes_the_evidence(letter):
     assert case["log_Z_alpha"] - best.elbo < 1
     assert_allclose(best.inclusion_probability, case["inclusion_probability"], atol=0.06)
     f = Predictive(
-        model, guide=default.guide, params=default.params, num_samples=4000, return_sites=["f"]
+        model, guide=default.guide, params=default.params, num_samples=10**5, return_sites=["f"]
     )
     assert_allclose(
-        f(jax.random.key(0), X)["f"].std(0), default.sample_outputs(X, 4000).std(0), rtol=0.1
+        f(jax.random.key(0), X)["f"].std(0), default.sample_outputs(X, 10**5).std(0), rtol=0.1
     )
 
 
