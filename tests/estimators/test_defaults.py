@@ -106,6 +106,15 @@ def test_defaults_find_nothing_in_noise():
 
 
 @pytest.mark.slow
+def test_long_chains_are_not_thrown_off_a_clear_effect():
+    rng = np.random.default_rng(0)
+    X, noise = rng.normal(size=(300, 12)), rng.normal(size=300)
+    slope = (6 - X[:, 0] @ noise / 300**0.5) / 300**0.5  # It is estimated at six standard errors.
+    estimator = SparseBNNRegressor(n_members=4, mcmc_options={"n_draws": 1000}, random_state=0)
+    assert estimator.fit(X, slope * X[:, 0] + noise).feature_inclusion_[0] > 0.97
+
+
+@pytest.mark.slow
 def test_a_faint_effect_in_a_long_table_is_found_by_a_smaller_network(tmp_path):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(12_000, 4))

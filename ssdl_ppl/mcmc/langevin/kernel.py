@@ -26,8 +26,10 @@ N_STEPS = 20
 """Of a transition. With fewer, the other moves would take as long as the gradients."""
 ENERGY_ERROR = 5e-3
 """The mean squared error in the energy, for each step and value, at which the step size settles."""
-_DIVERGENT = 300
-"""A transition with this many times that error is undone."""
+_DIVERGENT = 50
+"""A transition with this many times that error is undone. More could throw a chain off a mode."""
+_DIVERGENCE_PENALTY = 24
+"""On the step size, against a sound transition's gain of at most 1. So under 4% diverge."""
 _MEMORY = 10
 """The transitions over which the direction of travel is forgotten. A gate forgets it in each."""
 _GATE_STRIDE, _MOST_GATE_STRIDE = 2.0, 0.2
@@ -167,9 +169,8 @@ class Chain:
             new = jnp.where(state.iteration < _N_ROUGH, rough, old + rate / 4 * (new - old))
             return jnp.where(is_sound, new, old)
 
-        # The error grows with the sixth power of the step size. The penalty on a divergence keeps
-        # their share to a few percent.
-        change = jnp.where(is_sound, jnp.clip(1 - error, -4, 1), -16) / 6
+        # The error grows with the sixth power of the step size.
+        change = jnp.where(is_sound, jnp.clip(1 - error, -4, 1), -_DIVERGENCE_PENALTY) / 6
         step_size = state.step_size * jnp.exp(rate * change)
         return state._replace(information=jax.tree.map(updated, old, squares), step_size=step_size)
 
