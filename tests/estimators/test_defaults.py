@@ -144,7 +144,7 @@ def test_a_column_that_the_shortlist_misses_still_enters(monkeypatch):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(500, 100))
     y = X[:, 3] + 0.5 * X[:, 90] + rng.normal(0, 0.5, 500)
-    options = {"n_warmup": 2500}  # Among so many closed gates, each is seldom tried.
+    options = {"n_warmup": 6000}  # Among so many closed gates, each is seldom tried.
     estimator = SparseBNNRegressor(n_members=2, mcmc_options=options, random_state=0).fit(X, y)
     assert estimator.select_features(0.01) == ["x3", "x90"]
 

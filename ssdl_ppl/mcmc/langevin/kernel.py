@@ -26,7 +26,7 @@ N_STEPS = 20
 """Of a transition. With fewer, the other moves would take as long as the gradients."""
 ENERGY_ERROR = 5e-3
 """The mean squared error in the energy, for each step and value, at which the step size settles."""
-_DIVERGENT = 50
+_DIVERGENT = 20
 """A transition with this many times that error is undone. More could throw a chain off a mode."""
 _DIVERGENCE_PENALTY = 24
 """On the step size, against a sound transition's gain of at most 1. So under 4% diverge."""
