@@ -18,7 +18,7 @@ from ssdl_ppl.explain.fitted import Fitted, Predictor, column_draws
 from ssdl_ppl.explain.importance import Observed
 from ssdl_ppl.explain.recording import recorded
 from ssdl_ppl.explain.wording import listed
-from ssdl_ppl.likelihoods import Poisson
+from ssdl_ppl.likelihoods import NegativeBinomial, Poisson
 from ssdl_ppl.mcmc.fit import fit_mcmc
 from ssdl_ppl.mcmc.many_chains import fit_many_chains
 from ssdl_ppl.models.bnn import SparseBNN
@@ -36,7 +36,7 @@ _N_GUIDES = 4
 _CHAIN_OPTIONS = ("n_warmup", "n_draws", "thinning", "target_accept")
 """The `mcmc_options` that the default's chains take."""
 _MOST_SINGLE_TOTAL = 1e10
-"""Poisson counts fix f to 1 / √total. Beyond this, float32's rounding of f would stall a chain."""
+"""Counts can fix f to 1 / √total. Beyond this, float32's rounding of f would stall a chain."""
 
 
 def members_of(model: SparseBNN, task: Task, params: Params, seed: int) -> list[Posterior]:
@@ -47,7 +47,8 @@ def members_of(model: SparseBNN, task: Task, params: Params, seed: int) -> list[
         raise InputError(f"mcmc_options has {sorted(unknown)}, which fit_mcmc does not take.")
     wanted, rows = params["n_members"], task.rows
     count = None if is_auto(wanted) else limits.effort("n_members", wanted, "runs")
-    is_sharp = isinstance(model.likelihood, Poisson) and bool(rows.y.sum() > _MOST_SINGLE_TOTAL)
+    is_count = isinstance(model.likelihood, Poisson | NegativeBinomial)
+    is_sharp = is_count and bool(rows.y.sum() > _MOST_SINGLE_TOTAL)
     # The estimator warns once, of all its members together.
     with held_back(ConvergenceWarning), jax.enable_x64(jax.config.jax_enable_x64 or is_sharp):
         X = rows.inputs.standardised(rows.codes)
