@@ -18,7 +18,7 @@ from ssdl_ppl.explain.fitted import Fitted, Predictor, column_draws
 from ssdl_ppl.explain.importance import Observed
 from ssdl_ppl.explain.recording import recorded
 from ssdl_ppl.explain.wording import listed
-from ssdl_ppl.likelihoods import NegativeBinomial, Poisson
+from ssdl_ppl.likelihoods.counts import LogLinearCount
 from ssdl_ppl.mcmc.fit import fit_mcmc
 from ssdl_ppl.mcmc.many_chains import fit_many_chains
 from ssdl_ppl.models.bnn import SparseBNN
@@ -47,7 +47,7 @@ def members_of(model: SparseBNN, task: Task, params: Params, seed: int) -> list[
         raise InputError(f"mcmc_options has {sorted(unknown)}, which fit_mcmc does not take.")
     wanted, rows = params["n_members"], task.rows
     count = None if is_auto(wanted) else limits.effort("n_members", wanted, "runs")
-    is_count = isinstance(model.likelihood, Poisson | NegativeBinomial)
+    is_count = isinstance(model.likelihood, LogLinearCount)
     is_sharp = is_count and bool(rows.y.sum() > _MOST_SINGLE_TOTAL)
     # The estimator warns once, of all its members together.
     with held_back(ConvergenceWarning), jax.enable_x64(jax.config.jax_enable_x64 or is_sharp):

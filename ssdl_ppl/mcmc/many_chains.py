@@ -141,8 +141,7 @@ def fit_many_chains(
     structure = problem.structure()
     work = gradient_work(problem.n_rows, structure.networks)
     plan = Plan.first(work, n_steps, most_chains, precision, **lengths)
-    care = 1 if target_accept else min(max(work / _FULL_WORK, _LEAST_ERROR_SHARE), 1)
-    energy_error = care * energy_error_for(target_accept)
+    energy_error = _energy_error(target_accept, work / _FULL_WORK, _LEAST_ERROR_SHARE)
     sampler = LangevinSampler.of(problem, structure, plan.n_warmup, 0, energy_error, seed)
     plain = Starts.of(problem, n_steps)
     # The two programs compile side by side. An accelerator's chains are another program.
@@ -158,9 +157,7 @@ def fit_many_chains(
         return fit_many_chains(smaller, *effort, target_accept, **lengths)
     if starts.faintness > _FAINT:
         plan = Plan.first(work, n_steps, most_chains, precision, is_faint=True, **lengths)
-        if not target_accept:
-            care = min(max(work / _FAINT_FULL_WORK, _FAINT_ERROR_SHARE), 1)
-        energy_error = care * energy_error_for(target_accept)
+        energy_error = _energy_error(target_accept, work / _FAINT_FULL_WORK, _FAINT_ERROR_SHARE)
         chain = replace(sampler.chain, n_warmup=plan.n_warmup, energy_error=energy_error)
         sampler = replace(sampler, chain=chain)
 
@@ -196,6 +193,12 @@ def fit_many_chains(
         plan, runs = following, carried_out(following, runs)
         following = _following(plan, runs, precision)
     return sampler.posterior(runs, plan.stride)
+
+
+def _energy_error(target_accept: float | None, share: float, least_share: float) -> float:
+    """This share of the usual error, unless the caller has set a target."""
+    care = 1 if target_accept else min(max(share, least_share), 1)
+    return care * energy_error_for(target_accept)
 
 
 def _following(plan: Plan, runs: list[Run], precision: float) -> Plan | None:
